@@ -1,0 +1,51 @@
+"""Which kind of FAISS index suits a collection, and how each is built."""
+
+import math
+from typing import Any
+
+import faiss
+import numpy as np
+
+from pairpick_index import Array
+
+EXACT_LIMIT = 25_000 * 512  # vectors × dimensions; an all-neighbours search then takes seconds
+IVF_LIMIT = 1_500_000 * 512  # an IVF index holds a float32 copy: 3 GB at this size
+COMPRESSED_DIMENSIONS = 512
+TRAINING_PER_LIST = 40  # FAISS wants at least 39
+
+
+def choose_kind(count: int, dimensions: int) -> str:
+    if count * min(dimensions, 1024) <= EXACT_LIMIT:
+        return "exact"
+    wide = dimensions > 2 * COMPRESSED_DIMENSIONS
+    return "compressed" if wide or count * dimensions > IVF_LIMIT else "ivf"
+
+
+def sample_rows(vectors: Array, count: int, seed: int = 0) -> Array:
+    rows = np.random.default_rng(seed).choice(len(vectors), min(count, len(vectors)), replace=False)
+    return vectors[np.sort(rows)]
+
+
+def build_lists(vectors: Array, compressed: bool = False, iterations: int = 8) -> Any:
+    """A filled IVF index with about 2 √n lists."""
+    count, dimensions = vectors.shape
+    lists = max(1, min(round(2 * math.sqrt(count)), count // TRAINING_PER_LIST))
+    recipe = f"IVF{lists},{'SQ8' if compressed else 'Flat'}"
+    training = sample_rows(vectors, lists * TRAINING_PER_LIST)
+    if compressed and min(dimensions, len(training)) > COMPRESSED_DIMENSIONS:
+        recipe = f"PCA{COMPRESSED_DIMENSIONS},{recipe}"
+    index = faiss.index_factory(dimensions, recipe)
+    clustering = faiss.extract_index_ivf(index).cp
+    clustering.niter, clustering.min_points_per_centroid = iterations, 1
+    index.train(training)
+    index.add(vectors)
+    return index
+
+
+def cluster_centres(vectors: Array, count: int, iterations: int, seed: int = 0) -> Array:
+    """(count, dimensions) k-means centres."""
+    kmeans = faiss.Kmeans(
+        vectors.shape[1], count, niter=iterations, seed=seed, min_points_per_centroid=1
+    )
+    kmeans.train(vectors)
+    return kmeans.centroids

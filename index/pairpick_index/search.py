@@ -1,0 +1,114 @@
+"""Nearest neighbours with FAISS, exact or through inverted lists, in blocks of queries."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import faiss
+import numpy as np
+
+from pairpick_index import Array, Neighbours
+from pairpick_index.gpu import MAX_K, to_gpus
+from pairpick_index.kinds import build_lists, choose_kind, sample_rows
+
+BLOCK = 16_384  # queries searched at once
+RECALL_SAMPLE = 500
+RECALL_GOAL = 0.97  # on the sample, which leaves room for 0.95 on the whole
+
+
+@dataclass(frozen=True)
+class Search:
+    neighbours: Neighbours
+    kind: str
+    device: str
+    recall: float  # against exact search, on a sample of the queries
+
+
+def search(vectors: Array, queries: Array, k: int, kind: str = "auto", gpu: bool = True) -> Search:
+    """The k nearest `vectors` (n, d) of each of `queries` (m, d), both float32."""
+    k = min(k, len(vectors))
+    if kind == "auto":
+        # Building lists only pays when there are many queries.
+        kind = choose_kind(*vectors.shape) if len(queries) > 4 * RECALL_SAMPLE else "exact"
+    if kind == "exact":
+        neighbours, device = _exact(vectors, queries, k, gpu)
+        return Search(neighbours, kind, device, 1.0)
+    lists = Lists(vectors, k, compressed=kind == "compressed", gpu=gpu)
+    recall = lists.tune(sample_rows(queries, RECALL_SAMPLE, seed=1))
+    return Search(lists.search(queries), kind, lists.device, recall)
+
+
+def _exact(vectors: Array, queries: Array, k: int, gpu: bool) -> tuple[Neighbours, str]:
+    on_gpu = to_gpus(faiss.IndexFlatL2(vectors.shape[1]), k) if gpu else None
+    if on_gpu is not None:
+        try:
+            on_gpu.add(vectors)
+            return _neighbours(*on_gpu.search(queries, k)), "cuda"
+        except RuntimeError:  # the vectors do not fit in GPU memory
+            pass
+    return _neighbours(*faiss.knn(queries, vectors, k)), "cpu"
+
+
+def _neighbours(squared: Array, ids: Array) -> Neighbours:
+    distances = np.where(ids < 0, np.float32(np.inf), np.sqrt(np.maximum(squared, 0)))
+    return Neighbours(ids.astype(np.int32), distances)
+
+
+class Lists:
+    """An inverted-list index, searched for k neighbours."""
+
+    def __init__(
+        self, vectors: Array, k: int, compressed: bool = False, gpu: bool = True, rounds: int = 8
+    ) -> None:
+        self._vectors, self._k = np.ascontiguousarray(vectors), k
+        # Compressed distances only shortlist; the true vectors then put the list in order.
+        self._fetch = 2 * k if compressed else k
+        self._index = build_lists(self._vectors, compressed, rounds)
+        self._lists = faiss.extract_index_ivf(self._index)
+        self._on_gpu = to_gpus(self._index, self._fetch) if gpu else None
+        self.device = "cpu" if self._on_gpu is None else "cuda"
+
+    def probe(self, count: int) -> None:
+        self._lists.nprobe = count
+        if self._on_gpu is not None:
+            faiss.GpuParameterSpace().set_index_parameter(self._on_gpu, "nprobe", count)
+
+    def tune(self, sample: Array) -> float:
+        """Probe the fewest lists that reach the recall goal on `sample`; return that recall."""
+        truth = _exact(self._vectors, sample, self._k, gpu=False)[0].ids
+        probes, most = 1, min(self._lists.nlist, MAX_K)
+        while True:
+            self.probe(probes)
+            found = self.search(sample).ids
+            recall = float(np.mean([np.isin(t, f) for t, f in zip(truth, found, strict=True)]))
+            if recall >= RECALL_GOAL or probes == most:
+                return recall
+            probes = min(most, probes + max(1, probes // 2))
+
+    def search(self, queries: Array) -> Neighbours:
+        ids = np.empty((len(queries), self._k), np.int32)
+        distances = np.empty((len(queries), self._k), np.float32)
+        order = self._by_list(queries)
+        for start in range(0, len(queries), BLOCK):
+            rows = order[start : start + BLOCK]
+            ids[rows], distances[rows] = self._search_block(queries[rows])
+        return Neighbours(ids, distances)
+
+    def _by_list(self, queries: Array) -> Array:
+        """An order in which successive queries read the same lists, which then stay in cache."""
+        if queries is not self._vectors or self._on_gpu is not None:
+            return np.arange(len(queries))
+        lists: Any = self._lists.invlists
+        sizes = {number: lists.list_size(number) for number in range(self._lists.nlist)}
+        return np.concatenate(
+            [faiss.rev_swig_ptr(lists.get_ids(n), size) for n, size in sizes.items() if size]
+        )
+
+    def _search_block(self, queries: Array) -> Neighbours:
+        index = self._index if self._on_gpu is None else self._on_gpu
+        squared, ids = index.search(queries, self._fetch)
+        if self._fetch == self._k:
+            return _neighbours(squared, ids)
+        pointers = map(faiss.swig_ptr, (squared, queries, self._vectors, ids))
+        faiss.fvec_L2sqr_by_idx(*pointers, queries.shape[1], len(queries), self._fetch)
+        best = np.argsort(np.where(ids < 0, np.inf, squared), axis=1, kind="stable")[:, : self._k]
+        return _neighbours(np.take_along_axis(squared, best, 1), np.take_along_axis(ids, best, 1))
