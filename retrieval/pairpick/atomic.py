@@ -1,0 +1,58 @@
+"""Files that appear whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from pairpick.errors import PairpickError
+
+PARTIAL_SUFFIX = ".pairpick-partial"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose contents replace `path` only if the block ends well."""
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device can't be replaced
+            with path.open("wb") as stream:
+                yield stream
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{secrets.token_hex(6)}{PARTIAL_SUFFIX}")
+        try:
+            with partial.open("xb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(partial, target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise PairpickError(
+            f"Cannot write {path}: {error.strerror}. Free some space or choose another path."
+        ) from error
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with writing(path) as stream:
+        stream.write(data)
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """UTF-8 and LF. A file name that is not UTF-8 keeps its bytes."""
+    with writing(path) as stream:
+        stream.writelines(f"{line}\n".encode("utf-8", "surrogateescape") for line in lines)
+
+
+def require_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before any slow work, an output file that is a folder or one of the inputs."""
+    if path.is_dir():
+        raise PairpickError(f"{path} is a folder; give a file name to write to.")
+    if path.exists() and any(p and p.exists() and path.samefile(p) for p in inputs):
+        raise PairpickError(f"{path} is also an input, and would be lost; write to another file.")

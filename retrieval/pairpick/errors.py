@@ -1,0 +1,24 @@
+"""The one error that bad input raises, and the wording that its messages share."""
+
+from collections.abc import Iterable
+
+
+class PairpickError(Exception):
+    """Something that the user can put right. The message is one line: the cause and the remedy."""
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """The first items, quoted so that odd characters show, and a count of the rest."""
+    shown = [repr(item) for item in items]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def require_choice(what: str, value: str, choices: Iterable[str]) -> None:
+    if value not in choices:
+        raise PairpickError(f"Unknown {what} {value!r}; choose one of {', '.join(choices)}.")
+
+
+def require_positive(what: str, value: float | None) -> None:
+    if value is not None and not value > 0:
+        raise PairpickError(f"{what} is {value}; give a number above 0.")

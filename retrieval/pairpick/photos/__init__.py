@@ -1,0 +1,1 @@
+"""Finding, decoding and describing photo files."""

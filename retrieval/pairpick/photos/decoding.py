@@ -1,0 +1,140 @@
+"""Turn a photo file into small, upright, 8-bit RGB pixels."""
+
+import io
+import math
+import stat
+import threading
+import warnings
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import pillow_heif
+from PIL import Image, UnidentifiedImageError
+
+from pairpick.photos import exif
+from pairpick.photos.depth import deep_colour, eight_bit_rgb
+from pairpick.photos.finding import RAW_SUFFIXES
+from pairpick.photos.orientation import turn_upright, upright_size, valid_orientation
+from pairpick_index import Array
+
+MAX_PIXELS = 210_000_000  # a phone's "200 megapixels" is up to 16384 × 12288
+MAX_BYTES = 1_000_000_000
+LARGE_PIXELS = 40_000_000  # larger pictures decode one at a time, which bounds the memory
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "BMP", "PPM")
+_LIBRAW_ORIENTATIONS = {0: 1, 1: 2, 2: 4, 3: 3, 4: 5, 5: 8, 6: 6, 7: 7}
+
+pillow_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below a 200-megapixel photo
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+warnings.filterwarnings("ignore", module=r"PIL\.")  # on odd EXIF, and on sizes that we check
+_large_decode = threading.Lock()
+
+
+class Unreadable(Exception):
+    """Why a file is skipped."""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    pixels: Array  # (height, width, 3) uint8, upright
+    size: tuple[int, int]  # width and height of the file as stored
+    orientation: int
+    tags: exif.Tags
+
+
+def read_file(path: Path) -> bytes:
+    """Raises OSError where the system fails, which may pass, and Unreadable for the rest."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable("not a regular file")
+    if status.st_size == 0:
+        raise Unreadable("the file is empty")
+    if status.st_size > MAX_BYTES:
+        raise Unreadable(f"over the file size limit of {MAX_BYTES / 1e9:g} GB; save it smaller")
+    return path.read_bytes()
+
+
+def decode(data: bytes, suffix: str, area: int) -> Decoded:
+    """Decode at the cheapest size that still has `area` pixels, if the photo has that many."""
+    try:
+        return _decode_raw(data, area) if suffix in RAW_SUFFIXES else _decode_image(data, area)
+    except Unreadable:
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_many_pixels() from error
+    except UnidentifiedImageError as error:
+        raise Unreadable("not an image, or its header is damaged") from error
+    except MemoryError as error:
+        raise Unreadable("too large for the memory available; save it smaller") from error
+    except Exception as error:  # each codec has errors of its own for a damaged file
+        raise Unreadable(f"damaged or cut short ({' '.join(str(error).split())})") from error
+
+
+def _too_many_pixels() -> Unreadable:
+    return Unreadable(f"over the limit of {MAX_PIXELS // 10**6} megapixels; save it smaller")
+
+
+def _decode_image(data: bytes, area: int) -> Decoded:
+    try:
+        return _load(data, area)
+    except OSError as error:
+        if not data.startswith(b"\xff\xd8") or isinstance(error, UnidentifiedImageError):
+            raise
+        # Some cameras leave out the end marker. With one added, libjpeg fills whatever data
+        # is missing with flat grey, which tells that case from a file that is cut short.
+        decoded = _load(data + b"\xff\xd9", area, upright=False)
+        corner = decoded.pixels[-1, -max(1, decoded.pixels.shape[1] // 50) :]
+        if (abs(corner.astype(int) - 128) <= 1).all() or _lacks_scans(data):
+            raise
+        return _load(data + b"\xff\xd9", area)
+
+
+def _lacks_scans(data: bytes) -> bool:
+    """Whether a progressive JPEG stops before its last scan, which ends the finest detail."""
+    if "progressive" not in Image.open(io.BytesIO(data), formats=["JPEG"]).info:
+        return False
+    header = data[data.rfind(b"\xff\xda") + 4 :][:6]  # components, ids, tables, band, bits
+    return not (header[0] == 1 and header[4] == 63 and header[5] & 15 == 0)
+
+
+def _load(data: bytes, area: int, upright: bool = True) -> Decoded:
+    Image.init()
+    formats = [name for name in FORMATS if name in Image.OPEN]
+    with Image.open(io.BytesIO(data), formats=formats) as image:
+        width, height = image.size
+        if width * height > MAX_PIXELS:
+            raise _too_many_pixels()
+        scale = min(1.0, math.sqrt(area / (width * height)))
+        is_tiff = image.format == "TIFF"
+        tags = exif.tags_of_image(image) if is_tiff else {}  # loading drops a TIFF's orientation
+        image.draft("RGB", (math.ceil(width * scale), math.ceil(height * scale)))
+        with _large_decode if image.width * image.height > LARGE_PIXELS else nullcontext():
+            shrink = max(1, int(math.sqrt(image.width * image.height / area)))
+            deep = image.mode.startswith("RGB") and any(";16" in str(t.args) for t in image.tile)
+            pixels = deep_colour(data, shrink) if deep else eight_bit_rgb(image, shrink)
+            tags = tags or exif.tags_of_image(image)
+            image.close()
+    orientation = valid_orientation(tags.get("Orientation"))
+    if is_tiff:  # the decoder has turned it already, and reports the upright size
+        return Decoded(pixels, upright_size((width, height), orientation), orientation, tags)
+    # libheif has turned a HEIC and reset its tag, so for it upright is the stored frame.
+    pixels = turn_upright(pixels, orientation) if upright else pixels
+    return Decoded(pixels, (width, height), orientation, tags)
+
+
+def _decode_raw(data: bytes, area: int) -> Decoded:
+    """Develops the sensor data: the preview inside a RAW file may be tiny, or missing."""
+    import rawpy
+
+    with rawpy.imread(io.BytesIO(data)) as raw:
+        sizes = raw.sizes
+        if sizes.width * sizes.height > MAX_PIXELS:
+            raise _too_many_pixels()
+        with _large_decode if sizes.width * sizes.height > LARGE_PIXELS else nullcontext():
+            half_size = sizes.width * sizes.height >= 4 * area
+            pixels = raw.postprocess(half_size=half_size, use_camera_wb=True, user_flip=0)
+    shrink = max(1, int(math.sqrt(pixels.shape[0] * pixels.shape[1] / area)))
+    orientation = _LIBRAW_ORIENTATIONS.get(sizes.flip, 1)
+    pixels = turn_upright(eight_bit_rgb(Image.fromarray(pixels), shrink), orientation)
+    return Decoded(pixels, (sizes.width, sizes.height), orientation, exif.tags_of_raw(data))

@@ -1,0 +1,68 @@
+"""Capture time and position. A broken tag costs only itself."""
+
+import io
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import exifread
+from PIL import ExifTags, Image
+
+logging.getLogger("exifread").addHandler(logging.NullHandler())
+
+Tags = dict[str, Any]  # by standard tag name
+_DIRECTORIES = {ExifTags.IFD.Exif: ExifTags.TAGS, ExifTags.IFD.GPSInfo: ExifTags.GPSTAGS}
+
+
+def tags_of_image(image: Image.Image) -> Tags:
+    tags: Tags = {}
+
+    def take(directory: Callable[[], Any], names: dict[int, str]) -> None:
+        # Damaged EXIF makes parsers raise almost anything.
+        with suppress(Exception):
+            found = directory()
+            for number in names.keys() & found.keys():
+                with suppress(Exception):
+                    tags[names[number]] = found[number]
+
+    take(image.getexif, ExifTags.TAGS)
+    for number, names in _DIRECTORIES.items():
+        take(lambda number=number: image.getexif().get_ifd(number), names)  # type: ignore[misc]
+    return tags
+
+
+def tags_of_raw(data: bytes) -> Tags:
+    """Pillow can't open most RAW files, so exifread reads theirs."""
+    with suppress(Exception):
+        # Maker notes crash exifread on some drones' files.
+        found = exifread.process_file(io.BytesIO(data), details=False, extract_thumbnail=False)
+        return {name.split()[-1]: tag.values for name, tag in found.items()}
+    return {}
+
+
+def capture_time(tags: Tags) -> float:
+    """Seconds on the camera's own clock, or NaN."""
+    for name in ("DateTimeOriginal", "DateTimeDigitized"):
+        with suppress(KeyError, ValueError, TypeError):
+            moment = datetime.strptime(tags[name][:19], "%Y:%m:%d %H:%M:%S")
+            return moment.replace(tzinfo=UTC).timestamp()
+    return math.nan
+
+
+def position(tags: Tags) -> tuple[float, float]:
+    """Latitude and longitude in degrees, or NaNs. Cameras without a fix write zeros."""
+    with suppress(KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError):
+        latitude = _degrees(tags, "GPSLatitude", {"N": 1, "S": -1})
+        longitude = _degrees(tags, "GPSLongitude", {"E": 1, "W": -1})
+        if abs(latitude) <= 90 and abs(longitude) <= 180 and (latitude, longitude) != (0, 0):
+            return latitude, longitude
+    return math.nan, math.nan
+
+
+def _degrees(tags: Tags, name: str, signs: dict[str, int]) -> float:
+    parts = tags[name] if isinstance(tags[name], tuple | list) else [tags[name]]
+    sign = signs[tags[f"{name}Ref"].strip("\0 ").upper()[:1]]
+    return sign * sum(float(part) / 60**place for place, part in enumerate(parts))

@@ -1,0 +1,38 @@
+"""Thumbnails, and the local features found on them."""
+
+import math
+
+import cv2
+import numpy as np
+
+from pairpick.store.records import Features
+from pairpick_index import Array
+
+THUMBNAIL_AREA = 320 * 240  # an area, so that a panorama gets as much detail as a square
+FEATURE_COUNT = 512
+MAX_ENLARGEMENT = 3.0
+
+
+def resized(pixels: Array, size: tuple[int, int]) -> Array:
+    shrinking = size[0] * size[1] < pixels.shape[0] * pixels.shape[1]
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
+
+
+def grey_thumbnail(pixels: Array, area: int = THUMBNAIL_AREA) -> Array:
+    height, width = pixels.shape[:2]
+    scale = min(MAX_ENLARGEMENT, math.sqrt(area / (width * height)))
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    return resized(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), size)
+
+
+def find_features(grey: Array, count: int = FEATURE_COUNT, mask: Array | None = None) -> Features:
+    """RootSIFT, as uint8 in 512ths. The low contrast threshold is for bare fields and walls."""
+    # OpenCV applies a mask after keeping the strongest, so with one it must keep them all.
+    sift = cv2.SIFT_create(count if mask is None else 0, contrastThreshold=0.01)
+    found, descriptors = sift.detectAndCompute(grey, mask)
+    if not found:
+        return Features(np.empty((0, 4), np.float32), np.empty((0, 128), np.uint8))
+    table = np.array([(*k.pt, k.size, math.radians(k.angle), -k.response) for k in found], "f4")
+    order = np.lexsort(table.T)[:count]
+    root = np.sqrt(descriptors[order] / np.maximum(descriptors[order].sum(1, keepdims=True), 1))
+    return Features(table[order, :4], np.minimum(root * 512 + 0.5, 255).astype(np.uint8))

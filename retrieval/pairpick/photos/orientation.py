@@ -1,0 +1,45 @@
+"""The eight EXIF orientations, for pixels and for points."""
+
+import numpy as np
+
+from pairpick_index import Array
+
+# To stand a stored picture upright: swap its axes, then mirror x, then mirror y.
+_STEPS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+
+
+def valid_orientation(tag: object) -> int:
+    return tag if isinstance(tag, int) and tag in _STEPS else 1
+
+
+def turn_upright(pixels: Array, orientation: int) -> Array:
+    swap, mirror_x, mirror_y = _STEPS[orientation]
+    pixels = pixels.swapaxes(0, 1) if swap else pixels
+    return np.ascontiguousarray(pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1])
+
+
+def upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return (size[1], size[0]) if _STEPS[orientation][0] else size
+
+
+def points_as_stored(points: Array, orientation: int) -> Array:
+    """(..., 2) upright x and y, as shares of the width and height, in the stored frame."""
+    swap, *mirrored = _STEPS[orientation]
+    points = np.where(mirrored, 1 - points, points)
+    return points[..., ::-1] if swap else points
+
+
+def points_upright(points: Array, orientation: int) -> Array:
+    """The inverse of `points_as_stored`."""
+    swap, *mirrored = _STEPS[orientation]
+    points = points[..., ::-1] if swap else points
+    return np.where(mirrored, 1 - points, points)

@@ -1,0 +1,1 @@
+"""The index on disk: immutable HDF5 files under a manifest that is replaced by rename."""

@@ -1,0 +1,143 @@
+"""The catalog: which photos an index holds now, where their records are, and the candidates."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from enum import IntFlag
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import h5py
+import numpy as np
+
+from pairpick.errors import PairpickError
+from pairpick.store import shards
+from pairpick.store.hdf5 import publish, reading
+from pairpick.store.manifest import Manifest, read_manifest
+from pairpick.store.records import Features
+from pairpick_index import Array
+
+T = TypeVar("T")
+UNCHECKED = -1.0
+CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated photos hardly reach
+
+
+class Nominator(IntFlag):
+    """What put a pair forward. The values are stored, so they never change."""
+
+    EMBEDDING = 1
+    VOTES = 2
+    GPS = 4
+    TIME = 8
+    ORDER = 16
+    NEIGHBOURS = 32
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """One row a pair, each pair once."""
+
+    a: Array  # int32 photo numbers, a < b
+    b: Array
+    score: Array  # float32, higher is better
+    check: Array  # float32, about the number of consistent matches; or UNCHECKED
+    nominators: Array  # uint8 Nominator bits
+
+    def __len__(self) -> int:
+        return len(self.a)
+
+    def take(self, rows: Array) -> "Candidates":
+        return Candidates(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Photos:
+    """The photos of an index in natural order, and access to their records."""
+
+    folder: Path
+    names: list[str]
+    facts: Array  # (n,) FACTS
+    stamps: Array  # (n,) int64 digest of the file's size and times
+    shards: list[str]
+    places: Array  # (n, 2) int32: a shard's number, and a row in it
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def _read(
+        self, photos: Array, read: Callable[[h5py.File, Array], list[T]]
+    ) -> Iterator[tuple[int, T]]:
+        """(place in `photos`, value), one shard at a time."""
+        order = np.argsort(self.places[photos, 0], kind="stable")
+        numbers, starts = np.unique(self.places[photos[order], 0], return_index=True)
+        for number, wanted in zip(numbers, np.split(order, starts[1:]), strict=False):
+            with reading(self.folder, self.shards[number]) as file:
+                values = read(file, self.places[photos[wanted], 1])
+            yield from zip(wanted.tolist(), values, strict=True)
+
+    def column(self, name: str) -> Array:
+        """`embeddings` or `sketches`, a row a photo."""
+        table = np.empty(0)
+        everyone = np.arange(len(self))
+        for photo, row in self._read(everyone, lambda f, r: list(shards.read_column(f, r, name))):
+            if len(table) == 0:
+                table = np.empty((len(self), *row.shape), row.dtype)
+            table[photo] = row
+        return table
+
+    def features(self, photos: Array) -> Iterator[tuple[int, Features]]:
+        return self._read(photos, shards.read_features)
+
+    def previews(self, photos: Array) -> list[bytes]:
+        found = dict(self._read(photos, shards.read_previews))
+        return [found[place] for place in range(len(photos))]
+
+
+@dataclass(frozen=True)
+class Index:
+    manifest: Manifest
+    photos: Photos
+    originals: Array  # (n,) int32: the photo that each one duplicates, else itself
+    projection: Array  # see pairing.bank; empty without reranking
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        with reading(self.photos.folder, self.manifest.catalog) as file:
+            return Candidates(*(file["candidates"][f.name][()] for f in fields(Candidates)))
+
+    @property
+    def distinct(self) -> Array:
+        """(n,) bool: neither blank nor a duplicate."""
+        return (self.originals == np.arange(len(self.photos))) & ~self.photos.facts["blank"]
+
+
+def write_catalog(
+    photos: Photos, originals: Array, projection: Array, candidates: Candidates
+) -> str:
+    names = "\0".join(photos.names).encode("utf-8", "surrogateescape")
+    arrays = {
+        "names": np.frombuffer(names, np.uint8),
+        "facts": photos.facts,
+        "stamps": photos.stamps,
+        "shards": np.array(photos.shards, "S"),
+        "places": photos.places,
+        "originals": originals,
+        "projection": projection,
+    } | {f"candidates/{f.name}": getattr(candidates, f.name) for f in fields(candidates)}
+    return publish(photos.folder, "catalog", arrays, {})
+
+
+def open_index(folder: Path) -> Index:
+    manifest = read_manifest(folder)
+    if not manifest.catalog:
+        raise PairpickError(f"The index {folder} is unfinished; run `build-index` again to resume.")
+    with reading(folder, manifest.catalog) as file:
+        photos = Photos(
+            folder,
+            names=file["names"][()].tobytes().decode("utf-8", "surrogateescape").split("\0"),
+            facts=file["facts"][()],
+            stamps=file["stamps"][()],
+            shards=[name.decode() for name in file["shards"][()]],
+            places=file["places"][()],
+        )
+        return Index(manifest, photos, file["originals"][()], file["projection"][()])

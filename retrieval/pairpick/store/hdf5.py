@@ -1,0 +1,51 @@
+"""Immutable, checksummed HDF5 files, named by their contents."""
+
+import hashlib
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+
+from pairpick.atomic import write_bytes
+from pairpick.errors import PairpickError
+from pairpick_index import Array
+
+CHUNK_BYTES = 1 << 16
+
+
+class DamagedIndex(PairpickError):
+    def __init__(self, folder: Path, cause: str) -> None:
+        super().__init__(
+            f"The index {folder} is damaged: {cause}. Rebuild it with `build-index --overwrite`."
+        )
+
+
+def publish(
+    folder: Path, kind: str, arrays: Mapping[str, Array], attributes: Mapping[str, object]
+) -> str:
+    """Write `kind-DIGEST.h5` and return its name."""
+    # Built in memory: HDF5 is not safe against a kill or a full disk in mid-write.
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w", libver=("v110", "v110")) as file:  # this layout has checksums
+        file.attrs.update(attributes)
+        for name, array in arrays.items():
+            if array.size == 0:
+                file[name] = array
+                continue
+            rows = min(len(array), max(1, CHUNK_BYTES * len(array) // array.nbytes))
+            file.create_dataset(name, data=array, chunks=(rows, *array.shape[1:]), fletcher32=True)
+    data = buffer.getvalue()
+    name = f"{kind}-{hashlib.sha256(data).hexdigest()[:20]}.h5"
+    write_bytes(folder / name, data)
+    return name
+
+
+@contextmanager
+def reading(folder: Path, name: str) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(folder / name, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, RuntimeError) as error:
+        raise DamagedIndex(folder, f"{name} can't be read") from error

@@ -1,0 +1,61 @@
+"""The manifest: the one file of an index that is ever replaced, and that names all the others."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pairpick.atomic import write_lines
+from pairpick.errors import PairpickError
+from pairpick.store.hdf5 import DamagedIndex
+
+FORMAT_VERSION = 1
+MANIFEST = "pairpick-manifest.json"
+LOCK = "pairpick.lock"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    model: str  # a model's name, or "checkpoint"
+    model_id: str  # the name and the digest of the weights
+    weights: list[str]  # the files that the user gave, if any
+    images: str  # the photo folder when last built
+    rerank: bool
+    rig: bool = False
+    inputs: str = ""  # digest of the files' stamps and the options; equal means nothing to do
+    catalog: str = ""  # empty until the first build has finished
+    files: dict[str, int] = field(default_factory=dict)  # the catalog and the shards, with sizes
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    run: dict[str, Any] = field(default_factory=dict)  # devices and the kind of search
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    fields = {"format": "pairpick index", "format_version": FORMAT_VERSION} | asdict(manifest)
+    write_lines(folder / MANIFEST, [json.dumps(fields, indent=1)])
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest, once every file that it names is there at its full size."""
+    if not (folder / MANIFEST).is_file():
+        if (folder / LOCK).exists() and any(folder.glob("*.h5")):
+            raise DamagedIndex(folder, f"{MANIFEST} is missing")
+        cause = "is not a pairpick index" if folder.exists() else "does not exist"
+        raise PairpickError(f"{folder} {cause}; make one with `pairpick build-index`.")
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if (version := fields.pop("format_version")) > FORMAT_VERSION:
+            raise PairpickError(
+                f"The index {folder} has format version {version}, newer than this pairpick's "
+                f"{FORMAT_VERSION}; upgrade pairpick."
+            )
+        del fields["format"]
+        manifest = Manifest(**fields)
+        files = [(folder / name, size) for name, size in manifest.files.items()]
+        if manifest.catalog and manifest.catalog not in manifest.files:
+            raise KeyError(manifest.catalog)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise DamagedIndex(folder, f"{MANIFEST} can't be read") from error
+    for path, size in files:
+        if not path.is_file() or path.stat().st_size != size:
+            raise DamagedIndex(folder, f"{path.name} is missing or cut short")
+    return manifest

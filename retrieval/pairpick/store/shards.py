@@ -1,0 +1,63 @@
+"""Shards: the records of up to a few hundred photos in one file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from pairpick.store.hdf5 import publish, reading
+from pairpick.store.records import Features, Record
+from pairpick_index import Array
+
+
+def write_shard(folder: Path, records: Sequence[Record], model_id: str) -> str:
+    """Lists of differing lengths are joined, with an `_ends` array of where each row's part ends."""
+    arrays = {
+        "facts": np.stack([record.facts for record in records]),
+        "embeddings": np.array([record.embedding for record in records], np.float32),
+        "sketches": np.stack([record.sketch for record in records]),
+        "previews": np.frombuffer(b"".join(record.preview for record in records), np.uint8),
+        "preview_ends": np.cumsum([len(record.preview) for record in records]),
+    }
+    features = [record.features for record in records if record.features is not None]
+    if len(features) == len(records):
+        arrays["keypoints"] = np.concatenate([f.keypoints for f in features])
+        arrays["descriptors"] = np.concatenate([f.descriptors for f in features])
+        arrays["feature_ends"] = np.cumsum([len(f.keypoints) for f in features])
+    return publish(folder, "shard", arrays, {"model_id": np.bytes_(model_id.encode())})
+
+
+def shard_facts(folder: Path, name: str, model_id: str, with_features: bool) -> Array | None:
+    """The facts of a shard's photos, if its records are of the kind asked for."""
+    with reading(folder, name) as file:
+        if file.attrs["model_id"].decode() != model_id:
+            return None
+        return None if with_features and "descriptors" not in file else file["facts"][()]
+
+
+def read_column(file: h5py.File, rows: Array, column: str) -> Array:
+    return file[column][()][rows]
+
+
+def read_previews(file: h5py.File, rows: Array) -> list[bytes]:
+    return [part.tobytes() for part in _parts(file, "previews", "preview_ends", rows)]
+
+
+def read_features(file: h5py.File, rows: Array) -> list[Features]:
+    keypoints = _parts(file, "keypoints", "feature_ends", rows)
+    return list(map(Features, keypoints, _parts(file, "descriptors", "feature_ends", rows)))
+
+
+def read_records(folder: Path, name: str, rows: Array) -> list[Record]:
+    with reading(folder, name) as file:
+        facts, sketches, embeddings = (
+            read_column(file, rows, column) for column in ("facts", "sketches", "embeddings")
+        )
+        features = read_features(file, rows) if "descriptors" in file else [None] * len(rows)
+        return list(map(Record, facts, sketches, read_previews(file, rows), features, embeddings))
+
+
+def _parts(file: h5py.File, column: str, ends: str, rows: Array) -> list[Array]:
+    bounds, values = np.r_[0, file[ends][()]], file[column]
+    return [values[bounds[row] : bounds[row + 1]] for row in rows]
