@@ -1,0 +1,127 @@
+"""The table of models, and where each one's weights are. Loads no torch."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pairpick.errors import PairpickError
+
+DEFAULT_MODEL = "resnet18"
+CHECKPOINT = "checkpoint"
+SIDE = 227
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model's publisher keeps its weights."""
+
+    repository: str = ""  # on huggingface.co, at a fixed revision so that indexes stay valid
+    revision: str = ""
+    url: str = ""
+    files: int = 1  # how many files the weights are
+    side: int = SIDE
+
+
+MODELS = {
+    "resnet18": Source("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    "resnet50": Source("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
+    "dinov2-small": Source(
+        "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", side=224
+    ),
+    "alexnet": Source(url="https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"),
+    "hybridcnn": Source(files=2),  # MIT Places' .caffemodel, then its mean file
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # a key of MODELS, or CHECKPOINT
+    files: tuple[str, ...]  # absolute paths
+    id: str  # equal ids give equal embeddings
+    published: bool  # the files are the publisher's, so any machine can fetch them
+
+    @property
+    def side(self) -> int:
+        return MODELS[self.name].side if self.name in MODELS else SIDE
+
+
+def find_model(model: str, weights: Sequence[Path] = ()) -> Model:
+    """`model` is a name or a checkpoint's path. Downloads the weights at first use."""
+    if model not in MODELS:
+        if not Path(model).is_file():
+            raise PairpickError(
+                f"Unknown model {model!r}; choose one of {', '.join(MODELS)}, or give the path of "
+                "a checkpoint from `pairpick train`."
+            )
+        if weights:
+            raise PairpickError("A checkpoint holds its own weights; leave out --weights.")
+        model, weights = CHECKPOINT, [Path(model)]
+    elif MODELS[model].files == 2 and len(weights) != 2:
+        raise PairpickError(
+            f"{model} needs MIT Places' two files: --weights NET.caffemodel "
+            "--weights MEAN.binaryproto."
+        )
+    elif len(weights) > MODELS[model].files:
+        raise PairpickError(f"{model} has one weights file; give --weights once.")
+    files = list(weights) or [_download(model)]
+    digest = hashlib.sha256()
+    for file in files:
+        if not file.is_file():
+            raise PairpickError(f"There is no weights file {file}; check the path.")
+        with file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    paths = tuple(str(file.absolute()) for file in files)
+    return Model(model, paths, f"{model}:{digest.hexdigest()[:16]}", published=not weights)
+
+
+def recall_model(name: str, files: Sequence[str | Path]) -> Model:
+    """The model that an index or a task names. No files means the publisher's."""
+    for file in files:
+        if not Path(file).is_file():
+            raise PairpickError(
+                f"The index was made with the weights in {file}, which is gone; give its new "
+                "path with --weights."
+            )
+    if name == CHECKPOINT:
+        return find_model(str(Path(files[0]).absolute()))
+    return find_model(name, [Path(file) for file in files])
+
+
+def _download(model: str) -> Path:
+    source = MODELS[model]
+    try:
+        return _from_hub(source) if source.repository else _from_url(source.url)
+    except PairpickError:
+        raise
+    except Exception as error:  # each layer of the network stack has errors of its own
+        raise PairpickError(
+            f"The {model} weights are not cached and can't be downloaded from "
+            f"{source.url or 'huggingface.co/' + source.repository}; connect to the network once, "
+            "or pass --weights FILE."
+        ) from error
+
+
+def _from_hub(source: Source) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    # Its warnings and retries would bury the one line that says what to do.
+    log = logging.getLogger("huggingface_hub")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        return Path(
+            hf_hub_download(source.repository, "model.safetensors", revision=source.revision)
+        )
+    finally:
+        log.setLevel(level)
+
+
+def _from_url(url: str) -> Path:
+    from pairpick.helper import torch_helper
+
+    answer = torch_helper.call("pairpick.embedding.weights:download", url=url)
+    if "path" not in answer:
+        raise ConnectionError(answer["failure"])
+    return Path(answer["path"])

@@ -1,0 +1,79 @@
+"""Each model as a torch module: (batch, 3, side, side) RGB in 0..1, to one vector a photo."""
+
+from collections.abc import Sequence
+
+import torch
+import torchvision
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pairpick.embedding.dinov2 import Dinov2
+from pairpick.embedding.weights import fill, read_tensors
+
+RESNETS = {"resnet18": torchvision.models.resnet18, "resnet50": torchvision.models.resnet50}
+
+
+class Network(nn.Module):
+    """`unit` says whether distances are taken between unit vectors or raw ones."""
+
+    def __init__(self, name: str, trunk: nn.Module, unit: bool = True) -> None:
+        super().__init__()
+        self.name, self.trunk, self.unit = name, trunk, unit
+
+    def standardise(self, images: Tensor) -> Tensor:
+        if self.name == "hybridcnn":  # it has an input layer of its own
+            return images
+        mean, deviation = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+        return (images - mean[:, None, None]) / deviation[:, None, None]
+
+    def raw(self, images: Tensor) -> Tensor:
+        return self.trunk(self.standardise(images))
+
+    def forward(self, images: Tensor) -> Tensor:
+        vectors = self.raw(images).float()
+        return functional.normalize(vectors) if self.unit else vectors
+
+
+def as_images(pixels: Tensor) -> Tensor:
+    """(batch, side, side, 3) uint8 as a network's input. The memory stays channels-last."""
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
+def empty_trunk(name: str) -> nn.Module:
+    """A model without its classifier. Its weights take no memory until they are filled in."""
+    with torch.device("meta"):
+        if name in RESNETS:
+            trunk = RESNETS[name]()
+            trunk.fc = nn.Identity()
+        elif name == "alexnet":
+            trunk = torchvision.models.alexnet(dropout=0.0)
+            trunk.classifier = trunk.classifier[:-1]  # up to fc7 and its ReLU
+        elif name == "hybridcnn":
+            from pairpick.embedding.caffe import CaffeNet
+
+            trunk = CaffeNet()
+        else:
+            trunk = Dinov2()
+    return trunk
+
+
+def pretrained(name: str, files: Sequence[str]) -> Network:
+    if name == "hybridcnn":
+        from pairpick.embedding.caffe import read_caffe
+
+        tensors = read_caffe(*files)
+    else:
+        tensors = read_tensors(files[0])
+    trunk = empty_trunk(name)
+    fill(trunk, tensors, files[0], name)
+    return Network(name, trunk).eval()
+
+
+def fold_batch_norms(network: nn.Module) -> None:
+    """Merge each batch norm into the convolution declared before it, for inference."""
+    for parent in list(network.modules()):
+        children = list(parent.named_children())
+        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())
