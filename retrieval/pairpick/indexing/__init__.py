@@ -1,0 +1,1 @@
+"""Filling an index from a folder of photos."""

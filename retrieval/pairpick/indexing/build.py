@@ -1,0 +1,200 @@
+"""Bring an index up to date with a folder of photos."""
+
+import hashlib
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from pairpick.embedding.models import DEFAULT_MODEL, Model, find_model, recall_model
+from pairpick.errors import PairpickError
+from pairpick.indexing.options import BuildOptions
+from pairpick.photos.choosing import choose_photos
+from pairpick.photos.finding import Skipped
+from pairpick.progress import Progress
+from pairpick.store.catalog import Photos, open_index, write_catalog
+from pairpick.store.manifest import MANIFEST, Manifest, write_manifest
+from pairpick.store.writer import RecordStore, claim, commit
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """The chosen files as they are now."""
+
+    root: Path
+    names: list[str]
+    masks: list[Path | None]
+    stamps: list[int]
+    skipped: list[Skipped]
+
+
+def build(images: Path, index: Path, options: BuildOptions, progress: Progress) -> int:
+    """Returns how many photos had to be described."""
+    folder = _survey(images, options)
+    if index.resolve().is_relative_to(folder.root):
+        raise PairpickError(f"{index} is inside the photo folder; put the index outside {images}.")
+    # Weights first: a run that can't get them should leave nothing behind.
+    model = None if (index / MANIFEST).exists() else _model(options, None)
+    with claim(index, options.overwrite) as old:
+        if old and old.inputs == _digest_inputs(folder, options, old) and _same_model(options, old):
+            _enforce_strict(options, [Skipped(**entry) for entry in old.skipped])
+            return 0
+        model = model or _model(options, old)
+        if old and old.model_id != model.id and (old.catalog or any(index.glob("shard-*.h5"))):
+            raise PairpickError(
+                f"The index {index} was made with another model ({old.model_id}, not {model.id}); "
+                "choose another path, or pass --overwrite."
+            )
+        manifest = Manifest(
+            model=model.name,
+            model_id=model.id,
+            weights=[] if model.published else list(model.files),
+            images=str(folder.root),
+            rerank=options.rerank,
+            rig=options.rig,
+        )
+        if not (index / MANIFEST).exists() or (old and not old.catalog):
+            write_manifest(index, manifest)
+        return _update(index, folder, model, manifest, old, options, progress)
+
+
+def _survey(images: Path, options: BuildOptions) -> _Folder:
+    image_list = None if options.image_list is None else Path(options.image_list)
+    exclude = list(options.exclude)
+    mask_folder = None if options.masks is None else Path(options.masks).resolve()
+    names, skipped = choose_photos(images, options.include, exclude, image_list)
+    root = images.resolve()
+    masks: list[Path | None] = [None] * len(names)
+    if mask_folder is not None:
+        if mask_folder == root:  # masks beside their photos
+            own = {f"{name}.png" for name in names}
+            names = [name for name in names if name not in own]
+        elif mask_folder.is_relative_to(root):
+            names = [name for name in names if not (root / name).is_relative_to(mask_folder)]
+        masks = [_mask_of(mask_folder, root, name) for name in names]
+        if not any(masks):
+            raise PairpickError(
+                f"{mask_folder} has no mask for any photo; the mask of a/b.jpg is a/b.jpg.png."
+            )
+    stamps = [_stamp(root / name, mask) for name, mask in zip(names, masks, strict=True)]
+    return _Folder(root, names, masks, stamps, skipped)
+
+
+def _mask_of(mask_folder: Path, root: Path, name: str) -> Path | None:
+    spellings = mask_folder / f"{name}.png", (mask_folder / name).with_suffix(".png")
+    return next((path for path in spellings if path.is_file() and path != root / name), None)
+
+
+def _stamp(*paths: Path | None) -> int:
+    """Changes whenever a file may have. The change time catches editors that keep the others."""
+    try:
+        found = [
+            (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, filter(None, paths))
+        ]
+    except OSError:
+        return 0
+    return int.from_bytes(hashlib.sha256(repr(found).encode()).digest()[:7])
+
+
+def _digest_inputs(folder: _Folder, options: BuildOptions, manifest: Manifest) -> str:
+    weights = _stamp(*map(Path, manifest.weights))
+    settings = options.rerank, options.rig, options.search, options.device, weights
+    inputs = str(folder.root), folder.names, folder.stamps, folder.skipped, settings
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()
+
+
+def _same_model(options: BuildOptions, old: Manifest) -> bool:
+    """By names and paths alone, so that a run with nothing to do opens no weights."""
+    given = [str(Path(file).absolute()) for file in options.weights]
+    if options.model is None:
+        return given in ([], old.weights)
+    if options.model == old.model:
+        return given == old.weights
+    return not given and [str(Path(options.model).absolute())] == old.weights
+
+
+def _model(options: BuildOptions, old: Manifest | None) -> Model:
+    weights = [Path(file) for file in options.weights]
+    if options.model is None and old and old.catalog:
+        return recall_model(old.model, weights or old.weights)
+    return find_model(os.fspath(options.model or DEFAULT_MODEL), weights)
+
+
+def _enforce_strict(options: BuildOptions, skipped: list[Skipped]) -> None:
+    if options.strict and skipped:
+        raise PairpickError(f"--strict: {_name_skipped(skipped)}. Mend or --exclude these.")
+
+
+def _name_skipped(skipped: list[Skipped]) -> str:
+    named = "; ".join(f"{entry.name!r}: {entry.reason}" for entry in skipped[:10])
+    return named + (f"; and {len(skipped) - 10} more" if len(skipped) > 10 else "")
+
+
+def _update(
+    index: Path,
+    folder: _Folder,
+    model: Model,
+    manifest: Manifest,
+    old: Manifest | None,
+    options: BuildOptions,
+    progress: Progress,
+) -> int:
+    # Imported here so that a run with nothing to do loads no OpenCV or FAISS.
+    from pairpick.indexing.describe import Describer
+    from pairpick.photos.describing import PhotoFile
+    from pairpick.workers import start_workers
+
+    store = RecordStore(index, manifest, old)
+    keys = _unchanged(folder, open_index(index).photos, store) if old and old.catalog else {}
+    todo = [number for number in range(len(folder.names)) if number not in keys]
+    files = [PhotoFile(folder.root / folder.names[n], folder.masks[n]) for n in todo]
+    skipped, described, retry = list(folder.skipped), 0, False
+    with start_workers(options.scheduler) as workers:
+        describer = Describer(model, options.device, options.rerank, workers)
+        progress("Describing photos", 0, len(files))
+        try:
+            for done, reading in enumerate(describer.readings(files, store)):
+                if reading.failure:
+                    skipped.append(Skipped(folder.names[todo[done]], reading.failure))
+                    retry |= reading.passing
+                else:
+                    keys[todo[done]] = reading.key
+                if reading.record:
+                    store.add(reading.record)
+                    described += 1
+                progress("Describing photos", done + 1, len(files))
+        finally:
+            store.flush()
+        _enforce_strict(options, skipped)
+        if not keys:
+            raise PairpickError(
+                f"No photo in {folder.root} can be read ({_name_skipped(skipped)}); check the files."
+            )
+        kept = sorted(keys)
+        store.compact(list(keys.values()))
+        photos = store.photos(
+            [folder.names[n] for n in kept],
+            [keys[n] for n in kept],
+            [folder.stamps[n] for n in kept],
+        )
+
+        from pairpick.pairing.candidates import find_candidates
+
+        found = find_candidates(photos, options, describer.device, workers, progress)
+    catalog = write_catalog(photos, found.originals, found.projection, found.candidates)
+    finished = replace(
+        manifest,
+        inputs="" if retry else _digest_inputs(folder, options, manifest),
+        catalog=catalog,
+        skipped=[asdict(entry) for entry in skipped],
+        run={"device": describer.device, **found.search},
+    )
+    commit(index, finished, [catalog, *photos.shards])
+    return described
+
+
+def _unchanged(folder: _Folder, before: Photos, store: RecordStore) -> dict[int, bytes]:
+    """The keys of the files that need not even be read, by their number in the folder."""
+    stamped = zip(before.names, before.stamps.tolist(), strict=True)
+    old_keys = dict(zip(stamped, before.facts["key"].tolist(), strict=True))
+    now = enumerate(zip(folder.names, folder.stamps, strict=True))
+    return {n: old_keys[file] for n, file in now if file in old_keys and old_keys[file] in store}

@@ -1,0 +1,1 @@
+"""Nominating, checking and choosing pairs."""

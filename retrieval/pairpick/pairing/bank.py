@@ -1,0 +1,86 @@
+"""Local features made compact for matching, in a temporary file rather than in memory."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+
+from pairpick.photos.features import FEATURE_COUNT
+from pairpick.store.catalog import Photos
+from pairpick.store.records import Features
+from pairpick_index import Array
+
+DIMENSIONS = 48
+UNIT = 127  # the length of a compact descriptor
+PROJECTION_PHOTOS = 200
+
+
+def slot_type(count: int) -> np.dtype[np.void]:
+    """One photo's features, padded with zeros to `count`."""
+    return np.dtype(
+        [
+            ("count", "i4"),
+            ("keypoints", "f4", (count, 4)),
+            ("descriptors", "i1", (count, DIMENSIONS)),
+        ]
+    )
+
+
+SLOT = slot_type(FEATURE_COUNT)
+
+
+def fit_projection(descriptors: Array) -> Array:
+    """(129, DIMENSIONS): PCA, half whitened, with the offset that centres it as the last row."""
+    if len(descriptors) < 2:
+        return np.eye(129, DIMENSIONS, dtype=np.float32)
+    values = descriptors.astype(np.float64)
+    variances, axes = np.linalg.eigh(np.cov(values.T))
+    variances, axes = variances[::-1][:DIMENSIONS], axes[:, ::-1][:, :DIMENSIONS]
+    axes = axes * np.sign(axes[np.abs(axes).argmax(0), range(DIMENSIONS)])  # a fixed sign
+    matrix = axes / (np.maximum(variances, 0) + 1) ** 0.25
+    return np.vstack([matrix, -values.mean(0) @ matrix]).astype(np.float32)
+
+
+def collection_projection(photos: Photos, members: Array) -> Array:
+    step = -(-len(members) // PROJECTION_PHOTOS) or 1
+    sample = dict(photos.features(members[::step]))
+    parts = [sample[place].descriptors[::3] for place in sorted(sample)]
+    return fit_projection(np.concatenate([np.empty((0, 128), np.uint8), *parts]))
+
+
+def compact(features: Features, projection: Array, slot: np.dtype[np.void] = SLOT) -> Array:
+    """Whole numbers, so that dot products are exact and the same on every machine."""
+    projected = features.descriptors.astype(np.float32) @ projection[:-1] + projection[-1]
+    projected *= UNIT / np.maximum(np.linalg.norm(projected, axis=1, keepdims=True), 1e-9)
+    packed: Array = np.zeros((), slot)
+    packed["count"] = count = len(projected)
+    packed["keypoints"][:count] = features.keypoints
+    packed["descriptors"][:count] = projected.round()
+    return packed
+
+
+class Bank:
+    """Slots by number. Not for use from several threads."""
+
+    def __init__(self, file: IO[bytes], count: int) -> None:
+        self._file, self.count = file, count
+
+    def fill(self, features: Iterable[tuple[int, Features]], projection: Array) -> None:
+        for number, found in features:
+            self._file.seek(number * SLOT.itemsize)
+            self._file.write(compact(found, projection).tobytes())
+
+    def read(self, numbers: Array) -> Array:
+        slots = np.empty(len(numbers), SLOT)
+        for number, target in zip(numbers.tolist(), slots.reshape(-1, 1), strict=True):
+            self._file.seek(number * SLOT.itemsize)
+            self._file.readinto(target.view(np.uint8))  # type: ignore[attr-defined]
+        return slots
+
+
+@contextmanager
+def open_bank(count: int, folder: str | None = None) -> Iterator[Bank]:
+    with tempfile.TemporaryFile(dir=folder, prefix=".", suffix=".pairpick-partial") as file:
+        yield Bank(file, count)

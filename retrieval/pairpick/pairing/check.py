@@ -1,0 +1,99 @@
+"""The pair check: how many of two thumbnails' matches agree on the geometry.
+
+A match implies a similarity transform through its two keypoints' sizes and angles. Two matches
+agree when each one's transform predicts where the other lies. That needs no RANSAC, and
+tolerates perspective, since near matches agree even where far ones don't.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pairpick.pairing.bank import UNIT
+from pairpick_index import Array
+
+MATCHES = 64  # the most distinctive matches of a pair are the ones compared
+TOLERANCE = 0.25  # of the distance between the two matches
+MIN_DISTANCE = 4.0  # thumbnail pixels; SIFT often finds one spot twice
+DISTINCTIVE = 0.8  # Lowe's ratio
+
+
+class Nearest(NamedTuple):
+    """For each feature of each pair's first photo: (pairs, features) each."""
+
+    partner: Array  # the most similar feature of the second photo
+    best: Array  # its dot product
+    second: Array  # the next best dot product
+    mutual: Array  # bool: no other feature of the first photo is more like the partner
+
+
+class Matches(NamedTuple):
+    a: Any  # (pairs, matches, 4) keypoints
+    b: Any
+    weights: Any  # (pairs, matches): 1 for a distinctive match, 0 for padding
+    surplus: Array  # (pairs,) 1, or more where distinctive matches had to be left out
+
+
+def nearest_features(slots: Array, a: Array, b: Array) -> Nearest:
+    shape = len(a), slots["descriptors"].shape[1]
+    partner, mutual = np.zeros(shape, np.intp), np.zeros(shape, bool)
+    best, second = np.zeros((2, *shape), np.float32)
+    counts, descriptors = slots["count"], slots["descriptors"]
+    # A pair at a time, so that its similarities stay in the core's cache.
+    for row, (i, j) in enumerate(zip(a.tolist(), b.tolist(), strict=True)):
+        count = counts[i]
+        if min(count, counts[j]) < 2:
+            continue
+        left, right = descriptors[i, :count], descriptors[j, : counts[j]]
+        similarity = left.astype(np.float32) @ right.astype(np.float32).T
+        partner[row, :count] = chosen = similarity.argmax(1)
+        best[row, :count] = top = similarity[np.arange(count), chosen]
+        mutual[row, :count] = top >= similarity.max(0)[chosen]
+        similarity[np.arange(count), chosen] = -np.inf
+        second[row, :count] = similarity.max(1)
+    return Nearest(partner, best, second, mutual)
+
+
+def best_matches(slots: Array, a: Array, b: Array, nearest: Nearest, most: int) -> Matches:
+    # For unit vectors, squared distance is proportional to 1 - dot; the margin covers rounding.
+    full = np.float32(1.01 * UNIT**2)
+    ratio = np.sqrt(np.maximum(full - nearest.best, 0) / np.maximum(full - nearest.second, 1))
+    ratio[~nearest.mutual] = 2
+    kept = np.argsort(ratio, axis=1, kind="stable")[:, :most]
+    keypoints = slots["keypoints"]
+    return Matches(
+        keypoints[a[:, None], kept],
+        keypoints[b[:, None], np.take_along_axis(nearest.partner, kept, 1)],
+        np.clip((1.02 - np.take_along_axis(ratio, kept, 1)) * 4, 0, 1),
+        np.maximum((ratio < DISTINCTIVE).sum(1) / most, 1),
+    )
+
+
+def agreement(a: Any, b: Any, arrays: Any = np, tolerance: float = TOLERANCE) -> Any:
+    """(pairs, matches, matches) bool. `arrays` is numpy or torch, whichever `a` and `b` are."""
+    scale, turn = b[..., 2] / (a[..., 2] + 1e-9), b[..., 3] - a[..., 3]
+    cos, sin = (scale * arrays.cos(turn))[..., None], (scale * arrays.sin(turn))[..., None]
+    ax, ay, bx, by = (
+        values[..., :, None] - values[..., None, :]
+        for values in (a[..., 0] * 1, a[..., 1] * 1, b[..., 0] * 1, b[..., 1] * 1)
+    )
+    error = (cos * ax - sin * ay - bx) ** 2 + (sin * ax + cos * ay - by) ** 2
+    span = bx**2 + by**2
+    predicts = (error < tolerance**2 * span) & (span > MIN_DISTANCE**2)
+    return predicts & predicts.mT & (ax**2 + ay**2 > MIN_DISTANCE**2)
+
+
+def strength(matches: Matches, agreeing: Array) -> Array:
+    """The root of the weighted count of agreeing match pairs: about the number of inliers."""
+    support = np.einsum("pij,pj->pi", agreeing, matches.weights)
+    return (np.sqrt((support * matches.weights).sum(1)) * matches.surplus).astype(np.float32)
+
+
+def check_pairs(slots: Array, a: Array, b: Array) -> Array:
+    """(pairs,) float32, for the pairs slots[a] and slots[b]."""
+    checks = []
+    for start in range(0, len(a), 16):  # few enough for the agreement arrays to stay in cache
+        i, j = a[start : start + 16], b[start : start + 16]
+        matches = best_matches(slots, i, j, nearest_features(slots, i, j), MATCHES)
+        checks.append(strength(matches, agreement(matches.a, matches.b)))
+    return np.concatenate(checks)

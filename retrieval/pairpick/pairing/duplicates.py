@@ -1,0 +1,43 @@
+"""Copies, re-saved photos and the frames of a paused camera."""
+
+import numpy as np
+
+from pairpick_index import Array
+
+COMPARED = 6  # of a photo's nearest neighbours
+# The largest difference of any sketch cell, in standard deviations of the sketch. The largest
+# and not the mean, because on a turntable only a small object moves.
+SAME_PICTURE = 0.16
+
+
+def _standardised(sketches: Array) -> Array:
+    cells = sketches.reshape(*sketches.shape[:-2], -1).astype(np.float32)
+    cells -= cells.mean(-1, keepdims=True)
+    return cells / (cells.std(-1, keepdims=True) + 1e-6)
+
+
+def same_picture(sketch: Array, others: Array) -> Array:
+    difference = _standardised(sketch)[..., None, :] - _standardised(others)
+    return np.abs(difference).max(-1) < SAME_PICTURE
+
+
+def find_originals(facts: Array, sketches: Array, neighbours: Array) -> Array:
+    """(n,) int32: the earliest photo that shows the same picture, which may be the photo itself."""
+    count = len(facts)
+    photos = np.arange(count, dtype=np.int32)
+    _, first, copy_of = np.unique(facts["key"], return_index=True, return_inverse=True)
+    # The previous frame too: a long pause fills a list of neighbours with later frames.
+    suspects = np.column_stack([first[copy_of], photos - 1, neighbours[:, :COMPARED]])
+    alike = (suspects >= 0) & (suspects < photos[:, None])
+    alike &= ~facts["blank"][suspects] & ~facts["blank"][:, None]
+    for start in range(0, count, 512):
+        rows = slice(start, start + 512)
+        alike[rows] &= same_picture(sketches[rows], sketches[suspects[rows]])
+    originals = photos.copy()
+    for photo in np.flatnonzero(alike.any(axis=1)):
+        # Compared with the original, not with its copy: a slow pan must not become one picture.
+        leaders = np.unique(originals[suspects[photo, alike[photo]]])
+        originals[photo] = min(
+            leaders[same_picture(sketches[photo], sketches[leaders])], default=photo
+        )
+    return originals
