@@ -1,0 +1,5 @@
+"""`python -m pairpick`."""
+
+from pairpick.cli import main
+
+main()

@@ -1,0 +1,61 @@
+"""The command line. Commands parse, call the library and report."""
+
+import errno
+import io
+import os
+import sys
+
+import click
+
+from pairpick.cli import indexing, querying
+from pairpick.errors import PairpickError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="pairpick")
+def cli() -> None:
+    """Pick the photo pairs that are worth matching for structure from motion.
+
+    \b
+    pairpick pairs photos/ -o pairs.txt    from a folder to COLMAP's pair list
+    pairpick demo                          the same on a rendered scene
+    """
+
+
+for module in (indexing, querying):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            cli.add_command(command)
+
+
+def run(arguments: list[str]) -> int:
+    """The exit status. Whatever the user can put right is one line on stderr."""
+    try:
+        return int(cli.main(arguments, prog_name="pairpick", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "pairpick"
+        return _fail(f"{error.format_message()} See `{command} --help`.", 2)
+    except click.Abort:
+        return _fail("Interrupted. Finished work is kept; run the command again to go on.", 130)
+    except PairpickError as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("Out of memory. Finished work is kept; free some and run the command again.")
+    except OSError as error:
+        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EFBIG) else "Check it"
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        return _fail(f"{place}{error.strerror or error}. {remedy} and run the command again.")
+
+
+def _fail(message: str, status: int = 1) -> int:
+    click.echo("Error: " + " ".join(line.strip() for line in message.splitlines()), err=True)
+    return status
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal can't show
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,108 @@
+"""What commands show: progress and verdicts on stderr, results on stdout."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+from rich import progress as bars
+from rich.console import Console
+
+from pairpick.errors import listing
+from pairpick.photos.finding import Skipped
+from pairpick.progress import Progress
+from pairpick.results import IndexInfo, Verdict
+
+LOG_SECONDS = 10.0
+
+
+def printable(text: str) -> str:
+    """A file name must not be able to steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\udc80-\udcff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str, err: bool = True) -> None:
+    click.echo(printable(text), err=err)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@contextmanager
+def progress_display() -> Iterator[Progress]:
+    """Bars on a terminal. In a log, a few lines now and then, and at the end."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        stages: dict[str, str] = {}
+        due = time.monotonic() + LOG_SECONDS
+
+        def flush() -> None:
+            for stage in list(stages):
+                say(f"{stage}: {stages.pop(stage)}")
+
+        def log(stage: str, done: int, total: int) -> None:
+            nonlocal due
+            stages[stage] = f"{done}/{total}"
+            if time.monotonic() > due:
+                flush()
+                due = time.monotonic() + LOG_SECONDS
+
+        yield log
+        flush()  # not on a failure, whose message should stand alone
+        return
+    columns = (bars.TextColumn("{task.description}", markup=False), bars.BarColumn())
+    counts = (bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
+    with bars.Progress(*columns, *counts, console=console, transient=True) as display:
+        task = display.add_task("Starting", total=None)
+        current = ""
+
+        def draw(stage: str, done: int, total: int) -> None:
+            nonlocal current
+            if stage != current:
+                display.reset(task, description=(current := stage))
+            display.update(task, completed=done, total=total)
+
+        yield draw
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [list(map(printable, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def show_skipped(skipped: Sequence[Skipped], err: bool = True) -> None:
+    for entry in skipped:
+        say(f"  skipped {entry.name}: {entry.reason}", err)
+
+
+def show_info(info: IndexInfo, err: bool = True) -> None:
+    recall = "" if info.search == "exact" else f", recall {info.search_recall:.3f}"
+    say(f"Photos: {info.images:,} ({info.with_gps:,} with GPS), {len(info.skipped):,} skipped", err)
+    show_skipped(info.skipped, err)
+    if info.blank:
+        say(f"Blank frames: {len(info.blank):,} ({listing(info.blank)})", err)
+    if info.duplicates:
+        say(f"Duplicates: {len(info.duplicates):,} ({listing(info.duplicates)})", err)
+    say(
+        f"Model: {info.model} on {info.device}; {info.search} search on {info.search_device}{recall}",
+        err,
+    )
+
+
+def show_verdict(verdict: Verdict) -> None:
+    exhaustive = verdict.images * (verdict.images - 1) // 2
+    share = f" ({verdict.pairs / exhaustive:.1%})" if exhaustive else ""
+    say(f"Pairs: {verdict.pairs:,} of {exhaustive:,} for exhaustive matching{share}")
+    sizes = f" ({listing(verdict.groups)} photos)" if verdict.groups else ""
+    warning = "; expect a model for each" if len(verdict.groups) > 1 else ""
+    say(f"Groups: {len(verdict.groups):,}{sizes}{warning}")
+    alone = verdict.without_partner
+    say(f"Without a likely partner: {len(alone):,}" + (f" ({listing(alone)})" if alone else ""))
+    if missing := verdict.not_in_project:
+        say(f"Not in the project, so left out: {len(missing):,} ({listing(missing)})")
+    if verdict.next_command:
+        say(f"Next: {verdict.next_command}")

@@ -1,0 +1,100 @@
+"""From photos to pairs: build-index, export, pairs, info and demo."""
+
+import json
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+
+from pairpick import BuildOptions, ExportOptions, PairOptions, api
+from pairpick.cli import options
+from pairpick.cli.display import progress_display, say, show_info, show_verdict
+from pairpick.cli.options import PATH, gather
+
+
+@click.command("build-index")
+@click.argument("images", type=PATH)
+@options.output("The index, a folder.", "INDEX")
+@options.building
+def build_index(images: Path, output: Path, **flags: Any) -> None:
+    """Index the photos below IMAGES, or bring their index up to date."""
+    from pairpick.export.exporting import verdict_on
+    from pairpick.indexing.build import build
+    from pairpick.pairing.selection import select_pairs
+    from pairpick.store.catalog import open_index
+
+    with progress_display() as progress:
+        described = build(images, output, gather(BuildOptions, flags), progress)
+    show_info(api.info(output))
+    say(f"Described in this run: {described:,}")
+    command = f"pairpick export {shlex.quote(str(output))} --format colmap -o pairs.txt"
+    show_verdict(verdict_on(select_pairs(open_index(output), PairOptions()), command))
+
+
+@click.command()
+@click.argument("index", type=PATH)
+@options.output("The pair list.")
+@options.exporting
+@options.choosing
+def export(index: Path, output: Path, **flags: Any) -> None:
+    """Write the best pairs of INDEX for an SfM pipeline."""
+    choice = gather(PairOptions, flags)
+    verdict = api.export_pairs(index, output, gather(ExportOptions, flags), pairs=choice)
+    show_info(api.info(index))
+    show_verdict(verdict)
+
+
+@click.command()
+@click.argument("images", type=PATH)
+@options.output("The pair list.")
+@options.kept_index
+@options.exporting
+@options.choosing
+@options.building
+def pairs(images: Path, output: Path, index: Path | None, **flags: Any) -> None:
+    """Index the photos below IMAGES and write their best pairs, in one step."""
+    from pairpick.export.exporting import require_spare_path
+    from pairpick.indexing.location import default_index
+
+    choice, how = gather(PairOptions, flags), gather(ExportOptions, flags)
+    index = index or default_index(images, output)
+    require_spare_path(output, index, [flags["image_list"], *flags["weights"]])
+    with progress_display() as progress:
+        built = api.build_index(images, index, gather(BuildOptions, flags), progress=progress)
+        verdict = api.export_pairs(index, output, how, pairs=choice)
+    show_info(built)
+    say(f"Index: {index}")
+    show_verdict(verdict)
+
+
+@click.command()
+@click.argument("index", type=PATH)
+@options.as_json
+def info(index: Path, as_json: bool) -> None:
+    """Say what INDEX holds."""
+    found = api.info(index)
+    if as_json:
+        click.echo(json.dumps(asdict(found)))
+    else:
+        say(f"Index of {found.folder}, format version {found.format_version}", err=False)
+        show_info(found, err=False)
+
+
+@click.command()
+@options.output("Keep the photos, index and pairs in DIR.", "DIR", required=False)
+def demo(output: Path | None) -> None:
+    """Run on a rendered courtyard, and count the pairs that truly overlap."""
+    from pairpick.demo.running import run_demo
+
+    with TemporaryDirectory() as scratch, progress_display() as progress:
+        result = run_demo(output or Path(scratch), progress)
+    show_info(result.info)
+    show_verdict(result.verdict if output else replace(result.verdict, next_command=""))
+    exhaustive = result.info.images * (result.info.images - 1) // 2
+    click.echo(
+        f"{result.overlapping} of {result.verdict.pairs} pairs truly overlap; picked at random, "
+        f"about {result.verdict.pairs * result.overlapping_in_scene / exhaustive:.0f} would."
+    )

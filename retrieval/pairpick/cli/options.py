@@ -1,0 +1,108 @@
+"""Flags that several commands share. Each has the name of the library's field for it."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from pairpick.embedding.models import DEFAULT_MODEL, MODELS
+from pairpick.export.formats import FORMATS
+from pairpick.indexing.options import DEVICES, SEARCHES
+
+Decorator = Callable[[Any], Any]
+T = TypeVar("T")
+
+PATH = click.Path(path_type=Path, readable=False)
+COUNT = click.IntRange(min=1)
+
+
+def gather(kind: type[T], values: dict[str, Any]) -> T:
+    """An options dataclass from the flags that a command was given."""
+    return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})  # type: ignore[arg-type]
+
+
+def _all(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def path(flag: str, help: str, metavar: str = "FILE", **more: Any) -> Decorator:
+    return click.option(flag, type=PATH, metavar=metavar, help=help, **more)
+
+
+def flag(name: str, help: str) -> Decorator:
+    return click.option(name, is_flag=True, help=help)
+
+
+def output(help: str, metavar: str = "FILE", required: bool = True) -> Decorator:
+    return click.option("-o", "--output", type=PATH, metavar=metavar, required=required, help=help)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+weights = path("--weights", "Local weights, in place of the publisher's.", multiple=True)
+device = click.option(
+    "--device", type=click.Choice(DEVICES), default="auto", help="Where to compute."
+)
+kept_index = path("--index", "Where to keep the index.  [default: beside the output]", "INDEX")
+max_pairs = click.option("--max-pairs", type=COUNT, metavar="N", help="Never exceed N pairs.")
+seed = click.option(
+    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds all chance."
+)
+
+building = _all(
+    click.option(
+        "--model",
+        metavar="NAME",
+        help=f"{', '.join(MODELS)}, or a checkpoint.  [default: the index's, or {DEFAULT_MODEL}]",
+    ),
+    weights,
+    click.option("--rerank/--no-rerank", default=True, help="Check pairs by local features."),
+    device,
+    click.option("--search", type=click.Choice(SEARCHES), default="auto", help="FAISS index type."),
+    click.option("--include", multiple=True, metavar="GLOB", help="Only these photos or folders."),
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Not these photos or folders."),
+    path("--image-list", "Only the photos named in FILE, one a line."),
+    path("--masks", "COLMAP-style masks: DIR/NAME.png, black where to ignore.", "DIR"),
+    flag("--rig", "Same-named files in sibling folders are one shot."),
+    flag("--strict", "Fail if any file is skipped."),
+    flag("--overwrite", "Start afresh over a damaged, newer or other model's index."),
+    click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
+)
+
+restricting = _all(
+    path("--deny", "Never choose the pairs in FILE.", multiple=True),
+    click.option(
+        "--max-gps-distance",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="METRES",
+        help="Never pair photos known to be further apart.",
+    ),
+    flag("--skip-same-shot", "Never pair same-named files in sibling folders."),
+)
+
+choosing = _all(
+    click.option("-k", type=COUNT, metavar="K", help="A budget of K pairs a photo."),
+    max_pairs,
+    path("--allow", "Always choose the pairs in FILE.", multiple=True),
+    restricting,
+    path("--only-new", "Leave out the pairs already listed in FILE.", multiple=True),
+)
+
+respelling = _all(
+    click.option("--prefix", default="", help="Put this before every name."),
+    click.option("--strip-prefix", default="", help="Take this off the front of every name."),
+)
+
+exporting = _all(
+    click.option("--format", type=click.Choice(list(FORMATS)), default="colmap", show_default=True),
+    path("--project", "The COLMAP database, sfm_data.json or cameraInit.sfm to check names with."),
+    respelling,
+    path("--safe-names", "Link the photos into DIR under names that any format holds.", "DIR"),
+    flag("--overlap", "With --format json, add each pair's overlap boxes."),
+)

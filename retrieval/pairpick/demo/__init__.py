@@ -1,0 +1,1 @@
+"""A scene that the package renders itself, with known overlaps."""

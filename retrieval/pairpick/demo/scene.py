@@ -1,0 +1,90 @@
+"""A courtyard with painted walls, ray-cast from a walk around it."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pairpick.atomic import write_bytes
+from pairpick_index import Array
+
+HALF_WIDTH, HEIGHT = 5.0, 5.0  # metres; the courtyard is square
+TEXTURE_SIDE = 1024
+SIZE, FOCAL = (640, 480), 560.0  # pixels
+MIN_OVERLAP = 0.1  # of both photos
+
+
+@dataclass(frozen=True)
+class Camera:
+    centre: Array  # (3,) with y pointing down, and the ground at y = 0
+    rotation: Array  # (3, 3) camera to world
+
+    def points(self, step: int = 1) -> Array:
+        """(rows, columns, 3): where each pixel's ray meets a wall, the ground or the roof."""
+        u, v = np.meshgrid(*(np.arange(0, s, step, np.float32) + 0.5 - s / 2 for s in SIZE))
+        rays = np.stack([u, v, np.full_like(u, FOCAL)], -1) @ self.rotation.T + 1e-9
+        bounds = np.where(
+            rays > 0, (HALF_WIDTH, 0, HALF_WIDTH), (-HALF_WIDTH, -HEIGHT, -HALF_WIDTH)
+        )
+        return self.centre + rays * ((bounds - self.centre) / rays).min(-1, keepdims=True)
+
+    def sees(self, points: Array) -> Array:
+        """The courtyard is convex, so nothing is ever hidden."""
+        x, y, z = np.moveaxis((points - self.centre) @ self.rotation, -1, 0)
+        return (abs(x) * FOCAL < z * SIZE[0] / 2) & (abs(y) * FOCAL < z * SIZE[1] / 2)
+
+
+def paint(random: np.random.Generator, side: int = TEXTURE_SIDE) -> Array:
+    """A mural of shapes at many sizes, which gives SIFT corners at every scale."""
+    wash = random.integers(60, 200, (4, 4, 3), np.uint8)
+    mural = cv2.resize(wash, (side, side), interpolation=cv2.INTER_CUBIC)
+    for size in np.geomspace(side / 12, side / 200, 1200):
+        centre = random.uniform(0, side, 2)
+        colour = (random.integers(-90, 90) + random.normal(0, 30, 3) + wash.mean((0, 1))).tolist()
+        corners = centre + random.uniform(-size, size, (random.integers(3, 6), 2))
+        cv2.fillConvexPoly(mural, cv2.convexHull(corners.astype(np.int32)), colour, cv2.LINE_AA)
+    return cv2.GaussianBlur(mural, (0, 0), 0.8)
+
+
+def walk(count: int, random: np.random.Generator) -> list[Camera]:
+    cameras = []
+    for heading in np.linspace(0, 2 * math.pi, count, endpoint=False):
+        yaw, pitch = heading + random.normal(0, 0.04), random.normal(-0.1, 0.04)
+        turn = cv2.Rodrigues(np.array([0, yaw, 0]))[0] @ cv2.Rodrigues(np.array([pitch, 0, 0]))[0]
+        centre = np.array([2 * math.sin(heading + 1.2), -1.7, 2 * math.cos(heading + 1.2)])
+        cameras.append(Camera(centre + random.normal(0, 0.1, 3), turn))
+    return cameras
+
+
+def photograph(camera: Camera, murals: Array) -> Array:
+    """`murals` are the six faces, one below the other."""
+    unit = (camera.points() + (HALF_WIDTH, HEIGHT / 2 + HALF_WIDTH, HALF_WIDTH)) / (2 * HALF_WIDTH)
+    outward = (unit - 0.5) * (2, 4 * HALF_WIDTH / HEIGHT, 2)
+    axis = np.abs(outward).argmax(-1)
+    face = 2 * axis + (np.take_along_axis(outward, axis[..., None], -1)[..., 0] > 0)
+    u = np.where(axis == 0, unit[..., 2], unit[..., 0]) * (TEXTURE_SIDE - 1)
+    v = np.where(axis == 1, unit[..., 2], unit[..., 1]) * (TEXTURE_SIDE - 1) + face * TEXTURE_SIDE
+    return cv2.remap(murals, u.astype(np.float32), v.astype(np.float32), cv2.INTER_LINEAR)
+
+
+def render_scene(folder: Path, count: int = 48, seed: int = 0) -> dict[tuple[str, str], float]:
+    """Write the photos. Returns the pairs that truly overlap, with the share that they do."""
+    random = np.random.default_rng(seed)
+    murals = np.concatenate([paint(random) for _ in range(6)])
+    cameras = walk(count, random)
+    # Shuffled, so that the names give nothing away.
+    names = [f"view_{number:03}.jpg" for number in random.permutation(count)]
+    for name, camera in zip(names, cameras, strict=True):
+        write_bytes(folder / name, cv2.imencode(".jpg", photograph(camera, murals))[1].tobytes())
+    views = [camera.points(step=16) for camera in cameras]
+    shares = {
+        (names[i], names[j]): float(
+            min(cameras[i].sees(views[j]).mean(), cameras[j].sees(views[i]).mean())
+        )
+        for i in range(count)
+        for j in range(count)
+        if names[i] < names[j]
+    }
+    return {pair: share for pair, share in sorted(shares.items()) if share >= MIN_OVERLAP}

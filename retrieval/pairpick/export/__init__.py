@@ -1,0 +1,1 @@
+"""Pair lists as each SfM pipeline reads them."""

@@ -1,0 +1,125 @@
+"""Find an index's photos in the project of the pipeline that will read the pairs."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from os.path import commonprefix
+from pathlib import Path
+from posixpath import basename, normpath
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+
+from pairpick.colmap.database import open_database
+from pairpick.errors import PairpickError, listing
+from pairpick_index import Array
+
+ABSENT = -1
+Locator = Callable[[Path, Sequence[str], Path], Array]
+"""From a project file, our names and the photo folder: each photo's id there, or ABSENT."""
+
+
+def colmap_ids(project: Path, names: Sequence[str], root: Path) -> Array:
+    with open_database(project) as database:
+        return ids_by_name({name: id for id, name in database.names().items()}, names, project)
+
+
+def openmvg_ids(project: Path, names: Sequence[str], root: Path) -> Array:
+    def paths(scene: Any) -> dict[int, str]:
+        views = [view["value"]["ptr_wrapper"]["data"] for view in scene["views"]]
+        folder = scene.get("root_path", "")
+        return {
+            int(v["id_view"]): f"{folder}/{v.get('local_path', '')}/{v['filename']}" for v in views
+        }
+
+    views = _read_views(project, paths, "OpenMVG's sfm_data.json")
+    ids = _ids_by_path(views, names, root, project)
+    if ids.max() >= len(views):
+        raise PairpickError(
+            f"{project} has the view id {ids.max()} among {len(views)} views, and OpenMVG rejects "
+            "such a pair list; list the images again with openMVG_main_SfMInit_ImageListing."
+        )
+    return ids
+
+
+def meshroom_ids(project: Path, names: Sequence[str], root: Path) -> Array:
+    def paths(scene: Any) -> dict[int, str]:
+        return {int(view["viewId"]): str(view["path"]) for view in scene["views"]}
+
+    views = _read_views(project, paths, "Meshroom's cameraInit.sfm")
+    return _ids_by_path(views, names, root, project)
+
+
+def _read_views(project: Path, paths: Callable[[Any], dict[int, str]], what: str) -> dict[int, str]:
+    try:
+        return paths(json.loads(project.read_bytes()))
+    except OSError as error:
+        raise PairpickError(f"Cannot read {project}: {error.strerror}. Give {what}.") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise PairpickError(
+            f"{project} has no list of views that can be read; give {what}."
+        ) from error
+
+
+def _ids_by_path(
+    views: Mapping[int, str], names: Sequence[str], root: Path, project: Path
+) -> Array:
+    """A view is the photo whose name ends its path, since the folder may have moved."""
+    numbers = {normalize("NFC", name): number for number, name in enumerate(names)}
+    paths = {id: normpath(normalize("NFC", path).replace("\\", "/")) for id, path in views.items()}
+    claims: dict[int, list[int]] = {}
+    for id, path in paths.items():
+        parts = path.split("/")
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        if (photo := next((numbers[e] for e in endings if e in numbers), None)) is not None:
+            claims.setdefault(photo, []).append(id)
+    if not claims:
+        raise _mismatch(names, list(paths.values()), project)
+    ids = np.full(len(names), ABSENT)
+    for photo, claimants in claims.items():
+        here = [id for id in claimants if Path(paths[id]) == root / names[photo]]
+        if len(claimants) > 1 and len(here) != 1:
+            raise PairpickError(
+                f"{names[photo]!r} could be any of {listing(paths[id] for id in claimants)} in "
+                f"{project}; say which folder with --prefix."
+            )
+        ids[photo] = (here or claimants)[0]
+    return ids
+
+
+def ids_by_name(theirs: Mapping[str, int], names: Sequence[str], project: Path) -> Array:
+    """COLMAP compares names byte for byte, and drops in silence what it doesn't know."""
+    ids = np.array([theirs.get(name, ABSENT) for name in names])
+    if (ids == ABSENT).all():
+        raise _mismatch(names, list(theirs), project)
+    spare = {_folded(name): name for name in theirs.keys() - set(names)}
+    for name in (name for name in names if name not in theirs and _folded(name) in spare):
+        raise _mismatch([name], [spare[_folded(name)]], project)
+    return ids
+
+
+def _folded(name: str) -> str:
+    return normalize("NFC", name).replace("\\", "/").casefold()
+
+
+def _mismatch(names: Sequence[str], theirs: Sequence[str], project: Path) -> PairpickError:
+    if not theirs:
+        return PairpickError(f"{project} has no images; add the photos to it first.")
+    by_file = {basename(_folded(name)): name for name in reversed(theirs)}
+    twins = (
+        (name, by_file[file]) for name in names if (file := basename(_folded(name))) in by_file
+    )
+    ours, other = next(twins, (names[0], theirs[0]))
+    shared = commonprefix([ours.split("/")[::-1], other.split("/")[::-1]])
+    remedy = "Make the project and the index from the same files."
+    if shared:
+        ending = "/".join(shared[::-1])
+        flags = {
+            "--strip-prefix": ours.removesuffix(ending),
+            "--prefix": other.removesuffix(ending),
+        }
+        remedy = f"Add {' '.join(f'{flag} {value!r}' for flag, value in flags.items() if value)}."
+    spell = ascii if normalize("NFC", ours) == normalize("NFC", other) else repr
+    return PairpickError(
+        f"Names differ: the index has {spell(ours)} where {project} has {spell(other)}. {remedy}"
+    )

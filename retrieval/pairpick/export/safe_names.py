@@ -1,0 +1,87 @@
+"""A tree of links to the photos, under names that every format can hold."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from posixpath import splitext
+from unicodedata import normalize
+
+from pairpick.atomic import write_lines, writing
+from pairpick.errors import PairpickError
+
+
+def safe_names(names: Sequence[str], flat: bool) -> list[str]:
+    """Plain ASCII, and distinct even as base names in any case. Safe names stay as they are."""
+
+    def plain(part: str) -> str:
+        letters = re.sub(r"[\u0300-\u036f]", "", normalize("NFKD", part))  # without accents
+        return re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", letters)
+
+    def identity(name: str) -> str:
+        return name.replace("/", "-").lower()
+
+    def marked(safe: str, name: str) -> str:
+        stem, suffix = splitext(safe)
+        return f"{stem}_{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}{suffix}"
+
+    plains = [("_" if flat else "/").join(map(plain, name.split("/"))) for name in names]
+    uses = Counter(map(identity, plains))
+    pairs = zip(plains, names, strict=True)
+    return [safe if uses[identity(safe)] == 1 else marked(safe, name) for safe, name in pairs]
+
+
+def map_path(folder: Path) -> Path:
+    """Beside the tree, because COLMAP tries to decode every file inside it."""
+    return folder.resolve().with_name(f"{folder.resolve().name}.names.json")
+
+
+def link_photos(root: Path, folder: Path, originals: dict[str, str]) -> None:
+    """`originals` maps each safe name to its name under `root`."""
+    if folder.resolve().is_relative_to(root) or root.is_relative_to(folder.resolve()):
+        raise PairpickError(f"{folder} overlaps the photo folder; give --safe-names a new folder.")
+    earlier = _earlier_links(folder)
+    for name in originals.values():
+        if not (root / name).is_file():
+            raise PairpickError(f"{root / name} is gone; run `build-index` on the photos' folder.")
+    # The map goes first and names old and new links, so that a killed run's files are known.
+    write_lines(map_path(folder), [json.dumps(earlier | originals, indent=1)])
+    for safe in earlier.keys() - originals.keys():
+        link = folder / safe
+        if link.is_file() and (link.stat().st_nlink > 1 or (root / earlier[safe]).exists()):
+            link.unlink()  # otherwise it may be the last copy of a deleted photo
+    for safe, name in originals.items():
+        _link((root / name).resolve(), folder / safe)
+    kept = {safe: name for safe, name in (earlier | originals).items() if (folder / safe).exists()}
+    write_lines(map_path(folder), [json.dumps(kept, indent=1)])
+
+
+def _earlier_links(folder: Path) -> dict[str, str]:
+    refusal = PairpickError(f"{folder} holds other files; give --safe-names a new folder.")
+    try:
+        earlier = (
+            dict(json.loads(map_path(folder).read_bytes())) if map_path(folder).exists() else {}
+        )
+    except (ValueError, TypeError) as error:
+        raise refusal from error
+    files = {p.relative_to(folder).as_posix() for p in folder.rglob("[!.]*") if not p.is_dir()}
+    if folder.is_file() or files - earlier.keys():
+        raise refusal
+    return {safe: earlier[safe] for safe in sorted(files)}
+
+
+def _link(source: Path, link: Path) -> None:
+    """A hard link: COLMAP 3.13 to 4.0.3 name a symbolic one after its target."""
+    if link.exists() and link.samefile(source):
+        return
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    try:
+        os.link(source, link)
+    except OSError:  # another disk, or one without links
+        with source.open("rb") as original, writing(link) as copy:
+            shutil.copyfileobj(original, copy)

@@ -1,0 +1,1 @@
+"""Finding new photos in an index, and handing the matches on."""
