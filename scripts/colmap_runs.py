@@ -1,0 +1,74 @@
+"""COLMAP's side of the benchmarks: features, exhaustive matches, a vocabulary tree, models."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pycolmap
+from scenes import CACHE, SCENES, Scene
+
+MAX_FEATURES = 2048  # as in the scenes' verified.txt
+TREE_WORDS = 32_768
+TREE_DESCRIPTORS = 700_000
+
+pycolmap.logging.minloglevel = 2
+
+
+def extract(images: Path, database: Path) -> None:
+    options = pycolmap.FeatureExtractionOptions()
+    options.sift.max_num_features = MAX_FEATURES
+    pycolmap.extract_features(database, images, extraction_options=options)
+
+
+def match_list(database: Path, pairs: Path) -> None:
+    options = pycolmap.ImportedPairingOptions(match_list_path=pairs)
+    pycolmap.match_image_pairs(database, pairing_options=options)
+
+
+def cached_database(scene: Scene, kind: str) -> Path:
+    """A database of `features` alone, or with `exhaustive` or the `verified` pairs matched."""
+    database = CACHE / scene.name / f"{kind}.db"
+    if database.exists():
+        return database
+    database.parent.mkdir(parents=True, exist_ok=True)
+    partial = database.with_suffix(".partial")
+    partial.unlink(missing_ok=True)
+    if kind == "features":
+        extract(scene.images, partial)
+    else:
+        shutil.copy(cached_database(scene, "features"), partial)
+        if kind == "exhaustive":
+            pycolmap.match_exhaustive(partial)
+        else:
+            match_list(partial, scene.verified)
+    os.replace(partial, database)
+    return database
+
+
+def vocabulary_tree() -> Path:
+    """A tree trained on the scenes themselves, which favours it over COLMAP's download."""
+    path = CACHE / "tree.bin"
+    if not path.exists():
+        blocks = []
+        for scene in SCENES.values():
+            with pycolmap.Database.open(cached_database(scene, "features")) as database:
+                for image in database.read_all_images():
+                    blocks.append(database.read_descriptors(image.image_id).data)
+        sample = np.random.default_rng(0).permutation(np.concatenate(blocks))[:TREE_DESCRIPTORS]
+        options = pycolmap.VisualIndex.BuildOptions()
+        options.num_visual_words, options.num_iterations, options.num_rounds = TREE_WORDS, 5, 1
+        tree = pycolmap.VisualIndex.create(128, 64)
+        sift = pycolmap.FeatureExtractorType.SIFT
+        tree.build(options, pycolmap.FeatureDescriptorsFloat(sift, sample.astype(np.float32)))
+        tree.write(path)
+    return path
+
+
+def largest_model(database: Path, images: Path, seed: int) -> int:
+    """Photos in the largest model of the incremental mapper."""
+    options = pycolmap.IncrementalPipelineOptions(random_seed=seed, extract_colors=False)
+    with tempfile.TemporaryDirectory() as folder:
+        models = pycolmap.incremental_mapping(database, images, folder, options)
+    return max((model.num_reg_images() for model in models.values()), default=0)

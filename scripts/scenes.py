@@ -1,0 +1,61 @@
+"""The real scenes that benchmarks run on, their judge, and where slow results are kept."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+if "PAIRPICK_TEST_DATA" not in os.environ:
+    sys.exit("Set PAIRPICK_TEST_DATA to the folder that holds scenes/ and score-pairs.")
+DATA = Path(os.environ["PAIRPICK_TEST_DATA"]).resolve()
+CACHE = Path(os.environ.get("PAIRPICK_BENCHMARK_CACHE", user_cache_path("pairpick") / "benchmarks"))
+CACHE.mkdir(parents=True, exist_ok=True)
+
+
+@dataclass(frozen=True)
+class Scene:
+    name: str
+    images: Path
+    verified: Path
+
+    def names(self) -> list[str]:
+        return sorted(path.name for path in self.images.iterdir())
+
+    def truth(self) -> set[frozenset[str]]:
+        return {frozenset(line.split()[:2]) for line in self.verified.read_text().splitlines()}
+
+    def score(self, pairs: Path, per_photo: int = 5) -> dict[str, float]:
+        """Yield, strong and linked of a pair list, from the data's own judge."""
+        command = [sys.executable, DATA / "score-pairs", self.images.parent, pairs, str(per_photo)]
+        scores: dict[str, float] = json.loads(subprocess.check_output(list(map(str, command))))
+        return scores
+
+
+SCENES = {
+    folder.name: Scene(folder.name, folder / "images", folder / "verified.txt")
+    for folder in sorted((DATA / "scenes").iterdir())
+}
+
+
+def mixed_folder() -> Path:
+    """Every scene as a subfolder of one folder, as links."""
+    root = CACHE / "mixed"
+    for scene in SCENES.values():
+        (root / scene.name).mkdir(parents=True, exist_ok=True)
+        for name in scene.names():
+            if not (root / scene.name / name).exists():
+                (root / scene.name / name).symlink_to(scene.images / name)
+    return root
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print Markdown, a row as soon as it is known."""
+    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        cells = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print("| " + " | ".join(cells) + " |", flush=True)
