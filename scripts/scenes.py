@@ -10,6 +10,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+import pairpick
+
 if "PAIRPICK_TEST_DATA" not in os.environ:
     sys.exit("Set PAIRPICK_TEST_DATA to the folder that holds scenes/ and score-pairs.")
 DATA = Path(os.environ["PAIRPICK_TEST_DATA"]).resolve()
@@ -40,6 +42,12 @@ SCENES = {
     folder.name: Scene(folder.name, folder / "images", folder / "verified.txt")
     for folder in sorted((DATA / "scenes").iterdir())
 }
+
+
+def cached_index(scene: Scene) -> Path:
+    """With default settings. Delete it from the cache after a change to the pipeline."""
+    pairpick.build_index(scene.images, CACHE / scene.name / "index")
+    return CACHE / scene.name / "index"
 
 
 def mixed_folder() -> Path:

@@ -1,0 +1,68 @@
+"""Measure indexes against a label file, and write the figures, rows and plots."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pairpick.atomic import write_lines
+from pairpick.errors import PairpickError
+from pairpick.evaluation.labels import read_labels
+from pairpick.evaluation.measures import Measured, measure
+from pairpick.evaluation.plots import draw_curves, draw_histograms
+from pairpick.evaluation.sampling import Sample, sample_pairs
+from pairpick.export.writers import csv_line
+from pairpick.report.sheet import Cell, draw_sheet
+from pairpick.store.catalog import open_index
+
+HARDEST = 8
+
+
+def evaluate(paths: Sequence[Path], truth: Path, folder: Path, seed: int = 0) -> dict[str, Any]:
+    """The first index's metrics, with those of all under `indexes`."""
+    indexes = [open_index(path) for path in paths]
+    names = indexes[0].photos.names
+    for path, index in zip(paths, indexes, strict=True):
+        if index.photos.names != names:
+            raise PairpickError(f"{path} and {paths[0]} hold different photos; index the same ones.")
+        if folder.resolve().is_relative_to(index.manifest.images):
+            raise PairpickError(f"{folder} is inside the photo folder; write the plots elsewhere.")
+    if folder.is_file() or truth.resolve() == (folder / "scores.csv").resolve():
+        raise PairpickError(f"Writing to {folder} would replace a file; give a new folder.")
+    labels = read_labels(truth, names)
+    sample = sample_pairs(labels.codes, len(names), 1.0, np.random.default_rng(seed))
+    results = [measure(str(p), index, sample, labels) for p, index in zip(paths, indexes, strict=True)]
+    for number, result in enumerate(results, 1):
+        suffix = "" if number == 1 else f"-{number}"
+        _write_scores(result, sample, folder / f"scores{suffix}.csv")
+        _draw_hardest(result, sample, folder / f"hardest{suffix}.png")
+    draw_curves(results, sample.labels, folder)
+    draw_histograms(results, sample.labels, folder / "histogram.png")
+    metrics = results[0].metrics | {"seed": seed, "indexes": [r.metrics for r in results]}
+    write_lines(folder / "metrics.json", [json.dumps(metrics, indent=1)])
+    return metrics
+
+
+def _write_scores(result: Measured, sample: Sample, path: Path) -> None:
+    names = result.index.photos.names
+    rows = zip(*(column.tolist() for column in (*sample, result.distances)), strict=True)
+    lines = [csv_line((names[a], names[b], label, distance)) for a, b, label, distance in rows]
+    write_lines(path, ["image_a,image_b,label,distance", *lines])
+
+
+def _draw_hardest(result: Measured, sample: Sample, path: Path) -> None:
+    """The furthest matching pairs beside the nearest others: where wrong labels show."""
+    photos, nearest = result.index.photos, np.argsort(result.distances, kind="stable")
+
+    def cells(row: int, kind: str) -> list[Cell]:
+        pair = np.array([sample.a[row], sample.b[row]])
+        notes = kind, f"D = {result.distances[row]:.3g}"
+        return list(map(Cell, photos.previews(pair), [photos.names[p] for p in pair], notes))
+
+    positives = nearest[sample.labels[nearest] == 1][::-1][:HARDEST]
+    negatives = nearest[sample.labels[nearest] == 0][:HARDEST]
+    rows = zip(positives, negatives, strict=True)
+    gap = Cell(None, "")
+    draw_sheet([[*cells(p, "matching"), gap, *cells(n, "not matching")] for p, n in rows], path)

@@ -1,0 +1,74 @@
+"""How well an index tells matching pairs from others."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from pairpick.evaluation.labels import Labels
+from pairpick.evaluation.sampling import Sample
+from pairpick.pairing.edges import encode, look_up
+from pairpick.pairing.options import PairOptions
+from pairpick.pairing.selection import select_pairs
+from pairpick.store.catalog import Index
+from pairpick_index import Array
+
+BUDGETS = (1, 2, 3, 5, 7, 10, 15, 20, 25)  # pairs a photo
+
+
+@dataclass(frozen=True)
+class Measured:
+    title: str
+    index: Index
+    distances: Array  # of the sample's pairs
+    scores: Array
+    metrics: dict[str, Any]
+
+
+def ranking_metrics(labels: Array, scores: Array) -> dict[str, float]:
+    return {
+        "roc_auc": float(roc_auc_score(labels, scores)),
+        "average_precision": float(average_precision_score(labels, scores)),
+    }
+
+
+def measure(title: str, index: Index, sample: Sample, truth: Labels) -> Measured:
+    embeddings = index.photos.column("embeddings")
+    blocks = np.array_split(np.arange(len(sample.a)), 1 + len(sample.a) // 4096)
+    distances = np.concatenate(
+        [np.linalg.norm(embeddings[sample.a[r]] - embeddings[sample.b[r]], axis=1) for r in blocks]
+    ).astype(float)
+    scores = _full_scores(index, sample, distances)
+    metrics = {
+        "index": title,
+        "model": index.manifest.model,
+        **ranking_metrics(sample.labels, -distances),
+        "pair_score": ranking_metrics(sample.labels, scores),
+        "positives": int(sample.labels.sum()),
+        "negatives": int((sample.labels == 0).sum()),
+        "positives_listed": len(truth.codes),
+        "recall_by_budget": _recall_by_budget(index, truth),
+    }
+    return Measured(title, index, distances, scores, metrics)
+
+
+def _full_scores(index: Index, sample: Sample, distances: Array) -> Array:
+    """Pairs that were never nominated come after all candidates, in the embedding's order."""
+    if not index.manifest.rerank:
+        return -distances
+    candidates, a, b = index.candidates, index.originals[sample.a], index.originals[sample.b]
+    stored = look_up(encode(candidates.a, candidates.b), candidates.score, encode(a, b), np.nan)
+    stored[a == b] = candidates.score.max(initial=1)
+    return np.where(np.isnan(stored), -distances, stored)
+
+
+def _recall_by_budget(index: Index, truth: Labels) -> list[dict[str, float]]:
+    """A smaller budget's list is the start of a larger one's."""
+    chosen = select_pairs(index, PairOptions(k=BUDGETS[-1])).pairs
+    found = np.r_[0, np.cumsum(np.isin(encode(chosen.a, chosen.b), truth.codes))]
+    sizes = {k: min(k * len(index.photos), len(chosen)) for k in BUDGETS}
+    return [
+        {"pairs_per_photo": k, "pairs": size, "recall": int(found[size]) / len(truth.codes)}
+        for k, size in sizes.items()
+    ]
