@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,9 +23,9 @@ GPU_BATCH = 256
 def _network(name: str, files: tuple[str, ...], model_id: str, device: str) -> Network:
     """`model_id` is in the cache's key because a file may be replaced under the same path."""
     if name == CHECKPOINT:
-        from pairpick.embedding.checkpoint import load_checkpoint
+        from pairpick.embedding.fc7 import load_network
 
-        network: Network = load_checkpoint(files[0])
+        network: Network = load_network(Path(files[0]))
     else:
         network = pretrained(name, files)
     fold_batch_norms(network)
@@ -38,7 +39,6 @@ def _network(name: str, files: tuple[str, ...], model_id: str, device: str) -> N
 
 
 def prepare(name: str, files: list[str], model_id: str, device: str) -> Message:
-    np.empty(30 << 20, np.uint8)  # see workers.keep_freed_memory
     device = choose_device(device)
     _network(name, tuple(files), model_id, device)
     return {"device": device}

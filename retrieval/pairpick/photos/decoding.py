@@ -14,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 
 from pairpick.photos import exif
 from pairpick.photos.depth import deep_colour, eight_bit_rgb
-from pairpick.photos.finding import RAW_SUFFIXES
+from pairpick.photos.finding import RAW_SUFFIXES, suffix_of
 from pairpick.photos.orientation import turn_upright, upright_size, valid_orientation
 from pairpick_index import Array
 
@@ -69,6 +69,13 @@ def decode(data: bytes, suffix: str, area: int) -> Decoded:
         raise Unreadable("too large for the memory available; save it smaller") from error
     except Exception as error:  # each codec has errors of its own for a damaged file
         raise Unreadable(f"damaged or cut short ({' '.join(str(error).split())})") from error
+
+
+def decode_file(path: Path, area: int) -> Decoded:
+    try:
+        return decode(read_file(path), suffix_of(path.name), area)
+    except OSError as error:
+        raise Unreadable(f"cannot be read: {error.strerror}") from error
 
 
 def _too_many_pixels() -> Unreadable:

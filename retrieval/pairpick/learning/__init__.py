@@ -1,0 +1,1 @@
+"""Siamese training of fc7 networks."""
