@@ -1,0 +1,1 @@
+"""What a COLMAP database says of the pairs, and which to try next."""

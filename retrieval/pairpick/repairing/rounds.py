@@ -1,0 +1,60 @@
+"""Match a few sure pairs, then repair in rounds until a round stops paying."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pairpick.pairing.edges import Edges, encode
+from pairpick.pairing.options import PairOptions
+from pairpick.pairing.rules import Rules
+from pairpick.pairing.selection import ALL_PAIRS_PHOTOS, select_pairs
+from pairpick.repairing.outcomes import Outcomes
+from pairpick.repairing.proposing import propose
+from pairpick.store.catalog import Index
+
+FIRST_PER_PHOTO = 3
+ROUND_PER_PHOTO = 2  # small rounds, so that each learns from the last
+DEFAULT_PER_PHOTO = 50  # bounds the work where every photo sees every other
+PAYING = 0.05  # of a round's pairs must verify, unless it joins groups
+
+
+@dataclass(frozen=True)
+class Round:
+    tried: int
+    verified: int
+
+
+def run_rounds(
+    index: Index, outcomes: Outcomes, choice: PairOptions, match: Callable[[Edges], Outcomes]
+) -> Iterator[Round]:
+    """`match` tries pairs, and returns all outcomes so far. The budget counts earlier tries."""
+    photos = int(outcomes.present.sum())
+    budget = choice.max_pairs or DEFAULT_PER_PHOTO * photos
+    rules = Rules(index, choice, outcomes.present, index.photos.names)
+    per_photo = FIRST_PER_PHOTO if photos > ALL_PAIRS_PHOTOS else photos
+    first = replace(choice, max_pairs=min(budget, per_photo * photos))
+    chosen = select_pairs(index, first, outcomes.present).pairs
+    edges = Edges(chosen.a, chosen.b).take(~np.isin(encode(chosen.a, chosen.b), outcomes.codes))
+    paying = True
+    while (left := budget - len(outcomes.codes)) > 0:
+        if len(edges.a) == 0:
+            # Once rounds stop paying, only the cuts and weakly held photos use up their tries.
+            most = min(left, ROUND_PER_PHOTO * photos)
+            edges = propose(index, outcomes, rules, most, *(() if paying else (np.inf,))).edges
+        if len(edges.a) == 0:
+            return
+        before, outcomes = outcomes, match(edges.take(np.arange(min(left, len(edges.a)))))
+        tried = len(outcomes.codes) - len(before.codes)
+        if tried == 0:  # COLMAP passes over these pairs, and would again
+            return
+        gained = len(outcomes.verified.a) - len(before.verified.a)
+        yield Round(tried, gained)
+        paying = gained >= PAYING * tried or _joined(before) != _joined(outcomes)
+        edges = edges.take(np.arange(0))
+
+
+def _joined(outcomes: Outcomes) -> int:
+    """Photos in groups, less the groups: it rises with every join."""
+    groups = outcomes.groups()
+    return int((groups >= 0).sum() - groups.max() - 1)
