@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pairpick.errors import PairpickError
+from pairpick.photos.finding import is_photo_name
 
 PARTIAL_SUFFIX = ".pairpick-partial"
 
@@ -51,8 +52,10 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def require_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
-    """Refuse, before any slow work, an output file that is a folder or one of the inputs."""
+    """Refuse, before any slow work, an output file that is a folder, a photo or an input."""
     if path.is_dir():
         raise PairpickError(f"{path} is a folder; give a file name to write to.")
     if path.exists() and any(p and p.exists() and path.samefile(p) for p in inputs):
         raise PairpickError(f"{path} is also an input, and would be lost; write to another file.")
+    if is_photo_name(path.name) and path.exists():
+        raise PairpickError(f"{path} is a photo, and would be lost; write to another file.")

@@ -20,6 +20,7 @@ from typing import IO, Any
 import numpy as np
 import safetensors.numpy
 
+from pairpick.allocator import keep_freed_memory
 from pairpick.errors import PairpickError
 from pairpick_index import Array
 
@@ -53,7 +54,8 @@ def _receive(stream: IO[bytes]) -> Message:
 class Helper:
     """Starts at the first call, and again after a failure or a fork."""
 
-    def __init__(self) -> None:
+    def __init__(self, runs: str) -> None:
+        self._runs = runs
         self._process: subprocess.Popen[bytes] | None = None
         self._parent = os.getpid()
         self._lock = threading.Lock()
@@ -76,7 +78,7 @@ class Helper:
             except (EOFError, BrokenPipeError) as error:
                 self.close()
                 raise PairpickError(
-                    "The process that runs the network stopped, most often for lack of memory; "
+                    f"The process that runs {self._runs} stopped, most often for lack of memory; "
                     "free some and run again."
                 ) from error
             except BaseException:  # interrupted in mid-message: the pipe is out of step
@@ -93,12 +95,13 @@ class Helper:
             process.communicate()
 
 
-torch_helper = Helper()
+torch_helper = Helper("the network")
 atexit.register(torch_helper.close)
 
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    keep_freed_memory()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
     try:

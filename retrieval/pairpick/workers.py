@@ -10,9 +10,9 @@ from itertools import islice
 from typing import TypeVar
 
 import cv2
-import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pairpick.allocator import keep_freed_memory
 from pairpick.errors import PairpickError
 
 Task = TypeVar("Task")
@@ -21,15 +21,6 @@ Result = TypeVar("Result")
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def keep_freed_memory() -> None:
-    """Freeing one large block makes glibc keep later ones for reuse.
-
-    Otherwise each SIFT pyramid and feature map is mapped afresh, and page faults take about
-    a third of the time.
-    """
-    np.empty(30 << 20, np.uint8)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from pairpick.cli import indexing, querying
+from pairpick.cli import indexing, learning, overlapping, querying, repairing
 from pairpick.errors import PairpickError
 
 
@@ -22,7 +22,7 @@ def cli() -> None:
     """
 
 
-for module in (indexing, querying):
+for module in (indexing, querying, repairing, learning, overlapping):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

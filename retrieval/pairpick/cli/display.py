@@ -87,22 +87,23 @@ def show_info(info: IndexInfo, err: bool = True) -> None:
         say(f"Blank frames: {len(info.blank):,} ({listing(info.blank)})", err)
     if info.duplicates:
         say(f"Duplicates: {len(info.duplicates):,} ({listing(info.duplicates)})", err)
-    say(
-        f"Model: {info.model} on {info.device}; {info.search} search on {info.search_device}{recall}",
-        err,
-    )
+    search = f"{info.search} search on {info.search_device}{recall}"
+    say(f"Model: {info.model} on {info.device}; {search}", err)
 
 
 def show_verdict(verdict: Verdict) -> None:
     exhaustive = verdict.images * (verdict.images - 1) // 2
     share = f" ({verdict.pairs / exhaustive:.1%})" if exhaustive else ""
     say(f"Pairs: {verdict.pairs:,} of {exhaustive:,} for exhaustive matching{share}")
-    sizes = f" ({listing(verdict.groups)} photos)" if verdict.groups else ""
-    warning = "; expect a model for each" if len(verdict.groups) > 1 else ""
-    say(f"Groups: {len(verdict.groups):,}{sizes}{warning}")
-    alone = verdict.without_partner
-    say(f"Without a likely partner: {len(alone):,}" + (f" ({listing(alone)})" if alone else ""))
-    if missing := verdict.not_in_project:
-        say(f"Not in the project, so left out: {len(missing):,} ({listing(missing)})")
+    show_groups(verdict.groups, verdict.without_partner, verdict.not_in_project, "likely")
     if verdict.next_command:
         say(f"Next: {verdict.next_command}")
+
+
+def show_groups(groups: list[int], alone: list[str], missing: list[str], partner: str) -> None:
+    sizes = f" ({listing(groups)} photos)" if groups else ""
+    warning = "; expect a model for each" if len(groups) > 1 else ""
+    say(f"Groups: {len(groups):,}{sizes}{warning}")
+    say(f"Without a {partner} partner: {len(alone):,}" + (f" ({listing(alone)})" if alone else ""))
+    if missing:
+        say(f"Not in the project, so left out: {len(missing):,} ({listing(missing)})")

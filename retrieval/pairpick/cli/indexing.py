@@ -1,7 +1,6 @@
 """From photos to pairs: build-index, export, pairs, info and demo."""
 
 import json
-import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +8,7 @@ from typing import Any
 
 import click
 
-from pairpick import BuildOptions, ExportOptions, PairOptions, api
+from pairpick import BuildOptions, ExportOptions, PairOptions, PairpickError, api
 from pairpick.cli import options
 from pairpick.cli.display import progress_display, say, show_info, show_verdict
 from pairpick.cli.options import PATH, gather
@@ -30,7 +29,7 @@ def build_index(images: Path, output: Path, **flags: Any) -> None:
         described = build(images, output, gather(BuildOptions, flags), progress)
     show_info(api.info(output))
     say(f"Described in this run: {described:,}")
-    command = f"pairpick export {shlex.quote(str(output))} --format colmap -o pairs.txt"
+    command = f"pairpick export {options.quoted(output)} --format colmap -o pairs.txt"
     show_verdict(verdict_on(select_pairs(open_index(output), PairOptions()), command))
 
 
@@ -51,20 +50,29 @@ def export(index: Path, output: Path, **flags: Any) -> None:
 @click.argument("images", type=PATH)
 @options.output("The pair list.")
 @options.kept_index
+@options.path("--report", "Also write the report.", "FILE.html")
 @options.exporting
 @options.choosing
 @options.building
-def pairs(images: Path, output: Path, index: Path | None, **flags: Any) -> None:
+def pairs(images: Path, output: Path, index: Path | None, report: Path | None, **flags: Any) -> None:
     """Index the photos below IMAGES and write their best pairs, in one step."""
     from pairpick.export.exporting import require_spare_path
     from pairpick.indexing.location import default_index
 
     choice, how = gather(PairOptions, flags), gather(ExportOptions, flags)
     index = index or default_index(images, output)
-    require_spare_path(output, index, [flags["image_list"], *flags["weights"]])
+    for path in filter(None, (output, report)):
+        require_spare_path(path, index, [flags["image_list"], *flags["weights"], *choice.files()])
+    if report and report.resolve() == output.resolve():
+        raise PairpickError("--report would replace the pair list; give it another file.")
     with progress_display() as progress:
         built = api.build_index(images, index, gather(BuildOptions, flags), progress=progress)
         verdict = api.export_pairs(index, output, how, pairs=choice)
+        if report:
+            from pairpick.report.page import write_report
+            from pairpick.store.catalog import open_index
+
+            write_report(open_index(index), report, choice, how)
     show_info(built)
     say(f"Index: {index}")
     show_verdict(verdict)
@@ -84,7 +92,7 @@ def info(index: Path, as_json: bool) -> None:
 
 
 @click.command()
-@options.output("Keep the photos, index and pairs in DIR.", "DIR", required=False)
+@options.output("Keep the photos, index, pairs and report in DIR.", "DIR", required=False)
 def demo(output: Path | None) -> None:
     """Run on a rendered courtyard, and count the pairs that truly overlap."""
     from pairpick.demo.running import run_demo
@@ -93,6 +101,8 @@ def demo(output: Path | None) -> None:
         result = run_demo(output or Path(scratch), progress)
     show_info(result.info)
     show_verdict(result.verdict if output else replace(result.verdict, next_command=""))
+    if output:
+        say(f"Report: {output / 'report.html'}")
     exhaustive = result.info.images * (result.info.images - 1) // 2
     click.echo(
         f"{result.overlapping} of {result.verdict.pairs} pairs truly overlap; picked at random, "

@@ -1,5 +1,6 @@
 """Flags that several commands share. Each has the name of the library's field for it."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -21,6 +22,11 @@ COUNT = click.IntRange(min=1)
 def gather(kind: type[T], values: dict[str, Any]) -> T:
     """An options dataclass from the flags that a command was given."""
     return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})  # type: ignore[arg-type]
+
+
+def quoted(path: Path) -> str:
+    """For a command that the user may paste."""
+    return shlex.quote(str(path))
 
 
 def _all(*decorators: Decorator) -> Decorator:
@@ -53,6 +59,12 @@ kept_index = path("--index", "Where to keep the index.  [default: beside the out
 max_pairs = click.option("--max-pairs", type=COUNT, metavar="N", help="Never exceed N pairs.")
 seed = click.option(
     "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds all chance."
+)
+
+scenes = _all(
+    click.argument("scenes", type=PATH, nargs=-1, required=True, metavar="SCENE..."),
+    output("The checkpoint.", "CHECKPOINT"),
+    path("--labels", "Each scene's label file, in order.  [default: its own]", multiple=True),
 )
 
 building = _all(

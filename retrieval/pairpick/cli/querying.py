@@ -41,8 +41,16 @@ def query(
     if not photos and (output or flags["only_registered"]):
         raise PairpickError("Give the photos to localise; `export` writes the index's own pairs.")
     opened = open_index(index)
+    if sheet:
+        from pairpick.querying.sheet import draw_matches
+        from pairpick.report.sheet import require_picture_path
+
+        require_picture_path(sheet)
     if not photos:
-        _print(api.query(index, k=k), as_json)
+        matches = api.query(index, k=k)
+        if sheet:
+            draw_matches(matches, {}, opened.photos, sheet)
+        _print(matches, as_json)
         return
     from pairpick.export.exporting import require_spare_path
     from pairpick.querying.answering import answer
@@ -54,6 +62,9 @@ def query(
         answers = answer(opened, photos, k, among_queries=not output, progress=progress, **flags)
         if output:
             write_matches(answers, opened.photos, format or "colmap", output)
+        if sheet:
+            previews = {name: record.preview for name, record in answers.records.items()}
+            draw_matches(answers.matches, previews, opened.photos, sheet)
     if as_json or not output:
         _print(answers.matches, as_json)
     else:
@@ -61,9 +72,8 @@ def query(
     show_skipped(answers.skipped)
     for name in answers.unmatched:
         say(f"  unmatched {name}")
-    say(
-        f"Matched {len(answers.records) - len(answers.unmatched)} of {len(answers.records)} on {answers.device}"
-    )
+    asked = len(answers.records)
+    say(f"Matched {asked - len(answers.unmatched)} of {asked} on {answers.device}")
 
 
 def _print(matches: list[Match], as_json: bool) -> None:

@@ -8,6 +8,9 @@ from pairpick.atomic import write_lines
 from pairpick.demo.scene import render_scene
 from pairpick.embedding.models import DEFAULT_MODEL, find_model
 from pairpick.errors import PairpickError
+from pairpick.export.options import ExportOptions
+from pairpick.report.page import write_report
+from pairpick.store.catalog import open_index
 from pairpick.pairing.options import PairOptions
 from pairpick.progress import Progress
 from pairpick.results import IndexInfo, Verdict
@@ -40,6 +43,7 @@ def run_demo(folder: Path, progress: Progress) -> Demo:
     info = api.build_index(folder / "images", folder / "index", progress=progress)
     choice = PairOptions(k=PAIRS_PER_PHOTO)
     verdict = api.export_pairs(folder / "index", folder / "pairs.txt", pairs=choice)
+    write_report(open_index(folder / "index"), folder / "report.html", choice, ExportOptions())
     chosen = {
         tuple(sorted(line.split())) for line in (folder / "pairs.txt").read_text().splitlines()
     }

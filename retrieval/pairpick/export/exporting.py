@@ -19,7 +19,6 @@ from pairpick.export.writers import Entry
 from pairpick.pairing.groups import photo_groups
 from pairpick.pairing.options import PairOptions
 from pairpick.pairing.selection import Selection, select_pairs
-from pairpick.photos.finding import is_photo_name
 from pairpick.results import Verdict
 from pairpick.store.catalog import Index
 from pairpick_index import Array
@@ -32,8 +31,6 @@ def require_spare_path(path: Path, index: Path, inputs: Iterable[Path | None] = 
     require_output(path, inputs)
     if path.resolve().is_relative_to(index.resolve()):
         raise PairpickError(f"{path} is inside the index; write it elsewhere.")
-    if is_photo_name(path.name) and path.exists():
-        raise PairpickError(f"{path} is a photo, and would be lost; write to another file.")
 
 
 def written_names(index: Index, options: ExportOptions) -> list[str]:

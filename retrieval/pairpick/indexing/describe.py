@@ -4,10 +4,11 @@ from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain, islice
 
+from pairpick.allocator import keep_freed_memory
 from pairpick.embedding.embedder import Embedder
 from pairpick.embedding.models import Model, recall_model
 from pairpick.photos.describing import PhotoFile, Reading, read_photo
-from pairpick.workers import Workers, core_count, keep_freed_memory, one_thread_each
+from pairpick.workers import Workers, core_count, one_thread_each
 
 READ_AHEAD = 256  # photos; enough to keep the cores busy while torch imports
 REMOTE_BATCH = 16

@@ -7,6 +7,7 @@ from typing import IO
 
 import numpy as np
 
+from pairpick.atomic import PARTIAL_SUFFIX
 from pairpick.photos.features import FEATURE_COUNT
 from pairpick.store.catalog import Photos
 from pairpick.store.records import Features
@@ -64,23 +65,23 @@ def compact(features: Features, projection: Array, slot: np.dtype[np.void] = SLO
 class Bank:
     """Slots by number. Not for use from several threads."""
 
-    def __init__(self, file: IO[bytes], count: int) -> None:
-        self._file, self.count = file, count
+    def __init__(self, file: IO[bytes], count: int, slot: np.dtype[np.void]) -> None:
+        self._file, self.count, self._slot = file, count, slot
 
     def fill(self, features: Iterable[tuple[int, Features]], projection: Array) -> None:
         for number, found in features:
-            self._file.seek(number * SLOT.itemsize)
-            self._file.write(compact(found, projection).tobytes())
+            self._file.seek(number * self._slot.itemsize)
+            self._file.write(compact(found, projection, self._slot).tobytes())
 
     def read(self, numbers: Array) -> Array:
-        slots = np.empty(len(numbers), SLOT)
+        slots = np.empty(len(numbers), self._slot)
         for number, target in zip(numbers.tolist(), slots.reshape(-1, 1), strict=True):
-            self._file.seek(number * SLOT.itemsize)
+            self._file.seek(number * self._slot.itemsize)
             self._file.readinto(target.view(np.uint8))  # type: ignore[attr-defined]
         return slots
 
 
 @contextmanager
-def open_bank(count: int, folder: str | None = None) -> Iterator[Bank]:
-    with tempfile.TemporaryFile(dir=folder, prefix=".", suffix=".pairpick-partial") as file:
-        yield Bank(file, count)
+def open_bank(count: int, folder: str | None = None, slot: np.dtype[np.void] = SLOT) -> Iterator[Bank]:
+    with tempfile.TemporaryFile(dir=folder, prefix=".", suffix=PARTIAL_SUFFIX) as file:
+        yield Bank(file, count, slot)

@@ -17,6 +17,15 @@ ACCELERATORS = ("cuda", "mps")
 Task = tuple[Array, Array, Array]  # slots, and each pair's two rows in them
 
 
+def tasks(bank: Bank, edges: Edges, size: int) -> Iterator[Task]:
+    """`size` pairs at a time, each task with just the features that it needs."""
+    for start in range(0, len(edges.a), size):
+        ends = np.stack([edges.a[start : start + size], edges.b[start : start + size]])
+        members, rows = np.unique(ends, return_inverse=True)
+        a, b = rows.reshape(ends.shape)
+        yield bank.read(members), a, b
+
+
 def _run(task: Task) -> Array:
     return check_pairs(*task)
 
@@ -30,7 +39,7 @@ class Checker:
 
     def check(self, edges: Edges, stage: str = "Checking pairs") -> Array:
         if self.device in ACCELERATORS:
-            results = map(self._run_on_gpu, self._tasks(edges, 4096))
+            results = map(self._run_on_gpu, tasks(self.bank, edges, 4096))
         else:
             results = self._run_on_workers(edges)
         checks, done = np.empty(len(edges.a), np.float32), 0
@@ -40,17 +49,10 @@ class Checker:
             self.progress(stage, done, len(checks))
         return checks
 
-    def _tasks(self, edges: Edges, size: int) -> Iterator[Task]:
-        for start in range(0, len(edges.a), size):
-            ends = np.stack([edges.a[start : start + size], edges.b[start : start + size]])
-            members, rows = np.unique(ends, return_inverse=True)
-            a, b = rows.reshape(ends.shape)
-            yield self.bank.read(members), a, b
-
     def _run_on_workers(self, edges: Edges) -> Iterator[Array]:
         with one_thread_each():
             yield from self.workers.map(
-                _run, self._tasks(edges, 512 if self.workers.remote else 96)
+                _run, tasks(self.bank, edges, 512 if self.workers.remote else 96)
             )
 
     def _run_on_gpu(self, task: Task) -> Array:

@@ -1,0 +1,1 @@
+"""Boxes around what two photos share."""

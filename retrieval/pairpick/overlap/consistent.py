@@ -1,0 +1,69 @@
+"""Overlap boxes from the pair check's consistent matches. Needs no training."""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.sparse import csgraph
+
+from pairpick.overlap.boxes import WHOLE, bounds, frame_overlap
+from pairpick.pairing.check import agreement, best_matches, nearest_features
+from pairpick_index import Array
+
+MATCHES = 160
+MIN_MATCHES = 8
+MIN_SUPPORT = 0.2  # of the best-supported match's agreements
+FLAT_PIXELS = 1.5  # how near a homography a match must lie
+FLAT_SHARE = 0.9  # of the matches lie that near in a flat scene, or for a camera that only turned
+PADDING = 0.03  # of the photo's side: full-size features reach a little further than thumbnails'
+
+
+class Estimate(NamedTuple):
+    boxes: Array  # (2, 4) in shares of the upright photos
+    scale: float | None  # how much larger things are in the second thumbnail
+    turn: float | None  # radians clockwise, from the first upright photo to the second
+
+
+def consistent_matches(slots: Array) -> tuple[Array, Array]:
+    """(matches, 4) keypoints in each of two slots."""
+    first, second = np.arange(2).reshape(2, 1)
+    matches = best_matches(slots, first, second, nearest_features(slots, first, second), MATCHES)
+    a, b = (side[0, matches.weights[0] > 0] for side in (matches.a, matches.b))
+    if len(a) < MIN_MATCHES:
+        return a[:0], b[:0]
+    agreeing = agreement(a, b)
+    kept = np.ones(len(a), bool)
+    for _ in range(2):  # the second time, without the support of those dropped
+        support = agreeing[:, kept].sum(1)
+        kept &= support >= max(4, MIN_SUPPORT * support.max())
+    cluster = csgraph.connected_components(agreeing & kept & kept[:, None], directed=False)[1]
+    kept &= cluster == np.bincount(cluster).argmax()
+    return a[kept], b[kept]
+
+
+def estimate(slots: Array, sizes: Array) -> Estimate | None:
+    """`sizes` (2, 2) are the thumbnails' widths and heights."""
+    a, b = consistent_matches(slots)
+    if len(np.unique(a[:, :2], axis=0)) < MIN_MATCHES:
+        return None
+    points = np.stack([a[:, :2], b[:, :2]]) + 0.5
+    spread_a, spread_b = (points - points.mean(1, keepdims=True)) @ [1, 1j]
+    similarity = np.vdot(spread_a, spread_b)
+    scale = math.sqrt(np.vdot(spread_b, spread_b).real / np.vdot(spread_a, spread_a).real)
+    return Estimate(_boxes(points, sizes), scale, float(np.angle(similarity)))
+
+
+def _boxes(points: Array, sizes: Array) -> Array:
+    """Where the frames meet, if one homography explains the matches; else around the matches."""
+    around = bounds(points / sizes[:, None]) + PADDING * np.array([-1, -1, 1, 1])
+    with suppress(cv2.error, np.linalg.LinAlgError):  # the matches lie on a line
+        warp, fits = cv2.findHomography(*points.astype(np.float32), cv2.RANSAC, FLAT_PIXELS)
+        if warp is not None and fits.mean() >= FLAT_SHARE:
+            warp *= np.sign(warp[2] @ [*points[0].mean(0), 1])
+            warp = np.diag([*1 / sizes[1], 1]) @ warp @ np.diag([*sizes[0], 1])
+            box_a, box_b = frame_overlap(warp), frame_overlap(np.linalg.inv(warp))
+            if box_a is not None and box_b is not None:
+                return np.stack([box_a, box_b])
+    return np.clip(around, WHOLE[0], WHOLE[-1])

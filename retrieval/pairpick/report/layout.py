@@ -1,0 +1,81 @@
+"""Where to draw each photo: on its GPS position, or else near its partners."""
+
+import math
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from pairpick.pairing.edges import Edges, adjacency, from_lists
+from pairpick.pairing.graph import components
+from pairpick.pairing.positions import in_space, nearest_known
+from pairpick_index import Array
+
+PIVOTS = 24
+NEAR_METRES = 500.0  # groups this close share one map, so that the gap between them shows
+STRAY = 20.0  # times the usual distance from the middle: a wrong fix, which would shrink the map
+
+
+def place_photos(links: Edges, positions: Array) -> tuple[Array, Array]:
+    """(n, 2) x and y with y down, and (n,) bool for the photos that lie on their GPS position."""
+    count, points = len(positions), in_space(positions)
+    near = from_lists(nearest_known(points, points, 12))
+    near = near.take(np.linalg.norm(points[near.a] - points[near.b], axis=1) < NEAR_METRES)
+    site = components(Edges(np.r_[links.a, near.a], np.r_[links.b, near.b]), count)
+    sites = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
+    graph = adjacency(links, np.ones(len(links.a)), count)
+    places, located = np.zeros((count, 2)), np.zeros(count, bool)
+    x = y = shelf = 0.0
+    for members in sorted(sites, key=len, reverse=True):
+        spots = np.zeros((1, 2))
+        if len(members) > 1:
+            inner, spots = graph[members][:, members], _on_the_ground(points[members])
+            known = located[members] = ~np.isnan(spots[:, 0])
+            spots = _near_partners(spots, known, inner) if known.any() else _by_paths(inner)
+        spots -= spots.min(0)
+        spots *= math.sqrt(len(members)) / max(spots.max(), 1e-9)
+        width, height = spots.max(0) + 0.6 + 0.1 * spots.max()
+        if x + width > 1.9 * math.sqrt(count):
+            x, y, shelf = 0, y + shelf, 0
+        places[members] = spots + np.array([x, y])
+        x, shelf = x + width, max(shelf, height)
+    return places, located
+
+
+def _on_the_ground(points: Array) -> Array:
+    """Metres east and south of the middle; all NaN if the positions don't spread."""
+    known = points[~np.isnan(points[:, 0])]
+    if len(known) < 2 or np.ptp(known, axis=0).max() < 1:
+        return np.full((len(points), 2), np.nan)
+    middle = np.median(known, axis=0)
+    east = np.array([-middle[1], middle[0], 0]) + 1e-9
+    axes = np.stack([east, np.cross(east, middle)])
+    spots = (points - middle) @ (axes / np.linalg.norm(axes, axis=1, keepdims=True)).T
+    reach = np.linalg.norm(spots, axis=1)
+    spots[reach > max(NEAR_METRES, STRAY * np.nanmedian(reach))] = np.nan
+    return spots
+
+
+def _near_partners(spots: Array, known: Array, graph: sparse.csr_array) -> Array:
+    spots = np.where(known[:, None], spots, spots[known].mean(0))
+    partners = graph.sum(1)[:, None]
+    free = ~known & (partners[:, 0] > 0)
+    for _ in range(50 if free.any() else 0):
+        spots[free] = (graph @ spots)[free] / partners[free]
+    scatter = np.random.default_rng(0).normal(0, 0.01 * np.ptp(spots, axis=0).max(), spots.shape)
+    return spots + scatter * ~known[:, None]
+
+
+def _by_paths(graph: sparse.csr_array) -> Array:
+    """Pivot MDS: keeps the number of steps between photos, from a few far-flung photos."""
+    count, steps = graph.shape[0], list[Array]()
+    for _ in range(min(PIVOTS, count)):
+        pivot = np.min(steps, axis=0).argmax() if steps else 0
+        found = csgraph.shortest_path(graph, unweighted=True, indices=pivot)
+        steps.append(np.minimum(found, found[np.isfinite(found)].max() + 2))
+    squares = np.square(steps).T
+    squares -= squares.mean(0) + squares.mean(1, keepdims=True) - squares.mean()
+    axes, sizes, _ = np.linalg.svd(squares, full_matrices=False)
+    spots = axes[:, :2] * np.sqrt(sizes[:2])
+    # Photos with the same steps to every pivot would hide each other.
+    return spots + np.random.default_rng(0).normal(0, 0.015 * np.ptp(spots), spots.shape)
