@@ -10,8 +10,10 @@ import click
 from pairpick.cli import indexing, learning, overlapping, querying, repairing
 from pairpick.errors import PairpickError
 
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+@click.group(context_settings=_SETTINGS)
 @click.version_option(package_name="pairpick")
 def cli() -> None:
     """Pick the photo pairs that are worth matching for structure from motion.

@@ -54,7 +54,9 @@ def export(index: Path, output: Path, **flags: Any) -> None:
 @options.exporting
 @options.choosing
 @options.building
-def pairs(images: Path, output: Path, index: Path | None, report: Path | None, **flags: Any) -> None:
+def pairs(
+    images: Path, output: Path, index: Path | None, report: Path | None, **flags: Any
+) -> None:
     """Index the photos below IMAGES and write their best pairs, in one step."""
     from pairpick.export.exporting import require_spare_path
     from pairpick.indexing.location import default_index

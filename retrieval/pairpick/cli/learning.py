@@ -18,9 +18,9 @@ POSITIVE = click.FloatRange(0, 1e12, min_open=True)
 
 @click.command()
 @click.argument("images", type=PATH, required=False)
-@click.option("--source", type=click.Choice(["bow", "colmap"]), default="bow", show_default=True)
+@click.option("--source", type=click.Choice(["bow", "colmap"]), default="bow")
 @options.output("The label file.")
-@click.option("--top", type=COUNT, default=500, show_default=True, help="bow: partners looked at.")
+@click.option("--top", type=COUNT, default=500, help="bow: partners looked at.")
 @click.option("--verify/--no-verify", default=True, help="bow: verify them geometrically.")
 @options.path("--project", "colmap: the database or model.", "DATABASE|MODEL")
 @options.flag("--boxes", "colmap: add the overlap boxes of pairs with 50 inliers or more.")
@@ -44,7 +44,9 @@ def labels(
             raise PairpickError("--source colmap reads a project; pass --project DATABASE|MODEL.")
         write_labels(output, found := colmap_labels(project, boxes))
         failed = sum(numbers[0] == 0 for _, _, numbers in found)
-        say(f"Wrote {count(len(found) - failed, 'matching pair')} and {failed:,} failed to {output}")
+        say(
+            f"Wrote {count(len(found) - failed, 'matching pair')} and {failed:,} failed to {output}"
+        )
         return
     from pairpick.evaluation.bow import write_bow_labels
 
@@ -65,12 +67,11 @@ def _switch(name: str, help: str) -> options.Decorator:
 @click.option(
     "--init",
     default=DEFAULT_MODEL,
-    show_default=True,
     metavar="NAME|FILE",
     help=f"{', '.join(TRAINABLE)}, a checkpoint, or one of their weights files.",
 )
 @options.weights
-@click.option("--recipe", type=click.Choice(list(RECIPES)), default="tuned", show_default=True)
+@click.option("--recipe", type=click.Choice(list(RECIPES)), default="tuned")
 @click.option("--epochs", type=click.IntRange(min=0), metavar="N", help="Passes over the pairs.")
 @click.option("--optimiser", type=click.Choice(OPTIMISERS))
 @click.option("--fc7-rate", type=click.FloatRange(0, 1e6), help="Learning rate of fc7.")
@@ -126,13 +127,16 @@ def evaluate(indexes: tuple[Path, ...], truth: Path, output: Path, seed: int) ->
     metrics = evaluating.evaluate(indexes, truth, output, seed)
     rows = []
     for found in metrics["indexes"]:
-        areas = [m[k] for m in (found, found["pair_score"]) for k in ("roc_auc", "average_precision")]
+        areas = [
+            m[k] for m in (found, found["pair_score"]) for k in ("roc_auc", "average_precision")
+        ]
         rows.append([found["index"], *(f"{area:.3f}" for area in areas)])
     show_table(["index", "ROC AUC", "AP", "pair score: ROC AUC", "AP"], rows)
     if boxes := metrics.get("overlap"):
         say(
             f"Overlap boxes of {count(boxes['pairs'], 'pair')}: mean IoU {boxes['mean_iou']:.3f}, "
-            f"mean GIoU {boxes['mean_giou']:.3f}",
+            f"mean GIoU {boxes['mean_giou']:.3f}; IoU ≥ 0.5 for {boxes['share_iou_50']:.1%}, "
+            f"≥ 0.75 for {boxes['share_iou_75']:.1%}",
             err=False,
         )
     say(

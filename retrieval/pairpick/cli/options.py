@@ -112,7 +112,7 @@ respelling = _all(
 )
 
 exporting = _all(
-    click.option("--format", type=click.Choice(list(FORMATS)), default="colmap", show_default=True),
+    click.option("--format", type=click.Choice(list(FORMATS)), default="colmap"),
     path("--project", "The COLMAP database, sfm_data.json or cameraInit.sfm to check names with."),
     respelling,
     path("--safe-names", "Link the photos into DIR under names that any format holds.", "DIR"),

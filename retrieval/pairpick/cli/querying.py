@@ -16,7 +16,7 @@ from pairpick.store.catalog import open_index
 @click.command()
 @click.argument("index", type=PATH)
 @click.argument("photos", type=PATH, nargs=-1, metavar="[PHOTO|FOLDER]...")
-@click.option("-k", type=COUNT, default=10, show_default=True, help="Matches a photo.")
+@click.option("-k", type=COUNT, default=10, help="Matches a photo.")
 @options.as_json
 @click.option("--format", type=click.Choice(["colmap", "hloc"]), help="Of the pair list.")
 @options.output("Write query-first pairs for localisation.", required=False)

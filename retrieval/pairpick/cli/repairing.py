@@ -45,9 +45,7 @@ def repair(index: Path, output: Path, **flags: Any) -> None:
 @click.command()
 @click.argument("images", type=PATH)
 @options.path("--project", "The COLMAP database to make or extend.", "DATABASE", required=True)
-@click.option(
-    "--max-features", type=COUNT, default=8192, show_default=True, help="SIFT features a photo."
-)
+@click.option("--max-features", type=COUNT, default=8192, help="SIFT features a photo.")
 @options.max_pairs
 @options.kept_index
 @options.path("--allow", "Always try the pairs in FILE.", multiple=True)

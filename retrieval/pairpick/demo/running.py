@@ -9,11 +9,11 @@ from pairpick.demo.scene import render_scene
 from pairpick.embedding.models import DEFAULT_MODEL, find_model
 from pairpick.errors import PairpickError
 from pairpick.export.options import ExportOptions
-from pairpick.report.page import write_report
-from pairpick.store.catalog import open_index
 from pairpick.pairing.options import PairOptions
 from pairpick.progress import Progress
+from pairpick.report.page import write_report
 from pairpick.results import IndexInfo, Verdict
+from pairpick.store.catalog import open_index
 
 PAIRS_PER_PHOTO = 4
 _MARKER = ".pairpick-demo"

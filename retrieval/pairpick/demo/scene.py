@@ -23,7 +23,7 @@ class Camera:
 
     def points(self, step: int = 1) -> Array:
         """(rows, columns, 3): where each pixel's ray meets a wall, the ground or the roof."""
-        u, v = np.meshgrid(*(np.arange(0, s, step, np.float32) + 0.5 - s / 2 for s in SIZE))
+        u, v = np.meshgrid(*(np.arange(0, s, step, dtype=np.float32) + 0.5 - s / 2 for s in SIZE))
         rays = np.stack([u, v, np.full_like(u, FOCAL)], -1) @ self.rotation.T + 1e-9
         bounds = np.where(
             rays > 0, (HALF_WIDTH, 0, HALF_WIDTH), (-HALF_WIDTH, -HEIGHT, -HALF_WIDTH)
@@ -60,7 +60,7 @@ def walk(count: int, random: np.random.Generator) -> list[Camera]:
 
 def photograph(camera: Camera, murals: Array) -> Array:
     """`murals` are the six faces, one below the other."""
-    unit = (camera.points() + (HALF_WIDTH, HEIGHT / 2 + HALF_WIDTH, HALF_WIDTH)) / (2 * HALF_WIDTH)
+    unit = (camera.points() + np.array([0, HEIGHT / 2, 0]) + HALF_WIDTH) / (2 * HALF_WIDTH)
     outward = (unit - 0.5) * (2, 4 * HALF_WIDTH / HEIGHT, 2)
     axis = np.abs(outward).argmax(-1)
     face = 2 * axis + (np.take_along_axis(outward, axis[..., None], -1)[..., 0] > 0)

@@ -102,6 +102,6 @@ def read_caffe(weights: str, mean: str) -> dict[str, Tensor]:
                 tensors[f"{name}.bias"] = bias.flatten()
     except (message.DecodeError, ValueError, IndexError) as error:
         raise PairpickError(
-            f"{weights} and {mean} are not a .caffemodel and its mean file; give them in that order."
+            f"{weights} and {mean} are not a .caffemodel and its mean; give them in that order."
         ) from error
     return tensors

@@ -1,11 +1,14 @@
 """Which device torch runs on, and in what precision."""
 
+from collections.abc import Callable
+
 import torch
 
 from pairpick.errors import PairpickError
 
 
 def choose_device(device: str) -> str:
+    available: dict[str, Callable[[], bool]]
     available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
     if device == "auto":
         return next((name for name, present in available.items() if present()), "cpu")

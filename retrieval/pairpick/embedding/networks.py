@@ -1,5 +1,6 @@
 """Each model as a torch module: (batch, 3, side, side) RGB in 0..1, to one vector a photo."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -73,7 +74,7 @@ def fold_batch_norms(network: nn.Module) -> None:
     """Merge each batch norm into the convolution declared before it, for inference."""
     for parent in list(network.modules()):
         children = list(parent.named_children())
-        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(children):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
                 setattr(parent, norm_name, nn.Identity())

@@ -26,14 +26,18 @@ def evaluate(paths: Sequence[Path], truth: Path, folder: Path, seed: int = 0) ->
     names = indexes[0].photos.names
     for path, index in zip(paths, indexes, strict=True):
         if index.photos.names != names:
-            raise PairpickError(f"{path} and {paths[0]} hold different photos; index the same ones.")
+            raise PairpickError(
+                f"{path} and {paths[0]} hold different photos; index the same ones."
+            )
         if folder.resolve().is_relative_to(index.manifest.images):
             raise PairpickError(f"{folder} is inside the photo folder; write the plots elsewhere.")
     if folder.is_file() or truth.resolve() == (folder / "scores.csv").resolve():
         raise PairpickError(f"Writing to {folder} would replace a file; give a new folder.")
     labels = read_labels(truth, names)
     sample = sample_pairs(labels.codes, len(names), 1.0, np.random.default_rng(seed))
-    results = [measure(str(p), index, sample, labels) for p, index in zip(paths, indexes, strict=True)]
+    results = [
+        measure(str(p), index, sample, labels) for p, index in zip(paths, indexes, strict=True)
+    ]
     for number, result in enumerate(results, 1):
         suffix = "" if number == 1 else f"-{number}"
         _write_scores(result, sample, folder / f"scores{suffix}.csv")

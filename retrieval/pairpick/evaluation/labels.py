@@ -71,7 +71,7 @@ def _numbers(row: Row, path: Path) -> list[float]:
             raise ValueError
     except ValueError as error:
         raise PairpickError(
-            f"{path}, line {row.line}: {' '.join(cells)!r} is not a strength; write a number, 0 for "
-            "a pair that doesn't match, or nothing."
+            f"{path}, line {row.line}: {' '.join(cells)!r} is not a strength; write a number, "
+            "0 for a pair that doesn't match, or nothing."
         ) from error
     return numbers + [1, *[math.nan] * 8][len(numbers) :]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from pairpick.evaluation.box_measures import measure_boxes
 from pairpick.evaluation.labels import Labels
 from pairpick.evaluation.sampling import Sample
 from pairpick.pairing.edges import encode, look_up
@@ -50,6 +51,8 @@ def measure(title: str, index: Index, sample: Sample, truth: Labels) -> Measured
         "positives_listed": len(truth.codes),
         "recall_by_budget": _recall_by_budget(index, truth),
     }
+    if boxes := measure_boxes(index, truth):
+        metrics["overlap"] = boxes
     return Measured(title, index, distances, scores, metrics)
 
 

@@ -14,7 +14,9 @@ class Sample(NamedTuple):
     labels: Array  # 1 for a matching pair, 0 for another
 
 
-def sample_negatives(positives: Array, photos: int, count: int, random: np.random.Generator) -> Array:
+def sample_negatives(
+    positives: Array, photos: int, count: int, random: np.random.Generator
+) -> Array:
     """Codes of `count` other pairs, drawn by their place in the triangle of all pairs."""
     starts = np.arange(photos) * np.arange(-1, photos - 1) // 2  # place of (0, b)
     a, b = decode(positives)
@@ -26,7 +28,11 @@ def sample_negatives(positives: Array, photos: int, count: int, random: np.rando
 
 
 def sample_pairs(
-    positives: Array, photos: int, ratio: float, random: np.random.Generator, most: int | None = None
+    positives: Array,
+    photos: int,
+    ratio: float,
+    random: np.random.Generator,
+    most: int | None = None,
 ) -> Sample:
     """`ratio` negatives for each positive. Where negatives run short, positives are left out."""
     spare = photos * (photos - 1) // 2 - len(positives)

@@ -18,7 +18,7 @@ def write_descriptors(index: Index, names: Sequence[str], present: Array, path: 
     embeddings /= np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
     with h5py.File(buffer, "w") as file:
         file.attrs["model"] = index.manifest.model_id  # hloc would take a dataset for an image
-        for photo in np.flatnonzero(present):
+        for photo in np.flatnonzero(present).tolist():
             group = file.create_group(names[photo])
             group["global_descriptor"] = embeddings[photo]
             group["image_size"] = index.photos.facts["size"][photo]

@@ -75,8 +75,9 @@ def _entries(selection: Selection, labels: Sequence[Any], extras: Iterable[Any])
 
 
 def _overlaps(selection: Selection) -> Iterable[dict[str, Any]]:
-    from pairpick.overlap.stored import stored_overlaps
+    from pairpick.overlap.stored import require_features, stored_overlaps
 
+    require_features(selection.index)
     pairs = selection.pairs
     return (found._asdict() for found in stored_overlaps(selection.index, pairs.a, pairs.b))
 
@@ -88,7 +89,8 @@ def next_command(options: ExportOptions, path: Path, images: str) -> str:
     )
     if options.format == "colmap" and options.project is None:
         folder = shlex.quote(str(options.safe_names or images))
-        return f"colmap feature_extractor --database_path database.db --image_path {folder} && {command}"
+        extract = f"colmap feature_extractor --database_path database.db --image_path {folder}"
+        return f"{extract} && {command}"
     return command
 
 

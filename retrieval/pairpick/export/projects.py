@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from os.path import commonprefix
+from os.path import commonpath
 from pathlib import Path
 from posixpath import basename, normpath
 from typing import Any
@@ -110,7 +110,7 @@ def _mismatch(names: Sequence[str], theirs: Sequence[str], project: Path) -> Pai
         (name, by_file[file]) for name in names if (file := basename(_folded(name))) in by_file
     )
     ours, other = next(twins, (names[0], theirs[0]))
-    shared = commonprefix([ours.split("/")[::-1], other.split("/")[::-1]])
+    shared = commonpath([ours.split("/")[::-1], other.split("/")[::-1]])  # type: ignore[list-item]
     remedy = "Make the project and the index from the same files."
     if shared:
         ending = "/".join(shared[::-1])

@@ -167,7 +167,7 @@ def _update(
         _enforce_strict(options, skipped)
         if not keys:
             raise PairpickError(
-                f"No photo in {folder.root} can be read ({_name_skipped(skipped)}); check the files."
+                f"No photo in {folder.root} can be read ({_name_skipped(skipped)}); check them."
             )
         kept = sorted(keys)
         store.compact(list(keys.values()))

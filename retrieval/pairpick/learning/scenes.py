@@ -34,7 +34,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Scene:
-    pixels: Array  # (photos, SIDE, SIDE, 3) uint8, mapped from a temporary file
+    pixels: Array  # (photos, side, side, 3) uint8, mapped from a temporary file
     grey: Array  # (photos,) bool
     readable: Array  # (photos,) bool
     facts: Array  # (photos,) objects: each readable photo's FACTS
@@ -55,7 +55,9 @@ def find_sources(folders: Sequence[Path], labels: Sequence[Path], output: Path) 
     for number, folder in enumerate(folders):
         images = folder / "images" if (folder / "images").is_dir() else folder
         if output.resolve().is_relative_to(images.resolve()):
-            raise PairpickError(f"{output} is inside the photo folder {images}; write it elsewhere.")
+            raise PairpickError(
+                f"{output} is inside the photo folder {images}; write it elsewhere."
+            )
         places = [place / name for place in (folder, images) for name in LABEL_FILES]
         if images.resolve().name == "images":
             places += [images.resolve().parent / name for name in LABEL_FILES]
@@ -80,17 +82,17 @@ def with_bow_labels(source: Source, folder: Path, progress: Progress) -> Source:
     return Source(source.images, path)
 
 
-def load_scene(source: Source, progress: Progress) -> Scene:
+def load_scene(source: Source, progress: Progress, side: int = SIDE) -> Scene:
     names, skipped = choose_photos(source.images)
     labels = None if source.labels is None else read_labels(source.labels, names)
     with tempfile.TemporaryFile() as file:
-        pixels = np.memmap(file, np.uint8, "w+", shape=(len(names), SIDE, SIDE, 3))
+        pixels = np.memmap(file, np.uint8, "w+", shape=(len(names), side, side, 3))
     (grey, readable), facts = np.zeros((2, len(names)), bool), np.empty(len(names), object)
-    read = partial(read_photo, side=SIDE, with_features=False)
+    read = partial(read_photo, side=side, with_features=False)
     with start_workers() as workers, one_thread_each():
         files = (PhotoFile(source.images / name) for name in names)
         for photo, reading in enumerate(workers.map(read, files)):
-            if reading.record:
+            if reading.record and reading.network_input is not None:
                 pixels[photo], facts[photo] = reading.network_input, reading.record.facts
                 grey[photo], readable[photo] = is_grey(pixels[photo]), True
             else:

@@ -65,7 +65,9 @@ class Siamese:
     def pair_distances(self, vectors: Tensor, rows: Tensor) -> Tensor:
         return torch.cat([self.distances(*vectors[block]) for block in rows.split(4096, dim=1)])
 
-    def loss(self, batch: Batch, recipe: Recipe, margin: float, random: np.random.Generator) -> Tensor:
+    def loss(
+        self, batch: Batch, recipe: Recipe, margin: float, random: np.random.Generator
+    ) -> Tensor:
         scene = batch.split.scene
         photos, grey = sides(scene, batch.pairs)
         images = self._images(list(views(scene, photos, grey, random if recipe.warp else None)))

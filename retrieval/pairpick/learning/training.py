@@ -35,7 +35,9 @@ def identify(model: Model) -> Model:
         return model
     layers = read_tensors(model.files[0])
     resnet = "resnet50" if "layer1.0.conv3.weight" in layers else "resnet18"
-    return find_model("alexnet" if "features.0.weight" in layers else resnet, [Path(model.files[0])])
+    return find_model(
+        "alexnet" if "features.0.weight" in layers else resnet, [Path(model.files[0])]
+    )
 
 
 def starting_network(model: Model, recipe: Recipe, seed: int) -> Fc7Network:
@@ -68,7 +70,12 @@ def train(
     recipe = replace(recipe, whiten=recipe.whiten and model.name in RESNETS)
     with working_folder(output) as folder:
         splits = _load(sources, folder, recipe, seed, progress, tell)
-        inputs = [split.scene.digest() for split in splits], model.id, replace(recipe, epochs=0), seed
+        inputs = (
+            [split.scene.digest() for split in splits],
+            model.id,
+            replace(recipe, epochs=0),
+            seed,
+        )
         run = hashlib.sha256(repr(inputs).encode()).hexdigest()
         if state := resume(folder, run, network, optimiser):
             tell(f"Resuming after epoch {state.epoch}, step {len(state.losses)}")
@@ -132,7 +139,7 @@ def _begin(siamese: Siamese, splits: Sequence[Split], recipe: Recipe, progress: 
     """Whiten fc7 if the recipe says so, and return the margin."""
     if recipe.margin is not None and not recipe.whiten:
         return recipe.margin
-    found = []
+    found: list[tuple[torch.Tensor, torch.Tensor]] = []
     for split in splits:
         progress("Measuring the starting distances", len(found), len(splits))
         found.append(siamese.raw_vectors(split.scene, split.training))
@@ -158,4 +165,8 @@ def _close_epoch(
     state.history.append({"epoch": state.epoch, "loss": loss, "validation_roc_auc": area})
     state.losses = []
     validation = "too few photos to validate" if area is None else f"validation ROC AUC {area:.3f}"
-    tell(f"Epoch {state.epoch}: loss {loss:.5g}, {validation}" if loss is not None else f"Start: {validation}")
+    tell(
+        f"Epoch {state.epoch}: loss {loss:.5g}, {validation}"
+        if loss is not None
+        else f"Start: {validation}"
+    )

@@ -2,13 +2,13 @@
 
 import math
 from contextlib import suppress
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 from scipy.sparse import csgraph
 
 from pairpick.overlap.boxes import WHOLE, bounds, frame_overlap
+from pairpick.overlap.estimates import Estimate
 from pairpick.pairing.check import agreement, best_matches, nearest_features
 from pairpick_index import Array
 
@@ -18,12 +18,6 @@ MIN_SUPPORT = 0.2  # of the best-supported match's agreements
 FLAT_PIXELS = 1.5  # how near a homography a match must lie
 FLAT_SHARE = 0.9  # of the matches lie that near in a flat scene, or for a camera that only turned
 PADDING = 0.03  # of the photo's side: full-size features reach a little further than thumbnails'
-
-
-class Estimate(NamedTuple):
-    boxes: Array  # (2, 4) in shares of the upright photos
-    scale: float | None  # how much larger things are in the second thumbnail
-    turn: float | None  # radians clockwise, from the first upright photo to the second
 
 
 def consistent_matches(slots: Array) -> tuple[Array, Array]:
@@ -51,7 +45,8 @@ def estimate(slots: Array, sizes: Array) -> Estimate | None:
     points = np.stack([a[:, :2], b[:, :2]]) + 0.5
     spread_a, spread_b = (points - points.mean(1, keepdims=True)) @ [1, 1j]
     similarity = np.vdot(spread_a, spread_b)
-    scale = math.sqrt(np.vdot(spread_b, spread_b).real / np.vdot(spread_a, spread_a).real)
+    spreads = np.array([np.vdot(s, s).real for s in (spread_a, spread_b)]) / sizes.prod(1)
+    scale = math.sqrt(spreads[1] / spreads[0])
     return Estimate(_boxes(points, sizes), scale, float(np.angle(similarity)))
 
 

@@ -82,6 +82,8 @@ class Bank:
 
 
 @contextmanager
-def open_bank(count: int, folder: str | None = None, slot: np.dtype[np.void] = SLOT) -> Iterator[Bank]:
+def open_bank(
+    count: int, folder: str | None = None, slot: np.dtype[np.void] = SLOT
+) -> Iterator[Bank]:
     with tempfile.TemporaryFile(dir=folder, prefix=".", suffix=PARTIAL_SUFFIX) as file:
         yield Bank(file, count, slot)

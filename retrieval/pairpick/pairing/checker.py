@@ -38,6 +38,7 @@ class Checker:
     progress: Progress
 
     def check(self, edges: Edges, stage: str = "Checking pairs") -> Array:
+        results: Iterator[Array]
         if self.device in ACCELERATORS:
             results = map(self._run_on_gpu, tasks(self.bank, edges, 4096))
         else:

@@ -18,7 +18,7 @@ PROBES = 3
 def count_votes(bank: Bank, gpu: bool, targets: int | None = None) -> tuple[Array, Array]:
     """Sorted pair codes and their votes.
 
-    With `targets`, that many photos at the bank's start only receive votes, and the rest only cast them.
+    With `targets`, that many photos at the bank's start only get votes; the rest only cast them.
     """
     slots = bank.read(np.arange(bank.count))
     present = np.arange(slots["descriptors"].shape[1]) < slots["count"][:, None]

@@ -10,7 +10,7 @@ from pairpick.photos.choosing import choose_photos
 
 
 def name_queries(paths: Sequence[Path], images: Path, root: Path | None) -> dict[str, Path]:
-    """Files by name: relative to `root`, else to the index's photo folder, else to the path given."""
+    """By name: relative to `root`, else to the index's photo folder, else to the path given."""
     named: dict[Path, str] = {}
     for path in paths:
         if not path.exists():

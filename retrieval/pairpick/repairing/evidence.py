@@ -26,7 +26,9 @@ def shared_points(outcomes: Outcomes) -> tuple[Array, Array]:
     for start in range(0, count, PHOTOS_AT_ONCE):
         photos = range(start, min(count, start + PHOTOS_AT_ONCE))
         if parts := [(photo, *sighting) for photo in photos for sighting in seen[photo]]:
-            keys = np.concatenate([photo << 32 | spots.astype(np.int64) for photo, _, spots in parts])
+            keys = np.concatenate(
+                [photo << 32 | spots.astype(np.int64) for photo, _, spots in parts]
+            )
             points = np.unique(keys, return_inverse=True)[1]
             partners = np.repeat([part[1] for part in parts], [len(part[2]) for part in parts])
             ones, shape = np.ones(len(points), np.float32), (points.max() + 1, count)
@@ -38,7 +40,10 @@ def shared_points(outcomes: Outcomes) -> tuple[Array, Array]:
 def evidence(outcomes: Outcomes, candidates: Candidates) -> tuple[Array, Array]:
     """Sorted codes of the untried pairs with anything in their favour, and (pairs, 7) measures."""
     count, verified = len(outcomes.present), outcomes.verified
-    failed, known = decode(outcomes.codes[outcomes.inliers == 0]), encode(candidates.a, candidates.b)
+    failed, known = (
+        decode(outcomes.codes[outcomes.inliers == 0]),
+        encode(candidates.a, candidates.b),
+    )
     common = two_steps(verified, np.ones(len(verified.a)), count)
     codes = np.setdiff1d(np.union1d(common[0], known), outcomes.codes, assume_unique=True)
     mixed = adjacency(verified, np.ones(len(verified.a)), count) @ adjacency(

@@ -12,7 +12,7 @@ from pairpick_index import Array
 
 
 def write_shard(folder: Path, records: Sequence[Record], model_id: str) -> str:
-    """Lists of differing lengths are joined, with an `_ends` array of where each row's part ends."""
+    """Lists of differing lengths are joined, with an `_ends` array of where each row ends."""
     arrays = {
         "facts": np.stack([record.facts for record in records]),
         "embeddings": np.array([record.embedding for record in records], np.float32),

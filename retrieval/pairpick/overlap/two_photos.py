@@ -1,0 +1,69 @@
+"""The overlap of two photos that are in no index."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from pairpick.errors import PairpickError
+from pairpick.overlap.consistent import estimate
+from pairpick.overlap.estimates import Estimate, Overlap, as_stored
+from pairpick.pairing.bank import compact, fit_projection, slot_type
+from pairpick.photos.decoding import Decoded, Unreadable, decode_file
+from pairpick.photos.features import find_features, grey_thumbnail, resized
+from pairpick.report.sheet import GAP, require_picture_path, save_picture
+from pairpick.store.records import FACTS
+from pairpick_index import Array
+
+# More than an index keeps: one pair can afford it, and a close-up needs the wide shot's detail.
+AREA = 640 * 480
+FEATURES = 2048
+DRAWN_SIDE = 640
+
+
+def by_matches(pixels_a: Array, pixels_b: Array) -> Estimate | None:
+    greys = [grey_thumbnail(pixels, AREA) for pixels in (pixels_a, pixels_b)]
+    features = [find_features(grey, FEATURES) for grey in greys]
+    projection = fit_projection(np.concatenate([found.descriptors for found in features]))
+    slots = np.stack([compact(found, projection, slot_type(FEATURES)) for found in features])
+    return estimate(slots, np.array([grey.shape[::-1] for grey in greys]))
+
+
+def find_overlap(a: Path, b: Path, head: Path | None = None, draw: Path | None = None) -> Overlap:
+    if draw:
+        require_picture_path(draw)
+    photos = [_decoded(path) for path in (a, b)]
+    pixels = [photo.pixels for photo in photos]
+    found = by_matches(*pixels)
+    if head:
+        from pairpick.overlap.head import load_head
+
+        learned = load_head(head).estimate(*pixels)
+        # The head gives only boxes, so the matches, if any, still give the scale and the turn.
+        found = found._replace(boxes=learned.boxes) if found and learned else learned
+    if draw:
+        save_picture(_drawn(pixels, found), draw)
+    facts = np.zeros(2, FACTS)
+    facts["size"], facts["orientation"] = [p.size for p in photos], [p.orientation for p in photos]
+    return as_stored(found, facts)
+
+
+def _decoded(path: Path) -> Decoded:
+    try:
+        return decode_file(path, AREA)
+    except Unreadable as error:
+        raise PairpickError(f"{path}: {error}; give a readable photo.") from error
+
+
+def _drawn(photos: list[Array], found: Estimate | None) -> Image.Image:
+    """Upright, side by side."""
+    sizes = [np.array(p.shape[1::-1]) * DRAWN_SIDE // max(p.shape[:2]) | 1 for p in photos]
+    width, height = sizes[0][0] + GAP + sizes[1][0], max(size[1] for size in sizes)
+    picture = Image.new("RGB", (width, height), "white")
+    for side, left in enumerate((0, int(sizes[0][0]) + GAP)):
+        photo = Image.fromarray(resized(photos[side], tuple(sizes[side].tolist())))
+        if found:
+            box = found.boxes[side] * np.tile(sizes[side] - 1, 2)
+            ImageDraw.Draw(photo).rectangle(box.tolist(), outline="#ffd400", width=4)
+        picture.paste(photo, (left, 0))
+    return picture
