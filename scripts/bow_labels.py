@@ -32,7 +32,11 @@ def compare(scene: Scene) -> list[float]:
     true = np.isin(codes, read_labels(scene.verified, names).codes)
     random, photos = np.random.default_rng(0), np.arange(len(names))
     others = [random.choice(np.delete(photos, photo), SHORT, replace=False) for photo in photos]
-    shortlists = codes, bow.most_similar(words.vectors, SHORT)[0], encode(photos[:, None], np.array(others))
+    shortlists = (
+        codes,
+        bow.most_similar(words.vectors, SHORT)[0],
+        encode(photos[:, None], np.array(others)),
+    )
     figures = []
     for shortlist in shortlists:
         listed = labelled & np.isin(codes, shortlist)

@@ -32,9 +32,7 @@ def main(flags: list[str]) -> None:
         pairs = [line.split() for line in Path(scratch, "mixed").read_text().splitlines()]
     print_table(["Scene", *MEASURES], ([name, *row] for name, row in scores.items()))
     crossing = sum(a.split("/")[0] != b.split("/")[0] for a, b in pairs)
-    print(
-        f"\nIn one folder, {crossing} of {len(pairs)} pairs cross scenes: {crossing / len(pairs):.2%}"
-    )
+    print(f"\nIn one folder, {crossing} of {len(pairs)} cross scenes: {crossing / len(pairs):.2%}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,124 @@
+"""pairpick's speed beside COLMAP's vocabulary tree and an hloc-style baseline, in one run.
+
+usage: benchmark.py [PLOT.png]
+"""
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from colmap_runs import vocabulary_tree
+from matplotlib.figure import Figure
+from PIL import Image
+from scenes import CACHE, DATA, SCENES, mixed_folder, print_table
+from timing import Cost, run_pairpick, run_python
+
+import pairpick
+
+PEERS = Path(__file__).with_name("peers.py")
+LARGE_PHOTOS = 200
+TREE = "COLMAP vocabulary tree"
+
+
+def mean_yield(pairs: Path) -> float:
+    """Each scene gets the first 5 lines a photo that name one of its photos first.
+
+    A pair that leaves the scene uses up its place, and scores nothing.
+    """
+    lines = [[name.split("/") for name in line.split()] for line in pairs.read_text().splitlines()]
+    yields = []
+    for name, scene in SCENES.items():
+        own = [(a, b) for a, b in lines if a[0] == name][: 5 * len(scene.names())]
+        part = pairs.with_name("part.txt")
+        part.write_text("".join(f"{a[1]} {b[1]}\n" for a, b in own if b[0] == name))
+        yields.append(scene.score(part)["yield"])
+    return float(np.mean(yields))
+
+
+def large_folder() -> Path:
+    """Distinct 10-megapixel JPEGs: the full-size photos, each time rolled by another offset."""
+    folder, random = CACHE / "large", np.random.default_rng(0)
+    if not folder.exists():
+        partial = Path(tempfile.mkdtemp(dir=CACHE))
+        sources = [np.asarray(Image.open(p)) for p in sorted(DATA.glob("photos/full-size/*"))]
+        for number in range(LARGE_PHOTOS):
+            source = sources[number % len(sources)]
+            rolled = np.roll(source, random.integers(source.shape[:2]), (0, 1))
+            Image.fromarray(rolled).save(partial / f"{number:03}.jpg", quality=90)
+        os.replace(partial, folder)
+    return folder
+
+
+def stage_times(images: Path, index: Path) -> dict[str, float]:
+    """A stage lasts until its last report of progress."""
+    ends, start = dict[str, float](), time.perf_counter()
+    pairpick.build_index(
+        images, index, progress=lambda stage, *_: ends.update({stage: time.perf_counter()})
+    )
+    pairpick.export_pairs(index, index.with_suffix(".txt"))
+    ends["Scoring, storing and choosing"] = time.perf_counter()
+    return dict(zip(ends, np.diff([start, *ends.values()]).tolist(), strict=True))
+
+
+def draw(points: dict[str, tuple[float, float]], path: str) -> None:
+    axes = (figure := Figure((6.4, 4), layout="constrained")).subplots()
+    for name, point in points.items():
+        axes.plot(*point, "o", color="C0" if name.startswith("pairpick") else "grey")
+        axes.annotate(name, point, (7, -3), textcoords="offset points")
+    longest = max(seconds for seconds, _ in points.values())
+    axes.set(xlabel="Wall time (s)", ylabel="Mean yield", xlim=(0, 1.5 * longest), ylim=(0.6, 1))
+    axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=110)
+
+
+def main(scratch: Path, plot: str) -> None:
+    images, tree, large = mixed_folder(), vocabulary_tree(), large_folder()
+    run_pairpick("demo")  # so that no contender pays for the download, or for a cold disk cache
+    lists = [scratch / f"{number}.txt" for number in range(4)]
+    sift = run_python(PEERS, "sift", images, scratch / "features.db")
+    pairing = run_python(PEERS, "tree", scratch / "features.db", tree, lists[0])
+    costs: dict[str, Cost] = {
+        TREE: pairing._replace(wall=float(pairing.output)),
+        "hloc-style baseline": run_python(PEERS, "hloc", images, lists[1]),
+        "pairpick --no-rerank": run_pairpick("pairs", images, "-o", lists[2], "--no-rerank"),
+        "pairpick": run_pairpick("pairs", images, "-o", lists[3]),
+    }
+    yields = dict(zip(costs, map(mean_yield, lists), strict=True))
+    print_table(
+        ["Method", "Wall (s)", "CPU (s)", "Peak memory (GB)", "Mean yield"],
+        [
+            *([name, *cost[:3], yields[name]] for name, cost in costs.items()),
+            ["SIFT extraction, which the tree needs first", *sift[:3], ""],
+        ],
+    )
+    draw({name: (cost.wall, yields[name]) for name, cost in costs.items()}, plot)
+    floor = float(run_python(PEERS, "decode", images).output)
+    stages = stage_times(images, scratch / "stages") | {"Decoding alone, the floor": floor}
+    print_table(["Stage", "Wall (s)"], stages.items())
+
+    index, first = f"{lists[3]}.pairpick", costs["pairpick"]
+    ratios = {
+        "pairpick / the tree's pairing alone": (first, costs[TREE]),
+        "Large photos: baseline / --no-rerank": (
+            run_python(PEERS, "hloc", large, scratch / "large-baseline.txt"),
+            run_pairpick("pairs", large, "-o", scratch / "large.txt", "--no-rerank"),
+        ),
+        "Rerun / first run": (run_pairpick("pairs", images, "-o", lists[3]), first),
+        "export / first run": (run_pairpick("export", index, "-o", scratch / "again.txt"), first),
+        "info / first run": (run_pairpick("info", index), first),
+    }
+    print_table(
+        ["Wall times", "Seconds", "Ratio"],
+        (
+            [name, f"{a.wall:.2f} / {b.wall:.2f}", a.wall / b.wall]
+            for name, (a, b) in ratios.items()
+        ),
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder), sys.argv[1] if sys.argv[1:] else str(CACHE / "yield-against-time.png"))
