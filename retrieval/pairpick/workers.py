@@ -15,6 +15,8 @@ from threadpoolctl import threadpool_limits
 from pairpick.allocator import keep_freed_memory
 from pairpick.errors import PairpickError
 
+CONNECT_SECONDS = 10
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -81,7 +83,7 @@ def _cluster(scheduler: str) -> Iterator[Workers]:
             "--scheduler needs Dask; install pairpick's `cluster` extra."
         ) from error
     try:
-        client = distributed.Client(scheduler, timeout=10, set_as_default=False)
+        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise PairpickError(
             f"No Dask scheduler answers at {scheduler}; start one, or leave out --scheduler."

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from os.path import commonpath
+from itertools import takewhile
 from pathlib import Path
 from posixpath import basename, normpath
 from typing import Any
@@ -110,7 +110,8 @@ def _mismatch(names: Sequence[str], theirs: Sequence[str], project: Path) -> Pai
         (name, by_file[file]) for name in names if (file := basename(_folded(name))) in by_file
     )
     ours, other = next(twins, (names[0], theirs[0]))
-    shared = commonpath([ours.split("/")[::-1], other.split("/")[::-1]])  # type: ignore[list-item]
+    parts = zip(ours.split("/")[::-1], other.split("/")[::-1], strict=False)
+    shared = [part for part, _ in takewhile(lambda both: both[0] == both[1], parts)]
     remedy = "Make the project and the index from the same files."
     if shared:
         ending = "/".join(shared[::-1])

@@ -81,7 +81,9 @@ class Siamese:
                 i, j = np.triu_indices(len(photos), 1)
                 nearness = self.distances(vectors[i], vectors[j]).cpu().numpy()
             a, b, labels = mine(scene, photos, grey, nearness, recipe.negatives)
-        distance = self.distances(vectors[a], vectors[b])
+        # Plain indexing would sum its gradients in an order that changes from run to run.
+        ends = (vectors.index_select(0, torch.tensor(rows, device=self.device)) for rows in (a, b))
+        distance = self.distances(*ends)
         return contrastive_loss(distance, distance.new_tensor(labels), margin)
 
 

@@ -26,6 +26,7 @@ from pairpick.progress import Progress
 from pairpick.store.catalog import CONFIDENT, UNCHECKED, Candidates, Nominator, Photos
 from pairpick.workers import Workers
 from pairpick_index import Array, Neighbours
+from pairpick_index.search import Search
 
 SHORTLIST = 50  # neighbours kept a photo; those left unchecked serve large budgets and repair
 BY_NEIGHBOURS = 4
@@ -49,19 +50,10 @@ def find_candidates(
     photos: Photos, options: BuildOptions, device: str, workers: Workers, progress: Progress
 ) -> Found:
     progress("Searching", 0, 1)
-    embeddings = photos.column("embeddings")
-    search = nearest(embeddings, embeddings, SHORTLIST + 1, options.search, options.device, device)
+    originals, members, embeddings, search = _distinct_photos(photos, options, device)
     report = {"search": search.kind, "search_device": search.device, "search_recall": search.recall}
-    neighbours = search.neighbours.without_self()
-    originals = find_originals(photos.facts, photos.column("sketches"), neighbours.ids)
-    members = np.flatnonzero((originals == np.arange(len(photos))) & ~photos.facts["blank"])
     # From here on photos are numbered by their place in `members`.
-    if 0 < len(members) < len(photos):
-        embeddings = embeddings[members]
-        search = nearest(
-            embeddings, embeddings, SHORTLIST + 1, options.search, options.device, device
-        )
-        neighbours = search.neighbours.without_self()
+    neighbours = search.neighbours.without_self()
     shortlist = _as_pairs(neighbours) if len(members) else _NONE
     projection = collection_projection(photos, members) if options.rerank else np.empty(0)
     if options.rerank and len(members) > 1:
@@ -89,6 +81,29 @@ def find_candidates(
     return Found(
         originals, projection, Candidates(a, b, found.score, found.check, found.nominators), report
     )
+
+
+def _distinct_photos(
+    photos: Photos, options: BuildOptions, device: str
+) -> tuple[Array, Array, Array, Search]:
+    """Each photo's original; those neither blank nor duplicates; their embeddings and search."""
+    embeddings, sketches = photos.column("embeddings"), photos.column("sketches")
+    originals = members = np.arange(len(photos), dtype=np.int32)
+    # Twice, since many copies are each other's nearest neighbours and hide their original.
+    for passes_left in (2, 1, 0):
+        found = nearest(
+            embeddings, embeddings, SHORTLIST + 1, options.search, options.device, device
+        )
+        if not passes_left:
+            break
+        facts, leaders = photos.facts[members], np.arange(len(photos), dtype=np.int32)
+        suspects = found.neighbours.without_self().ids
+        leaders[members] = members[find_originals(facts, sketches[members], suspects)]
+        originals, kept = leaders[originals], (leaders[members] == members) & ~facts["blank"]
+        if kept.all() or not kept.any():
+            return originals, members[kept], embeddings, found
+        members, embeddings = members[kept], embeddings[kept]
+    return originals, members, embeddings, found
 
 
 def _as_pairs(neighbours: Neighbours) -> Scored:

@@ -14,6 +14,7 @@ from pairpick.workers import Workers, one_thread_each
 from pairpick_index import Array
 
 ACCELERATORS = ("cuda", "mps")
+LOCAL_PAIRS, REMOTE_PAIRS, GPU_PAIRS = 96, 512, 4096  # in one task
 Task = tuple[Array, Array, Array]  # slots, and each pair's two rows in them
 
 
@@ -40,7 +41,7 @@ class Checker:
     def check(self, edges: Edges, stage: str = "Checking pairs") -> Array:
         results: Iterator[Array]
         if self.device in ACCELERATORS:
-            results = map(self._run_on_gpu, tasks(self.bank, edges, 4096))
+            results = map(self._run_on_gpu, tasks(self.bank, edges, GPU_PAIRS))
         else:
             results = self._run_on_workers(edges)
         checks, done = np.empty(len(edges.a), np.float32), 0
@@ -53,7 +54,7 @@ class Checker:
     def _run_on_workers(self, edges: Edges) -> Iterator[Array]:
         with one_thread_each():
             yield from self.workers.map(
-                _run, tasks(self.bank, edges, 512 if self.workers.remote else 96)
+                _run, tasks(self.bank, edges, REMOTE_PAIRS if self.workers.remote else LOCAL_PAIRS)
             )
 
     def _run_on_gpu(self, task: Task) -> Array:

@@ -1,0 +1,48 @@
+import os
+import signal
+import socket
+
+import numpy as np
+import pytest
+from commands import refused
+from distributed import LocalCluster, Worker
+from test_store import scored
+
+import pairpick
+from pairpick.store.catalog import open_index
+
+
+@pytest.fixture
+def cluster():
+    options = {"n_workers": 2, "threads_per_worker": 1, "processes": True, "scheduler_port": 0}
+    with LocalCluster(host="127.0.0.1", dashboard_address=None, **options) as started:
+        assert not isinstance(started.workers[0], Worker)  # each has a process of its own
+        yield started
+
+
+@pytest.mark.parametrize("stage", ["Describing photos", "Checking pairs"])
+def test_a_cluster_that_loses_a_worker_gives_one_machines_result(
+    courtyard, cluster, tmp_path, stage, monkeypatch
+):
+    monkeypatch.setattr("pairpick.indexing.describe.REMOTE_BATCH", 4)
+    monkeypatch.setattr("pairpick.pairing.checker.REMOTE_PAIRS", 16)
+    victims = [cluster.workers[0].pid]
+
+    def kill_once(name, done, total):
+        if name == stage and 0 < done < total and victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    options = pairpick.BuildOptions(scheduler=cluster.scheduler_address)
+    info = pairpick.build_index(courtyard.images, tmp_path / "index", options, progress=kill_once)
+    assert not victims and info.device == "cluster"
+    ours, local = (open_index(i).photos for i in (tmp_path / "index", courtyard.index))
+    np.testing.assert_array_equal(ours.column("embeddings"), local.column("embeddings"))
+    assert scored(tmp_path / "index", tmp_path) == scored(courtyard.index, tmp_path)
+
+
+def test_an_address_without_a_scheduler(pan, tmp_path, monkeypatch):
+    monkeypatch.setattr("pairpick.workers.CONNECT_SECONDS", 1)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        flags = "-o", tmp_path / "index", "--scheduler", f"127.0.0.1:{closed.getsockname()[1]}"
+        assert "No Dask scheduler" in refused("build-index", pan.images, *flags)

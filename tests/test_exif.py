@@ -1,0 +1,72 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pictures import as_stored, exif_with, gps_tags, likeness, mural, save
+from PIL.TiffImagePlugin import IFDRational
+from test_decoding import AREA, encoded
+
+from pairpick.pairing.positions import in_space, metres_apart, nearest_known
+from pairpick.photos import exif
+from pairpick.photos.decoding import decode, decode_file
+
+TIME = "2021:03:04 05:06:07"
+PHOTO = mural(0, 64, 48)
+
+
+def tags_of(**options):
+    return decode(encoded(PHOTO, exif=exif_with(**options)), ".jpg", AREA).tags
+
+
+def test_position_and_time_are_read():
+    tags = tags_of(gps={1: "S", 2: (33.0, 30.0, 36.0), 3: "W", 4: (70.0, 15.0, 0.0)}, time=TIME)
+    assert exif.position(tags) == pytest.approx((-33.51, -70.25))
+    assert exif.capture_time(tags) == 1614834367
+
+
+@pytest.mark.parametrize(
+    "gps",
+    [
+        gps_tags(0, 0),
+        gps_tags(10, 10) | {2: (IFDRational(0, 0),) * 3},
+        {2: (10.0, 0.0, 0.0), 4: (10.0, 0.0, 0.0)},
+        gps_tags(10, 10) | {1: "\0"},
+        gps_tags(91, 10),
+    ],
+)
+def test_a_doubtful_position_is_unknown_and_costs_no_other_tag(gps):
+    tags = tags_of(gps=gps, time=TIME)
+    assert np.isnan(exif.position(tags)).all()
+    assert exif.capture_time(tags) == 1614834367
+
+
+def test_a_broken_time_or_orientation_leaves_the_position():
+    tags = tags_of(gps=gps_tags(0, 10), time="0000:00:00 00:00:00", orientation=77)
+    assert math.isnan(exif.capture_time(tags))
+    assert exif.position(tags) == (0, 10)
+
+
+@given(st.lists(st.tuples(st.integers(6, 150), st.integers(0, 255)), max_size=6))
+def test_damaged_exif_never_drops_the_photo(changes):
+    block = bytearray(exif_with(1, gps_tags(10, 10), TIME).tobytes())
+    for place, value in changes:
+        block[place] = value
+    photo = decode(encoded(PHOTO, exif=bytes(block)), ".jpg", AREA)
+    assert sorted(photo.pixels.shape) == [3, 48, 64]
+    assert not abs(exif.position(photo.tags)[0]) > 90
+    assert isinstance(exif.capture_time(photo.tags), float)
+
+
+def test_a_cut_exif_block_keeps_its_orientation(tmp_path):
+    block = exif_with(6, gps_tags(10, 10), TIME).tobytes()[:70]
+    path = save(as_stored(PHOTO, 6), tmp_path / "cut.jpg", exif=block)
+    assert likeness(decode_file(path, AREA).pixels, PHOTO) > 0.95
+
+
+def test_distances_cross_the_date_line():
+    positions = np.array([[0, 179.9995], [0, -179.9995], [0, 179.99], [np.nan, np.nan]])
+    assert metres_apart(positions, [0], [1]) == pytest.approx(111.2, abs=0.1)
+    points = in_space(positions)
+    assert nearest_known(points, points, 2)[:, 1].tolist() == [1, 0, 0, -1]

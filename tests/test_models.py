@@ -1,0 +1,74 @@
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+from commands import ok, refused
+from pictures import copy_of, mural, save
+from PIL import Image
+from torchvision.transforms import functional
+
+import pairpick
+from pairpick.embedding.models import find_model
+from pairpick.store.catalog import open_index
+
+
+def embedding(tmp_path, photo, *flags):
+    save(photo, tmp_path / "images" / "photo.png")
+    ok("build-index", tmp_path / "images", "-o", tmp_path / "index", "--device", "cpu", *flags)
+    return open_index(tmp_path / "index").photos.column("embeddings")[0]
+
+
+def standard_input(photo):
+    mean, deviation = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    return functional.normalize(functional.to_tensor(photo), mean, deviation)[None]
+
+
+@torch.no_grad()
+def test_alexnet_gives_torchvisions_fc7(tmp_path, alexnet_weights):
+    photo, reference = mural(0, 227, 227), torchvision.models.alexnet().eval()
+    reference.load_state_dict(torch.load(alexnet_weights, weights_only=True))
+    reference.classifier[6] = torch.nn.Identity()
+    fc7 = reference(standard_input(photo))[0]
+    found = embedding(tmp_path, photo, "--model", "alexnet", "--weights", alexnet_weights)
+    assert found.shape == (4096,)
+    np.testing.assert_allclose(found, fc7 / fc7.norm(), atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["resnet18", "resnet50"])
+@torch.no_grad()
+def test_a_resnet_gives_torchvisions_pooled_vector_of_the_uncropped_photo(tmp_path, model):
+    photo, reference = mural(0, 227, 227), torchvision.models.get_model(model).eval()
+    reference.load_state_dict(safetensors.torch.load_file(find_model(model).files[0]))
+    reference.fc = torch.nn.Identity()
+    pooled = reference(standard_input(photo))[0]
+    found = embedding(tmp_path, photo.resize((454, 227), Image.NEAREST), "--model", model)
+    assert found @ (pooled / pooled.norm()).numpy() > 0.99
+
+
+def test_dinov2_ranks_the_next_frame_first(pan, tmp_path):
+    options = pairpick.BuildOptions(model="dinov2-small", rerank=False)
+    pairpick.build_index(copy_of(pan.images, tmp_path / "images", 8), tmp_path / "index", options)
+    assert all(frozenset(m[:2]) in pan.truth for m in pairpick.query(tmp_path / "index", k=1))
+
+
+class Planted:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_bad_weights_are_refused_and_never_run(pan, tmp_path, alexnet_weights):
+    (tmp_path / "code.pth").write_bytes(pickle.dumps(Planted(tmp_path / "ran"), protocol=2))
+    build = "build-index", pan.images, "-o", tmp_path / "index"
+    assert "not a file of plain weights" in refused(*build, "--weights", tmp_path / "code.pth")
+    assert not (tmp_path / "ran").exists()
+    assert "does not hold resnet18 weights" in refused(*build, "--weights", alexnet_weights)
+    assert "no weights file" in refused(*build, "--weights", tmp_path / "missing.pth")
+    assert "two files" in refused(*build, "--model", "hybridcnn")
+    assert "not a pairpick checkpoint" in refused(*build, "--model", alexnet_weights)
+    ok(*build)

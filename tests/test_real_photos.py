@@ -1,0 +1,51 @@
+import json
+import subprocess
+import sys
+
+import pycolmap
+from commands import exported, ok, pairs_in, unordered
+from databases import extracted, match, tried
+from pictures import as_stored, likeness
+from PIL import Image
+
+import pairpick
+from pairpick.photos.decoding import decode_file
+
+
+def test_each_orientation_sample_stands_upright(data):
+    reference = Image.open(data / "photos/orientation/landscape_1.jpg").convert("RGB")
+    for number in range(1, 9):
+        pixels = decode_file(data / f"photos/orientation/landscape_{number}.jpg", 320 * 240).pixels
+        turns = [likeness(as_stored(Image.fromarray(pixels), n), reference) for n in range(1, 9)]
+        assert turns[0] > max(turns[1:])
+
+
+def test_every_cameras_file_is_indexed(data, tmp_path):
+    info = pairpick.build_index(data / "photos/cameras", tmp_path / "index")
+    assert (info.images, info.skipped) == (len(list(data.glob("photos/cameras/*"))), [])
+
+
+def test_a_drone_survey_beats_the_vocabulary_trees_yield(data, tmp_path):
+    scene = data / "scenes" / "lewis"
+    ok("pairs", scene / "images", "-o", tmp_path / "pairs.txt", "-k", 5)
+    judge = [sys.executable, data / "score-pairs", scene, tmp_path / "pairs.txt"]
+    scores = json.loads(subprocess.check_output(judge))
+    assert scores["yield"] > 0.9 and scores["strong"] > 0.95 and scores["linked"] >= 0.98
+
+
+def test_from_the_castles_photos_to_a_whole_model(data, tmp_path):
+    images, database = data / "scenes/castle/images", tmp_path / "db"
+    ok("build-index", images, "-o", tmp_path / "index")
+    extracted(images, database)
+    pairs = exported(tmp_path / "index", tmp_path / "pairs.txt", "--project", database)
+    match(database, tmp_path / "pairs.txt")
+    assert tried(database).keys() == unordered(pairs) and len(pairs) <= 0.6 * 435
+    options = pycolmap.IncrementalPipelineOptions(random_seed=0, extract_colors=False)
+    models = pycolmap.incremental_mapping(database, images, tmp_path / "sparse", options)
+    assert max(model.num_reg_images() for model in models.values()) == 30
+
+    model = "--source", "colmap", "--project", tmp_path / "sparse" / "0", "--boxes"
+    ok("labels", *model, "-o", tmp_path / "labels.txt")
+    truth = unordered(pairs_in(images.parent / "verified.txt"))
+    found = unordered(pairs_in(tmp_path / "labels.txt"))
+    assert len(found & truth) > 0.8 * len(found) > 150
