@@ -13,11 +13,11 @@ from pairpick.pairing.check import agreement, best_matches, nearest_features
 from pairpick_index import Array
 
 MATCHES = 160
-MIN_MATCHES = 8
+MIN_MATCHES = 7
 MIN_SUPPORT = 0.2  # of the best-supported match's agreements
 FLAT_PIXELS = 1.5  # how near a homography a match must lie
-FLAT_SHARE = 0.9  # of the matches lie that near in a flat scene, or for a camera that only turned
-PADDING = 0.03  # of the photo's side: full-size features reach a little further than thumbnails'
+FLAT_SHARE = 0.8  # of the matches lie that near in a flat scene, or for a camera that only turned
+PADDING = 0.02  # of the photo's side: full-size features reach a little further than thumbnails'
 
 
 def consistent_matches(slots: Array) -> tuple[Array, Array]:
@@ -54,7 +54,8 @@ def _boxes(points: Array, sizes: Array) -> Array:
     """Where the frames meet, if one homography explains the matches; else around the matches."""
     around = bounds(points / sizes[:, None]) + PADDING * np.array([-1, -1, 1, 1])
     with suppress(cv2.error, np.linalg.LinAlgError):  # the matches lie on a line
-        warp, fits = cv2.findHomography(*points.astype(np.float32), cv2.RANSAC, FLAT_PIXELS)
+        zoom = max(1, points[1].std(0).sum() / points[0].std(0).sum())  # it magnifies errors too
+        warp, fits = cv2.findHomography(*points.astype(np.float32), cv2.RANSAC, FLAT_PIXELS * zoom)
         if warp is not None and fits.mean() >= FLAT_SHARE:
             warp *= np.sign(warp[2] @ [*points[0].mean(0), 1])
             warp = np.diag([*1 / sizes[1], 1]) @ warp @ np.diag([*sizes[0], 1])

@@ -13,10 +13,11 @@ from pairpick.repairing.outcomes import Outcomes
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-PROMISING = 0.06  # the least chance for which a pair is tried on its own merit
+PROMISING = 0.18  # the least chance for which a pair is tried on its own merit
 WEAK_PARTNERS = 3  # a photo with fewer verified partners is weakly held
-WEAK_FAILURES = 10  # tries that fail before such a photo is given up
-CUT_FAILURES = 30  # the same for a group, times the root of its size
+WEAK_FAILURES = 6  # tries that fail before such a photo is given up
+ALONE_FAILURES = 15  # the same for a photo with no verified partner
+CUT_FAILURES = 50  # the same for a group, times the root of its size
 REASONS = ("across cuts", "around weakly held photos", "between neighbours of neighbours")
 
 
@@ -73,7 +74,7 @@ def _across_cuts(edges: Edges, failed: Edges, group: Array) -> Array:
     sizes = np.bincount(group)
     lost = failed.take(group[failed.a] != group[failed.b])
     spent = np.bincount(group[np.concatenate(lost)], minlength=len(sizes))
-    quota = CUT_FAILURES * np.sqrt(sizes) - spent
+    quota = np.where(sizes > 1, CUT_FAILURES * np.sqrt(sizes), ALONE_FAILURES) - spent
     quota[sizes.argmax()] = 0
     rows = np.flatnonzero(group[edges.a] != group[edges.b])
     return rows[_within(Edges(group[edges.a[rows]], group[edges.b[rows]]), quota)]
