@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pairpick.embedding.devices import fast_precision
 from pairpick.embedding.fc7 import Fc7Network
 from pairpick.embedding.networks import as_images
 from pairpick.evaluation.sampling import Sample
@@ -42,10 +43,16 @@ class Siamese:
     def _images(self, pixels: list[Array]) -> Tensor:
         return as_images(torch.from_numpy(np.stack(pixels)).to(self.device))
 
-    def _mixed_precision(self) -> torch.autocast:
-        """bfloat16 has float32's range, which squared raw distances need."""
-        able = self.device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.autocast("cuda" if able else "cpu", torch.bfloat16, enabled=able)
+    def _mixed_precision(self, stepping: bool = False) -> torch.autocast:
+        """bfloat16 has float32's range, which squared raw distances need.
+
+        A CPU that has it uses it only for steps, so that measured distances are the index's.
+        """
+        if self.device == "cuda":
+            able = torch.cuda.is_bf16_supported(including_emulation=False)
+            return torch.autocast("cuda", torch.bfloat16, enabled=able)
+        able = stepping and fast_precision(self.device) == torch.bfloat16
+        return torch.autocast("cpu", torch.bfloat16, enabled=able)
 
     def distances(self, a: Tensor, b: Tensor) -> Tensor:
         """D between raw vectors, as the index takes it."""
@@ -71,7 +78,7 @@ class Siamese:
         scene = batch.split.scene
         photos, grey = sides(scene, batch.pairs)
         images = self._images(list(views(scene, photos, grey, random if recipe.warp else None)))
-        with self._mixed_precision():
+        with self._mixed_precision(stepping=True):
             # Warped views are turned at random already, which stands in for the mean over turns.
             vectors = (self.network.unturned if recipe.warp else self.network.raw)(images).float()
         a, b = np.arange(len(photos)).reshape(2, -1)
