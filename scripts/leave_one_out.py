@@ -24,6 +24,7 @@ from pairpick.store.catalog import open_index
 FIVE = [SCENES[name] for name in ("seneca", "university", "courthouse", "liberty", "lewis")]
 # Sized for two cores. `tuned` runs at its defaults.
 RUNS: dict[str, list[object]] = {
+    "paper, 0 epochs": ["--recipe", "paper", "--epochs", 0, "--margin", 1],
     "paper": ["--recipe", "paper", "--epochs", 1, "--max-positives", 100],
     "tuned, 0 epochs": ["--epochs", 0],
     "tuned": [],

@@ -101,3 +101,15 @@ def test_masks_hide_a_watermark(tmp_path):
     for _, features in open_index(tmp_path / "index").photos.features(np.arange(3)):
         assert features.keypoints[:, 0].min() > 160
     assert "no mask for any photo" in refused(*build, "--masks", tmp_path)
+
+
+@pytest.mark.parametrize("flag", ["--rerank", "--no-rerank"])
+@pytest.mark.parametrize("size", [(1, 1), (320, 240), (3000, 2)])
+def test_nothing_but_blanks_still_gives_a_result(tmp_path, flag, size):
+    for level in range(3):
+        save(Image.new("L", size, level), tmp_path / "images" / f"{level}.png")
+    flags = "-o", tmp_path / "pairs.txt", "--report", tmp_path / "report.html", flag
+    assert "Blank frames: 3" in ok("pairs", tmp_path / "images", *flags).err
+    assert pairpick.query(tmp_path / "pairs.txt.pairpick", tmp_path / "images") == []
+    ok("labels", tmp_path / "images", "-o", tmp_path / "labels.txt")
+    assert (tmp_path / "labels.txt").read_text() == ""

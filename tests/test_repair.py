@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from commands import ok, pairs_in, refused, unordered
+from commands import attempt, ok, pairs_in, refused, unordered
 from databases import extracted, match, tried, verified
 from pictures import copy_of, strip
 
@@ -72,3 +72,13 @@ def test_match_refuses_a_database_of_other_names_or_among_the_photos(pan, featur
     images = copy_of(pan.images, tmp_path / "images" / "day1").parent
     assert "Names differ" in refused("match", images, "--project", features)
     assert "inside the photo folder" in refused("match", images, "--project", images / "db")
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_match_repair_and_report_on_a_few_photos(pan, tmp_path, count):
+    project = "--project", tmp_path / "db"
+    ok("match", copy_of(pan.images, tmp_path / "images", count), *project)
+    assert len(verified(tmp_path / "db")) == count * (count - 1) // 2
+    ok("report", tmp_path / "db.pairpick", *project, "-o", tmp_path / "report.html")
+    result = attempt("repair", tmp_path / "db.pairpick", *project, "-o", tmp_path / "more.txt")
+    assert ("Nothing promising" if count > 1 else "no matched pairs") in result.err

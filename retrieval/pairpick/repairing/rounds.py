@@ -33,7 +33,7 @@ def run_rounds(
     budget = choice.max_pairs or DEFAULT_PER_PHOTO * photos
     rules = Rules(index, choice, outcomes.present, index.photos.names)
     per_photo = FIRST_PER_PHOTO if photos > ALL_PAIRS_PHOTOS else photos
-    first = replace(choice, max_pairs=min(budget, per_photo * photos))
+    first = replace(choice, max_pairs=min(budget, per_photo * photos + len(rules.allowed)))
     chosen = select_pairs(index, first, outcomes.present).pairs
     edges = Edges(chosen.a, chosen.b).take(~np.isin(encode(chosen.a, chosen.b), outcomes.codes))
     paying = True
