@@ -14,7 +14,7 @@ from pairpick.repairing.outcomes import read_outcomes
 
 
 def match(scene: Scene, scratch: Path) -> list[float]:
-    database = shutil.copy(cached_database(scene, "features"), scratch / f"{scene.name}.db")
+    shutil.copy(cached_database(scene, "features"), database := scratch / f"{scene.name}.db")
     flags = ["--project", database, "--index", cached_index(scene), "--max-features", MAX_FEATURES]
     if run(list(map(str, ["match", scene.images, *flags]))):
         sys.exit(1)

@@ -34,7 +34,8 @@ def rows(scene: Scene, scratch: Path) -> Iterator[list[object]]:
     extract(scene.images, scratch / "features.db")
     extraction = time.perf_counter() - start
     for name, match in matchers.items():
-        database, start = shutil.copy(scratch / "features.db", scratch / name), time.perf_counter()
+        shutil.copy(scratch / "features.db", database := scratch / name)
+        start = time.perf_counter()
         match(database)
         matched = time.perf_counter()
         photos = largest_model(database, scene.images, seed=0)
