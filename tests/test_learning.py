@@ -162,8 +162,9 @@ def test_a_killed_run_resumes_to_the_same_checkpoint(pan, tmp_path):
     assert killed.status == -signal.SIGKILL
     other = attempt(*train, tmp_path / "resumed", "--seed", 5)
     assert other.status == 1 and "other photos or settings" in other.err
-    assert "Resuming after epoch 0, step 2" in ok(*train, tmp_path / "resumed").err
-    ok(*train, tmp_path / "clean")
+    # In new processes too: earlier tests change torch's thread count, and with it the rounding.
+    assert "Resuming after epoch 0, step 2" in in_new_process(*train, tmp_path / "resumed").err
+    assert in_new_process(*train, tmp_path / "clean").status == 0
     files = snapshot(tmp_path)
     assert files == dict.fromkeys(["resumed", "clean"], files["clean"])
 

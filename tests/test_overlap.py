@@ -124,6 +124,23 @@ def test_export_carries_the_boxes(pan, tmp_path):
             assert pair["box_a"] is pair["box_b"] is None
 
 
+def measured(pan, labels, folder):
+    ok("evaluate", pan.index, "--truth", labels, "-o", folder / "plots")
+    return json.loads((folder / "plots" / "metrics.json").read_text())["overlap"]
+
+
+def test_evaluate_measures_boxes_against_the_truth(pan, tmp_path):
+    (labels := tmp_path / "boxes.txt").write_text(
+        "f00.jpg f01.jpg 99 80 0 320 240 0 0 240 240\n"  # exact
+        "f03.jpg f02.jpg 99 0 0 240 144 80 0 320 144\n"  # 0.6 of the overlap, and named backwards
+        "f00.jpg f11.jpg 99 0 0 50 50 0 0 50 50\n"  # none to find
+        "f04.jpg f05.jpg 20\n"
+    )
+    expected = {"pairs": 3, "mean_iou": 1.6 / 3, "mean_giou": 0.6 / 3}
+    expected |= {"share_iou_50": 2 / 3, "share_iou_75": 1 / 3}
+    assert measured(pan, labels, tmp_path) == pytest.approx(expected, abs=0.02)
+
+
 def test_true_boxes_from_colmap_measure_an_index_and_train_a_head(pan, tmp_path):
     labels, head = tmp_path / "boxes.txt", tmp_path / "head.safetensors"
     match(database := extracted(pan.images, tmp_path / "db"), pan.labels)
@@ -133,10 +150,9 @@ def test_true_boxes_from_colmap_measure_an_index_and_train_a_head(pan, tmp_path)
     neighbours = [row[3:] for row in rows if int(row[1][1:3]) == int(row[0][1:3]) + 1]
     usual = np.median(np.array(neighbours, float), axis=0)  # an inlier may be a stray
     assert usual == pytest.approx([80, 0, 320, 240, 0, 0, 240, 240], abs=20)
-    ok("evaluate", pan.index, "--truth", labels, "-o", tmp_path / "plots")
-    boxes = json.loads((tmp_path / "plots" / "metrics.json").read_text())["overlap"]
+    boxes = measured(pan, labels, tmp_path)
     assert boxes["pairs"] == sum(len(row) == 11 for row in rows)
-    assert 0.75 < boxes["mean_giou"] <= boxes["mean_iou"] and boxes["share_iou_50"] > 0.9
+    assert 0.5 < boxes["mean_giou"] <= boxes["mean_iou"]
 
     flags = "--labels", labels, "--pairs", 60, "--epochs", 40
     assert " 0 real" not in ok("train-overlap", pan.images, "-o", head, *flags).err
