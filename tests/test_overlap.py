@@ -132,11 +132,11 @@ def measured(pan, labels, folder):
 def test_evaluate_measures_boxes_against_the_truth(pan, tmp_path):
     (labels := tmp_path / "boxes.txt").write_text(
         "f00.jpg f01.jpg 99 80 0 320 240 0 0 240 240\n"  # exact
-        "f03.jpg f02.jpg 99 0 0 240 144 80 0 320 144\n"  # 0.6 of the overlap, and named backwards
+        "f03.jpg f02.jpg 99 0 0 240 144 80 0 320 144\n"  # 0.6 of it, named backwards
         "f00.jpg f11.jpg 99 0 0 50 50 0 0 50 50\n"  # none to find
         "f04.jpg f05.jpg 20\n"
     )
-    expected = {"pairs": 3, "mean_iou": 1.6 / 3, "mean_giou": 0.6 / 3}
+    expected = {"pairs": 3, "missed": 1, "mean_iou": 1.6 / 3, "mean_giou": 0.6 / 3}
     expected |= {"share_iou_50": 2 / 3, "share_iou_75": 1 / 3}
     assert measured(pan, labels, tmp_path) == pytest.approx(expected, abs=0.02)
 
