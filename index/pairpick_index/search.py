@@ -57,12 +57,17 @@ class Lists:
     """An inverted-list index, searched for k neighbours."""
 
     def __init__(
-        self, vectors: Array, k: int, compressed: bool = False, gpu: bool = True, rounds: int = 8
+        self,
+        vectors: Array,
+        k: int,
+        compressed: bool = False,
+        gpu: bool = True,
+        rough: bool = False,
     ) -> None:
         self._vectors, self._k = np.ascontiguousarray(vectors), k
         # Compressed distances only shortlist; the true vectors then put the list in order.
         self._fetch = 2 * k if compressed else k
-        self._index = build_lists(self._vectors, compressed, rounds)
+        self._index = build_lists(self._vectors, compressed, rough)
         self._lists = faiss.extract_index_ivf(self._index)
         self._on_gpu = to_gpus(self._index, self._fetch) if gpu else None
         self.device = "cpu" if self._on_gpu is None else "cuda"

@@ -29,7 +29,7 @@ def count_votes(bank: Bank, gpu: bool, targets: int | None = None) -> tuple[Arra
     if split <= NEIGHBOURS:
         return np.empty(0, np.int64), np.empty(0, np.float32)
     stored = vectors[:split]
-    lists = Lists(stored, NEIGHBOURS + 1, gpu=gpu, rounds=4)
+    lists = Lists(stored, NEIGHBOURS + 1, gpu=gpu, rough=True)
     lists.probe(PROBES)
     ids, distances = lists.search(stored if targets is None else vectors[split:])
     voters = owners if targets is None else owners[split:]
