@@ -85,6 +85,9 @@ def scenes_left_out() -> None:
             "tuned": indexed(scene.images, scene.name, checkpoints["tuned"], rerank=True),
         }.items():
             scores.setdefault(name, []).append(pair_scores(scene, index))
+        for table in (*areas.values(), scores):  # a fold takes minutes
+            latest = {name: np.round(row[-1], 4).tolist() for name, row in table.items()}
+            print(f"without {scene.name}: {latest}", file=sys.stderr)
     for name, table in areas.items():
         print_with_means(f"ROC AUC against {name}", table)
     means = ([name, *np.mean(rows, axis=0)] for name, rows in scores.items())
