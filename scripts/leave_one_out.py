@@ -8,6 +8,7 @@ Training sees bag-of-words labels alone. Checkpoints stay in the cache, and a re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from bow_labels import labels_path
@@ -66,32 +67,43 @@ def print_with_means(title: str, rows: dict[str, list[float]]) -> None:
     print_table(header, ([name, *row, np.mean(row)] for name, row in rows.items()))
 
 
-def scenes_left_out() -> None:
-    areas: dict[str, dict[str, list[float]]] = {"verified.txt": {}, "bag-of-words labels": {}}
-    scores: dict[str, list[list[float]]] = {}
-    for scene in FIVE:
-        others = [(other.images, labels_path(other)) for other in FIVE if other != scene]
-        checkpoints = {run: trained(f"without-{scene.name}", run, others) for run in RUNS}
-        models = {"resnet18": "resnet18", **checkpoints, "dinov2-small": "dinov2-small"}
-        indexes = {name: indexed(scene.images, scene.name, m) for name, m in models.items()}  # type: ignore[arg-type]
-        indexes["Full pair score"] = cached_index(scene)
-        for table, truth in zip(areas.values(), (scene.verified, labels_path(scene)), strict=True):
-            for name, index in indexes.items():
-                table.setdefault(name, []).append(roc_auc(index, truth))
-        for name, index in {
-            "resnet18 --no-rerank": indexes["resnet18"],
-            "tuned --no-rerank": indexes["tuned"],
-            "resnet18": indexes["Full pair score"],
-            "tuned": indexed(scene.images, scene.name, checkpoints["tuned"], rerank=True),
-        }.items():
-            scores.setdefault(name, []).append(pair_scores(scene, index))
-        for table in (*areas.values(), scores):  # a fold takes minutes
-            latest = {name: np.round(row[-1], 4).tolist() for name, row in table.items()}
-            print(f"without {scene.name}: {latest}", file=sys.stderr)
-    for name, table in areas.items():
-        print_with_means(f"ROC AUC against {name}", table)
-    means = ([name, *np.mean(rows, axis=0)] for name, rows in scores.items())
+class Fold(NamedTuple):
+    areas: dict[str, dict[str, float]]  # ROC AUC by truth, then by model
+    scores: dict[str, list[float]]  # yield, strong and linked by model
+
+
+def fold_without(scene: Scene) -> Fold:
+    others = [(other.images, labels_path(other)) for other in FIVE if other != scene]
+    checkpoints = {run: trained(f"without-{scene.name}", run, others) for run in RUNS}
+    models = {"resnet18": "resnet18", **checkpoints, "dinov2-small": "dinov2-small"}
+    indexes = {name: indexed(scene.images, scene.name, m) for name, m in models.items()}  # type: ignore[arg-type]
+    indexes["Full pair score"] = cached_index(scene)
+    truths = {"verified.txt": scene.verified, "bag-of-words labels": labels_path(scene)}
+    areas = {
+        title: {name: roc_auc(index, truth) for name, index in indexes.items()}
+        for title, truth in truths.items()
+    }
+    exported = {
+        "resnet18 --no-rerank": indexes["resnet18"],
+        "tuned --no-rerank": indexes["tuned"],
+        "resnet18": indexes["Full pair score"],
+        "tuned": indexed(scene.images, scene.name, checkpoints["tuned"], rerank=True),
+    }
+    fold = Fold(areas, {name: pair_scores(scene, index) for name, index in exported.items()})
+    print(f"without {scene.name}: {fold}", file=sys.stderr)  # a fold takes minutes
+    return fold
+
+
+def print_folds(folds: Sequence[Fold]) -> None:
+    for truth, models in folds[0].areas.items():
+        table = {name: [fold.areas[truth][name] for fold in folds] for name in models}
+        print_with_means(f"ROC AUC against {truth}", table)
+    means = ([name, *np.mean([f.scores[name] for f in folds], axis=0)] for name in folds[0].scores)
     print_table(["Model", "Yield", "Strong", "Linked"], means)
+
+
+def scenes_left_out() -> None:
+    print_folds([fold_without(scene) for scene in FIVE])
 
 
 def part_of(scene: Scene, title: str, names: set[str], labels: Path) -> tuple[Path, Path]:
