@@ -44,6 +44,8 @@ def test_label_files_as_people_save_them(tmp_path, text):
         ("a.jpg b.jpg 0", "one class only"),
         ("\n".join(f'"{a}" "{b}"' for a in NAMES for b in NAMES), "one class only"),
         ("a.jpg b.jpg yes", "not a strength"),
+        ("a.jpg,b.jpg,#N/A", "not a strength"),
+        ("a.jpg,b.jpg,#DIV/0!", "not a strength"),
         ("a.jpg b.jpg\nc.jpg", "line 2"),
     ],
 )

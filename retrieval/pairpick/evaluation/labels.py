@@ -15,6 +15,7 @@ from pairpick.pairing.edges import encode
 from pairpick_index import Array
 
 Label = tuple[str, str, Sequence[float]]  # two names; the strength, then any boxes
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #N/A or #REF! is none
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,10 @@ def read_labels(path: Path, names: Sequence[str]) -> Labels:
 
 def _numbers(row: Row, path: Path) -> list[float]:
     """The strength and eight box coordinates, with defaults for those left out."""
-    cells = row.rest[: 9 if len(row.rest) >= 9 and not row.rest[1].startswith("#") else 1]
+    cells = row.rest[: 9 if len(row.rest) >= 9 and not _COMMENT.match(row.rest[1]) else 1]
     try:
         # A comma left inside a cell is a decimal comma, or groups thousands: above 0 either way.
-        numbers = [float(cell.replace(",", ".")) for cell in cells if not cell.startswith("#")]
+        numbers = [float(cell.replace(",", ".")) for cell in cells if not _COMMENT.match(cell)]
         if numbers and not numbers[0] >= 0:
             raise ValueError
     except ValueError as error:
