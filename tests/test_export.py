@@ -99,7 +99,9 @@ def test_ids_come_from_the_project(pan, tmp_path, expected, format, project, mos
     assert len(pairs) == len(expected) and unordered(pairs) == unordered(expected)
     export = "export", pan.index, "-o", tmp_path / "out", "--format", format
     assert "pass --project" in refused(*export)
-    assert "no list of views" in refused(*export, "--project", pan.labels)
+    assert "line 1, is not JSON" in refused(*export, "--project", pan.labels)
+    (tmp_path / "project").write_text(json.dumps(project({names[0]: float("inf")})))
+    assert "no list of views" in refused(*export, "--project", tmp_path / "project")
 
 
 @pytest.mark.parametrize(

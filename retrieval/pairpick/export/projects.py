@@ -55,7 +55,11 @@ def _read_views(project: Path, paths: Callable[[Any], dict[int, str]], what: str
         return paths(json.loads(project.read_bytes()))
     except OSError as error:
         raise PairpickError(f"Cannot read {project}: {error.strerror}. Give {what}.") from error
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except json.JSONDecodeError as error:
+        raise PairpickError(
+            f"{project}, line {error.lineno}, is not JSON ({error.msg}); give {what}."
+        ) from error
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise PairpickError(
             f"{project} has no list of views that can be read; give {what}."
         ) from error
