@@ -161,5 +161,7 @@ def test_the_budget_goes_to_the_photos_that_the_project_has(pan, tmp_path):
     pairs = pairs_in(tmp_path / "out")
     assert len(pairs) == 15 and {name for pair in pairs for name in pair} == set(names)
     assert "also an input" in refused("export", pan.index, "-o", tmp_path / "db", *flags)
+    for command in ("export", "report"):  # -o typed for --project
+        assert "holds a database" in refused(command, pan.index, "-o", tmp_path / "db")
     flags = "-o", tmp_path / "out", "--project", pan.labels
     assert "as a COLMAP database" in refused("export", pan.index, *flags)

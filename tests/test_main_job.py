@@ -132,6 +132,8 @@ def test_bad_input_gets_one_line(pan, tmp_path):
         ("not a pairpick index", "info", pan.images),
         ("is a folder", "export", pan.index, "-o", tmp_path),
         ("is a photo", "export", pan.index, "-o", photo),
+        ("is a file", "export", pan.index, "-o", pan.labels / "pairs.txt"),
+        ("inside the photo folder", "query", pan.index, "--sheet", pan.images / "sheet.png"),
         ("inside the index", "export", pan.index, "-o", pan.index / "pairs.txt"),
         ("inside the photo folder", "build-index", pan.images, "-o", pan.images / "index"),
         ("give one of them", "export", pan.index, "-o", out, "-k", 2, "--max-pairs", 9),

@@ -11,6 +11,7 @@ from pairpick.errors import PairpickError
 from pairpick.photos.finding import is_photo_name
 
 PARTIAL_SUFFIX = ".pairpick-partial"
+_HDF5 = b"\x89HDF"  # starts the one kind of export that is not text
 
 
 @contextmanager
@@ -52,10 +53,20 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def require_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
-    """Refuse, before any slow work, an output file that is a folder, a photo or an input."""
+    """Refuse, before any slow work, an output file that is a folder, an input, or users' data."""
     if path.is_dir():
         raise PairpickError(f"{path} is a folder; give a file name to write to.")
+    for parent in (parent for parent in path.parents if parent.is_file()):
+        raise PairpickError(f"{parent} is a file, so {path} can't be in it; choose another path.")
     if path.exists() and any(p and p.exists() and path.samefile(p) for p in inputs):
         raise PairpickError(f"{path} is also an input, and would be lost; write to another file.")
     if is_photo_name(path.name) and path.exists():
         raise PairpickError(f"{path} is a photo, and would be lost; write to another file.")
+    if path.is_file() and os.access(path, os.R_OK):
+        with path.open("rb") as stream:
+            start = stream.read(512)
+        if b"\0" in start and not start.startswith(_HDF5):
+            raise PairpickError(
+                f"{path} holds a database, a model or other data that would be lost; write to "
+                "another file."
+            )

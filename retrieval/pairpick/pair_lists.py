@@ -15,14 +15,15 @@ _WORD = re.compile(r'"([^"]*)"|(\S+)')
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Each line that holds more than separators, trimmed, with its number."""
+    not_text = f"{path} is not UTF-8 text; give a list of photo names, and save it as UTF-8."
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise PairpickError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+        raise PairpickError(not_text) from error
     except OSError as error:
         raise PairpickError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if "\0" in text:
-        raise PairpickError(f"{path} is not UTF-8 text; save it as UTF-8.")
+        raise PairpickError(not_text)
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip(',;" \t\xa0\x1a'):
             yield number, line.strip()

@@ -45,7 +45,7 @@ def query(
         from pairpick.querying.sheet import draw_matches
         from pairpick.report.sheet import require_picture_path
 
-        require_picture_path(sheet)
+        require_picture_path(sheet, [Path(opened.manifest.images), *photos])
     if not photos:
         matches = api.query(index, k=k)
         if sheet:

@@ -39,9 +39,9 @@ def read_checkpoint(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str,
             names = file.keys()
             return {name: file.get_tensor(name) for name in names}, facts
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
+        hint = " Plain weights go with --weights." if kind == "embedding" else ""
         raise PairpickError(
-            f"{path} is damaged, or not a pairpick checkpoint; {remedy}. Plain weights go with "
-            "--weights."
+            f"{path} is damaged, or not a pairpick checkpoint; {remedy}.{hint}"
         ) from error
 
 
