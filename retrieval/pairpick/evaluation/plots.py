@@ -12,9 +12,12 @@ from pairpick.atomic import writing
 from pairpick.evaluation.measures import Measured
 from pairpick_index import Array
 
+TITLE_LENGTH = 32  # characters; a longer path would push the legend off the plot
+
 
 def _plain(text: str) -> str:
     """Matplotlib would read `$` as mathematics, and hide a label that starts with `_`."""
+    text = text if len(text) <= TITLE_LENGTH else f"…{text[1 - TITLE_LENGTH :]}"
     return " " + text.encode("utf-8", "replace").decode().replace("$", r"\$")
 
 
