@@ -123,8 +123,9 @@ def own_halves() -> None:
         names = np.random.default_rng(0).permutation(scene.names()).tolist()
         seen = part_of(scene, "seen", set(names[::2]), labels_path(scene))
         images, truth = part_of(scene, "unseen", set(names[1::2]), scene.verified)
-        checkpoint = trained(f"half-of-{scene.name}", "tuned", [seen])
-        for name, model in (("resnet18", "resnet18"), ("tuned on the other half", checkpoint)):
+        runs = "tuned, 0 epochs", "tuned"
+        checkpoints = {run: trained(f"half-of-{scene.name}", run, [seen]) for run in runs}
+        for name, model in {"resnet18": "resnet18", **checkpoints}.items():
             index = indexed(images, f"{scene.name}-unseen", model)  # type: ignore[arg-type]
             areas.setdefault(name, []).append(roc_auc(index, truth))
     print_with_means("ROC AUC on half a scene", areas)

@@ -21,6 +21,7 @@ from pairpick.learning.pairs import Batch, sides, split_scene, views
 from pairpick.learning.recipes import RECIPES
 from pairpick.learning.scenes import Source, load_scene
 from pairpick.learning.siamese import Siamese, make_optimiser, mine
+from pairpick.learning.whitening import Views, whiten
 from pairpick.progress import silent
 
 PAPER = RECIPES["paper"]
@@ -102,6 +103,18 @@ def test_a_few_steps_pull_positives_in_and_push_negatives_out(scene, alexnet):
         optimiser.step()
     change = siamese.pair_distances(*siamese.raw_vectors(scene, pairs)) - before
     assert (change[:2] < 0).all() and (change[2:] > 0).all()
+
+
+def test_whitening_discounts_what_warps_change_and_keeps_what_tells_few_photos_apart():
+    # Axis 0 is the place along a short walk, and axis 1 the light, which only warps change.
+    plain = torch.stack([torch.arange(10.0), torch.ones(10)], dim=1)
+    neighbours = torch.stack([torch.arange(9), torch.arange(1, 10)])
+    fc7 = torch.nn.Linear(2, 2)
+    fc7.load_state_dict({"weight": torch.eye(2), "bias": torch.zeros(2)})
+    [vectors] = whiten(fc7, [Views(plain, (plain + torch.tensor([0, 1]))[None], neighbours)])
+    place, light = fc7.weight.norm(dim=0)
+    assert place > 2 * light
+    torch.testing.assert_close(vectors, fc7(plain))
 
 
 def test_the_margin_is_twice_the_mean_starting_distance(pan, scene, tmp_path):

@@ -22,7 +22,7 @@ class Recipe:
     unit: bool = False
     turns: int = 1
     stages: bool = False
-    whiten: bool = False  # start fc7 as the whitening of the matching pairs' differences
+    whiten: bool = False  # start fc7 as a whitening by matching pairs and warped views
     freeze: bool = False  # train only fc7 and a ResNet's last block
     warp: bool = False  # show warped, turned and relit views
     mine: bool = False  # take each batch's hardest negatives, not random ones
@@ -33,8 +33,8 @@ RECIPES = {
     "tuned": Recipe(
         epochs=3,
         optimiser="adam",
-        fc7_rate=1e-4,
-        trunk_rate=1e-4,
+        fc7_rate=1e-5,  # at 1e-4, three epochs on half a scene undo half of what whitening gains
+        trunk_rate=1e-5,
         unit=True,
         turns=4,
         stages=True,

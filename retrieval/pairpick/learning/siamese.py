@@ -19,7 +19,6 @@ from pairpick.pairing.edges import adjacency, decode
 from pairpick_index import Array
 
 EMBEDDED_AT_ONCE = 16
-SHRINKAGE = 0.3  # of the mean variance, added in every direction before whitening
 
 
 def make_optimiser(network: Fc7Network, recipe: Recipe) -> torch.optim.Optimizer:
@@ -59,12 +58,18 @@ class Siamese:
         return distances(*(map(functional.normalize, (a, b)) if self.network.unit else (a, b)))
 
     @torch.no_grad()
-    def raw_vectors(self, scene: Scene, pairs: Sample) -> tuple[Tensor, Tensor]:
-        """Of the distinct inputs of `pairs`; and (2, pairs), the rows of each pair's two."""
+    def raw_vectors(
+        self, scene: Scene, pairs: Sample, random: np.random.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Of the distinct inputs of `pairs`; and (2, pairs), the rows of each pair's two.
+
+        With `random`, of a warped view of each input, in the same order.
+        """
         inputs, rows = np.unique(np.stack(sides(scene, pairs)), axis=1, return_inverse=True)
         parts = [torch.empty(0, self.network.fc7.out_features)]
         for start in range(0, inputs.shape[1], EMBEDDED_AT_ONCE):
-            pixels = list(views(scene, *inputs[:, start : start + EMBEDDED_AT_ONCE]))
+            photos, grey = inputs[:, start : start + EMBEDDED_AT_ONCE]
+            pixels = list(views(scene, photos, grey, random))
             with self._mixed_precision():
                 parts.append(self.network.raw(self._images(pixels)).float().cpu())
         return torch.cat(parts), torch.from_numpy(rows.reshape(2, -1))
@@ -111,23 +116,3 @@ def mine(scene: Scene, photos: Array, grey: Array, distance: Array, ratio: float
     others = others[np.lexsort((distance[others], doubtful[others]))]
     rows = np.r_[positives, others[: round(ratio * len(positives))]]
     return Sample(i[rows], j[rows], matching[rows].astype(int))
-
-
-@torch.no_grad()
-def whiten(network: Fc7Network, scenes: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
-    """Make a linear fc7 discount the directions in which matching photos differ.
-
-    Each scene gives its raw vectors and (2, pairs) matching rows. Returns the new vectors.
-    """
-    centre = torch.cat([vectors for vectors, _ in scenes]).mean(0)
-    spread = torch.zeros(len(centre), len(centre))
-    for vectors, rows in scenes:
-        for block in rows.split(4096, dim=1):
-            differences = vectors[block[0]] - vectors[block[1]]
-            spread += differences.T @ differences / max(1, rows.shape[1])
-    variances, axes = torch.linalg.eigh(spread)
-    gains = (variances.clamp(min=0) / variances.mean().clamp(min=1e-20) + SHRINKAGE).rsqrt()
-    matrix, fc7 = (axes * gains) @ axes.T, network.fc7
-    fc7.weight.copy_(matrix @ fc7.weight.cpu())
-    fc7.bias.copy_(matrix @ (fc7.bias.cpu() - centre))
-    return [(vectors - centre) @ matrix.T for vectors, _ in scenes]

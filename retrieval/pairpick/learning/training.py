@@ -22,8 +22,9 @@ from pairpick.learning.loss import starting_margin
 from pairpick.learning.pairs import Split, epoch_batches, split_scene
 from pairpick.learning.recipes import TRAINABLE, Recipe
 from pairpick.learning.scenes import Source, load_scene, with_bow_labels
-from pairpick.learning.siamese import Siamese, make_optimiser, whiten
+from pairpick.learning.siamese import Siamese, make_optimiser
 from pairpick.learning.state import State, discard_state, resume, save_state, working_folder
+from pairpick.learning.whitening import Views, warps_a_photo, whiten
 from pairpick.progress import Progress, silent
 
 SAVE_SECONDS = 60.0  # the most training that a kill can lose
@@ -80,7 +81,7 @@ def train(
         if state := resume(folder, run, network, optimiser):
             tell(f"Resuming after epoch {state.epoch}, step {len(state.losses)}")
         else:
-            state = State(run, _begin(siamese, splits, recipe, progress))
+            state = State(run, _begin(siamese, splits, recipe, seed, progress))
             _close_epoch(state, siamese, splits, tell)
             save_state(folder, state, network, optimiser)
         tell(f"Training {network.name} on {device}, with a margin of {state.margin:.4g}")
@@ -135,7 +136,9 @@ def _load(
     return splits
 
 
-def _begin(siamese: Siamese, splits: Sequence[Split], recipe: Recipe, progress: Progress) -> float:
+def _begin(
+    siamese: Siamese, splits: Sequence[Split], recipe: Recipe, seed: int, progress: Progress
+) -> float:
     """Whiten fc7 if the recipe says so, and return the margin."""
     if recipe.margin is not None and not recipe.whiten:
         return recipe.margin
@@ -146,8 +149,15 @@ def _begin(siamese: Siamese, splits: Sequence[Split], recipe: Recipe, progress: 
     progress("Measuring the starting distances", len(found), len(splits))
     vectors, rows = [part[0] for part in found], [part[1] for part in found]
     if recipe.whiten:
-        matching = [r[:, split.training.labels == 1] for r, split in zip(rows, splits, strict=True)]
-        vectors = whiten(siamese.network, list(zip(vectors, matching, strict=True)))
+        random, warps = np.random.default_rng(seed), warps_a_photo(sum(map(len, vectors)))
+        scenes: list[Views] = []
+        for split, (plain, ends) in zip(splits, found, strict=True):
+            progress("Whitening", len(scenes), len(splits))
+            pairs = split.training
+            warped = [siamese.raw_vectors(split.scene, pairs, random)[0] for _ in range(warps)]
+            scenes.append(Views(plain, torch.stack(warped), ends[:, pairs.labels == 1]))
+        vectors = whiten(siamese.network.fc7, scenes)
+        progress("Whitening", len(scenes), len(splits))
     distances = torch.cat(list(map(siamese.pair_distances, vectors, rows)))
     return recipe.margin or starting_margin(distances)
 
