@@ -56,7 +56,7 @@ def require_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse, before any slow work, an output file that is a folder, an input, or users' data."""
     if path.is_dir():
         raise PairpickError(f"{path} is a folder; give a file name to write to.")
-    for parent in (parent for parent in path.parents if parent.is_file()):
+    if parent := next(filter(Path.is_file, path.parents), None):
         raise PairpickError(f"{parent} is a file, so {path} can't be in it; choose another path.")
     if path.exists() and any(p and p.exists() and path.samefile(p) for p in inputs):
         raise PairpickError(f"{path} is also an input, and would be lost; write to another file.")

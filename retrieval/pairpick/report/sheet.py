@@ -27,8 +27,9 @@ class Cell(NamedTuple):
 
 def require_picture_path(path: Path, folders: Iterable[Path] = ()) -> None:
     """A picture never replaces a photo, nor lands in `folders`, where it would pass for one."""
-    for folder in (f for f in folders if path.parent.resolve().is_relative_to(f.resolve())):
-        raise PairpickError(f"{path} is inside the photo folder {folder}; draw it elsewhere.")
+    for folder in folders:
+        if path.parent.resolve().is_relative_to(folder.resolve()):
+            raise PairpickError(f"{path} is inside the photo folder {folder}; draw it elsewhere.")
     if path.suffix.lower() != ".png":
         raise PairpickError(f"{path} would be a PNG picture; end its name with .png.")
     if path.is_file() and f"Software\0{_MARK}".encode() not in path.read_bytes()[:256]:
