@@ -8,7 +8,15 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
-from pairpick.cli import run
+from pairpick.cli import display, run
+
+# On a busy machine, a timed progress line would come before the one line of an error.
+display.LOG_SECONDS = float("inf")
+_RUN = """
+from pairpick.cli import display, run
+display.LOG_SECONDS = float("inf")
+status = run(sys.argv[1:])
+"""
 
 
 class Result(NamedTuple):
@@ -42,9 +50,7 @@ def refused(*arguments):
 
 def in_new_process(*arguments, before="", after="", **environment):
     """`before` and `after` are Python statements that run around the command."""
-    code = "\n".join(
-        ["import sys", before, "from pairpick.cli import run", "status = run(sys.argv[1:])"]
-    )
+    code = f"import sys\n{before}\n{_RUN}"
     command = [sys.executable, "-c", f"{code}\n{after}\nsys.exit(status)", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
     return Result(done.returncode, done.stdout, done.stderr)
