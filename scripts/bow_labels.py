@@ -6,11 +6,11 @@ import numpy as np
 from scenes import CACHE, SCENES, Scene, print_table
 from sklearn.metrics import roc_auc_score
 
+from pairpick.core.results import silent
 from pairpick.evaluation import bow
 from pairpick.evaluation.labels import read_labels, write_labels
 from pairpick.pairing.edges import decode, encode
-from pairpick.progress import silent
-from pairpick.workers import start_workers
+from pairpick.runtime.workers import start_workers
 
 SHORT = 20
 

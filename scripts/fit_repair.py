@@ -11,10 +11,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from pairpick import PairOptions
+from pairpick.colmap.outcomes import Outcomes, read_outcomes
 from pairpick.pairing.edges import Edges, encode
-from pairpick.repairing.evidence import evidence
-from pairpick.repairing.outcomes import Outcomes, read_outcomes
-from pairpick.repairing.rounds import run_rounds
+from pairpick.reconstruction.chances import evidence
+from pairpick.reconstruction.matching import run_rounds
 from pairpick.store.catalog import open_index
 from pairpick_index import Array
 

@@ -17,9 +17,8 @@ from timing import run_pairpick
 
 import pairpick
 from pairpick import BuildOptions, PairOptions
-from pairpick.evaluation.labels import read_labels
+from pairpick.evaluation.labels import read_labels, sample_pairs
 from pairpick.evaluation.measures import measure
-from pairpick.evaluation.sampling import sample_pairs
 from pairpick.store.catalog import open_index
 
 FIVE = [SCENES[name] for name in ("seneca", "university", "courthouse", "liberty", "lewis")]

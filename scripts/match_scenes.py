@@ -10,7 +10,7 @@ from colmap_runs import MAX_FEATURES, cached_database
 from scenes import SCENES, Scene, cached_index, print_table
 
 from pairpick.cli import run
-from pairpick.repairing.outcomes import read_outcomes
+from pairpick.colmap.outcomes import read_outcomes
 
 
 def match(scene: Scene, scratch: Path) -> list[float]:

@@ -10,23 +10,23 @@ from pathlib import Path
 import numpy as np
 import torch
 from colmap_runs import cached_database
+from pairpick.overlap_head.scenes import Source
 from scenes import CACHE, SCENES, Scene, cached_index, print_table
 
-from pairpick.evaluation.box_measures import as_boxes
+from pairpick.core.results import silent
 from pairpick.evaluation.colmap_labels import colmap_labels
-from pairpick.evaluation.labels import read_labels, write_labels
-from pairpick.learning.scenes import Source
-from pairpick.overlap import training
+from pairpick.evaluation.labels import boxed_pairs, read_labels, write_labels
+from pairpick.evaluation.measures import as_boxes
 from pairpick.overlap.boxes import WHOLE
-from pairpick.overlap.examples import Crops, boxed_pairs, warped_crops
 from pairpick.overlap.giou import score_boxes
 from pairpick.overlap.head import summaries
-from pairpick.overlap.stored import stored_estimates
+from pairpick.overlap.matches import stored_estimates
 from pairpick.overlap.two_photos import AREA, by_matches
 from pairpick.photos.decoding import decode_file
-from pairpick.progress import silent
+from pairpick.runtime.workers import one_thread_each, start_workers
 from pairpick.store.catalog import open_index
-from pairpick.workers import one_thread_each, start_workers
+from pairpick.training import overlap_head
+from pairpick.training.overlap_head import Crops, warped_crops
 from pairpick_index import Array
 
 TRAINING = ("castle", "conch", "lund", "office", "seneca")
@@ -72,9 +72,9 @@ def matched_boxes(pairs: list[Crops]) -> Array:
 
 
 def main() -> None:
-    network = training.starting_network((), "auto")
+    network = overlap_head.starting_network((), "auto")
     sources = [Source(SCENES[name].images, boxes_path(SCENES[name])) for name in TRAINING]
-    examples = training.gather_examples(network, sources, TRAINING_PAIRS, 0, silent, print)
+    examples = overlap_head.gather_examples(network, sources, TRAINING_PAIRS, 0, silent, print)
     real = [real_pairs(SCENES[name]) for name in TESTING]
     tests = {"real": [pair for pairs, _ in real for pair in pairs]} | {
         f"warped {seed}": [pair for name in TESTING for pair in warped_pairs(SCENES[name], seed)]
@@ -94,7 +94,7 @@ def main() -> None:
     record("The same, on an index's thumbnails", "real", np.concatenate([b for _, b in real]))
     for loss in ("giou", "iou", "mse"):
         for seed in SEEDS:
-            head = training.fit_head(examples, loss, EPOCHS, seed, lambda line: None)
+            head = overlap_head.fit_head(examples, loss, EPOCHS, seed, lambda line: None)
             for test in ("real", f"warped {seed}"):
                 boxes, overlapping = head.predict(inputs[test])
                 boxes[~overlapping] = np.nan

@@ -71,7 +71,7 @@ def decode(images: str) -> None:
     from pairpick.photos.decoding import decode_file
     from pairpick.photos.features import THUMBNAIL_AREA
     from pairpick.photos.finding import find_photos
-    from pairpick.workers import start_workers
+    from pairpick.runtime.workers import start_workers
 
     paths, start = [Path(images, n) for n in find_photos(Path(images))[0]], time.perf_counter()
     with start_workers() as workers:

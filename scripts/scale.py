@@ -63,10 +63,10 @@ def search_all(count: int, dimensions: int) -> dict[str, object]:
 
 
 def rank_graph() -> dict[str, object]:
+    from pairpick.core.records import Candidates
+    from pairpick.pairing.context import Clips
     from pairpick.pairing.edges import decode, encode
-    from pairpick.pairing.graph import holding_together
-    from pairpick.pairing.sequences import Clips
-    from pairpick.store.catalog import Candidates
+    from pairpick.pairing.ranking import holding_together
 
     random, per_photo = np.random.default_rng(0), GRAPH_EDGES // GRAPH_PHOTOS
     a = np.repeat(np.arange(GRAPH_PHOTOS), per_photo)

@@ -16,7 +16,7 @@ from peers import PARTNERS
 from scenes import SCENES, Scene, print_table
 from timing import run_pairpick
 
-from pairpick.repairing.outcomes import read_outcomes
+from pairpick.colmap.outcomes import read_outcomes
 
 
 def rows(scene: Scene, scratch: Path) -> Iterator[list[object]]:

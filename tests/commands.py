@@ -13,7 +13,8 @@ from pairpick.cli import display, run
 # On a busy machine, a timed progress line would come before the one line of an error.
 display.LOG_SECONDS = float("inf")
 _RUN = """
-from pairpick.cli import display, run
+from pairpick.cli import display
+from pairpick.cli import run
 display.LOG_SECONDS = float("inf")
 status = run(sys.argv[1:])
 """

@@ -24,8 +24,8 @@ def cluster():
 def test_a_cluster_that_loses_a_worker_gives_one_machines_result(
     courtyard, cluster, tmp_path, stage, monkeypatch
 ):
-    monkeypatch.setattr("pairpick.indexing.describe.REMOTE_BATCH", 4)
-    monkeypatch.setattr("pairpick.pairing.checker.REMOTE_PAIRS", 16)
+    monkeypatch.setattr("pairpick.indexing.describing.REMOTE_BATCH", 4)
+    monkeypatch.setattr("pairpick.pairing.check.REMOTE_PAIRS", 16)
     victims = [cluster.workers[0].pid]
 
     def kill_once(name, done, total):
@@ -41,7 +41,7 @@ def test_a_cluster_that_loses_a_worker_gives_one_machines_result(
 
 
 def test_an_address_without_a_scheduler(pan, tmp_path, monkeypatch):
-    monkeypatch.setattr("pairpick.workers.CONNECT_SECONDS", 1)
+    monkeypatch.setattr("pairpick.runtime.workers.CONNECT_SECONDS", 1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         flags = "-o", tmp_path / "index", "--scheduler", f"127.0.0.1:{closed.getsockname()[1]}"

@@ -11,8 +11,7 @@ from scipy import sparse
 
 from pairpick import PairpickError
 from pairpick.evaluation.bow import most_similar, weigh
-from pairpick.evaluation.labels import read_labels, write_labels
-from pairpick.evaluation.sampling import sample_pairs
+from pairpick.evaluation.labels import read_labels, sample_pairs, write_labels
 from pairpick.pairing.edges import decode, encode
 
 NAMES = ["a.jpg", "b.jpg", "c.jpg", "d e.jpg"]

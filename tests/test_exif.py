@@ -8,7 +8,7 @@ from pictures import as_stored, exif_with, gps_tags, likeness, mural, save
 from PIL.TiffImagePlugin import IFDRational
 from test_decoding import AREA, encoded
 
-from pairpick.pairing.positions import in_space, metres_apart, nearest_known
+from pairpick.pairing.context import in_space, metres_apart, nearest_known
 from pairpick.photos import exif
 from pairpick.photos.decoding import decode, decode_file
 

@@ -9,7 +9,7 @@ from pictures import copy_of, mural, save, strip
 from PIL import Image
 
 import pairpick
-from pairpick.photos.choosing import choose_photos
+from pairpick.photos.finding import choose_photos
 from pairpick.store.catalog import open_index
 
 

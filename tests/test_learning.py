@@ -11,24 +11,23 @@ from commands import attempt, exported, in_new_process, ok, refused, snapshot
 from pictures import copy_of, save
 from PIL import Image
 
+from pairpick.core.results import silent
 from pairpick.embedding import checkpoint
 from pairpick.embedding.fc7 import load_network
 from pairpick.embedding.models import find_model
-from pairpick.evaluation.sampling import Sample
-from pairpick.learning import training
-from pairpick.learning.loss import contrastive_loss, distances
-from pairpick.learning.pairs import Batch, sides, split_scene, views
-from pairpick.learning.recipes import RECIPES
-from pairpick.learning.scenes import Source, load_scene
-from pairpick.learning.siamese import Siamese, make_optimiser, mine
-from pairpick.learning.whitening import Views, whiten
-from pairpick.progress import silent
+from pairpick.evaluation.labels import Sample
+from pairpick.training import epochs
+from pairpick.training.pairs import Batch, sides, split_scene, views
+from pairpick.training.recipes import RECIPES
+from pairpick.training.scenes import Source, load_scene
+from pairpick.training.siamese import Siamese, contrastive_loss, distances, make_optimiser, mine
+from pairpick.training.whitening import Views, whiten
 
 PAPER = RECIPES["paper"]
 KILL_AT_THIRD_STEP = """
 import os, signal
-from pairpick.learning import siamese, training
-training.SAVE_SECONDS, steps, loss = 0, [], siamese.Siamese.loss
+from pairpick.training import epochs, siamese
+epochs.SAVE_SECONDS, steps, loss = 0, [], siamese.Siamese.loss
 def dying(*arguments):
     steps.append(0)
     if len(steps) == 3:
@@ -45,7 +44,7 @@ def scene(pan):
 
 @pytest.fixture
 def alexnet(alexnet_weights):
-    return training.starting_network(find_model("alexnet", [alexnet_weights]), PAPER, seed=0)
+    return epochs.starting_network(find_model("alexnet", [alexnet_weights]), PAPER, seed=0)
 
 
 def test_the_loss_and_its_gradient_follow_the_formula():
@@ -119,7 +118,7 @@ def test_whitening_discounts_what_warps_change_and_keeps_what_tells_few_photos_a
 
 def test_the_margin_is_twice_the_mean_starting_distance(pan, scene, tmp_path):
     recipe, path = replace(PAPER, epochs=0), tmp_path / "start"
-    state = training.train([Source(pan.images, pan.labels)], path, find_model("resnet18"), recipe)
+    state = epochs.train([Source(pan.images, pan.labels)], path, find_model("resnet18"), recipe)
     pairs = split_scene(scene, recipe, np.random.default_rng(0)).training
     with torch.no_grad():
         vectors = load_network(path)(torch.tensor(scene.pixels).permute(0, 3, 1, 2) / 255)

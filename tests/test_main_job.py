@@ -11,7 +11,9 @@ import pairpick
 from pairpick.store.catalog import open_index
 
 NO_HEAVY_IMPORTS = "assert not {'torch', 'faiss'} & sys.modules.keys()"
-NO_HELPER = "from pairpick.helper import Helper; Helper.call = None"  # where torch would run
+NO_HELPER = (
+    "from pairpick.runtime.helper import Helper; Helper.call = None"  # where torch would run
+)
 
 
 def test_the_demo_counts_its_true_pairs(demo, courtyard):
@@ -89,7 +91,7 @@ def test_info_as_json(pan):
 
 
 def test_an_output_among_the_photos_keeps_its_index_elsewhere(pan, tmp_path, monkeypatch):
-    monkeypatch.setattr("pairpick.indexing.location.user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr("pairpick.runtime.outputs.user_cache_path", lambda name: tmp_path / name)
     images = copy_of(pan.images, tmp_path / "images", 3)
     ok("pairs", images, "-o", images / "pairs.txt")
     assert len(list(images.iterdir())) == 4

@@ -7,11 +7,12 @@ from pictures import exif_with, gps_tags, save, strip
 from PIL import Image
 
 import pairpick
-from pairpick.pairing.edges import Edges, decode, encode, ranks
-from pairpick.pairing.graph import Role, components, holding_together
+from pairpick.core.records import Candidates, Nominator
+from pairpick.pairing.context import Clips
+from pairpick.pairing.edges import Edges, components, decode, encode, ranks
+from pairpick.pairing.ranking import Role, holding_together
 from pairpick.pairing.selection import default_budget
-from pairpick.pairing.sequences import Clips
-from pairpick.store.catalog import Candidates, Nominator, open_index
+from pairpick.store.catalog import open_index
 
 
 def candidates_of(checks):

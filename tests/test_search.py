@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from pairpick.pairing import check, check_torch
+from pairpick.pairing import check, check_gpu
 from pairpick.pairing.bank import open_bank
 from pairpick.store.catalog import open_index
 from pairpick_index import Neighbours, torch_search
@@ -87,6 +87,6 @@ def test_the_batched_check_equals_the_plain_one(pan, device):
     slots["count"][[2, 3, 4]] = 0, 1, 40
     a, b = np.triu_indices(12, 1)
     plain = check.check_pairs(slots, a, b)
-    batched = check_torch.check_pairs(slots.view(np.uint8), a, b, device)["checks"]
+    batched = check_gpu.check_pairs(slots.view(np.uint8), a, b, device)["checks"]
     assert plain.max() > 30
     np.testing.assert_allclose(batched, plain, rtol=0.01, atol=0.01)

@@ -4,12 +4,9 @@ The names in `__all__` are the public API. Every submodule is internal, and may 
 """
 
 from pairpick.api import build_index, export_pairs, find_pairs, info, query
-from pairpick.errors import PairpickError
-from pairpick.export.options import ExportOptions
-from pairpick.indexing.options import BuildOptions
-from pairpick.pairing.options import PairOptions
-from pairpick.photos.finding import Skipped
-from pairpick.results import IndexInfo, Match, Pair, Verdict
+from pairpick.core.errors import PairpickError
+from pairpick.core.options import BuildOptions, ExportOptions, PairOptions
+from pairpick.core.results import IndexInfo, Match, Pair, Skipped, Verdict
 
 __all__ = [
     "BuildOptions",

@@ -7,13 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pairpick.errors import require_choice, require_positive
-from pairpick.export.options import ExportOptions
-from pairpick.indexing.options import DEVICES, BuildOptions, PathName
-from pairpick.pairing.options import PairOptions
-from pairpick.photos.finding import Skipped
-from pairpick.progress import Progress, silent
-from pairpick.results import IndexInfo, Match, Pair, Verdict
+from pairpick.core.errors import require_choice, require_positive
+from pairpick.core.options import DEVICES, BuildOptions, ExportOptions, PairOptions, PathName
+from pairpick.core.results import IndexInfo, Match, Pair, Progress, Skipped, Verdict, silent
 from pairpick.store.catalog import open_index
 from pairpick.store.manifest import FORMAT_VERSION
 
@@ -64,7 +60,7 @@ def query(
     opened = open_index(Path(index))
     paths = [Path(photos)] if isinstance(photos, str | os.PathLike) else list(map(Path, photos))
     if not paths:
-        from pairpick.querying.partners import best_partners
+        from pairpick.querying.localise import best_partners
 
         return best_partners(opened, k)
     from pairpick.querying.answering import answer
@@ -80,7 +76,7 @@ def export_pairs(
     pairs: PairOptions | None = None,
 ) -> Verdict:
     """Write an index's best pairs for an SfM pipeline."""
-    from pairpick.export.exporting import write_pairs
+    from pairpick.export.pair_list import write_pairs
 
     opened = open_index(Path(index))
     return write_pairs(opened, Path(output), pairs or PairOptions(), options or ExportOptions())

@@ -8,7 +8,7 @@ import sys
 import click
 
 from pairpick.cli import indexing, learning, overlapping, querying, repairing
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 

@@ -9,10 +9,8 @@ import click
 from rich import progress as bars
 from rich.console import Console
 
-from pairpick.errors import listing
-from pairpick.photos.finding import Skipped
-from pairpick.progress import Progress
-from pairpick.results import IndexInfo, Verdict
+from pairpick.core.errors import listing
+from pairpick.core.results import IndexInfo, Progress, Skipped, Verdict
 
 LOG_SECONDS = 10.0
 

@@ -20,9 +20,8 @@ from pairpick.cli.options import PATH, gather
 @options.building
 def build_index(images: Path, output: Path, **flags: Any) -> None:
     """Index the photos below IMAGES, or bring their index up to date."""
-    from pairpick.export.exporting import verdict_on
     from pairpick.indexing.build import build
-    from pairpick.pairing.selection import select_pairs
+    from pairpick.pairing.selection import select_pairs, verdict_on
     from pairpick.store.catalog import open_index
 
     with progress_display() as progress:
@@ -58,8 +57,7 @@ def pairs(
     images: Path, output: Path, index: Path | None, report: Path | None, **flags: Any
 ) -> None:
     """Index the photos below IMAGES and write their best pairs, in one step."""
-    from pairpick.export.exporting import require_spare_path
-    from pairpick.indexing.location import default_index
+    from pairpick.runtime.outputs import default_index, require_spare_path
 
     choice, how = gather(PairOptions, flags), gather(ExportOptions, flags)
     index = index or default_index(images, output)

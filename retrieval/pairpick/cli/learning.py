@@ -11,7 +11,7 @@ from pairpick.cli import options
 from pairpick.cli.display import count, progress_display, say, show_skipped, show_table
 from pairpick.cli.options import COUNT, PATH
 from pairpick.embedding.models import DEFAULT_MODEL, find_model
-from pairpick.learning.recipes import OPTIMISERS, RECIPES, TRAINABLE
+from pairpick.training.recipes import OPTIMISERS, RECIPES, TRAINABLE
 
 POSITIVE = click.FloatRange(0, 1e12, min_open=True)
 
@@ -102,8 +102,8 @@ def train(
     **overrides: Any,
 ) -> None:
     """Train a Siamese fc7 network. A SCENE without a label file gets bag-of-words labels."""
-    from pairpick.learning import training
-    from pairpick.learning.scenes import find_sources
+    from pairpick.training import epochs as training
+    from pairpick.training.scenes import find_sources
 
     chosen = replace(RECIPES[recipe], **{k: v for k, v in overrides.items() if v is not None})
     sources = find_sources(scenes, labels, output)

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import click
 
+from pairpick.core.formats import FORMATS
+from pairpick.core.options import DEVICES, SEARCHES
 from pairpick.embedding.models import DEFAULT_MODEL, MODELS
-from pairpick.export.formats import FORMATS
-from pairpick.indexing.options import DEVICES, SEARCHES
 
 Decorator = Callable[[Any], Any]
 T = TypeVar("T")

@@ -46,8 +46,8 @@ def train_overlap(
     scenes: tuple[Path, ...], output: Path, labels: tuple[Path, ...], **flags: Any
 ) -> None:
     """Train an overlap head on warped crops, and on real pairs whose labels have boxes."""
-    from pairpick.learning.scenes import find_sources
-    from pairpick.overlap import training
+    from pairpick.training import overlap_head as training
+    from pairpick.training.scenes import find_sources
 
     sources = find_sources(scenes, labels, output)
     with progress_display() as progress:

@@ -42,8 +42,8 @@ def query(
         raise PairpickError("Give the photos to localise; `export` writes the index's own pairs.")
     opened = open_index(index)
     if sheet:
-        from pairpick.querying.sheet import draw_matches
-        from pairpick.report.sheet import require_picture_path
+        from pairpick.photos.sheets import require_picture_path
+        from pairpick.querying.handing_on import draw_matches
 
         require_picture_path(sheet, [Path(opened.manifest.images), *photos])
     if not photos:
@@ -52,9 +52,9 @@ def query(
             draw_matches(matches, {}, opened.photos, sheet)
         _print(matches, as_json)
         return
-    from pairpick.export.exporting import require_spare_path
     from pairpick.querying.answering import answer
-    from pairpick.querying.pair_file import write_matches
+    from pairpick.querying.handing_on import write_matches
+    from pairpick.runtime.outputs import require_spare_path
 
     if output:
         require_spare_path(output, index)

@@ -12,7 +12,7 @@ from pairpick.cli.options import COUNT, PATH, gather, quoted
 from pairpick.store.catalog import open_index
 
 if TYPE_CHECKING:
-    from pairpick.repairing.repair import Standing
+    from pairpick.reconstruction.repair import Standing
 
 
 def _show(standing: "Standing") -> None:
@@ -29,7 +29,7 @@ def _show(standing: "Standing") -> None:
 @options.respelling
 def repair(index: Path, output: Path, **flags: Any) -> None:
     """Propose untried pairs that may join a split model, or strengthen it."""
-    from pairpick.repairing import repair
+    from pairpick.reconstruction import repair
 
     choice, how = gather(PairOptions, flags), gather(ExportOptions, flags)
     result = repair.repair(open_index(index), output, choice, how)
@@ -53,8 +53,8 @@ def repair(index: Path, output: Path, **flags: Any) -> None:
 @options.building
 def match(images: Path, project: Path, index: Path | None, max_features: int, **flags: Any) -> None:
     """Extract, pick pairs, match and repair, until the database is ready for COLMAP's mapper."""
-    from pairpick.indexing.location import default_index
-    from pairpick.repairing import matching
+    from pairpick.reconstruction import matching
+    from pairpick.runtime.outputs import default_index
 
     index = index or default_index(images, project)
     build, choice = gather(BuildOptions, flags), gather(PairOptions, flags)

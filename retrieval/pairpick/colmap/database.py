@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
 from pairpick_index import Array
 
 PAIR_FACTOR = 2**31 - 1

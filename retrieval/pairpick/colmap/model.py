@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
 
 
 def import_pycolmap(needed_for: str) -> Any:

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pairpick import api
-from pairpick.atomic import write_lines
+from pairpick.core.errors import PairpickError
+from pairpick.core.options import ExportOptions, PairOptions
+from pairpick.core.results import IndexInfo, Progress, Verdict
 from pairpick.demo.scene import render_scene
 from pairpick.embedding.models import DEFAULT_MODEL, find_model
-from pairpick.errors import PairpickError
-from pairpick.export.options import ExportOptions
-from pairpick.pairing.options import PairOptions
-from pairpick.progress import Progress
 from pairpick.report.page import write_report
-from pairpick.results import IndexInfo, Verdict
+from pairpick.runtime.outputs import write_lines
 from pairpick.store.catalog import open_index
 
 PAIRS_PER_PHOTO = 4

@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pairpick.atomic import write_bytes
+from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
 HALF_WIDTH, HEIGHT = 5.0, 5.0  # metres; the courtyard is square

@@ -1,1 +1,4 @@
-"""Networks that turn a photo into one vector."""
+"""Networks that turn a photo's pixels into one vector.
+
+May import `runtime` and `core`.
+"""

@@ -9,8 +9,8 @@ import torch
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 from torch import Tensor, nn
 
+from pairpick.core.errors import PairpickError
 from pairpick.embedding.models import SIDE
-from pairpick.errors import PairpickError
 
 # The fields of caffe.proto that hold weights: message -> (name, number, type), all read as lists.
 _SCHEMA = {

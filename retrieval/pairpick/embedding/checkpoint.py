@@ -8,8 +8,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from pairpick.atomic import write_bytes
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
+from pairpick.runtime.outputs import write_bytes
 
 FORMAT_VERSION = 1
 _KEY = "pairpick"

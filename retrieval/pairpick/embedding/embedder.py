@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pairpick.embedding.models import Model
-from pairpick.helper import Message, torch_helper
+from pairpick.runtime.helper import Message, torch_helper
 from pairpick_index import Array
 
 

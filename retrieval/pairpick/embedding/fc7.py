@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pairpick.core.errors import PairpickError
 from pairpick.embedding.checkpoint import read_checkpoint, write_checkpoint
 from pairpick.embedding.networks import RESNETS, Network, empty_trunk
 from pairpick.embedding.weights import fill
-from pairpick.errors import PairpickError
 
 FC7_WIDTH = 4096
 

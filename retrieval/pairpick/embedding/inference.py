@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pairpick.embedding.devices import choose_device, fast_precision
+from pairpick.core.errors import PairpickError
 from pairpick.embedding.models import CHECKPOINT
 from pairpick.embedding.networks import Network, as_images, fold_batch_norms, pretrained
-from pairpick.errors import PairpickError
-from pairpick.helper import Message
+from pairpick.runtime.devices import choose_device, fast_precision
+from pairpick.runtime.helper import Message
 from pairpick_index import Array, torch_search
 from pairpick_index.torch_search import in_batches
 

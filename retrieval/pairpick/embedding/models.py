@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
 
 DEFAULT_MODEL = "resnet18"
 CHECKPOINT = "checkpoint"
@@ -119,7 +119,7 @@ def _from_hub(source: Source) -> Path:
 
 
 def _from_url(url: str) -> Path:
-    from pairpick.helper import torch_helper
+    from pairpick.runtime.helper import torch_helper
 
     answer = torch_helper.call("pairpick.embedding.weights:download", url=url)
     if "path" not in answer:

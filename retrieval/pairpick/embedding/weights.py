@@ -6,8 +6,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from pairpick.errors import PairpickError
-from pairpick.helper import Message
+from pairpick.core.errors import PairpickError
+from pairpick.runtime.helper import Message
 
 
 def download(url: str) -> Message:

@@ -1,1 +1,4 @@
-"""Ground truth, and the measures and plots that compare an index with it."""
+"""Ground truth, and the measures and plots that compare an index with it.
+
+May import the layers from `indexing` down.
+"""

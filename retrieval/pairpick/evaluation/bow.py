@@ -9,20 +9,18 @@ import cv2
 import numpy as np
 from scipy import sparse
 
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
+from pairpick.core.records import Features
+from pairpick.core.results import Progress, Skipped, silent
 from pairpick.evaluation.labels import write_labels
-from pairpick.helper import Message
 from pairpick.pairing.bank import Bank, fit_projection, open_bank, slot_type
-from pairpick.pairing.check import best_matches, nearest_features
-from pairpick.pairing.checker import Task, tasks
+from pairpick.pairing.check import Task, best_matches, nearest_features, tasks
 from pairpick.pairing.edges import Edges, decode, encode
-from pairpick.photos.choosing import choose_photos
 from pairpick.photos.decoding import Unreadable, decode_file
 from pairpick.photos.features import find_features, grey_thumbnail
-from pairpick.photos.finding import Skipped
-from pairpick.progress import Progress, silent
-from pairpick.store.records import Features
-from pairpick.workers import Workers, one_thread_each, start_workers
+from pairpick.photos.finding import choose_photos
+from pairpick.runtime.helper import Message
+from pairpick.runtime.workers import Workers, one_thread_each, start_workers
 from pairpick_index import Array
 from pairpick_index.kinds import cluster_centres
 from pairpick_index.search import search

@@ -9,7 +9,7 @@ import numpy as np
 
 from pairpick.colmap.database import MIN_INLIERS, open_database
 from pairpick.colmap.model import read_model
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
 from pairpick.evaluation.labels import Label
 from pairpick_index import Array
 

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pairpick.atomic import write_lines
-from pairpick.errors import PairpickError
-from pairpick.evaluation.labels import read_labels
+from pairpick.core.errors import PairpickError
+from pairpick.core.formats import csv_line
+from pairpick.evaluation.labels import Sample, read_labels, sample_pairs
 from pairpick.evaluation.measures import Measured, measure
 from pairpick.evaluation.plots import draw_curves, draw_histograms
-from pairpick.evaluation.sampling import Sample, sample_pairs
-from pairpick.export.writers import csv_line
-from pairpick.report.sheet import Cell, draw_sheet
+from pairpick.photos.sheets import Cell, draw_sheet
+from pairpick.runtime.outputs import write_lines
 from pairpick.store.catalog import open_index
 
 HARDEST = 8

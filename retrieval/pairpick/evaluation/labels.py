@@ -1,17 +1,19 @@
-"""Label files: `name name strength`, and optionally the pair's two overlap boxes."""
+"""Label files, of `name name strength` and maybe two overlap boxes; and samples of them."""
 
 import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pairpick.atomic import require_output, write_lines
-from pairpick.errors import PairpickError
-from pairpick.pair_lists import Row, read_pairs
-from pairpick.pairing.edges import encode
+from pairpick.core.errors import PairpickError
+from pairpick.core.lists import Row, read_pairs
+from pairpick.overlap.boxes import box_upright
+from pairpick.pairing.edges import decode, encode
+from pairpick.runtime.outputs import require_output, write_lines
 from pairpick_index import Array
 
 Label = tuple[str, str, Sequence[float]]  # two names; the strength, then any boxes
@@ -76,3 +78,51 @@ def _numbers(row: Row, path: Path) -> list[float]:
             "0 for a pair that doesn't match, or nothing."
         ) from error
     return numbers + [1, *[math.nan] * 8][len(numbers) :]
+
+
+def boxed_pairs(labels: Labels, facts: Array) -> tuple[Array, Array]:
+    """(pairs, 2) photos, and (pairs, 2, 4) boxes in shares of the upright photos.
+
+    `facts` has each photo's FACTS, or None for one that can't be read.
+    """
+    pairs, boxes = [], []
+    for *pair, stored in zip(*decode(labels.codes), labels.boxes, strict=True):
+        if np.isfinite(stored).all() and all(facts[photo] is not None for photo in pair):
+            pairs.append(pair)
+            boxes.append(list(map(box_upright, stored, facts[pair])))
+    return np.array(pairs, int).reshape(-1, 2), np.array(boxes, float).reshape(-1, 2, 4)
+
+
+class Sample(NamedTuple):
+    a: Array
+    b: Array
+    labels: Array  # 1 for a matching pair, 0 for another
+
+
+def sample_negatives(
+    positives: Array, photos: int, count: int, random: np.random.Generator
+) -> Array:
+    """Codes of `count` other pairs, drawn by their place in the triangle of all pairs."""
+    starts = np.arange(photos) * np.arange(-1, photos - 1) // 2  # place of (0, b)
+    a, b = decode(positives)
+    taken = np.sort(starts[b] + a)
+    drawn = random.choice(photos * (photos - 1) // 2 - len(taken), count, replace=False)
+    places = drawn + np.searchsorted(taken - np.arange(len(taken)), drawn, side="right")
+    second = np.searchsorted(starts, places, side="right") - 1
+    return encode(places - starts[second], second)
+
+
+def sample_pairs(
+    positives: Array,
+    photos: int,
+    ratio: float,
+    random: np.random.Generator,
+    most: int | None = None,
+) -> Sample:
+    """`ratio` negatives for each positive. Where negatives run short, positives are left out."""
+    spare = photos * (photos - 1) // 2 - len(positives)
+    count = min(len(positives), max(int(spare / ratio), min(spare, 1)), most or len(positives))
+    chosen = np.sort(random.choice(positives, count, replace=False))
+    negatives = sample_negatives(positives, photos, min(spare, round(ratio * count)), random)
+    labels = np.repeat([1, 0], [len(chosen), len(negatives)])
+    return Sample(*decode(np.r_[chosen, np.sort(negatives)]), labels)

@@ -1,17 +1,19 @@
-"""How well an index tells matching pairs from others."""
+"""How well an index tells matching pairs from others, and how good its overlap boxes are."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from pairpick.evaluation.box_measures import measure_boxes
-from pairpick.evaluation.labels import Labels
-from pairpick.evaluation.sampling import Sample
+from pairpick.core.options import PairOptions
+from pairpick.evaluation.labels import Labels, Sample, boxed_pairs
+from pairpick.overlap.boxes import Estimate
+from pairpick.overlap.matches import stored_estimates
 from pairpick.pairing.edges import encode, look_up
-from pairpick.pairing.options import PairOptions
 from pairpick.pairing.selection import select_pairs
+from pairpick.runtime.helper import Message, torch_helper
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
@@ -75,3 +77,20 @@ def _recall_by_budget(index: Index, truth: Labels) -> list[dict[str, float]]:
         {"pairs_per_photo": k, "pairs": size, "recall": int(found[size]) / len(truth.codes)}
         for k, size in sizes.items()
     ]
+
+
+def as_boxes(estimates: Iterable[Estimate | None]) -> Array:
+    """(pairs, 2, 4), with NaN where no overlap was found."""
+    return np.array([np.full((2, 4), np.nan) if e is None else e.boxes for e in estimates])
+
+
+def box_metrics(predicted: Array, true: Array) -> Message:
+    """Over both boxes of every pair. A missed overlap scores the worst: IoU 0 and GIoU −1."""
+    return torch_helper.call("pairpick.overlap.giou:score_boxes", predicted=predicted, true=true)
+
+
+def measure_boxes(index: Index, truth: Labels) -> Message | None:
+    pairs, true = boxed_pairs(truth, index.photos.facts)
+    if len(pairs) == 0 or not index.manifest.rerank:
+        return None
+    return box_metrics(as_boxes(stored_estimates(index, *pairs.T)), true)

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from pairpick.atomic import writing
 from pairpick.evaluation.measures import Measured
+from pairpick.runtime.outputs import writing
 from pairpick_index import Array
 
 TITLE_LENGTH = 32  # characters; a longer path would push the legend off the plot

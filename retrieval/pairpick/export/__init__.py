@@ -1,1 +1,4 @@
-"""Pair lists as each SfM pipeline reads them."""
+"""An index's pairs, handed to an SfM pipeline under the names or ids that it knows.
+
+May import the layers from `indexing` down.
+"""

@@ -2,21 +2,23 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from itertools import takewhile
 from pathlib import Path
-from posixpath import basename, normpath
+from posixpath import normpath
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
 from pairpick.colmap.database import open_database
-from pairpick.errors import PairpickError, listing
+from pairpick.core.errors import PairpickError, listing
+from pairpick.core.names import ABSENT, ids_by_name, name_mismatch
 from pairpick_index import Array
 
-ABSENT = -1
-Locator = Callable[[Path, Sequence[str], Path], Array]
-"""From a project file, our names and the photo folder: each photo's id there, or ABSENT."""
+
+def ids_in_project(format: str, project: Path, names: Sequence[str], root: Path) -> Array:
+    """Each photo's id in the project that goes with `format`, or ABSENT. `root` holds `names`."""
+    reader = {"openmvg": openmvg_ids, "meshroom": meshroom_ids}.get(format, colmap_ids)
+    return reader(project, names, root)
 
 
 def colmap_ids(project: Path, names: Sequence[str], root: Path) -> Array:
@@ -78,7 +80,7 @@ def _ids_by_path(
         if (photo := next((numbers[e] for e in endings if e in numbers), None)) is not None:
             claims.setdefault(photo, []).append(id)
     if not claims:
-        raise _mismatch(names, list(paths.values()), project)
+        raise name_mismatch(names, list(paths.values()), project)
     ids = np.full(len(names), ABSENT)
     for photo, claimants in claims.items():
         here = [id for id in claimants if Path(paths[id]) == root / names[photo]]
@@ -89,42 +91,3 @@ def _ids_by_path(
             )
         ids[photo] = (here or claimants)[0]
     return ids
-
-
-def ids_by_name(theirs: Mapping[str, int], names: Sequence[str], project: Path) -> Array:
-    """COLMAP compares names byte for byte, and drops in silence what it doesn't know."""
-    ids = np.array([theirs.get(name, ABSENT) for name in names])
-    if (ids == ABSENT).all():
-        raise _mismatch(names, list(theirs), project)
-    spare = {_folded(name): name for name in theirs.keys() - set(names)}
-    for name in (name for name in names if name not in theirs and _folded(name) in spare):
-        raise _mismatch([name], [spare[_folded(name)]], project)
-    return ids
-
-
-def _folded(name: str) -> str:
-    return normalize("NFC", name).replace("\\", "/").casefold()
-
-
-def _mismatch(names: Sequence[str], theirs: Sequence[str], project: Path) -> PairpickError:
-    if not theirs:
-        return PairpickError(f"{project} has no images; add the photos to it first.")
-    by_file = {basename(_folded(name)): name for name in reversed(theirs)}
-    twins = (
-        (name, by_file[file]) for name in names if (file := basename(_folded(name))) in by_file
-    )
-    ours, other = next(twins, (names[0], theirs[0]))
-    parts = zip(ours.split("/")[::-1], other.split("/")[::-1], strict=False)
-    shared = [part for part, _ in takewhile(lambda both: both[0] == both[1], parts)]
-    remedy = "Make the project and the index from the same files."
-    if shared:
-        ending = "/".join(shared[::-1])
-        flags = {
-            "--strip-prefix": ours.removesuffix(ending),
-            "--prefix": other.removesuffix(ending),
-        }
-        remedy = f"Add {' '.join(f'{flag} {value!r}' for flag, value in flags.items() if value)}."
-    spell = ascii if normalize("NFC", ours) == normalize("NFC", other) else repr
-    return PairpickError(
-        f"Names differ: the index has {spell(ours)} where {project} has {spell(other)}. {remedy}"
-    )

@@ -11,8 +11,8 @@ from pathlib import Path
 from posixpath import splitext
 from unicodedata import normalize
 
-from pairpick.atomic import write_lines, writing
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
+from pairpick.runtime.outputs import write_lines, writing
 
 
 def safe_names(names: Sequence[str], flat: bool) -> list[str]:

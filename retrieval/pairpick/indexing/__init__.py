@@ -1,1 +1,4 @@
-"""Filling an index from a folder of photos."""
+"""From a folder of photos to a stored index.
+
+May import the layers from `pairing` down.
+"""

@@ -5,12 +5,11 @@ import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from pairpick.core.errors import PairpickError
+from pairpick.core.options import BuildOptions
+from pairpick.core.results import Progress, Skipped
 from pairpick.embedding.models import DEFAULT_MODEL, Model, find_model, recall_model
-from pairpick.errors import PairpickError
-from pairpick.indexing.options import BuildOptions
-from pairpick.photos.choosing import choose_photos
-from pairpick.photos.finding import Skipped
-from pairpick.progress import Progress
+from pairpick.photos.finding import choose_photos
 from pairpick.store.catalog import Photos, open_index, write_catalog
 from pairpick.store.manifest import MANIFEST, Manifest, write_manifest
 from pairpick.store.writer import RecordStore, claim, commit
@@ -139,9 +138,9 @@ def _update(
     progress: Progress,
 ) -> int:
     # Imported here so that a run with nothing to do loads no OpenCV or FAISS.
-    from pairpick.indexing.describe import Describer
-    from pairpick.photos.describing import PhotoFile
-    from pairpick.workers import start_workers
+    from pairpick.indexing.describing import Describer
+    from pairpick.photos.reading import PhotoFile
+    from pairpick.runtime.workers import start_workers
 
     store = RecordStore(index, manifest, old)
     keys = _unchanged(folder, open_index(index).photos, store) if old and old.catalog else {}

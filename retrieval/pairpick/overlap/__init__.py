@@ -1,1 +1,4 @@
-"""Boxes around what two photos share."""
+"""Boxes around what two photos share.
+
+May import the layers from `pairing` down.
+"""

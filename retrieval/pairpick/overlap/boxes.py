@@ -1,8 +1,12 @@
-"""Boxes as (..., 4) x0, y0, x1, y1, and the frames that they are in."""
+"""Boxes as (..., 4) x0, y0, x1, y1: estimated on upright photos, reported on the stored files."""
+
+import math
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from pairpick.core.results import Overlap
 from pairpick.photos.orientation import points_as_stored, points_upright
 from pairpick.photos.warps import SQUARE
 from pairpick_index import Array
@@ -56,3 +60,28 @@ def window_overlaps(window_a: Array, window_b: Array) -> Array | None:
     warp = np.linalg.inv(from_b) @ from_a
     box_a, box_b = frame_overlap(warp), frame_overlap(np.linalg.inv(warp))
     return None if box_a is None or box_b is None else np.stack([box_a, box_b])
+
+
+class Estimate(NamedTuple):
+    boxes: Array  # (2, 4) in shares of the upright photos
+    scale: float  # how much larger things are in the second photo, were both of one area
+    turn: float | None  # radians clockwise, from the first upright photo to the second
+
+
+def as_stored(found: Estimate | None, facts: Array) -> Overlap:
+    """`facts` are the two photos' FACTS."""
+    if found is None:
+        return Overlap()
+    box_a, box_b = (box.round(1).tolist() for box in map(box_as_stored, found.boxes, facts))
+    area_a, area_b = facts["size"].prod(1, dtype=float)
+    scale = round(found.scale * math.sqrt(area_b / area_a), 3)
+    turn = None if found.turn is None else _stored_turn(found.turn, *facts["orientation"].tolist())
+    return Overlap(box_a, box_b, scale, turn)
+
+
+def _stored_turn(turn: float, orientation_a: int, orientation_b: int) -> float:
+    """Where the first file's x axis points in the second."""
+    axis = points_upright(np.array([1.5, 0.5]), orientation_a) - 0.5
+    turned = complex(*axis) * np.exp(1j * turn)
+    x, y = points_as_stored(np.array([turned.real, turned.imag]) + 0.5, orientation_b) - 0.5
+    return round(math.degrees(math.atan2(y, x)), 1) + 0.0  # never -0.0

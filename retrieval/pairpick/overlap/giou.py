@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision import ops
 
-from pairpick.helper import Message
+from pairpick.runtime.helper import Message
 from pairpick_index import Array
 
 _TINY = 1e-12  # keeps two empty boxes from dividing by zero

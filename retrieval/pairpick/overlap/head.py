@@ -13,7 +13,7 @@ from pairpick.embedding.checkpoint import read_checkpoint, write_checkpoint
 from pairpick.embedding.models import SIDE
 from pairpick.embedding.networks import Network, as_images, empty_trunk
 from pairpick.embedding.weights import fill
-from pairpick.overlap.estimates import Estimate
+from pairpick.overlap.boxes import Estimate
 from pairpick.overlap.giou import ordered
 from pairpick.photos.features import resized
 from pairpick_index import Array

@@ -5,14 +5,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pairpick.errors import PairpickError
-from pairpick.overlap.consistent import estimate
-from pairpick.overlap.estimates import Estimate, Overlap, as_stored
+from pairpick.core.errors import PairpickError
+from pairpick.core.records import FACTS
+from pairpick.core.results import Overlap
+from pairpick.overlap.boxes import Estimate, as_stored
+from pairpick.overlap.matches import estimate
 from pairpick.pairing.bank import compact, fit_projection, slot_type
 from pairpick.photos.decoding import Decoded, Unreadable, decode_file
 from pairpick.photos.features import find_features, grey_thumbnail, resized
-from pairpick.report.sheet import GAP, require_picture_path, save_picture
-from pairpick.store.records import FACTS
+from pairpick.photos.sheets import GAP, require_picture_path, save_picture
 from pairpick_index import Array
 
 # More than an index keeps: one pair can afford it, and a close-up needs the wide shot's detail.

@@ -7,10 +7,10 @@ from typing import IO
 
 import numpy as np
 
-from pairpick.atomic import PARTIAL_SUFFIX
+from pairpick.core.records import Features
 from pairpick.photos.features import FEATURE_COUNT
+from pairpick.runtime.outputs import PARTIAL_SUFFIX
 from pairpick.store.catalog import Photos
-from pairpick.store.records import Features
 from pairpick_index import Array
 
 DIMENSIONS = 48

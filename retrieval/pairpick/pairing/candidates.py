@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pairpick.indexing.options import BuildOptions
+from pairpick.core.options import BuildOptions
+from pairpick.core.records import CONFIDENT, UNCHECKED, Candidates, Nominator
+from pairpick.core.results import Progress
 from pairpick.pairing import nominate
 from pairpick.pairing.bank import collection_projection, open_bank
-from pairpick.pairing.checker import Checker
+from pairpick.pairing.check import Checker
+from pairpick.pairing.context import Clips
 from pairpick.pairing.duplicates import find_originals
 from pairpick.pairing.edges import (
     Edges,
@@ -19,12 +22,9 @@ from pairpick.pairing.edges import (
     look_up,
     two_steps,
 )
-from pairpick.pairing.sequences import Clips
-from pairpick.pairing.shortlist import nearest, similarity
-from pairpick.pairing.votes import VOTE_LIMIT, count_votes
-from pairpick.progress import Progress
-from pairpick.store.catalog import CONFIDENT, UNCHECKED, Candidates, Nominator, Photos
-from pairpick.workers import Workers
+from pairpick.pairing.nominate import VOTE_LIMIT, count_votes, nearest, similarity
+from pairpick.runtime.workers import Workers
+from pairpick.store.catalog import Photos
 from pairpick_index import Array, Neighbours
 from pairpick_index.search import Search
 

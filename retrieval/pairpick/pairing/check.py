@@ -5,17 +5,25 @@ agree when each one's transform predicts where the other lies. That needs no RAN
 tolerates perspective, since near matches agree even where far ones don't.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pairpick.pairing.bank import UNIT
+from pairpick.core.options import ACCELERATORS
+from pairpick.core.results import Progress
+from pairpick.pairing.bank import UNIT, Bank
+from pairpick.pairing.edges import Edges
+from pairpick.runtime.helper import torch_helper
+from pairpick.runtime.workers import Workers, one_thread_each
 from pairpick_index import Array
 
 MATCHES = 64  # the most distinctive matches of a pair are the ones compared
 TOLERANCE = 0.25  # of the distance between the two matches
 MIN_DISTANCE = 4.0  # thumbnail pixels; SIFT often finds one spot twice
 DISTINCTIVE = 0.8  # Lowe's ratio
+LOCAL_PAIRS, REMOTE_PAIRS, GPU_PAIRS = 96, 512, 4096  # in one task
 
 
 class Nearest(NamedTuple):
@@ -97,3 +105,54 @@ def check_pairs(slots: Array, a: Array, b: Array) -> Array:
         matches = best_matches(slots, i, j, nearest_features(slots, i, j), MATCHES)
         checks.append(strength(matches, agreement(matches.a, matches.b)))
     return np.concatenate(checks)
+
+
+Task = tuple[Array, Array, Array]  # slots, and each pair's two rows in them
+
+
+def tasks(bank: Bank, edges: Edges, size: int) -> Iterator[Task]:
+    """`size` pairs at a time, each task with just the features that it needs."""
+    for start in range(0, len(edges.a), size):
+        ends = np.stack([edges.a[start : start + size], edges.b[start : start + size]])
+        members, rows = np.unique(ends, return_inverse=True)
+        a, b = rows.reshape(ends.shape)
+        yield bank.read(members), a, b
+
+
+def _run(task: Task) -> Array:
+    return check_pairs(*task)
+
+
+@dataclass(frozen=True)
+class Checker:
+    bank: Bank
+    workers: Workers
+    device: str
+    progress: Progress
+
+    def check(self, edges: Edges, stage: str = "Checking pairs") -> Array:
+        results: Iterator[Array]
+        if self.device in ACCELERATORS:
+            results = map(self._run_on_gpu, tasks(self.bank, edges, GPU_PAIRS))
+        else:
+            results = self._run_on_workers(edges)
+        checks, done = np.empty(len(edges.a), np.float32), 0
+        for result in results:
+            checks[done : done + len(result)] = result
+            done += len(result)
+            self.progress(stage, done, len(checks))
+        return checks
+
+    def _run_on_workers(self, edges: Edges) -> Iterator[Array]:
+        with one_thread_each():
+            yield from self.workers.map(
+                _run, tasks(self.bank, edges, REMOTE_PAIRS if self.workers.remote else LOCAL_PAIRS)
+            )
+
+    def _run_on_gpu(self, task: Task) -> Array:
+        slots, a, b = task
+        function = "pairpick.pairing.check_gpu:check_pairs"
+        answer = torch_helper.call(
+            function, packed=slots.view(np.uint8), a=a, b=b, device=self.device
+        )
+        return answer["checks"]

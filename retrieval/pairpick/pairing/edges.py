@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from pairpick_index import Array
 
@@ -76,3 +77,23 @@ def upper_entries(matrix: sparse.csr_array) -> tuple[Array, Array]:
     upper.sort_indices()
     rows = np.repeat(np.arange(upper.shape[0]), np.diff(upper.indptr))
     return encode(rows, upper.indices), upper.data
+
+
+def components(edges: Edges, count: int) -> Array:
+    """(count,) the number of each photo's connected component."""
+    graph = sparse.csr_array((np.ones(len(edges.a), bool), edges), shape=(count, count))
+    return csgraph.connected_components(graph, directed=False)[1]
+
+
+def spanning_forest(edges: Edges, count: int) -> Array:
+    """Sorted rows of the best spanning forest, for distinct edges in order of merit."""
+    weights = np.arange(1, len(edges.a) + 1, dtype=np.float64)
+    graph = sparse.csr_array((weights, edges), shape=(count, count))
+    return np.sort(csgraph.minimum_spanning_tree(graph, overwrite=True).data).astype(np.int64) - 1
+
+
+def number_by_size(labels: Array) -> Array:
+    """Component labels as groups: 0 is the largest, and a photo on its own gets -1."""
+    sizes = np.bincount(labels)
+    place = np.argsort(np.argsort(-sizes, kind="stable"))
+    return np.where(sizes[labels] > 1, place[labels], -1)

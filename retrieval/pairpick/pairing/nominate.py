@@ -1,13 +1,17 @@
-"""Signals that put pairs forward for the check. Each works photo by photo."""
+"""The signals that put pairs forward for the check: embedding, votes, GPS, time and order."""
 
 import numpy as np
+from scipy import sparse
 
-from pairpick.pairing.edges import Edges, best_per_photo, decode, encode, from_lists
-from pairpick.pairing.positions import in_space, nearest_known
-from pairpick.pairing.sequences import Clips
-from pairpick.store.catalog import Nominator
-from pairpick_index import Array
-from pairpick_index.search import search
+from pairpick.core.options import ACCELERATORS
+from pairpick.core.records import Nominator
+from pairpick.pairing.bank import Bank
+from pairpick.pairing.context import Clips, in_space, nearest_known
+from pairpick.pairing.edges import Edges, best_per_photo, decode, encode, from_lists, upper_entries
+from pairpick.runtime.helper import Message, torch_helper
+from pairpick_index import Array, Neighbours
+from pairpick_index.gpu import gpu_count
+from pairpick_index.search import Lists, Search, search
 
 # Partners a photo, by signal.
 BY_VOTES = 14
@@ -19,6 +23,12 @@ BY_ORDER = 2  # shots, each way
 FAR_PARTNERS = 2
 FAR_SHOTS = 20
 MAX_SECONDS = 300.0
+
+# A photo's votes cost √n, and past this size more than a longer shortlist's checks would.
+VOTE_LIMIT = 4000
+VOTE_DIMENSIONS = 32
+NEIGHBOURS = 9  # the feature itself among them
+PROBES = 3
 
 
 def merge(nominations: list[tuple[Nominator, Edges]]) -> tuple[Array, Array]:
@@ -70,3 +80,46 @@ def far_look_alikes(embeddings: Array, clips: Clips, kind: str, gpu: bool) -> Ed
         place = np.arange(len(far.a)) - np.searchsorted(far.a, far.a)
         chosen.append(far.take(place < FAR_PARTNERS))
     return Edges(*map(np.concatenate, zip(*chosen, strict=True)))
+
+
+def nearest(
+    vectors: Array, queries: Array, k: int, kind: str, asked_device: str, torch_device: str
+) -> Search:
+    if torch_device in ACCELERATORS and gpu_count() == 0 and kind in ("auto", "exact"):
+        function = "pairpick.embedding.inference:search"
+        found: Message = torch_helper.call(
+            function, vectors=vectors, queries=queries, k=k, device=torch_device
+        )
+        return Search(Neighbours(found["ids"], found["distances"]), "exact", torch_device, 1.0)
+    return search(vectors, queries, k, kind, gpu=asked_device != "cpu")
+
+
+def similarity(distances: Array) -> Array:
+    """In (0, 1], higher for nearer embeddings, whether or not they are unit vectors."""
+    return 1 / (1 + distances)
+
+
+def count_votes(bank: Bank, gpu: bool, targets: int | None = None) -> tuple[Array, Array]:
+    """Sorted pair codes and their votes.
+
+    With `targets`, that many photos at the bank's start only get votes; the rest only cast them.
+    """
+    slots = bank.read(np.arange(bank.count))
+    present = np.arange(slots["descriptors"].shape[1]) < slots["count"][:, None]
+    vectors = slots["descriptors"][..., :VOTE_DIMENSIONS][present].astype(np.float32)
+    owners = np.repeat(np.arange(bank.count, dtype=np.int32), slots["count"])
+    split = len(vectors) if targets is None else int(slots["count"][:targets].sum())
+    del slots
+    if split <= NEIGHBOURS:
+        return np.empty(0, np.int64), np.empty(0, np.float32)
+    stored = vectors[:split]
+    lists = Lists(stored, NEIGHBOURS + 1, gpu=gpu, rough=True)
+    lists.probe(PROBES)
+    ids, distances = lists.search(stored if targets is None else vectors[split:])
+    voters = owners if targets is None else owners[split:]
+    # A neighbour counts by how much nearer it is than the first one that gets no vote.
+    limit = np.where(ids < 0, 0, distances).max(axis=1, keepdims=True, initial=1e-6)
+    weights = np.maximum(1 - distances / limit, 0) ** 2
+    ends = np.repeat(voters, ids.shape[1]), owners[ids.ravel()]
+    votes = sparse.csr_array((weights.ravel(), ends), shape=(bank.count, bank.count))
+    return upper_entries(votes + votes.T)

@@ -1,25 +1,61 @@
-"""Spend a budget of pairs on an index's candidates."""
+"""Spend a budget of pairs on an index's candidates, within the user's rules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from pairpick.errors import PairpickError
-from pairpick.pairing.edges import Edges, decode, encode, look_up
-from pairpick.pairing.graph import Role, holding_together, nearest_first
-from pairpick.pairing.options import PairOptions
-from pairpick.pairing.rules import Rules
-from pairpick.pairing.sequences import Clips
-from pairpick.results import Pair
-from pairpick.store.catalog import UNCHECKED, Candidates, Index, Nominator
+from pairpick.core.errors import PairpickError
+from pairpick.core.lists import read_pairs
+from pairpick.core.options import PairOptions, PathName
+from pairpick.core.records import CONFIDENT, UNCHECKED, Candidates, Nominator
+from pairpick.core.results import Pair, Verdict
+from pairpick.pairing.context import Clips, metres_apart
+from pairpick.pairing.edges import Edges, components, decode, encode, look_up, number_by_size
+from pairpick.pairing.ranking import Role, holding_together, nearest_first
+from pairpick.store.catalog import Index
 from pairpick_index import Array
 
 ALL_PAIRS_PHOTOS = 20
 DEFAULT_PER_PHOTO = 15
 DEFAULT_SHARE = 0.58  # of all pairs, for collections so small that 15 a photo would be most
 MAX_EXHAUSTIVE = 20_000_000
+
+
+def listed_codes(files: Sequence[PathName], names: Sequence[str], lenient: bool = False) -> Array:
+    """The distinct pairs in pair lists, as sorted codes."""
+    rows = [row for file in files for row in read_pairs(Path(file), names, lenient)]
+    a, b = np.array([(row.a, row.b) for row in rows if row.a != row.b], int).reshape(-1, 2).T
+    return np.unique(encode(a, b))
+
+
+class Rules:
+    def __init__(
+        self, index: Index, options: PairOptions, present: Array, written: Sequence[str]
+    ) -> None:
+        """`present` marks the photos that may be used; `written` are their names in the output."""
+        names = index.photos.names
+        self._present, self._limit = present, options.max_gps_distance
+        self._positions = index.photos.facts["position"]
+        self._denied = listed_codes(options.deny, names)
+        self._shots = Clips.of(names, rig=True).shot if options.skip_same_shot else None
+        # Photos may have been deleted since an earlier list was written.
+        self.old = listed_codes(options.only_new, written, lenient=True)
+        allowed = np.setdiff1d(listed_codes(options.allow, names), self._denied)
+        a, b = decode(allowed)
+        self.allowed = allowed[present[a] & present[b]]
+
+    def permit(self, a: Array, b: Array) -> Array:
+        permitted = self._present[a] & self._present[b]
+        if len(self._denied):
+            permitted &= ~np.isin(encode(a, b), self._denied)
+        if self._shots is not None:
+            permitted &= self._shots[a] != self._shots[b]
+        if self._limit is not None:  # an unknown distance is not too far
+            permitted &= ~(metres_apart(self._positions, a, b) > self._limit)
+        return permitted
 
 
 def all_pairs(photos: int) -> int:
@@ -135,4 +171,32 @@ def _with_scores(codes: Array, candidates: Candidates) -> Candidates:
         look_up(known, candidates.score, codes),
         look_up(known, candidates.check, codes, UNCHECKED),
         look_up(known, candidates.nominators, codes),
+    )
+
+
+def trusted(selection: Selection) -> Array:
+    """(pairs,) bool: the pairs expected to verify. Without the check, that is all of them."""
+    if not selection.index.manifest.rerank:
+        return np.ones(len(selection), bool)
+    vouched = np.isin(selection.roles, (Role.DUPLICATE, Role.ALLOWED))
+    return vouched | (selection.pairs.check >= CONFIDENT)
+
+
+def photo_groups(selection: Selection) -> Array:
+    """(n,) each photo's group under the trusted pairs, and any left out only as already listed."""
+    pairs = selection.pairs
+    codes = np.r_[encode(pairs.a, pairs.b)[trusted(selection)], selection.old]
+    edges: Edges = decode(codes)
+    return number_by_size(components(edges, len(selection.present)))
+
+
+def verdict_on(selection: Selection, command: str = "") -> Verdict:
+    names, groups = selection.index.photos.names, photo_groups(selection)
+    return Verdict(
+        images=int(selection.present.sum()),
+        pairs=len(selection),
+        groups=np.bincount(groups[groups >= 0]).tolist(),
+        without_partner=[names[n] for n in np.flatnonzero(selection.present & (groups < 0))],
+        not_in_project=[names[n] for n in np.flatnonzero(~selection.present)],
+        next_command=command,
     )

@@ -1,1 +1,4 @@
-"""Finding, decoding and describing photo files."""
+"""Photo files to upright pixels, local features and facts; and pictures of photos.
+
+May import `runtime` and `core`.
+"""

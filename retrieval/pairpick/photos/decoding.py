@@ -9,20 +9,22 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pillow_heif
 from PIL import Image, UnidentifiedImageError
 
+from pairpick.core.names import RAW_SUFFIXES, suffix_of
 from pairpick.photos import exif
-from pairpick.photos.depth import deep_colour, eight_bit_rgb
-from pairpick.photos.finding import RAW_SUFFIXES, suffix_of
 from pairpick.photos.orientation import turn_upright, upright_size, valid_orientation
 from pairpick_index import Array
 
 MAX_PIXELS = 210_000_000  # a phone's "200 megapixels" is up to 16384 × 12288
 MAX_BYTES = 1_000_000_000
 LARGE_PIXELS = 40_000_000  # larger pictures decode one at a time, which bounds the memory
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "BMP", "PPM")
 _LIBRAW_ORIENTATIONS = {0: 1, 1: 2, 2: 4, 3: 3, 4: 5, 5: 8, 6: 6, 7: 7}
+
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "BMP", "PPM")
 
 pillow_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below a 200-megapixel photo
@@ -145,3 +147,42 @@ def _decode_raw(data: bytes, area: int) -> Decoded:
     orientation = _LIBRAW_ORIENTATIONS.get(sizes.flip, 1)
     pixels = turn_upright(eight_bit_rgb(Image.fromarray(pixels), shrink), orientation)
     return Decoded(pixels, (sizes.width, sizes.height), orientation, exif.tags_of_raw(data))
+
+
+def eight_bit_rgb(image: Image.Image, shrink: int) -> Array:
+    image.load()
+    if image.mode.startswith(("I", "F")):
+        return _stretch(np.asarray(image), shrink)
+    if image.has_transparency_data and image.mode not in ("RGBA", "LA"):
+        image = image.convert("RGBA")
+    elif image.mode in ("1", "P"):
+        image = image.convert("RGB" if image.mode == "P" else "L")
+    if image.mode in ("RGBA", "LA") and image.getextrema()[-1] == (0, 0):
+        image = image.convert(image.mode[:-1])  # wholly transparent: the channel is just unused
+    image = image.reduce(shrink) if shrink > 1 else image
+    pixels = np.asarray(image.convert("RGB"))
+    if image.mode in ("RGBA", "LA"):  # what is transparent should not make features
+        opacity = np.asarray(image.getchannel("A"), np.float32)[..., None] / 255
+        pixels = (pixels * opacity + 128 * (1 - opacity)).astype(np.uint8)
+    return pixels
+
+
+def deep_colour(data: bytes, shrink: int) -> Array:
+    """16-bit colour, of which Pillow keeps only the high byte: near black for a 12-bit sensor."""
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if values is None:
+        raise ValueError("its pixels can't be read")
+    return _stretch(values[..., ::-1], shrink)
+
+
+def _stretch(values: Array, shrink: int) -> Array:
+    """Sensors fill any part of a deep range, so map the part in use to 0..255."""
+    step = max(1, shrink // 4)
+    values = np.nan_to_num(values[::step, ::step].astype(np.float32), posinf=0, neginf=0)
+    size = [max(1, side * step // shrink) for side in values.shape[1::-1]]
+    values = cv2.resize(values, size, interpolation=cv2.INTER_AREA)
+    low, high = np.percentile(values, (0.1, 99.9))
+    pixels = np.clip((values - low) * (255 / max(high - low, 1e-12)), 0, 255).round()
+    pixels = pixels.astype(np.uint8)
+    return pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)

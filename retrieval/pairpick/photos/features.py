@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from pairpick.store.records import Features
+from pairpick.core.records import Features
 from pairpick_index import Array
 
 THUMBNAIL_AREA = 320 * 240  # an area, so that a panorama gets as much detail as a square

@@ -1,84 +1,71 @@
-"""Which files in a folder are photos, and in what order."""
+"""Find the photos of a folder, and narrow them to those that the user asked for."""
 
 import os
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from posixpath import splitext
-from unicodedata import normalize
 
-from natsort import natsort_keygen, ns
-
-from pairpick.errors import PairpickError
-
-RAW_SUFFIXES = frozenset(
-    [
-        ".3fr",
-        ".arw",
-        ".cr2",
-        ".cr3",
-        ".crw",
-        ".dng",
-        ".erf",
-        ".iiq",
-        ".kdc",
-        ".mef",
-        ".mos",
-        ".mrw",
-        ".nef",
-        ".nrw",
-        ".orf",
-        ".pef",
-        ".raf",
-        ".raw",
-        ".rw2",
-        ".rwl",
-        ".sr2",
-        ".srf",
-        ".srw",
-        ".x3f",
-    ]
+from pairpick.core.errors import PairpickError, listing
+from pairpick.core.lists import read_lines
+from pairpick.core.names import (
+    HEIF_SUFFIXES,
+    JPEG_SUFFIXES,
+    RAW_SUFFIXES,
+    Spellings,
+    is_photo_name,
+    matches_any,
+    natural_order,
+    suffix_of,
 )
-JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"})
-HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
-SUFFIXES = (
-    RAW_SUFFIXES
-    | JPEG_SUFFIXES
-    | HEIF_SUFFIXES
-    | {".png", ".tif", ".tiff", ".webp", ".avif", ".bmp", ".ppm", ".pgm"}
-)
+from pairpick.core.results import Skipped
+
+
+def choose_photos(
+    root: Path,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    image_list: Path | None = None,
+) -> tuple[list[str], list[Skipped]]:
+    """Names in natural order, never none, and the folders that could not be read."""
+    names, skipped = find_photos(root)
+    if not names:
+        cause = f" ({skipped[0].reason})" if skipped else ""
+        raise PairpickError(
+            f"No photos in {root}{cause}; give a folder of JPEG, PNG, TIFF, WebP, HEIC or RAW "
+            "files. A video must first be split into frames."
+        )
+    if image_list is not None:
+        names = _listed(image_list, names, root)
+    names = [name for name in names if not include or matches_any(name, include)]
+    names = [name for name in names if not matches_any(name, exclude)]
+    if not names:
+        raise PairpickError(
+            f"--include, --exclude or --image-list leaves no photo of {root}; loosen them."
+        )
+    return without_raw_twins(names), [s for s in skipped if not matches_any(s.name, exclude)]
+
+
+def _listed(image_list: Path, names: list[str], root: Path) -> list[str]:
+    spellings = Spellings(names)
+    chosen: set[int] = set()
+    unknown: list[str] = []
+    for _, line in read_lines(image_list):
+        name = line.strip('",;\t').removeprefix(f"{root.absolute()}/")
+        if (found := spellings.find(name)) is not None:
+            chosen.add(found)
+        elif not line.startswith("#") and (chosen or is_photo_name(name)):  # else it is a header
+            unknown.append(name)
+    if unknown:
+        raise PairpickError(
+            f"{image_list} names photos that are not in {root}: {listing(unknown, 3)}. "
+            f"Give one name a line, like {names[0]!r}."
+        )
+    return [names[number] for number in sorted(chosen)]
+
+
 # Where file servers, zip and Windows keep copies and thumbnails of the photos.
 SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
-
-_natural = natsort_keygen(alg=ns.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Skipped:
-    """A file that was left out, and why."""
-
-    name: str
-    reason: str
-
-
-def suffix_of(name: str) -> str:
-    return splitext(name)[1].lower()
-
-
-def is_photo_name(name: str) -> bool:
-    return suffix_of(name) in SUFFIXES
-
-
-def natural_order(names: Sequence[str]) -> list[str]:
-    """Folder by folder, with f9 before f10."""
-
-    def key(name: str) -> tuple[object, ...]:
-        folder, _, file = name.rpartition("/")
-        return _natural(folder), folder, _natural(splitext(file)[0]), file
-
-    return sorted(names, key=key)
 
 
 def find_photos(root: Path) -> tuple[list[str], list[Skipped]]:
@@ -112,14 +99,6 @@ def find_photos(root: Path) -> tuple[list[str], list[Skipped]]:
             elif is_photo_name(entry.name):
                 names.append(prefix + entry.name)
     return natural_order(names), skipped
-
-
-def matches_any(name: str, patterns: Sequence[str]) -> bool:
-    """Whether a glob matches, in any case, the whole name or any folders or file within it."""
-    parts = normalize("NFC", name).lower().split("/") if patterns else []
-    runs = ["/".join(parts[i:j]) for i in range(len(parts)) for j in range(i + 1, len(parts) + 1)]
-    globs = [normalize("NFC", p).lower().removeprefix("./").rstrip("/") for p in patterns]
-    return any(fnmatchcase(run, glob) for run in runs for glob in globs)
 
 
 def without_raw_twins(names: Sequence[str]) -> list[str]:

@@ -1,25 +1,25 @@
 """Answer a query: describe the photos as the index's own were, then localise them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os.path import abspath
 from pathlib import Path
 
 import numpy as np
 
 from pairpick.colmap.model import registered_names
+from pairpick.core.errors import PairpickError
+from pairpick.core.names import ABSENT, ids_by_name
+from pairpick.core.records import Record
+from pairpick.core.results import Match, Progress, Skipped
 from pairpick.embedding.models import recall_model
-from pairpick.errors import PairpickError
-from pairpick.export.projects import ABSENT, ids_by_name
-from pairpick.indexing.describe import Describer
-from pairpick.photos.describing import PhotoFile
-from pairpick.photos.finding import Skipped
-from pairpick.progress import Progress
+from pairpick.indexing.describing import Describer
+from pairpick.photos.finding import choose_photos
+from pairpick.photos.reading import PhotoFile
 from pairpick.querying.localise import Localiser
-from pairpick.querying.queries import name_queries
-from pairpick.results import Match
+from pairpick.runtime.workers import start_workers
 from pairpick.store.catalog import Index
-from pairpick.store.records import Record
-from pairpick.workers import start_workers
 
 
 @dataclass(frozen=True)
@@ -83,3 +83,25 @@ def answer(
         for photo, score in scores.items()
     ]
     return Answers(matches, records, skipped, describer.device)
+
+
+def name_queries(paths: Sequence[Path], images: Path, root: Path | None) -> dict[str, Path]:
+    """By name: relative to `root`, else to the index's photo folder, else to the path given."""
+    named: dict[Path, str] = {}
+    for path in paths:
+        if not path.exists():
+            raise PairpickError(f"{path} does not exist; give a photo or a folder of photos.")
+        if path.is_dir():
+            named |= {path / name: name for name in choose_photos(path)[0]}
+        else:
+            named[path] = path.name
+    for file in named:
+        base = (root or images).resolve()
+        places = Path(abspath(file)), file.parent.resolve() / file.name
+        if inside := [place for place in places if place.is_relative_to(base)]:
+            named[file] = inside[0].relative_to(base).as_posix()
+        elif root is not None:
+            raise PairpickError(f"{file} is not below {root}; give --root a folder that holds it.")
+    distinct = {abspath(file): (name, file) for file, name in named.items()}.values()
+    uses = Counter(name for name, _ in distinct)
+    return {name if uses[name] == 1 else file.as_posix(): file for name, file in distinct}

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pairpick.core.records import Nominator, Record
+from pairpick.core.results import Match, Progress
 from pairpick.pairing import nominate
 from pairpick.pairing.bank import open_bank
 from pairpick.pairing.candidates import pair_score
-from pairpick.pairing.checker import Checker
+from pairpick.pairing.check import Checker
+from pairpick.pairing.context import in_space, nearest_known
 from pairpick.pairing.duplicates import same_picture
 from pairpick.pairing.edges import Edges, best_per_photo, decode, encode, from_lists, look_up
-from pairpick.pairing.positions import in_space, nearest_known
-from pairpick.pairing.shortlist import nearest, similarity
-from pairpick.pairing.votes import VOTE_LIMIT, count_votes
-from pairpick.progress import Progress
-from pairpick.store.catalog import Index, Nominator
-from pairpick.store.records import Record
-from pairpick.workers import Workers
+from pairpick.pairing.nominate import VOTE_LIMIT, count_votes, nearest, similarity
+from pairpick.runtime.workers import Workers
+from pairpick.store.catalog import Index
 from pairpick_index import Array
 
 RECOGNISED = 6.0  # the check that a query's best match must reach
@@ -113,3 +112,16 @@ class Localiser:
         likeness = look_up(listed[order], likeness[order], codes)
         score = pair_score(check, look_up(*votes, codes) if votes else None, likeness)
         return edges.b - first, loaded[edges.a], score, check
+
+
+def best_partners(index: Index, k: int) -> list[Match]:
+    candidates, names = index.candidates, index.photos.names
+    copies = np.flatnonzero(index.originals != np.arange(len(names)))
+    photo = np.r_[candidates.a, candidates.b, copies]
+    partner = np.r_[candidates.b, candidates.a, index.originals[copies]]
+    top = np.full(len(copies), candidates.score.max(initial=1))
+    score = np.r_[candidates.score, candidates.score, top]
+    order = np.lexsort((partner, -score, photo))
+    rows = order[np.arange(len(order)) - np.searchsorted(photo[order], photo[order]) < k]
+    columns = photo[rows].tolist(), partner[rows].tolist(), score[rows].tolist()
+    return [Match(names[a], names[b], round(s, 4)) for a, b, s in zip(*columns, strict=True)]

@@ -1,1 +1,4 @@
-"""Pages and pictures that show the pairs."""
+"""The report: one offline page that shows how the photos hold together.
+
+May import the layers from `reconstruction` down.
+"""

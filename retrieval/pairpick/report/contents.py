@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pairpick.overlap.stored import stored_estimates
-from pairpick.pairing.edges import Edges, decode, encode, look_up
-from pairpick.pairing.graph import Role, spanning_forest
-from pairpick.pairing.groups import photo_groups, trusted
-from pairpick.pairing.selection import Selection, reason
-from pairpick.repairing.outcomes import Outcomes
+from pairpick.colmap.outcomes import Outcomes
+from pairpick.overlap.matches import stored_estimates
+from pairpick.pairing.edges import Edges, decode, encode, look_up, spanning_forest
+from pairpick.pairing.ranking import Role
+from pairpick.pairing.selection import Selection, photo_groups, reason, trusted
 from pairpick.report.layout import place_photos
 from pairpick.store.catalog import Photos
 from pairpick_index import Array

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pairpick.pairing.edges import Edges, adjacency, from_lists
-from pairpick.pairing.graph import components
-from pairpick.pairing.positions import in_space, nearest_known
+from pairpick.pairing.context import in_space, nearest_known
+from pairpick.pairing.edges import Edges, adjacency, components, from_lists
 from pairpick_index import Array
 
 PIVOTS = 24

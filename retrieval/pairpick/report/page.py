@@ -5,15 +5,14 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from pairpick.atomic import write_lines
-from pairpick.errors import PairpickError
-from pairpick.export.exporting import project_ids, require_spare_path, written_names
-from pairpick.export.options import ExportOptions
-from pairpick.export.projects import ABSENT
-from pairpick.pairing.options import PairOptions
+from pairpick.colmap.outcomes import read_outcomes
+from pairpick.core.errors import PairpickError
+from pairpick.core.names import ABSENT
+from pairpick.core.options import ExportOptions, PairOptions
+from pairpick.export.pair_list import project_ids, written_names
 from pairpick.pairing.selection import select_pairs
-from pairpick.repairing.outcomes import read_outcomes
 from pairpick.report.contents import gather_contents
+from pairpick.runtime.outputs import require_spare_path, write_lines
 from pairpick.store.catalog import Index
 
 MAX_PHOTOS = 100_000  # a browser can't hold much more in one string

@@ -1,1 +1,4 @@
-"""The index on disk: immutable HDF5 files under a manifest that is replaced by rename."""
+"""The index on disk: immutable HDF5 files under a manifest that is replaced by rename.
+
+May import `runtime` and `core`.
+"""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
-from enum import IntFlag
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -10,44 +9,14 @@ from typing import TypeVar
 import h5py
 import numpy as np
 
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
+from pairpick.core.records import Candidates, Features
 from pairpick.store import shards
 from pairpick.store.hdf5 import publish, reading
 from pairpick.store.manifest import Manifest, read_manifest
-from pairpick.store.records import Features
 from pairpick_index import Array
 
 T = TypeVar("T")
-UNCHECKED = -1.0
-CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated photos hardly reach
-
-
-class Nominator(IntFlag):
-    """What put a pair forward. The values are stored, so they never change."""
-
-    EMBEDDING = 1
-    VOTES = 2
-    GPS = 4
-    TIME = 8
-    ORDER = 16
-    NEIGHBOURS = 32
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """One row a pair, each pair once."""
-
-    a: Array  # int32 photo numbers, a < b
-    b: Array
-    score: Array  # float32, higher is better
-    check: Array  # float32, about the number of consistent matches; or UNCHECKED
-    nominators: Array  # uint8 Nominator bits
-
-    def __len__(self) -> int:
-        return len(self.a)
-
-    def take(self, rows: Array) -> "Candidates":
-        return Candidates(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import h5py
 
-from pairpick.atomic import write_bytes
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
+from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
 CHUNK_BYTES = 1 << 16

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pairpick.atomic import write_lines
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
+from pairpick.runtime.outputs import write_lines
 from pairpick.store.hdf5 import DamagedIndex
 
 FORMAT_VERSION = 1

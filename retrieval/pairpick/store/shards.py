@@ -6,8 +6,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from pairpick.core.records import Features, Record
 from pairpick.store.hdf5 import publish, reading
-from pairpick.store.records import Features, Record
 from pairpick_index import Array
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from pairpick.atomic import PARTIAL_SUFFIX
-from pairpick.errors import PairpickError
+from pairpick.core.errors import PairpickError
+from pairpick.core.records import Record
+from pairpick.runtime.outputs import PARTIAL_SUFFIX
 from pairpick.store.catalog import Photos
 from pairpick.store.hdf5 import DamagedIndex
 from pairpick.store.manifest import LOCK, MANIFEST, Manifest, read_manifest, write_manifest
-from pairpick.store.records import Record
 from pairpick.store.shards import read_records, shard_facts, write_shard
 from pairpick_index import Array
 

@@ -1,0 +1,43 @@
+"""The pairs that a COLMAP database has tried, by an index's photo numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pairpick.colmap.database import open_database
+from pairpick.core.names import ABSENT, ids_by_name
+from pairpick.pairing.edges import Edges, components, decode, encode, number_by_size
+from pairpick_index import Array
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    present: Array  # (photos,) bool: in the database
+    codes: Array  # sorted, of every pair tried
+    matches: list[Array]  # each pair's (inliers, 2) keypoint numbers; empty if it failed
+
+    @property
+    def inliers(self) -> Array:
+        return np.fromiter(map(len, self.matches), int, len(self.matches))
+
+    @property
+    def verified(self) -> Edges:
+        return decode(self.codes[self.inliers > 0])
+
+    def groups(self) -> Array:
+        """(photos,) each photo's group under the verified pairs, or -1."""
+        return number_by_size(components(self.verified, len(self.present)))
+
+
+def read_outcomes(project: Path, names: Sequence[str]) -> Outcomes:
+    with open_database(project) as database:
+        ids = ids_by_name({name: id for id, name in database.names().items()}, names, project)
+        photo_of = {id: photo for photo, id in enumerate(ids.tolist()) if id != ABSENT}
+        tried = [p for p in database.tried_pairs() if p.id_a in photo_of and p.id_b in photo_of]
+    a, b = np.array([(photo_of[p.id_a], photo_of[p.id_b]) for p in tried], int).reshape(-1, 2).T
+    codes = encode(a, b)
+    order = np.argsort(codes)
+    matches = [tried[row].inliers[:, :: 1 if a[row] < b[row] else -1] for row in order]
+    return Outcomes(ids != ABSENT, codes[order], matches)

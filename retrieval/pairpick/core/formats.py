@@ -1,0 +1,147 @@
+"""The pair-list formats: how each is written, which names it can hold, and who reads it."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from posixpath import basename
+from typing import Any, NamedTuple
+
+from pairpick.core.errors import PairpickError, listing
+
+DESCRIPTORS = "hloc-descriptors"
+_CONTROL = r"\x00-\x1f"
+_NOT_UTF8 = r"\udc80-\udcff"
+
+
+class Entry(NamedTuple):
+    """A pair as the consumer knows it: by names, or by its project's ids."""
+
+    a: Any
+    b: Any
+    score: float
+    reason: str
+    extra: dict[str, Any] | None = None  # further fields, for JSON
+
+
+def name_pairs(entries: Iterable[Entry]) -> Iterator[str]:
+    return (f"{entry.a} {entry.b}" for entry in entries)
+
+
+def id_lists(entries: Iterable[Entry]) -> Iterator[str]:
+    """One line for each first id: Meshroom reads only as many lines as there are views."""
+    partners: dict[int, list[int]] = {}
+    for entry in entries:
+        partners.setdefault(min(entry.a, entry.b), []).append(max(entry.a, entry.b))
+    return (" ".join(map(str, [first, *sorted(partners[first])])) for first in sorted(partners))
+
+
+def kapture(entries: Iterable[Entry]) -> Iterator[str]:
+    yield "# query_image, map_image, score"
+    yield from (f"{entry.a}, {entry.b}, {entry.score}" for entry in entries)
+
+
+def micmac(entries: Iterable[Entry]) -> Iterator[str]:
+    """Both directions, as MicMac writes them. The format's name rule keeps markup out."""
+    yield '<?xml version="1.0" ?>'
+    yield "<SauvegardeNamedRel>"
+    for a, b in ((basename(entry.a), basename(entry.b)) for entry in entries):
+        yield f"  <Cple>{a} {b}</Cple>"
+        yield f"  <Cple>{b} {a}</Cple>"
+    yield "</SauvegardeNamedRel>"
+
+
+def csv_line(cells: Sequence[object]) -> str:
+    """A text cell that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = [f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in cells]
+    line = io.StringIO()
+    csv.writer(line).writerow(safe)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def table(entries: Iterable[Entry]) -> Iterator[str]:
+    yield "image_a,image_b,score,reason"
+    yield from (csv_line(entry[:4]) for entry in entries)
+
+
+def json_list(entries: Iterable[Entry]) -> Iterator[str]:
+    held = "["
+    for number, (a, b, score, reason, extra) in enumerate(entries):
+        yield held + ("," if number else "")
+        fields = {"image_a": a, "image_b": b, "score": score, "reason": reason}
+        held = json.dumps(fields | (extra or {}))
+    yield held
+    yield "]"
+
+
+@dataclass(frozen=True)
+class Format:
+    command: str  # what reads the file; {pairs} and {project} are filled in
+    lines: Callable[[Iterable[Entry]], Iterator[str]] = name_pairs
+    forbidden: str = "(?!)"  # a regular expression for what a name can't have
+    rule: str = ""  # the same in words
+    identity: Callable[[str], str] = str  # two names with one identity clash
+    id_file: str = ""  # the project file, if the format lists ids from it rather than names
+    flat: bool = False  # the consumer wants all photos in one folder
+
+
+FORMATS = {
+    "colmap": Format(
+        "colmap matches_importer --database_path {project} --match_list_path {pairs} "
+        "--match_type pairs",
+        forbidden=rf"^#|[ \\{_CONTROL}]",
+        rule="a space, a backslash or a leading #",
+    ),
+    "hloc": Format(
+        "python -m hloc.match_features --pairs {pairs} --features FEATURES --export_dir outputs",
+        forbidden=rf"^#|[\s{_CONTROL}{_NOT_UTF8}]",
+        rule="white space, a leading #, or the same name once / is read as -",
+        identity=lambda name: name.replace("/", "-"),
+    ),
+    "openmvg": Format(
+        "openMVG_main_ComputeMatches -i {project} -p {pairs} -o matches.putative.bin -f 1",
+        id_lists,
+        id_file="sfm_data.json",
+        flat=True,
+    ),
+    "meshroom": Format(
+        "aliceVision_featureMatching -i {project} -f FEATURES -l {pairs} -o matches",
+        id_lists,
+        id_file="cameraInit.sfm",
+    ),
+    "kapture": Format(
+        "kapture_export_colmap.py -i KAPTURE -db colmap.db --pairsfile-path {pairs}",
+        kapture,
+        forbidden=rf"^[#\s]|[,{_CONTROL}{_NOT_UTF8}]",
+        rule="a comma, a leading # or a leading space",
+    ),
+    "micmac": Format(
+        "mm3d Tapioca File {pairs} 1500",
+        micmac,
+        forbidden=rf"[\s&<>{_CONTROL}{_NOT_UTF8}][^/]*$",
+        rule="white space, & < >, or the same base name twice",
+        identity=basename,
+        flat=True,
+    ),
+    "csv": Format("column -s, -t {pairs}", table),
+    "json": Format("python -m json.tool {pairs}", json_list),
+    DESCRIPTORS: Format(
+        "python -m hloc.pairs_from_retrieval --descriptors {pairs} --output pairs.txt "
+        "--num_matched 20",
+        forbidden=f"[{_NOT_UTF8}]",
+        rule="bytes that are not UTF-8",
+    ),
+}
+
+
+def require_holdable(format: str, names: Iterable[str], remedy: str) -> None:
+    rules, names = FORMATS[format], list(names)
+    uses = Counter(map(rules.identity, names))
+    bad = [n for n in names if re.search(rules.forbidden, n) or uses[rules.identity(n)] > 1]
+    if bad:
+        raise PairpickError(
+            f"The {format} format can't hold names with {rules.rule}: {listing(bad, 20)}. {remedy}"
+        )

@@ -1,0 +1,113 @@
+"""Photo names: which are photos', their order, and finding them under other spellings."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
+from posixpath import basename, splitext
+from unicodedata import normalize
+
+import numpy as np
+from natsort import natsort_keygen, ns
+
+from pairpick.core.errors import PairpickError
+from pairpick_index import Array
+
+ABSENT = -1  # the id of a photo that a project lacks
+
+_RAW_KINDS = (
+    "3fr arw cr2 cr3 crw dng erf iiq kdc mef mos mrw "
+    "nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f"
+)
+RAW_SUFFIXES = frozenset(f".{kind}" for kind in _RAW_KINDS.split())
+JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"})
+HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
+SUFFIXES = (
+    RAW_SUFFIXES
+    | JPEG_SUFFIXES
+    | HEIF_SUFFIXES
+    | {".png", ".tif", ".tiff", ".webp", ".avif", ".bmp", ".ppm", ".pgm"}
+)
+
+_natural = natsort_keygen(alg=ns.IGNORECASE)
+
+
+def suffix_of(name: str) -> str:
+    return splitext(name)[1].lower()
+
+
+def is_photo_name(name: str) -> bool:
+    return suffix_of(name) in SUFFIXES
+
+
+def natural_order(names: Sequence[str]) -> list[str]:
+    """Folder by folder, with f9 before f10."""
+
+    def key(name: str) -> tuple[object, ...]:
+        folder, _, file = name.rpartition("/")
+        return _natural(folder), folder, _natural(splitext(file)[0]), file
+
+    return sorted(names, key=key)
+
+
+def matches_any(name: str, patterns: Sequence[str]) -> bool:
+    """Whether a glob matches, in any case, the whole name or any folders or file within it."""
+    parts = normalize("NFC", name).lower().split("/") if patterns else []
+    runs = ["/".join(parts[i:j]) for i in range(len(parts)) for j in range(i + 1, len(parts) + 1)]
+    globs = [normalize("NFC", p).lower().removeprefix("./").rstrip("/") for p in patterns]
+    return any(fnmatchcase(run, glob) for run in runs for glob in globs)
+
+
+class Spellings:
+    """Finds a photo by name, as typed on any system: either Unicode form, `\\`, a leading `./`."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._exact = {name: number for number, name in enumerate(names)}
+        self._plain = {self._plainly(name): number for name, number in self._exact.items()}
+
+    @staticmethod
+    def _plainly(name: str) -> str:
+        return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+
+    def find(self, name: str) -> int | None:
+        return self._exact.get(name, self._plain.get(self._plainly(name)))
+
+
+def ids_by_name(theirs: Mapping[str, int], names: Sequence[str], project: Path) -> Array:
+    """COLMAP compares names byte for byte, and drops in silence what it doesn't know."""
+    ids = np.array([theirs.get(name, ABSENT) for name in names])
+    if (ids == ABSENT).all():
+        raise name_mismatch(names, list(theirs), project)
+    spare = {_folded(name): name for name in theirs.keys() - set(names)}
+    for name in (name for name in names if name not in theirs and _folded(name) in spare):
+        raise name_mismatch([name], [spare[_folded(name)]], project)
+    return ids
+
+
+def _folded(name: str) -> str:
+    return normalize("NFC", name).replace("\\", "/").casefold()
+
+
+def name_mismatch(names: Sequence[str], theirs: Sequence[str], project: Path) -> PairpickError:
+    if not theirs:
+        return PairpickError(f"{project} has no images; add the photos to it first.")
+    by_file = {basename(_folded(name)): name for name in reversed(theirs)}
+    twins = (
+        (name, by_file[file]) for name in names if (file := basename(_folded(name))) in by_file
+    )
+    ours, other = next(twins, (names[0], theirs[0]))
+    parts = zip(ours.split("/")[::-1], other.split("/")[::-1], strict=False)
+    shared = [part for part, _ in takewhile(lambda both: both[0] == both[1], parts)]
+    remedy = "Make the project and the index from the same files."
+    if shared:
+        ending = "/".join(shared[::-1])
+        flags = {
+            "--strip-prefix": ours.removesuffix(ending),
+            "--prefix": other.removesuffix(ending),
+        }
+        remedy = f"Add {' '.join(f'{flag} {value!r}' for flag, value in flags.items() if value)}."
+    spell = ascii if normalize("NFC", ours) == normalize("NFC", other) else repr
+    return PairpickError(
+        f"Names differ: the index has {spell(ours)} where {project} has {spell(other)}. {remedy}"
+    )

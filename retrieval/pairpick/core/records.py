@@ -1,0 +1,70 @@
+"""What an index keeps: a record for each photo, and the candidates among them."""
+
+from dataclasses import dataclass, fields
+from enum import IntFlag
+from typing import NamedTuple
+
+import numpy as np
+
+from pairpick_index import Array
+
+SKETCH_SIDE = 32
+UNCHECKED = -1.0
+CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated photos hardly reach
+
+
+FACTS = np.dtype(
+    [
+        ("key", "S32"),  # start of the hex SHA-256 of the file and its mask
+        ("size", "<i4", 2),  # width and height as stored
+        ("orientation", "u1"),
+        ("thumbnail", "<i4", 2),  # width and height of the upright frame that keypoints are in
+        ("position", "<f8", 2),  # latitude and longitude in degrees, or NaN
+        ("time", "<f8"),  # seconds on the camera's clock, or NaN
+        ("blank", "?"),
+    ]
+)
+
+
+class Features(NamedTuple):
+    """Strongest first."""
+
+    keypoints: Array  # (n, 4) float32: x, y and size in thumbnail pixels, angle in radians
+    descriptors: Array  # (n, dimensions)
+
+
+@dataclass
+class Record:
+    facts: Array  # () FACTS
+    sketch: Array  # (SKETCH_SIDE, SKETCH_SIDE) uint8, to find duplicates
+    preview: bytes  # a small JPEG, so that reports don't need the photos
+    features: Features | None  # None in an index made without reranking
+    embedding: Array | None = None  # (dimensions,) float32, once the network has run
+
+
+class Nominator(IntFlag):
+    """What put a pair forward. The values are stored, so they never change."""
+
+    EMBEDDING = 1
+    VOTES = 2
+    GPS = 4
+    TIME = 8
+    ORDER = 16
+    NEIGHBOURS = 32
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """One row a pair, each pair once."""
+
+    a: Array  # int32 photo numbers, a < b
+    b: Array
+    score: Array  # float32, higher is better
+    check: Array  # float32, about the number of consistent matches; or UNCHECKED
+    nominators: Array  # uint8 Nominator bits
+
+    def __len__(self) -> int:
+        return len(self.a)
+
+    def take(self, rows: Array) -> "Candidates":
+        return Candidates(*(getattr(self, field.name)[rows] for field in fields(self)))

@@ -1,0 +1,98 @@
+"""Choose pairs for a consumer, and write them."""
+
+import io
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from pairpick.core.formats import DESCRIPTORS, FORMATS, Entry, require_holdable
+from pairpick.core.names import ABSENT
+from pairpick.core.options import ExportOptions, PairOptions
+from pairpick.core.results import Verdict
+from pairpick.export.projects import ids_in_project
+from pairpick.export.safe_names import link_photos, safe_names
+from pairpick.pairing.selection import Selection, select_pairs, verdict_on
+from pairpick.runtime.outputs import require_spare_path, write_bytes, write_lines
+from pairpick.store.catalog import Index
+from pairpick_index import Array
+
+RENAME = "Rename the files, or export with --safe-names DIR."
+
+
+def written_names(index: Index, options: ExportOptions) -> list[str]:
+    names = index.photos.names
+    if options.safe_names is not None:
+        names = safe_names(names, FORMATS[options.format].flat)
+    return [options.prefix + name.removeprefix(options.strip_prefix) for name in names]
+
+
+def project_ids(index: Index, names: Sequence[str], options: ExportOptions) -> Array:
+    if options.project is None:
+        return np.arange(len(names))
+    root = Path(options.safe_names or index.manifest.images).resolve()
+    return ids_in_project(options.format, Path(options.project), names, root)
+
+
+def write_pairs(index: Index, path: Path, choice: PairOptions, options: ExportOptions) -> Verdict:
+    project = None if options.project is None else Path(options.project)
+    require_spare_path(path, index.photos.folder, [project, *choice.files()])
+    names, rules = written_names(index, options), FORMATS[options.format]
+    ids = project_ids(index, names, options)
+    present = ids != ABSENT
+    require_holdable(options.format, (names[n] for n in np.flatnonzero(present)), RENAME)
+    selection = select_pairs(index, choice, present, names)
+    extras = _overlaps(selection) if options.overlap else repeat(None)
+    if options.safe_names is not None:
+        safe = safe_names(index.photos.names, rules.flat)
+        originals = dict(zip(safe, index.photos.names, strict=True))
+        link_photos(Path(index.manifest.images), Path(options.safe_names), originals)
+    if options.format == DESCRIPTORS:
+        write_descriptors(index, names, present, path)
+    else:
+        labels = ids.tolist() if rules.id_file else names
+        write_lines(path, rules.lines(_entries(selection, labels, extras)))
+    return verdict_on(selection, next_command(options, path, index.manifest.images))
+
+
+def _entries(selection: Selection, labels: Sequence[Any], extras: Iterable[Any]) -> Iterator[Entry]:
+    ends = selection.pairs.a.tolist(), selection.pairs.b.tolist()
+    for a, b, pair, extra in zip(*ends, selection, extras, strict=False):
+        yield Entry(labels[a], labels[b], pair.score, pair.reason, extra)
+
+
+def _overlaps(selection: Selection) -> Iterable[dict[str, Any]]:
+    from pairpick.overlap.matches import require_features, stored_overlaps
+
+    require_features(selection.index)
+    pairs = selection.pairs
+    return (found._asdict() for found in stored_overlaps(selection.index, pairs.a, pairs.b))
+
+
+def next_command(options: ExportOptions, path: Path, images: str) -> str:
+    paths = {"pairs": path, "project": options.project or "database.db"}
+    command = FORMATS[options.format].command.format_map(
+        {key: shlex.quote(str(value)) for key, value in paths.items()}
+    )
+    if options.format == "colmap" and options.project is None:
+        folder = shlex.quote(str(options.safe_names or images))
+        extract = f"colmap feature_extractor --database_path database.db --image_path {folder}"
+        return f"{extract} && {command}"
+    return command
+
+
+def write_descriptors(index: Index, names: Sequence[str], present: Array, path: Path) -> None:
+    embeddings, buffer = index.photos.column("embeddings"), io.BytesIO()
+    # hloc ranks by dot product, so they must be unit vectors.
+    embeddings /= np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
+    with h5py.File(buffer, "w") as file:
+        file.attrs["model"] = index.manifest.model_id  # hloc would take a dataset for an image
+        for photo in np.flatnonzero(present).tolist():
+            group = file.create_group(names[photo])
+            group["global_descriptor"] = embeddings[photo]
+            group["image_size"] = index.photos.facts["size"][photo]
+    write_bytes(path, buffer.getvalue())

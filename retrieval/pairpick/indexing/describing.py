@@ -1,0 +1,70 @@
+"""Describe many photos: decoding and local features on the workers, embeddings in batches."""
+
+from collections.abc import Container, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import chain, islice
+
+from pairpick.embedding.embedder import Embedder
+from pairpick.embedding.models import Model, recall_model
+from pairpick.photos.reading import PhotoFile, Reading, read_photo
+from pairpick.runtime.helper import keep_freed_memory
+from pairpick.runtime.workers import Workers, core_count, one_thread_each
+
+READ_AHEAD = 256  # photos; enough to keep the cores busy while torch imports
+REMOTE_BATCH = 16
+
+
+class Describer:
+    """`device` is "auto" or a device's name until `readings` has begun, and then the one used."""
+
+    def __init__(self, model: Model, device: str, with_features: bool, workers: Workers) -> None:
+        self.device = device
+        self._model, self._with_features, self._workers = model, with_features, workers
+
+    def readings(
+        self, files: Sequence[PhotoFile], known: Container[bytes] = ()
+    ) -> Iterator[Reading]:
+        """One for each file, in order. Files whose key is `known` are not decoded."""
+        if self._workers.remote:
+            return self._remote(files)
+        return self._local(files, known)
+
+    def _local(self, files: Sequence[PhotoFile], known: Container[bytes]) -> Iterator[Reading]:
+        side, cores = self._model.side, self._workers.count
+        read = partial(read_photo, side=side, with_features=self._with_features, known=known)
+        with one_thread_each():
+            readings = self._workers.map(read, files, ahead=READ_AHEAD)
+            embedder = Embedder.start(self._model, self.device)
+            self.device = embedder.device
+            size = 16 * cores if self.device == "cpu" else READ_AHEAD
+            while batch := list(islice(readings, size)):
+                yield from _embedded(batch, embedder, cores)
+
+    def _remote(self, files: Sequence[PhotoFile]) -> Iterator[Reading]:
+        work = partial(_describe_remotely, self._model, self.device, self._with_features)
+        batches = (files[i : i + REMOTE_BATCH] for i in range(0, len(files), REMOTE_BATCH))
+        self.device = "cluster"
+        return chain.from_iterable(self._workers.map(work, batches))
+
+
+def _embedded(batch: list[Reading], embedder: Embedder, threads: int) -> list[Reading]:
+    records = [reading.record for reading in batch if reading.record]
+    inputs = [reading.network_input for reading in batch if reading.network_input is not None]
+    if records:
+        for record, embedding in zip(records, embedder.embed(inputs, threads), strict=True):
+            record.embedding = embedding
+    return [reading._replace(network_input=None) for reading in batch]
+
+
+@lru_cache(maxsize=1)
+def _worker_embedder(model: Model, device: str) -> Embedder:
+    keep_freed_memory()
+    # Found again, since a worker keeps published weights in a cache of its own.
+    return Embedder.start(recall_model(model.name, () if model.published else model.files), device)
+
+
+def _describe_remotely(
+    model: Model, device: str, with_features: bool, files: Sequence[PhotoFile]
+) -> list[Reading]:
+    batch = [read_photo(file, model.side, with_features) for file in files]
+    return _embedded(batch, _worker_embedder(model, device), core_count())

@@ -1,1 +1,0 @@
-"""Siamese training of fc7 networks."""

@@ -1,0 +1,78 @@
+"""What is known of photos besides their pixels: where they were taken, and in what order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pairpick.core.names import natural_order
+from pairpick.pairing.edges import Edges
+from pairpick_index import Array
+
+EARTH_RADIUS = 6_371_000.0  # metres
+
+
+def in_space(positions: Array) -> Array:
+    """(n, 2) degrees as (n, 3) metres from the Earth's centre, where there is no date line."""
+    latitude, longitude = np.radians(positions).T
+    ring = np.cos(latitude)
+    return EARTH_RADIUS * np.stack(
+        [ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)], axis=1
+    )
+
+
+def metres_apart(positions: Array, a: Array, b: Array) -> Array:
+    """Along the ground; NaN where either position is unknown."""
+    points = in_space(positions)
+    chord = np.linalg.norm(points[a] - points[b], axis=1)
+    return 2 * EARTH_RADIUS * np.arcsin(np.minimum(chord / (2 * EARTH_RADIUS), 1))
+
+
+def nearest_known(points: Array, queries: Array, k: int) -> Array:
+    """(queries, k) rows of `points`, nearest first; -1 where either has NaNs."""
+    from scipy.spatial import KDTree
+
+    known = np.flatnonzero(~np.isnan(points).any(axis=1))
+    asked = np.flatnonzero(~np.isnan(queries).any(axis=1))
+    found = np.full((len(queries), k), -1)
+    if len(known) and len(asked):
+        rows = KDTree(points[known]).query(queries[asked], list(range(1, k + 1)))[1]
+        found[asked] = np.r_[known, -1][rows]  # the tree answers len(known) for "no more"
+    return found
+
+
+def shot_name(name: str) -> str:
+    """In a rig, `walk/left/7.jpg` and `walk/right/7.jpg` are both the shot `walk/7.jpg`."""
+    *folders, file = name.split("/")
+    return "/".join([*folders[:-1], file])
+
+
+@dataclass(frozen=True)
+class Clips:
+    clip: Array  # (n,) the clip of each photo
+    shot: Array  # (n,) counts up along a clip; equal for the photos of one rig shot
+
+    @classmethod
+    def of(cls, names: Sequence[str], rig: bool) -> "Clips":
+        """`names` are in natural order."""
+        shots = list(map(shot_name, names)) if rig else names
+        numbers = {s: n for n, s in enumerate(natural_order(list(set(shots))) if rig else shots)}
+        clips: dict[str, int] = {}
+        clip = [clips.setdefault(shot.rpartition("/")[0], len(clips)) for shot in shots]
+        return cls(np.array(clip, int), np.array([numbers[shot] for shot in shots], int))
+
+    def gaps(self, edges: Edges) -> Array:
+        """Shots from one photo to the other; infinite between clips."""
+        gap = np.abs(self.shot[edges.a] - self.shot[edges.b])
+        return np.where(self.clip[edges.a] == self.clip[edges.b], gap, np.inf)
+
+    def within(self, shots: int) -> Edges:
+        """Every pair of one clip that is at most `shots` apart."""
+        order = np.argsort(self.shot, kind="stable")
+        found = [Edges(order[:0], order[:0])]
+        for step in range(1, len(order)):
+            edges = Edges(order[:-step], order[step:])
+            if not (near := self.gaps(edges) <= shots).any():
+                break
+            found.append(edges.take(near))
+        return Edges(*map(np.concatenate, zip(*found, strict=True)))

@@ -1,1 +1,0 @@
-"""What a COLMAP database says of the pairs, and which to try next."""

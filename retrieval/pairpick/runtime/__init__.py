@@ -1,0 +1,4 @@
+"""Processes, threads, Dask, devices and safe writes.
+
+May import `core`.
+"""
