@@ -12,7 +12,7 @@ from pairpick.store.catalog import open_index
 
 NO_HEAVY_IMPORTS = "assert not {'torch', 'faiss'} & sys.modules.keys()"
 NO_HELPER = (
-    "from pairpick.runtime.helper import Helper; Helper.call = None"  # where torch would run
+    "from pairpick.runtime.helper import Helper; Helper._exchange = None"  # where torch would run
 )
 
 

@@ -87,6 +87,6 @@ def test_the_batched_check_equals_the_plain_one(pan, device):
     slots["count"][[2, 3, 4]] = 0, 1, 40
     a, b = np.triu_indices(12, 1)
     plain = check.check_pairs(slots, a, b)
-    batched = check_gpu.check_pairs(slots.view(np.uint8), a, b, device)["checks"]
+    batched = check_gpu.check_pairs(slots, a, b, device)
     assert plain.max() > 30
     np.testing.assert_allclose(batched, plain, rtol=0.01, atol=0.01)

@@ -10,8 +10,8 @@ from pairpick import PairpickError
 from pairpick.cli import options
 from pairpick.cli.display import count, progress_display, say, show_skipped, show_table
 from pairpick.cli.options import COUNT, PATH
-from pairpick.embedding.models import DEFAULT_MODEL, find_model
-from pairpick.training.recipes import OPTIMISERS, RECIPES, TRAINABLE
+from pairpick.embedding.models import DEFAULT_MODEL, TRAINABLE, find_model
+from pairpick.training.recipes import OPTIMISERS, RECIPES
 
 POSITIVE = click.FloatRange(0, 1e12, min_open=True)
 

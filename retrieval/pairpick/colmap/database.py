@@ -33,10 +33,6 @@ class Database:
     def with_features(self) -> set[int]:
         return {row[0] for row in self._connection.execute("SELECT image_id FROM descriptors")}
 
-    def sizes(self) -> dict[int, tuple[int, int]]:
-        query = "SELECT image_id, width, height FROM images JOIN cameras USING (camera_id)"
-        return {image: (width, height) for image, width, height in self._connection.execute(query)}
-
     def keypoints(self, image_id: int) -> Array:
         """(n, 2) x and y, in pixels of the file as stored."""
         query = "SELECT rows, cols, data FROM keypoints WHERE image_id = ?"

@@ -8,10 +8,9 @@ from typing import Any
 
 from pairpick.colmap.model import import_pycolmap
 from pairpick.core.errors import PairpickError
-from pairpick.runtime.helper import Message
 
 
-def _call(function: str, database: str, *arguments: Any, **options: Any) -> Message:
+def _call(function: str, database: str, *arguments: Any, **options: Any) -> None:
     pycolmap = import_pycolmap("`match`")
     pycolmap.logging.minloglevel = 3  # the caller counts rows, and reports what is missing
     try:
@@ -21,22 +20,20 @@ def _call(function: str, database: str, *arguments: Any, **options: Any) -> Mess
             f"COLMAP failed on {database} ({error}); check the disk, and that no other program "
             "has the database open."
         ) from error
-    return {}
 
 
-def extract(database: str, images: str, names: list[str], most: int, masks: str) -> Message:
+def extract(database: str, images: str, names: list[str], most: int, masks: str) -> None:
     pycolmap = import_pycolmap("`match`")
     extraction, reader = pycolmap.FeatureExtractionOptions(), pycolmap.ImageReaderOptions()
     extraction.sift.max_num_features, reader.mask_path = most, masks
     options = {"image_names": names, "extraction_options": extraction, "reader_options": reader}
-    return _call("extract_features", database, images, **options)
+    _call("extract_features", database, images, **options)
 
 
-def match_list(database: str, pairs: str) -> Message:
+def match_list(database: str, pairs: str) -> None:
     listed = import_pycolmap("`match`").ImportedPairingOptions(match_list_path=pairs)
-    return _call("match_image_pairs", database, pairing_options=listed)
+    _call("match_image_pairs", database, pairing_options=listed)
 
 
-def require() -> Message:
+def require() -> None:
     import_pycolmap("`match`")
-    return {}

@@ -74,14 +74,19 @@ class Spellings:
         return self._exact.get(name, self._plain.get(self._plainly(name)))
 
 
-def ids_by_name(theirs: Mapping[str, int], names: Sequence[str], project: Path) -> Array:
-    """COLMAP compares names byte for byte, and drops in silence what it doesn't know."""
+def ids_by_name(
+    theirs: Mapping[str, int], names: Sequence[str], project: Path, remedy: str = ""
+) -> Array:
+    """COLMAP compares names byte for byte, and drops in silence what it doesn't know.
+
+    So a mismatch is an error, with `remedy` in place of advice on the prefix flags.
+    """
     ids = np.array([theirs.get(name, ABSENT) for name in names])
     if (ids == ABSENT).all():
-        raise name_mismatch(names, list(theirs), project)
+        raise name_mismatch(names, list(theirs), project, remedy)
     spare = {_folded(name): name for name in theirs.keys() - set(names)}
     for name in (name for name in names if name not in theirs and _folded(name) in spare):
-        raise name_mismatch([name], [spare[_folded(name)]], project)
+        raise name_mismatch([name], [spare[_folded(name)]], project, remedy)
     return ids
 
 
@@ -89,7 +94,9 @@ def _folded(name: str) -> str:
     return normalize("NFC", name).replace("\\", "/").casefold()
 
 
-def name_mismatch(names: Sequence[str], theirs: Sequence[str], project: Path) -> PairpickError:
+def name_mismatch(
+    names: Sequence[str], theirs: Sequence[str], project: Path, remedy: str = ""
+) -> PairpickError:
     if not theirs:
         return PairpickError(f"{project} has no images; add the photos to it first.")
     by_file = {basename(_folded(name)): name for name in reversed(theirs)}
@@ -99,14 +106,14 @@ def name_mismatch(names: Sequence[str], theirs: Sequence[str], project: Path) ->
     ours, other = next(twins, (names[0], theirs[0]))
     parts = zip(ours.split("/")[::-1], other.split("/")[::-1], strict=False)
     shared = [part for part, _ in takewhile(lambda both: both[0] == both[1], parts)]
-    remedy = "Make the project and the index from the same files."
-    if shared:
+    if shared and not remedy:
         ending = "/".join(shared[::-1])
         flags = {
             "--strip-prefix": ours.removesuffix(ending),
             "--prefix": other.removesuffix(ending),
         }
         remedy = f"Add {' '.join(f'{flag} {value!r}' for flag, value in flags.items() if value)}."
+    remedy = remedy or "Make the project and the index from the same files."
     spell = ascii if normalize("NFC", ours) == normalize("NFC", other) else repr
     return PairpickError(
         f"Names differ: the index has {spell(ours)} where {project} has {spell(other)}. {remedy}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pairpick.embedding.models import Model
-from pairpick.runtime.helper import Message, torch_helper
+from pairpick.runtime.helper import torch_helper
 from pairpick_index import Array
 
 
@@ -17,17 +17,19 @@ class Embedder:
     @classmethod
     def start(cls, model: Model, device: str) -> "Embedder":
         """Load the network. `device` may be "auto"."""
-        return cls(model, cls(model, device)._call("prepare")["device"])
+        return cls(model, torch_helper().call(_prepare, model, device))
 
     def embed(self, inputs: list[Array], threads: int) -> Array:
-        return self._call("embed", pixels=np.stack(inputs), threads=threads)["embeddings"]
+        return torch_helper().call(_embed, self.model, self.device, np.stack(inputs), threads)
 
-    def _call(self, function: str, **arguments: object) -> Message:
-        return torch_helper.call(
-            f"pairpick.embedding.inference:{function}",
-            name=self.model.name,
-            files=self.model.files,
-            model_id=self.model.id,
-            device=self.device,
-            **arguments,
-        )
+
+def _prepare(model: Model, device: str) -> str:
+    from pairpick.embedding import inference
+
+    return inference.prepare(model, device)
+
+
+def _embed(model: Model, device: str, pixels: Array, threads: int) -> Array:
+    from pairpick.embedding import inference
+
+    return inference.embed(model, device, pixels, threads)

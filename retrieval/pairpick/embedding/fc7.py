@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from pairpick.core.errors import PairpickError
 from pairpick.embedding.checkpoint import read_checkpoint, write_checkpoint
-from pairpick.embedding.networks import RESNETS, Network, empty_trunk
+from pairpick.embedding.models import RESNETS, TRAINABLE
+from pairpick.embedding.networks import Network, empty_trunk
 from pairpick.embedding.weights import fill
 
 FC7_WIDTH = 4096
@@ -83,7 +84,7 @@ def save_network(network: Fc7Network, path: Path, **facts: Any) -> None:
 def load_network(path: Path) -> Fc7Network:
     tensors, facts = read_checkpoint(path, "embedding")
     layout = Layout(*map(facts.get, ("trunk", "unit", "turns", "stages")))  # type: ignore[arg-type]
-    if layout.trunk not in (*RESNETS, "alexnet", "hybridcnn") or layout.turns not in (1, 2, 4):
+    if layout.trunk not in TRAINABLE or layout.turns not in (1, 2, 4):
         raise PairpickError(f"{path} holds a network that this pairpick lacks; upgrade pairpick.")
     with torch.device("meta"):
         network = Fc7Network(layout, empty_trunk(layout.trunk))

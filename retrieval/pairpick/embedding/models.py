@@ -1,4 +1,4 @@
-"""The table of models, and where each one's weights are. Loads no torch."""
+"""The table of models, and finding each one's weights. Loads no torch."""
 
 import hashlib
 import logging
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pairpick.core.errors import PairpickError
+from pairpick.runtime.helper import torch_helper
 
 DEFAULT_MODEL = "resnet18"
 CHECKPOINT = "checkpoint"
@@ -14,25 +15,39 @@ SIDE = 227
 
 
 @dataclass(frozen=True)
-class Source:
-    """Where a model's publisher keeps its weights."""
+class Spec:
+    """All that pairpick knows of one model."""
 
+    family: str  # its layers: a key of `networks.TRUNKS`
     repository: str = ""  # on huggingface.co, at a fixed revision so that indexes stay valid
     revision: str = ""
-    url: str = ""
+    url: str = ""  # for weights that are not there
     files: int = 1  # how many files the weights are
-    side: int = SIDE
+    side: int = SIDE  # of its input, in pixels
+    trainable: bool = True
+    exact: bool = False  # stays float32 on a CPU, so that its distances are those of training
+    overflows: bool = False  # its raw values are too large for float16
 
 
 MODELS = {
-    "resnet18": Source("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
-    "resnet50": Source("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
-    "dinov2-small": Source(
-        "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", side=224
+    "resnet18": Spec("resnet", "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    "resnet50": Spec("resnet", "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
+    "dinov2-small": Spec(
+        "dinov2",
+        "facebook/dinov2-small",
+        "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        side=224,
+        trainable=False,
     ),
-    "alexnet": Source(url="https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"),
-    "hybridcnn": Source(files=2),  # MIT Places' .caffemodel, then its mean file
+    "alexnet": Spec(
+        "alexnet", url="https://download.pytorch.org/models/alexnet-owt-7be5be79.pth", exact=True
+    ),
+    # MIT Places' .caffemodel, then its mean file.
+    "hybridcnn": Spec("caffenet", files=2, exact=True, overflows=True),
 }
+RESNETS = [name for name, spec in MODELS.items() if spec.family == "resnet"]
+TRAINABLE = [name for name, spec in MODELS.items() if spec.trainable]
+_TRAINED = Spec(CHECKPOINT, exact=True, overflows=True)
 
 
 @dataclass(frozen=True)
@@ -43,8 +58,8 @@ class Model:
     published: bool  # the files are the publisher's, so any machine can fetch them
 
     @property
-    def side(self) -> int:
-        return MODELS[self.name].side if self.name in MODELS else SIDE
+    def spec(self) -> Spec:
+        return MODELS.get(self.name, _TRAINED)
 
 
 def find_model(model: str, weights: Sequence[Path] = ()) -> Model:
@@ -103,7 +118,7 @@ def _download(model: str) -> Path:
         ) from error
 
 
-def _from_hub(source: Source) -> Path:
+def _from_hub(source: Spec) -> Path:
     from huggingface_hub import hf_hub_download
 
     # Its warnings and retries would bury the one line that says what to do.
@@ -119,9 +134,16 @@ def _from_hub(source: Source) -> Path:
 
 
 def _from_url(url: str) -> Path:
-    from pairpick.runtime.helper import torch_helper
+    return torch_helper().call(_into_torchs_cache, url)
 
-    answer = torch_helper.call("pairpick.embedding.weights:download", url=url)
-    if "path" not in answer:
-        raise ConnectionError(answer["failure"])
-    return Path(answer["path"])
+
+def _into_torchs_cache(url: str) -> Path:
+    """Where torchvision may have put the file already."""
+    import torch
+
+    path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        digest = path.stem.rpartition("-")[2]
+        torch.hub.download_url_to_file(url, str(path), hash_prefix=digest, progress=False)
+    return path

@@ -1,7 +1,7 @@
 """Each model as a torch module: (batch, 3, side, side) RGB in 0..1, to one vector a photo."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torchvision
@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pairpick.embedding.dinov2 import Dinov2
+from pairpick.embedding.models import MODELS
 from pairpick.embedding.weights import fill, read_tensors
-
-RESNETS = {"resnet18": torchvision.models.resnet18, "resnet50": torchvision.models.resnet50}
 
 
 class Network(nn.Module):
@@ -22,7 +21,7 @@ class Network(nn.Module):
         self.name, self.trunk, self.unit = name, trunk, unit
 
     def standardise(self, images: Tensor) -> Tensor:
-        if self.name == "hybridcnn":  # it has an input layer of its own
+        if MODELS[self.name].family == "caffenet":  # it has an input layer of its own
             return images
         mean, deviation = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
         return (images - mean[:, None, None]) / deviation[:, None, None]
@@ -40,26 +39,40 @@ def as_images(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
-def empty_trunk(name: str) -> nn.Module:
-    """A model without its classifier. Its weights take no memory until they are filled in."""
-    with torch.device("meta"):
-        if name in RESNETS:
-            trunk = RESNETS[name]()
-            trunk.fc = nn.Identity()
-        elif name == "alexnet":
-            trunk = torchvision.models.alexnet(dropout=0.0)
-            trunk.classifier = trunk.classifier[:-1]  # up to fc7 and its ReLU
-        elif name == "hybridcnn":
-            from pairpick.embedding.caffe import CaffeNet
-
-            trunk = CaffeNet()
-        else:
-            trunk = Dinov2()
+def _resnet(name: str) -> nn.Module:
+    trunk = torchvision.models.get_model(name)
+    trunk.fc = nn.Identity()
     return trunk
 
 
+def _alexnet(name: str) -> nn.Module:
+    trunk = torchvision.models.alexnet(dropout=0.0)
+    trunk.classifier = trunk.classifier[:-1]  # up to fc7 and its ReLU
+    return trunk
+
+
+def _caffenet(name: str) -> nn.Module:
+    from pairpick.embedding.caffe import CaffeNet
+
+    return CaffeNet()
+
+
+TRUNKS: dict[str, Callable[[str], nn.Module]] = {
+    "resnet": _resnet,
+    "alexnet": _alexnet,
+    "caffenet": _caffenet,
+    "dinov2": lambda name: Dinov2(),
+}
+
+
+def empty_trunk(name: str) -> nn.Module:
+    """A model without its classifier. Its weights take no memory until they are filled in."""
+    with torch.device("meta"):
+        return TRUNKS[MODELS[name].family](name)
+
+
 def pretrained(name: str, files: Sequence[str]) -> Network:
-    if name == "hybridcnn":
+    if MODELS[name].family == "caffenet":
         from pairpick.embedding.caffe import read_caffe
 
         tensors = read_caffe(*files)

@@ -7,20 +7,6 @@ import torch
 from torch import nn
 
 from pairpick.core.errors import PairpickError
-from pairpick.runtime.helper import Message
-
-
-def download(url: str) -> Message:
-    """Into torch's own cache, where torchvision may have put the file already."""
-    path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
-    try:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            digest = path.stem.rpartition("-")[2]
-            torch.hub.download_url_to_file(url, str(path), hash_prefix=digest, progress=False)
-    except (OSError, RuntimeError) as error:
-        return {"failure": str(error)}
-    return {"path": str(path)}
 
 
 def read_tensors(path: str) -> dict[str, torch.Tensor]:

@@ -19,7 +19,6 @@ from pairpick.pairing.edges import Edges, decode, encode
 from pairpick.photos.decoding import Unreadable, decode_file
 from pairpick.photos.features import find_features, grey_thumbnail
 from pairpick.photos.finding import choose_photos
-from pairpick.runtime.helper import Message
 from pairpick.runtime.workers import Workers, one_thread_each, start_workers
 from pairpick_index import Array
 from pairpick_index.kinds import cluster_centres
@@ -167,8 +166,3 @@ def write_bow_labels(
     labels = [(words.names[a], words.names[b], [s]) for a, b, s in zip(*columns, strict=True)]
     write_labels(path, sorted(labels))
     return len(labels), words.skipped
-
-
-def write_in_helper(images: str, path: str) -> Message:
-    """For training, whose process has torch and so must not load FAISS."""
-    return {"positives": write_bow_labels(Path(images), Path(path))[0]}

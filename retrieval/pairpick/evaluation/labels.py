@@ -25,7 +25,6 @@ class Labels:
     """The matching pairs. Every other pair, listed with strength 0 or not at all, is a negative."""
 
     codes: Array  # sorted
-    strengths: Array
     boxes: Array  # (pairs, 2, 4) x0, y0, x1, y1 as stored, the lower-numbered photo's first; or NaN
 
 
@@ -61,7 +60,7 @@ def read_labels(path: Path, names: Sequence[str]) -> Labels:
         )
     codes = sorted(strongest)
     table = np.array([strongest[code] for code in codes])
-    return Labels(np.array(codes, np.int64), table[:, 0], table[:, 1:].reshape(-1, 2, 4))
+    return Labels(np.array(codes, np.int64), table[:, 1:].reshape(-1, 2, 4))
 
 
 def _numbers(row: Row, path: Path) -> list[float]:

@@ -13,7 +13,7 @@ from pairpick.overlap.boxes import Estimate
 from pairpick.overlap.matches import stored_estimates
 from pairpick.pairing.edges import encode, look_up
 from pairpick.pairing.selection import select_pairs
-from pairpick.runtime.helper import Message, torch_helper
+from pairpick.runtime.helper import torch_helper
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
@@ -84,13 +84,15 @@ def as_boxes(estimates: Iterable[Estimate | None]) -> Array:
     return np.array([np.full((2, 4), np.nan) if e is None else e.boxes for e in estimates])
 
 
-def box_metrics(predicted: Array, true: Array) -> Message:
+def _box_metrics(predicted: Array, true: Array) -> dict[str, float]:
     """Over both boxes of every pair. A missed overlap scores the worst: IoU 0 and GIoU −1."""
-    return torch_helper.call("pairpick.overlap.giou:score_boxes", predicted=predicted, true=true)
+    from pairpick.overlap.giou import score_boxes
+
+    return score_boxes(predicted, true)
 
 
-def measure_boxes(index: Index, truth: Labels) -> Message | None:
+def measure_boxes(index: Index, truth: Labels) -> dict[str, float] | None:
     pairs, true = boxed_pairs(truth, index.photos.facts)
     if len(pairs) == 0 or not index.manifest.rerank:
         return None
-    return box_metrics(as_boxes(stored_estimates(index, *pairs.T)), true)
+    return torch_helper().call(_box_metrics, as_boxes(stored_estimates(index, *pairs.T)), true)

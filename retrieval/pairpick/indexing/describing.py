@@ -30,7 +30,7 @@ class Describer:
         return self._local(files, known)
 
     def _local(self, files: Sequence[PhotoFile], known: Container[bytes]) -> Iterator[Reading]:
-        side, cores = self._model.side, self._workers.count
+        side, cores = self._model.spec.side, self._workers.count
         read = partial(read_photo, side=side, with_features=self._with_features, known=known)
         with one_thread_each():
             readings = self._workers.map(read, files, ahead=READ_AHEAD)
@@ -66,5 +66,5 @@ def _worker_embedder(model: Model, device: str) -> Embedder:
 def _describe_remotely(
     model: Model, device: str, with_features: bool, files: Sequence[PhotoFile]
 ) -> list[Reading]:
-    batch = [read_photo(file, model.side, with_features) for file in files]
+    batch = [read_photo(file, model.spec.side, with_features) for file in files]
     return _embedded(batch, _worker_embedder(model, device), core_count())

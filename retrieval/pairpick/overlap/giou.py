@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision import ops
 
-from pairpick.runtime.helper import Message
 from pairpick_index import Array
 
 _TINY = 1e-12  # keeps two empty boxes from dividing by zero
@@ -36,8 +35,8 @@ def box_loss(kind: str, predicted: Tensor, true: Tensor) -> Tensor:
     return (1 - {"giou": giou, "iou": iou}[kind](predicted, true)).mean()
 
 
-def score_boxes(predicted: Array, true: Array) -> Message:
-    """(pairs, 2, 4) each; a predicted box of NaNs is a miss. Runs in the helper process."""
+def score_boxes(predicted: Array, true: Array) -> dict[str, float]:
+    """(pairs, 2, 4) each; a predicted box of NaNs is a miss."""
     boxes = torch.tensor(predicted).double(), torch.tensor(true).double()
     ious, gious = iou(*boxes).nan_to_num(0), giou(*boxes).nan_to_num(-1)
     return {

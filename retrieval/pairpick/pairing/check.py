@@ -123,8 +123,16 @@ def _run(task: Task) -> Array:
     return check_pairs(*task)
 
 
+def _run_in_torch(task: Task, device: str) -> Array:
+    from pairpick.pairing import check_gpu
+
+    return check_gpu.check_pairs(*task, device)
+
+
 @dataclass(frozen=True)
 class Checker:
+    """Hands pair checks to the threads, the cluster or the GPU."""
+
     bank: Bank
     workers: Workers
     device: str
@@ -150,9 +158,4 @@ class Checker:
             )
 
     def _run_on_gpu(self, task: Task) -> Array:
-        slots, a, b = task
-        function = "pairpick.pairing.check_gpu:check_pairs"
-        answer = torch_helper.call(
-            function, packed=slots.view(np.uint8), a=a, b=b, device=self.device
-        )
-        return answer["checks"]
+        return torch_helper().call(_run_in_torch, task, self.device)

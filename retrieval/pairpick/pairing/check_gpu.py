@@ -3,9 +3,7 @@
 import numpy as np
 import torch
 
-from pairpick.pairing.bank import SLOT
 from pairpick.pairing.check import MATCHES, Nearest, agreement, best_matches, strength
-from pairpick.runtime.helper import Message
 from pairpick_index import Array
 from pairpick_index.torch_search import in_batches
 
@@ -13,9 +11,8 @@ BATCH = 1024  # pairs; their similarities take 1 GB
 
 
 @torch.inference_mode()
-def check_pairs(packed: Array, a: Array, b: Array, device: str) -> Message:
-    """As `check.check_pairs`, with the slots as bytes."""
-    slots = packed.view(SLOT)
+def check_pairs(slots: Array, a: Array, b: Array, device: str) -> Array:
+    """As `check.check_pairs`."""
     descriptors = torch.tensor(np.ascontiguousarray(slots["descriptors"]), device=device)
     counts = torch.tensor(np.ascontiguousarray(slots["count"]), device=device)[:, None]
     present = (torch.arange(descriptors.shape[1], device=device) < counts) & (counts >= 2)
@@ -32,4 +29,4 @@ def check_pairs(packed: Array, a: Array, b: Array, device: str) -> Message:
         left, right = torch.tensor(matches.a, device=device), torch.tensor(matches.b, device=device)
         return strength(matches, agreement(left, right, torch).cpu().numpy())
 
-    return {"checks": np.concatenate(in_batches(check, len(a), BATCH))}
+    return np.concatenate(in_batches(check, len(a), BATCH))

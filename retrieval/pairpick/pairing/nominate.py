@@ -8,7 +8,7 @@ from pairpick.core.records import Nominator
 from pairpick.pairing.bank import Bank
 from pairpick.pairing.context import Clips, in_space, nearest_known
 from pairpick.pairing.edges import Edges, best_per_photo, decode, encode, from_lists, upper_entries
-from pairpick.runtime.helper import Message, torch_helper
+from pairpick.runtime.helper import torch_helper
 from pairpick_index import Array, Neighbours
 from pairpick_index.gpu import gpu_count
 from pairpick_index.search import Lists, Search, search
@@ -86,12 +86,15 @@ def nearest(
     vectors: Array, queries: Array, k: int, kind: str, asked_device: str, torch_device: str
 ) -> Search:
     if torch_device in ACCELERATORS and gpu_count() == 0 and kind in ("auto", "exact"):
-        function = "pairpick.embedding.inference:search"
-        found: Message = torch_helper.call(
-            function, vectors=vectors, queries=queries, k=k, device=torch_device
-        )
-        return Search(Neighbours(found["ids"], found["distances"]), "exact", torch_device, 1.0)
+        found = torch_helper().call(_search_in_torch, vectors, queries, k, torch_device)
+        return Search(found, "exact", torch_device, 1.0)
     return search(vectors, queries, k, kind, gpu=asked_device != "cpu")
+
+
+def _search_in_torch(vectors: Array, queries: Array, k: int, device: str) -> Neighbours:
+    from pairpick_index import torch_search
+
+    return torch_search.search(vectors, queries, k, device)
 
 
 def similarity(distances: Array) -> Array:

@@ -2,13 +2,14 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
 
+from pairpick.colmap import sift
 from pairpick.colmap.database import open_database
 from pairpick.colmap.outcomes import Outcomes, read_outcomes
 from pairpick.core.errors import PairpickError
@@ -25,8 +26,6 @@ from pairpick.reconstruction.repair import Standing
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import write_lines
 from pairpick.store.catalog import Index, open_index
-
-_COLMAP = "pairpick.colmap.sift"
 
 FIRST_PER_PHOTO = 3
 ROUND_PER_PHOTO = 2  # small rounds, so that each learns from the last
@@ -60,8 +59,8 @@ def match(
     listed = None if options.image_list is None else Path(options.image_list)
     names = choose_photos(images, options.include, options.exclude, listed)[0]
     require_holdable("colmap", names, "Rename the files, or match a tree from --safe-names DIR.")
-    with closing(Helper("COLMAP")) as colmap:
-        colmap.call(f"{_COLMAP}:require")
+    with Helper("COLMAP") as colmap:
+        colmap.call(sift.require)
         _require_same_photos(project, names)
         build(images, index, options, progress)
         opened = open_index(index)
@@ -77,13 +76,8 @@ def _require_same_photos(project: Path, names: list[str]) -> None:
         with open_database(project) as database:
             theirs = {name: id for id, name in database.names().items()}
         if theirs:
-            try:
-                ids_by_name(theirs, names, project)
-            except PairpickError as error:
-                cause = str(error).partition(". Add --")[0].partition(". Make the")[0]
-                raise PairpickError(
-                    f"{cause}. Give the database's own photo folder, or a new database."
-                ) from error
+            remedy = "Give the database's own photo folder, or a new database."
+            ids_by_name(theirs, names, project, remedy)
 
 
 @contextmanager
@@ -111,8 +105,8 @@ def _extract(
     if lacking := [name for name in index.photos.names if name not in done]:
         # In one call, since COLMAP shares a camera only among the photos of one.
         progress("Extracting COLMAP's features", 0, len(lacking))
-        paths = {"database": str(project.absolute()), "images": index.manifest.images}
-        colmap.call(f"{_COLMAP}:extract", **paths, names=lacking, most=most, masks=masks)
+        database = str(project.absolute())
+        colmap.call(sift.extract, database, index.manifest.images, lacking, most, masks)
         progress("Extracting COLMAP's features", len(lacking), len(lacking))
     if not _with_features(project):
         raise PairpickError(f"COLMAP can read no photo in {index.manifest.images}; use JPEG files.")
@@ -131,7 +125,7 @@ def _match_in_rounds(
         with tempfile.TemporaryDirectory() as scratch:
             pairs = Path(scratch, "pairs.txt")
             write_lines(pairs, (f"{names[a]} {names[b]}" for a, b in zip(*edges, strict=True)))
-            colmap.call(f"{_COLMAP}:match_list", database=str(project.absolute()), pairs=str(pairs))
+            colmap.call(sift.match_list, str(project.absolute()), str(pairs))
         outcomes = replace(read_outcomes(project, names), present=present)
         progress("Matching", len(outcomes.codes), len(outcomes.codes))
         return outcomes

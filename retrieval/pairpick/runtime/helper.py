@@ -1,30 +1,39 @@
-"""A second Python process, for the work that needs torch.
+"""A second Python process, as a `concurrent.futures` executor, for torch and for COLMAP.
 
-torch and FAISS each bundle an OpenMP runtime, and on macOS the two crash in one process. Apart,
-they also let photos decode while torch imports, and leave a caller's torch settings alone.
-Messages are JSON and safetensors over pipes. The helper ends when its pipe closes, so it
-never outlives a killed parent.
+torch, FAISS and pycolmap each bundle an OpenMP runtime, and on macOS two crash in one process.
+Apart, they also let photos decode while torch imports, and leave a caller's settings alone.
+
+`ProcessPoolExecutor` won't do: it runs a caller's script again unless that has a `__main__` guard,
+refuses to start inside a Dask or `multiprocessing` worker, and outlives a killed parent.
 """
 
 import atexit
-import importlib
-import json
 import os
+import pickle
+import queue
 import signal
-import struct
 import subprocess
 import sys
 import threading
-from typing import IO, Any
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from functools import cache, partial
+from typing import IO, Any, ParamSpec, TypeVar
 
 import numpy as np
-import safetensors.numpy
 
 from pairpick.core.errors import PairpickError
-from pairpick_index import Array
+from pairpick.core.results import Progress, silent
 
-Message = dict[str, Any]  # each value is an array, or else JSON
-_SIZES = struct.Struct("<QQ")
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# -P keeps files in the current folder from standing in for libraries.
+_COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
+_answers: IO[bytes] | None = None  # inside a helper, the pipe to its parent
+_answering = threading.Lock()
 
 
 def keep_freed_memory() -> None:
@@ -36,94 +45,122 @@ def keep_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def _send(stream: IO[bytes], message: Message) -> None:
-    arrays: dict[str, Array] = {
-        key: np.ascontiguousarray(value)
-        for key, value in message.items()
-        if isinstance(value, np.ndarray)
-    }
-    head = json.dumps({key: message[key] for key in message.keys() - arrays.keys()}).encode()
-    body = safetensors.numpy.save(arrays)
-    stream.writelines([_SIZES.pack(len(head), len(body)), head, body])
-    stream.flush()
+class Helper(Executor):
+    """Runs one function at a time. The process starts at the first, and again after a failure.
 
+    A function goes by reference, so this process imports its module: one that needs torch
+    imports it in its body.
+    """
 
-def _receive(stream: IO[bytes]) -> Message:
-    def exactly(size: int) -> bytes:
-        data = stream.read(size)
-        if len(data) < size:
-            raise EOFError
-        return data
-
-    head, body = _SIZES.unpack(exactly(_SIZES.size))
-    return json.loads(exactly(head)) | safetensors.numpy.load(exactly(body))
-
-
-class Helper:
-    """Starts at the first call, and again after a failure or a fork."""
-
-    def __init__(self, runs: str) -> None:
-        self._runs = runs
+    def __init__(self, runs: str, progress: Progress = silent) -> None:
+        """`runs` names the work in errors. `progress` hears what it tells `tell_parent`."""
+        self._runs, self._progress = runs, progress
         self._process: subprocess.Popen[bytes] | None = None
         self._parent = os.getpid()
         self._lock = threading.Lock()
 
-    def call(self, function: str, **arguments: Any) -> Message:
-        """Run `module:function` there, with keyword arguments; it returns a Message."""
+    def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """`submit` and `result` in one, on this thread, so that Ctrl-C stops the work."""
         with self._lock:
-            if self._process is None or self._parent != os.getpid():
-                # -P keeps files in the current folder from standing in for libraries.
-                command = [sys.executable, "-P", "-m", __name__]
-                paths = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-                self._process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | paths
-                )
-                self._parent = os.getpid()
-            assert self._process.stdin and self._process.stdout
             try:
-                _send(self._process.stdin, {"function": function, **arguments})
-                answer = _receive(self._process.stdout)
-            except (EOFError, BrokenPipeError) as error:
-                self.close()
+                failed, value = self._exchange(partial(function, *args, **kwargs))
+            except (EOFError, BrokenPipeError, pickle.UnpicklingError) as error:
+                self.shutdown()
                 raise PairpickError(
                     f"The process that runs {self._runs} stopped, most often for lack of memory; "
                     "free some and run again."
                 ) from error
             except BaseException:  # interrupted in mid-message: the pipe is out of step
-                self.close()
+                self.shutdown()
                 raise
-        if "error" in answer:
-            raise PairpickError(answer["error"])
-        return answer
+        if failed:
+            raise value
+        return value
 
-    def close(self) -> None:
+    def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(self.call(function, *args, **kwargs))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+    def _exchange(self, task: Callable[[], Any]) -> tuple[bool, Any]:
+        if (process := self._process) is None:
+            paths = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+            process = self._process = subprocess.Popen(
+                _COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | paths
+            )
+        assert process.stdin and process.stdout
+        _send(process.stdin, task)
+        while (message := pickle.load(process.stdout))[0] == "progress":
+            self._progress(*message[1])
+        return message[0] == "error", message[1]
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Ends the process at once, whatever it is doing."""
         process, self._process = self._process, None
         if process is not None and self._parent == os.getpid():
             process.kill()
-            process.communicate()
+            process.wait()
+            for pipe in filter(None, (process.stdin, process.stdout)):
+                with suppress(OSError):  # a request was cut short
+                    pipe.close()
 
 
-torch_helper = Helper("the network")
-atexit.register(torch_helper.close)
+@cache
+def _torch_helper(process: int) -> Helper:
+    atexit.register((helper := Helper("the network")).shutdown)
+    return helper
+
+
+def torch_helper() -> Helper:
+    """The helper that keeps torch loaded between calls. A forked process gets its own."""
+    return _torch_helper(os.getpid())
+
+
+def tell_parent(stage: str, done: int, total: int) -> None:
+    """The `Progress` of a function that runs in a helper."""
+    _answer("progress", (stage, done, total))
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    # These pickles only ever pass between a process and its own child; none is read from a file.
+    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    pipe.flush()
+
+
+def _answer(kind: str, value: object) -> None:
+    if _answers is not None:
+        with _answering, suppress(BrokenPipeError):
+            _send(_answers, (kind, value))
 
 
 def _serve() -> None:
+    global _answers
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     keep_freed_memory()
-    answers = os.fdopen(os.dup(1), "wb")
+    _answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
-    try:
-        while True:
-            request = _receive(sys.stdin.buffer)
-            module, name = request.pop("function").split(":")
-            try:
-                answer = getattr(importlib.import_module(module), name)(**request)
-            except PairpickError as error:
-                answer = {"error": str(error)}
-            _send(answers, answer)
-    except (EOFError, BrokenPipeError):
-        os._exit(0)
+    tasks: queue.SimpleQueue[Callable[[], Any]] = queue.SimpleQueue()
 
+    def listen() -> None:
+        """The pipe closes when the parent dies, which ends this process even in mid-task."""
+        try:
+            while True:
+                tasks.put(pickle.load(sys.stdin.buffer))
+        finally:
+            os._exit(0)
 
-if __name__ == "__main__":
-    _serve()
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        try:
+            _answer("result", tasks.get()())
+        except (PairpickError, MemoryError, OSError) as error:
+            _answer("error", error)
+        except Exception:  # as text, since the error's own class may need torch
+            _answer("error", RuntimeError(traceback.format_exc()))

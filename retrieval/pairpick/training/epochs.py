@@ -15,12 +15,12 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.results import Progress, silent
 from pairpick.embedding.checkpoint import is_checkpoint, require_checkpoint_path
 from pairpick.embedding.fc7 import Fc7Network, Layout, load_network, save_network
-from pairpick.embedding.models import CHECKPOINT, Model, find_model
-from pairpick.embedding.networks import RESNETS, pretrained
+from pairpick.embedding.models import CHECKPOINT, RESNETS, TRAINABLE, Model, find_model
+from pairpick.embedding.networks import pretrained
 from pairpick.embedding.weights import read_tensors
 from pairpick.runtime.devices import choose_device
 from pairpick.training.pairs import Split, epoch_batches, split_scene
-from pairpick.training.recipes import TRAINABLE, Recipe
+from pairpick.training.recipes import Recipe
 from pairpick.training.resuming import State, discard_state, resume, save_state, working_folder
 from pairpick.training.scenes import Source, load_scene, with_bow_labels
 from pairpick.training.siamese import Siamese, make_optimiser, starting_margin

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 OPTIMISERS = ("adadelta", "adam")
-TRAINABLE = ("resnet18", "resnet50", "alexnet", "hybridcnn")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -74,11 +73,16 @@ def with_bow_labels(source: Source, folder: Path, progress: Progress) -> Source:
     path = folder / f"bow-{digest.hexdigest()[:16]}.txt"
     if not path.exists():
         progress(f"Labelling {source.images}", 0, 1)
-        with closing(Helper("the bag of words")) as helper:
-            function = "pairpick.evaluation.bow:write_in_helper"
-            helper.call(function, images=str(source.images), path=str(path))
+        with Helper("the bag of words") as helper:  # this process has torch, so not FAISS
+            helper.call(_write_bow_labels, source.images, path)
         progress(f"Labelling {source.images}", 1, 1)
     return Source(source.images, path)
+
+
+def _write_bow_labels(images: Path, path: Path) -> None:
+    from pairpick.evaluation.bow import write_bow_labels
+
+    write_bow_labels(images, path)
 
 
 def load_scene(source: Source, progress: Progress, side: int = SIDE) -> Scene:
