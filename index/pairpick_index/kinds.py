@@ -10,7 +10,7 @@ from pairpick_index import Array
 
 EXACT_LIMIT = 25_000 * 512  # vectors × dimensions; an all-neighbours search then takes seconds
 IVF_LIMIT = 1_500_000 * 512  # an IVF index holds a float32 copy: 3 GB at this size
-COMPRESSED_DIMENSIONS = 512
+COMPRESSED_DIMENSIONS = 512  # bytes a vector; fewer lose more of the true neighbours
 TRAINING_PER_LIST = 40  # FAISS wants at least 39
 
 

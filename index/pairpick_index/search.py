@@ -11,7 +11,7 @@ from pairpick_index.gpu import MAX_K, to_gpus
 from pairpick_index.kinds import build_lists, choose_kind, sample_rows
 
 BLOCK = 16_384  # queries searched at once
-RECALL_SAMPLE = 500
+RECALL_SAMPLE = 500  # queries; each costs an exact search
 RECALL_GOAL = 0.97  # on the sample, which leaves room for 0.95 on the whole
 
 

@@ -24,13 +24,13 @@ from pairpick_index import Array
 from pairpick_index.kinds import cluster_centres
 from pairpick_index.search import search
 
-TOP = 500
-AREA = 640 * 480
+TOP = 500  # partners verified a photo; more find weaker pairs, and take longer in step
+AREA = 640 * 480  # four times an index's thumbnail, so that labels know more than what they judge
 FEATURES = 2048
-MAX_WORDS = 16_384
+MAX_WORDS = 16_384  # more tell features apart better, and take longer to learn and assign
 PER_WORD = 30  # descriptors that train each word
-SAMPLE_PHOTOS = 250
-EPIPOLAR_PIXELS = 2.0
+SAMPLE_PHOTOS = 250  # whose features train the vocabulary; it bounds the memory
+EPIPOLAR_PIXELS = 2.0  # looser admits lens distortion, and chance matches
 MIN_INLIERS = 19  # above COLMAP's 15, since a wrong positive harms more than a missed one
 
 

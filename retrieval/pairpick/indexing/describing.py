@@ -11,7 +11,7 @@ from pairpick.runtime.helper import keep_freed_memory
 from pairpick.runtime.workers import Workers, core_count, one_thread_each
 
 READ_AHEAD = 256  # photos; enough to keep the cores busy while torch imports
-REMOTE_BATCH = 16
+REMOTE_BATCH = 16  # photos a task; more spare the scheduler, and lose more with a worker
 
 
 class Describer:

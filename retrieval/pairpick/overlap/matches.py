@@ -16,8 +16,8 @@ from pairpick.pairing.check import agreement, best_matches, nearest_features
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-MATCHES = 160
-MIN_MATCHES = 7
+MATCHES = 160  # more than the check's, since the weaker ones show where an overlap ends
+MIN_MATCHES = 7  # fewer can agree by chance
 MIN_SUPPORT = 0.2  # of the best-supported match's agreements
 FLAT_PIXELS = 1.5  # how near a homography a match must lie
 FLAT_SHARE = 0.8  # of the matches lie that near in a flat scene, or for a camera that only turned

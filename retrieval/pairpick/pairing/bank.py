@@ -13,9 +13,9 @@ from pairpick.runtime.outputs import PARTIAL_SUFFIX
 from pairpick.store.catalog import Photos
 from pairpick_index import Array
 
-DIMENSIONS = 48
+DIMENSIONS = 48  # of SIFT's 128; a check's time and the bank's size grow in step
 UNIT = 127  # the length of a compact descriptor
-PROJECTION_PHOTOS = 200
+PROJECTION_PHOTOS = 200  # enough for a steady PCA, and read in a moment
 
 
 def slot_type(count: int) -> np.dtype[np.void]:

@@ -29,13 +29,13 @@ from pairpick_index import Array, Neighbours
 from pairpick_index.search import Search
 
 SHORTLIST = 50  # neighbours kept a photo; those left unchecked serve large budgets and repair
-BY_NEIGHBOURS = 4
+BY_NEIGHBOURS = 4  # partners of partners checked a photo, in the second round
 WEAK_PARTNERS = 4  # a photo with fewer confident partners gets a longer look
-LONGER_LOOK = 12
+LONGER_LOOK = 12  # further checks for such a photo; most of them fail, so only the needy get them
 PATH_PARTNERS = 12  # a photo's best partners, through which paths are counted
 
 Scored = tuple[Array, Array]  # sorted pair codes, and a value for each
-_NONE: Scored = np.empty(0, np.int64), np.empty(0, np.float32)
+NO_PAIRS: Scored = np.empty(0, np.int64), np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -54,24 +54,25 @@ def find_candidates(
     report = {"search": search.kind, "search_device": search.device, "search_recall": search.recall}
     # From here on photos are numbered by their place in `members`.
     neighbours = search.neighbours.without_self()
-    shortlist = _as_pairs(neighbours) if len(members) else _NONE
+    shortlist = _as_pairs(neighbours) if len(members) else NO_PAIRS
     projection = collection_projection(photos, members) if options.rerank else np.empty(0)
     if options.rerank and len(members) > 1:
         clips = Clips.of([photos.names[member] for member in members], options.rig)
         with open_bank(len(members), str(photos.folder)) as bank:
             bank.fill(photos.features(members), projection)
             gpu, voting = options.device != "cpu", len(members) <= VOTE_LIMIT
-            votes = count_votes(bank, gpu) if voting else _NONE
+            votes = count_votes(bank, gpu) if voting else NO_PAIRS
             by_embedding = nominate.BY_EMBEDDING if voting else nominate.BY_EMBEDDING_ALONE
             nominations = [
                 (Nominator.EMBEDDING, from_lists(neighbours.ids[:, :by_embedding])),
-                (Nominator.EMBEDDING, nominate.far_look_alikes(embeddings, clips, "auto", gpu)),
-                *nominate.by_votes(*votes, clips),
+                nominate.by_far_embeddings(embeddings, clips, gpu),
+                nominate.by_votes(*votes, np.full(len(members), nominate.BY_VOTES)),
+                nominate.by_far_votes(*votes, clips),
                 *nominate.by_context(photos.facts[members], clips),
             ]
             progress("Searching", 1, 1)
             checker = Checker(bank, workers, device, progress)
-            found = _check_and_score(nominations, shortlist, votes, checker)
+            found = check_and_score(nominations, shortlist, votes, checker)
     else:
         progress("Searching", 1, 1)
         codes, score = shortlist
@@ -111,16 +112,22 @@ def _as_pairs(neighbours: Neighbours) -> Scored:
     return codes, similarity(neighbours.distances[neighbours.ids >= 0][first])
 
 
-def _check_and_score(
-    nominations: list[tuple[Nominator, Edges]], shortlist: Scored, votes: Scored, checker: Checker
+def check_and_score(
+    nominations: list[nominate.Nomination],
+    shortlist: Scored,
+    votes: Scored,
+    checker: Checker,
+    look_further: bool = True,
 ) -> Candidates:
+    """The steps that building an index and answering a query share."""
     count = checker.bank.count
     checked = nominate.merge(nominations)[0]
     checks = checker.check(decode(checked))
-    further = _look_further(checked, checks, shortlist, votes, count)
-    more = nominate.merge(further)[0]
-    more_checks = checker.check(decode(more), "Checking around the results")
-    checked, checks = np.r_[checked, more], np.r_[checks, more_checks]
+    further = _look_further(checked, checks, shortlist, votes, count) if look_further else []
+    if further:
+        more = nominate.merge(further)[0]
+        more_checks = checker.check(decode(more), "Checking around the results")
+        checked, checks = np.r_[checked, more], np.r_[checks, more_checks]
     order = np.argsort(checked)
     checked, checks = checked[order], checks[order]
 
@@ -130,7 +137,7 @@ def _check_and_score(
     paths = look_up(*_paths(checked, checks, count), codes)
     context = (nominators & (Nominator.GPS | Nominator.TIME | Nominator.ORDER)) > 0
     hints = 4 * np.sqrt(paths) + context + look_up(*shortlist, codes)
-    score = pair_score(check, look_up(*votes, codes) if len(votes[0]) else None, hints)
+    score = _pair_score(check, look_up(*votes, codes) if len(votes[0]) else None, hints)
     return Candidates(*decode(codes), score, check, nominators)
 
 
@@ -149,7 +156,7 @@ def _paths(codes: Array, checks: Array, count: int) -> Scored:
 
 def _look_further(
     codes: Array, checks: Array, shortlist: Scored, votes: Scored, count: int
-) -> list[tuple[Nominator, Edges]]:
+) -> list[nominate.Nomination]:
     """Partners of partners for every photo, and the next in line for those still weakly held."""
     held = np.bincount(np.concatenate(decode(codes[checks >= CONFIDENT])), minlength=count)
     longer = np.where(held < WEAK_PARTNERS, LONGER_LOOK, 0)
@@ -166,7 +173,7 @@ def _look_further(
     ]
 
 
-def pair_score(check: Array, votes: Array | None, hints: Array) -> Array:
+def _pair_score(check: Array, votes: Array | None, hints: Array) -> Array:
     """Led by the check. `hints` are worth a few matches, so they order the doubtful pairs."""
     evidence = np.maximum(check, 0.5) + hints
     # The geometric mean: a look-alike fools the check more often than it fools both.

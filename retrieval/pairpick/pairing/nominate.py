@@ -13,25 +13,27 @@ from pairpick_index import Array, Neighbours
 from pairpick_index.gpu import gpu_count
 from pairpick_index.search import Lists, Search, search
 
-# Partners a photo, by signal.
-BY_VOTES = 14
+# Partners a photo, by signal. Each one more costs a check a photo, and finds less than the last.
+BY_VOTES = 14  # the best signal, so the largest share
 BY_EMBEDDING = 5
 BY_EMBEDDING_ALONE = 24  # where there are no votes
-BY_GPS = 8
+BY_GPS = 8  # the ring of neighbours in a survey's grid
 BY_TIME = 2
 BY_ORDER = 2  # shots, each way
-FAR_PARTNERS = 2
-FAR_SHOTS = 20
-MAX_SECONDS = 300.0
+FAR_PARTNERS = 2  # kept for loop closures, which near frames would crowd out
+FAR_SHOTS = 20  # nearer frames of a video usually overlap without any loop
+MAX_SECONDS = 300.0  # after a longer break, the camera may be anywhere
 
 # A photo's votes cost √n, and past this size more than a longer shortlist's checks would.
 VOTE_LIMIT = 4000
-VOTE_DIMENSIONS = 32
-NEIGHBOURS = 9  # the feature itself among them
-PROBES = 3
+VOTE_DIMENSIONS = 32  # of a descriptor's 48; fewer search more quickly and vote less surely
+NEIGHBOURS = 9  # the feature itself among them; more reach more views, and more strangers
+PROBES = 3  # inverted lists searched; the time grows in step
+
+Nomination = tuple[Nominator, Edges]
 
 
-def merge(nominations: list[tuple[Nominator, Edges]]) -> tuple[Array, Array]:
+def merge(nominations: list[Nomination]) -> tuple[Array, Array]:
     """Sorted codes of the distinct pairs, and the nominators of each."""
     codes = np.concatenate([encode(*edges.take(edges.a != edges.b)) for _, edges in nominations])
     sizes = [np.count_nonzero(edges.a != edges.b) for _, edges in nominations]
@@ -42,36 +44,39 @@ def merge(nominations: list[tuple[Nominator, Edges]]) -> tuple[Array, Array]:
     return codes[starts], np.bitwise_or.reduceat(bits[order], starts)
 
 
-def by_context(facts: Array, clips: Clips) -> list[tuple[Nominator, Edges]]:
-    points, times = in_space(facts["position"]), facts["time"][:, None]
+def by_position(positions: Array, asking: Array, count: int = BY_GPS) -> Nomination:
+    """Edges from each of `asking` to its nearest `positions`. Both are (n, 2) degrees."""
+    return Nominator.GPS, from_lists(nearest_known(in_space(positions), in_space(asking), count))
+
+
+def by_context(facts: Array, clips: Clips) -> list[Nomination]:
+    times = facts["time"][:, None]
     soon = from_lists(nearest_known(times, times, BY_TIME + 1))
     return [
-        (Nominator.GPS, from_lists(nearest_known(points, points, BY_GPS + 1))),
+        by_position(facts["position"], facts["position"], BY_GPS + 1),  # itself among them
         (Nominator.TIME, soon.take(np.abs(times[soon.a] - times[soon.b])[:, 0] <= MAX_SECONDS)),
         (Nominator.ORDER, clips.within(BY_ORDER)),
     ]
 
 
-def by_votes(codes: Array, votes: Array, clips: Clips) -> list[tuple[Nominator, Edges]]:
-    edges, count = decode(codes), len(clips.shot)
-    far = clips.gaps(edges) > FAR_SHOTS
-    return [
-        (Nominator.VOTES, best_per_photo(edges, votes, np.full(count, BY_VOTES))),
-        (
-            Nominator.VOTES,
-            best_per_photo(edges.take(far), votes[far], np.full(count, FAR_PARTNERS)),
-        ),
-    ]
+def by_votes(codes: Array, votes: Array, quota: Array) -> Nomination:
+    """Each photo's `quota[photo]` partners with the most votes."""
+    return Nominator.VOTES, best_per_photo(decode(codes), votes, quota)
 
 
-def far_look_alikes(embeddings: Array, clips: Clips, kind: str, gpu: bool) -> Edges:
+def by_far_votes(codes: Array, votes: Array, clips: Clips) -> Nomination:
+    far = clips.gaps(decode(codes)) > FAR_SHOTS
+    return by_votes(codes[far], votes[far], np.full(len(clips.shot), FAR_PARTNERS))
+
+
+def by_far_embeddings(embeddings: Array, clips: Clips, gpu: bool) -> Nomination:
     """Each key frame's most similar key frames far along the clip, or in another.
 
     In slow video a frame's neighbours are all near frames, which would hide loop closures.
     """
     keys = np.arange(0, len(embeddings), 5)
     vectors = embeddings[keys]
-    found = search(vectors, vectors, 40, kind, gpu).neighbours
+    found = search(vectors, vectors, 40, "auto", gpu).neighbours
     edges = from_lists(found.ids)
     edges = Edges(keys[edges.a], keys[edges.b])
     gaps, chosen = clips.gaps(edges), []
@@ -79,7 +84,7 @@ def far_look_alikes(embeddings: Array, clips: Clips, kind: str, gpu: bool) -> Ed
         far = edges.take(gaps > least)  # photo by photo, nearest first
         place = np.arange(len(far.a)) - np.searchsorted(far.a, far.a)
         chosen.append(far.take(place < FAR_PARTNERS))
-    return Edges(*map(np.concatenate, zip(*chosen, strict=True)))
+    return Nominator.EMBEDDING, Edges(*map(np.concatenate, zip(*chosen, strict=True)))
 
 
 def nearest(

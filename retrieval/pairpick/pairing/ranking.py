@@ -12,10 +12,10 @@ from pairpick_index import Array
 
 HALF_MERIT = 8.0  # the score at which a pair is worth half of a certain one
 RANK_COST = 0.15  # in log merit, for each better partner that the needier photo has
-TREES = 3
-LOOP_SHOTS = 10
+TREES = 3  # each further one guards against a failed pair, and takes a pair a photo
+LOOP_SHOTS = 10  # nearer frames overlap without any loop
 SMALL_GROUP = 5  # photos; fewer are strays of some scene rather than a scene
-BRIDGE_ROUNDS = 6
+BRIDGE_ROUNDS = 6  # guesses for each group; they are wasted where groups are different scenes
 APART = 1000.0  # a step in merit that puts pairs before or after all the others
 
 

@@ -18,10 +18,10 @@ from pairpick.pairing.ranking import Role, holding_together, nearest_first
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-ALL_PAIRS_PHOTOS = 20
-DEFAULT_PER_PHOTO = 15
+ALL_PAIRS_PHOTOS = 20  # up to here all pairs match in seconds, so choosing gains nothing
+DEFAULT_PER_PHOTO = 15  # enough for the models of exhaustive matching; matching time grows in step
 DEFAULT_SHARE = 0.58  # of all pairs, for collections so small that 15 a photo would be most
-MAX_EXHAUSTIVE = 20_000_000
+MAX_EXHAUSTIVE = 20_000_000  # pairs; more would not fit in memory
 
 
 def listed_codes(files: Sequence[PathName], names: Sequence[str], lenient: bool = False) -> Array:

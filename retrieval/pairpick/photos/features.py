@@ -9,8 +9,8 @@ from pairpick.core.records import Features
 from pairpick_index import Array
 
 THUMBNAIL_AREA = 320 * 240  # an area, so that a panorama gets as much detail as a square
-FEATURE_COUNT = 512
-MAX_ENLARGEMENT = 3.0
+FEATURE_COUNT = 512  # a check's time grows with its square
+MAX_ENLARGEMENT = 3.0  # of a tiny photo; any more only adds features of the blur
 
 
 def resized(pixels: Array, size: tuple[int, int]) -> Array:

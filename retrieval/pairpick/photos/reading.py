@@ -19,7 +19,7 @@ from pairpick.photos.features import THUMBNAIL_AREA, find_features, grey_thumbna
 from pairpick.photos.orientation import turn_upright
 from pairpick_index import Array
 
-PREVIEW_SIDE = 160
+PREVIEW_SIDE = 160  # pixels; previews are most of a report's size
 BLANK_DETAIL = 2.0  # grey levels; bare fields and white walls have several times as much
 
 

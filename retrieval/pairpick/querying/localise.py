@@ -9,19 +9,19 @@ from pairpick.core.records import Nominator, Record
 from pairpick.core.results import Match, Progress
 from pairpick.pairing import nominate
 from pairpick.pairing.bank import open_bank
-from pairpick.pairing.candidates import pair_score
+from pairpick.pairing.candidates import NO_PAIRS, check_and_score
 from pairpick.pairing.check import Checker
-from pairpick.pairing.context import in_space, nearest_known
 from pairpick.pairing.duplicates import same_picture
-from pairpick.pairing.edges import Edges, best_per_photo, decode, encode, from_lists, look_up
+from pairpick.pairing.edges import Edges, encode, from_lists
 from pairpick.pairing.nominate import VOTE_LIMIT, count_votes, nearest, similarity
 from pairpick.runtime.workers import Workers
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-RECOGNISED = 6.0  # the check that a query's best match must reach
-BY_EMBEDDING = 16
-BY_VOTES = 20
+RECOGNISED = 6.0  # the check that a query's best match must reach; lower lets strangers in
+# More than a photo of the index gets, since a query has no second round and no neighbours in order.
+QUERY_BY_EMBEDDING = 16
+QUERY_BY_VOTES = 20
 SAME_PICTURE_SCORE = 1000.0  # above any pair of different pictures
 
 
@@ -56,7 +56,7 @@ class Localiser:
     ) -> tuple[Array, Array, Array]:
         """Queries, photos and scores, best first."""
         photos = self.index.photos
-        width = max(2 * k, BY_EMBEDDING if len(targets) <= VOTE_LIMIT else 3 * BY_EMBEDDING)
+        width = max(2 * k, QUERY_BY_EMBEDDING * (1 if len(targets) <= VOTE_LIMIT else 3))
         asked = np.array([record.embedding for record in records])
         stored = photos.column("embeddings")[targets]
         found = nearest(
@@ -84,34 +84,30 @@ class Localiser:
     ) -> tuple[Array, Array, Array, Array]:
         """Queries, places in `targets`, scores and checks."""
         photos, voting = self.index.photos, len(targets) <= VOTE_LIMIT
-        positions = in_space(np.array([record.facts["position"] for record in records]))
-        near = nearest_known(
-            in_space(photos.facts["position"][targets]), positions, nominate.BY_GPS
-        )
-        nominated = [(Nominator.EMBEDDING, shortlist), (Nominator.GPS, from_lists(near))]
+        positions = np.array([record.facts["position"] for record in records])
+        near = nominate.by_position(photos.facts["position"][targets], positions)
         # The bank holds the targets that are needed, and after them the queries.
-        loaded = np.unique(np.concatenate([edges.b for _, edges in nominated]))
-        loaded = np.arange(len(targets)) if voting else loaded
+        loaded = np.arange(len(targets)) if voting else np.union1d(shortlist.b, near[1].b)
         first = len(loaded)
-        nominated = [(by, Edges(np.searchsorted(loaded, e.b), e.a + first)) for by, e in nominated]
+        nominations = [
+            (by, Edges(np.searchsorted(loaded, edges.b), edges.a + first))
+            for by, edges in ((Nominator.EMBEDDING, shortlist), near)
+        ]
+        order = np.argsort(codes := encode(*nominations[0][1]))
         with open_bank(first + len(records)) as bank:
             bank.fill(photos.features(targets[loaded]), self.index.projection)
             own = ((first + n, r.features) for n, r in enumerate(records) if r.features is not None)
             bank.fill(own, self.index.projection)
-            votes = count_votes(bank, self.asked_device != "cpu", first) if voting else None
-            if votes:
-                quota = np.where(np.arange(bank.count) < first, 0, BY_VOTES)
-                nominated.append(
-                    (Nominator.VOTES, best_per_photo(decode(votes[0]), votes[1], quota))
-                )
-            codes, _ = nominate.merge(nominated)
-            edges = decode(codes)
-            check = Checker(bank, self.workers, self.torch_device, self.progress).check(edges)
-        listed = encode(*nominated[0][1])
-        order = np.argsort(listed)
-        likeness = look_up(listed[order], likeness[order], codes)
-        score = pair_score(check, look_up(*votes, codes) if votes else None, likeness)
-        return edges.b - first, loaded[edges.a], score, check
+            votes = count_votes(bank, self.asked_device != "cpu", first) if voting else NO_PAIRS
+            quota = np.where(np.arange(bank.count) < first, 0, QUERY_BY_VOTES)
+            found = check_and_score(
+                [*nominations, nominate.by_votes(*votes, quota)],
+                (codes[order], likeness[order]),
+                votes,
+                Checker(bank, self.workers, self.torch_device, self.progress),
+                look_further=False,
+            )
+        return found.b - first, loaded[found.a], found.score, found.check
 
 
 def best_partners(index: Index, k: int) -> list[Match]:

@@ -9,7 +9,7 @@ from pairpick.core.records import Candidates
 from pairpick.pairing.edges import adjacency, decode, encode, look_up, two_steps, upper_entries
 from pairpick_index import Array
 
-PHOTOS_AT_ONCE = 512
+PHOTOS_AT_ONCE = 512  # bounds the memory
 # A logistic regression on the columns of `evidence`, fitted by scripts/fit_repair.py.
 WEIGHTS = (1.1, -0.65, -1.21, 2.22, 1.35, -0.15, -7.67)
 

@@ -27,7 +27,7 @@ from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import write_lines
 from pairpick.store.catalog import Index, open_index
 
-FIRST_PER_PHOTO = 3
+FIRST_PER_PHOTO = 3  # sure pairs, enough to hold a scene together and to learn from
 ROUND_PER_PHOTO = 2  # small rounds, so that each learns from the last
 MOST_TRIES_PER_PHOTO = 50  # bounds the work where every photo sees every other
 PAYING = 0.05  # of a round's pairs must verify, unless it joins groups

@@ -10,7 +10,7 @@ from pairpick.pairing.context import in_space, nearest_known
 from pairpick.pairing.edges import Edges, adjacency, components, from_lists
 from pairpick_index import Array
 
-PIVOTS = 24
+PIVOTS = 24  # more place photos a little better, each for one walk of the graph
 NEAR_METRES = 500.0  # groups this close share one map, so that the gap between them shows
 STRAY = 20.0  # times the usual distance from the middle: a wrong fix, which would shrink the map
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from pairpick.core.errors import PairpickError
 from pairpick.runtime.helper import keep_freed_memory
 
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
 
 
 Task = TypeVar("Task")

@@ -12,7 +12,7 @@ from pairpick.core.errors import PairpickError
 from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
-CHUNK_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 16  # reading one photo's features reads and checksums whole chunks
 
 
 class DamagedIndex(PairpickError):

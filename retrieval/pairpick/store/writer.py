@@ -18,7 +18,7 @@ from pairpick.store.manifest import LOCK, MANIFEST, Manifest, read_manifest, wri
 from pairpick.store.shards import read_records, shard_facts, write_shard
 from pairpick_index import Array
 
-SHARD_RECORDS = 256
+SHARD_RECORDS = 256  # a shard is built in memory, and each is a file to open
 SHARD_SECONDS = 2.0  # the most work that a kill can lose
 _OWN_FILES = ("shard-*.h5", "catalog-*.h5", f".*{PARTIAL_SUFFIX}")
 

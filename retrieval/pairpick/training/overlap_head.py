@@ -34,7 +34,7 @@ from pairpick_index import Array
 
 SOURCE_SIDE = 384  # pixels; crops are cut from this, so that small ones keep some detail
 APART_SHARE = 0.25  # pairs without an overlap, for each with one
-AT_ONCE = 16
+AT_ONCE = 16  # pairs embedded together; it bounds the memory
 BATCH = 64
 RATE = 3e-3
 OVERLAP_WEIGHT = 0.2  # of the loss on whether two photos overlap at all

@@ -17,7 +17,7 @@ from pairpick.training.recipes import Recipe
 from pairpick.training.scenes import Scene
 from pairpick_index import Array
 
-EMBEDDED_AT_ONCE = 16
+EMBEDDED_AT_ONCE = 16  # photos; it bounds the memory
 
 
 def make_optimiser(network: Fc7Network, recipe: Recipe) -> torch.optim.Optimizer:
