@@ -15,13 +15,13 @@ from pairpick.colmap.outcomes import Outcomes, read_outcomes
 from pairpick.pairing.edges import Edges, encode
 from pairpick.reconstruction.chances import evidence
 from pairpick.reconstruction.matching import run_rounds
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 from pairpick_index import Array
 
 
 def replay(scene: Scene) -> list[Outcomes]:
     """The outcomes before the first round and after each."""
-    index = open_index(cached_index(scene))
+    index = read_index(cached_index(scene))
     full = read_outcomes(cached_database(scene, "verified"), index.photos.names)
     known = dict(zip(full.codes.tolist(), full.matches, strict=True))
     states = [Outcomes(full.present, np.empty(0, np.int64), [])]
@@ -37,7 +37,7 @@ def replay(scene: Scene) -> list[Outcomes]:
 
 
 def examples(scene: Scene) -> tuple[Array, Array]:
-    index = open_index(cached_index(scene))
+    index = read_index(cached_index(scene))
     true = encode(*read_outcomes(cached_database(scene, "verified"), index.photos.names).verified)
     rounds = [evidence(state, index.candidates) for state in replay(scene)[1:]]
     codes, measures = map(np.concatenate, zip(*rounds, strict=True))

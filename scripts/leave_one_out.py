@@ -19,7 +19,7 @@ import pairpick
 from pairpick import BuildOptions, PairOptions
 from pairpick.evaluation.labels import read_labels, sample_pairs
 from pairpick.evaluation.measures import measure
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 
 FIVE = [SCENES[name] for name in ("seneca", "university", "courthouse", "liberty", "lewis")]
 # Sized for two cores. `tuned` runs at its defaults.
@@ -49,7 +49,7 @@ def indexed(images: Path, title: str, model: Path | str, rerank: bool = False) -
 
 def roc_auc(path: Path, truth: Path) -> float:
     """As `evaluate` takes it: of the pair score, which without reranking is the distance."""
-    index = open_index(path)
+    index = read_index(path)
     labels = read_labels(truth, index.photos.names)
     sample = sample_pairs(labels.codes, len(index.photos), 1.0, np.random.default_rng(0))
     return measure("", index, sample, labels).metrics["pair_score"]["roc_auc"]

@@ -24,7 +24,7 @@ from pairpick.overlap.matches import stored_estimates
 from pairpick.overlap.two_photos import AREA, by_matches
 from pairpick.photos.decoding import decode_file
 from pairpick.runtime.workers import one_thread_each, start_workers
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 from pairpick.training import overlap_head
 from pairpick.training.overlap_head import Crops, warped_crops
 from pairpick_index import Array
@@ -51,7 +51,7 @@ def pixels(path: Path) -> Array:
 
 def real_pairs(scene: Scene) -> tuple[list[Crops], Array]:
     """The pairs, and their boxes as the index gives them."""
-    index = open_index(cached_index(scene))
+    index = read_index(cached_index(scene))
     names = index.photos.names
     pairs, boxes = boxed_pairs(read_labels(boxes_path(scene), names), index.photos.facts)
     rows = np.random.default_rng(0).permutation(len(pairs))[:REAL_PAIRS]

@@ -1,4 +1,7 @@
-"""The command line. Commands parse, call the library and report."""
+"""The command line. Commands parse, call one public function and report.
+
+May import the public API, and the tables and types that flags and messages need.
+"""
 
 import errno
 import io
@@ -7,7 +10,7 @@ import sys
 
 import click
 
-from pairpick.cli import indexing, learning, overlapping, querying, repairing
+from pairpick.cli import pairs, querying, reconstruction, training
 from pairpick.core.errors import PairpickError
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
@@ -24,7 +27,7 @@ def cli() -> None:
     """
 
 
-for module in (indexing, querying, repairing, learning, overlapping):
+for module in (pairs, querying, reconstruction, training):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

@@ -1,4 +1,4 @@
-"""The query command."""
+"""Asking about photos: query and overlap."""
 
 import json
 from pathlib import Path
@@ -6,74 +6,40 @@ from typing import Any
 
 import click
 
-from pairpick import Match, PairpickError, api
-from pairpick.cli import options
+import pairpick
+from pairpick import Match, QueryOptions
+from pairpick.cli import flags
 from pairpick.cli.display import count, progress_display, say, show_skipped, show_table
-from pairpick.cli.options import COUNT, PATH
-from pairpick.store.catalog import open_index
+from pairpick.cli.flags import COUNT, PATH, gather
+from pairpick.core.options import QUERY_FORMATS
 
 
 @click.command()
 @click.argument("index", type=PATH)
 @click.argument("photos", type=PATH, nargs=-1, metavar="[PHOTO|FOLDER]...")
 @click.option("-k", type=COUNT, default=10, help="Matches a photo.")
-@options.as_json
-@click.option("--format", type=click.Choice(["colmap", "hloc"]), help="Of the pair list.")
-@options.output("Write query-first pairs for localisation.", required=False)
-@options.path("--only-registered", "Match only the photos of this COLMAP model.", "MODEL")
-@options.path("--root", "Name the queries relative to DIR.", "DIR")
-@options.path("--sheet", "Draw each query beside its matches.", "FILE.png")
-@options.weights
-@options.device
-def query(
-    index: Path,
-    photos: tuple[Path, ...],
-    k: int,
-    as_json: bool,
-    format: str | None,
-    output: Path | None,
-    sheet: Path | None,
-    **flags: Any,
-) -> None:
+@flags.as_json
+@click.option("--format", type=click.Choice(QUERY_FORMATS), help="Of the pair list.")
+@flags.output("Write query-first pairs for localisation.", required=False)
+@flags.path("--only-registered", "Match only the photos of this COLMAP model.", "MODEL")
+@flags.path("--root", "Name the queries relative to DIR.", "DIR")
+@flags.path("--sheet", "Draw each query beside its matches.", "FILE.png")
+@flags.weights
+@flags.device
+def query(index: Path, photos: tuple[Path, ...], as_json: bool, **given: Any) -> None:
     """Find each photo's best matches in INDEX. Without photos, those of every indexed photo."""
-    if format and not output:
-        raise PairpickError("--format is for a pair list; name its file with -o.")
-    if not photos and (output or flags["only_registered"]):
-        raise PairpickError("Give the photos to localise; `export` writes the index's own pairs.")
-    opened = open_index(index)
-    if sheet:
-        from pairpick.photos.sheets import require_picture_path
-        from pairpick.querying.handing_on import draw_matches
-
-        require_picture_path(sheet, [Path(opened.manifest.images), *photos])
-    if not photos:
-        matches = api.query(index, k=k)
-        if sheet:
-            draw_matches(matches, {}, opened.photos, sheet)
-        _print(matches, as_json)
-        return
-    from pairpick.querying.answering import answer
-    from pairpick.querying.handing_on import write_matches
-    from pairpick.runtime.outputs import require_spare_path
-
-    if output:
-        require_spare_path(output, index)
+    options = gather(QueryOptions, given)
     with progress_display() as progress:
-        answers = answer(opened, photos, k, among_queries=not output, progress=progress, **flags)
-        if output:
-            write_matches(answers, opened.photos, format or "colmap", output)
-        if sheet:
-            previews = {name: record.preview for name, record in answers.records.items()}
-            draw_matches(answers.matches, previews, opened.photos, sheet)
-    if as_json or not output:
+        answers = pairpick.localise(index, photos, options, progress=progress)
+    if as_json or not options.output:
         _print(answers.matches, as_json)
     else:
-        say(f"Wrote {count(len(answers.matches), 'pair')} to {output}")
+        say(f"Wrote {count(len(answers.matches), 'pair')} to {options.output}")
     show_skipped(answers.skipped)
     for name in answers.unmatched:
         say(f"  unmatched {name}")
-    asked = len(answers.records)
-    say(f"Matched {asked - len(answers.unmatched)} of {asked} on {answers.device}")
+    if asked := len(answers.asked):
+        say(f"Matched {asked - len(answers.unmatched)} of {asked} on {answers.device}")
 
 
 def _print(matches: list[Match], as_json: bool) -> None:
@@ -82,3 +48,22 @@ def _print(matches: list[Match], as_json: bool) -> None:
             click.echo(json.dumps(match._asdict()))
     elif matches:
         show_table(Match._fields, ((m.query, m.image, f"{m.score:.3f}") for m in matches))
+
+
+@click.command()
+@click.argument("a", type=PATH)
+@click.argument("b", type=PATH)
+@flags.as_json
+@flags.path("--draw", "Draw the two photos with their boxes.", "FILE.png")
+@flags.path("--head", "Use a head from `train-overlap`.", "CHECKPOINT")
+def overlap(a: Path, b: Path, as_json: bool, draw: Path | None, head: Path | None) -> None:
+    """Say where the photos A and B overlap, in pixels of the files as stored."""
+    found = pairpick.find_overlap(a, b, head=head, draw=draw)
+    if as_json:
+        click.echo(json.dumps(found._asdict()))
+    elif found.box_a is None:
+        click.echo("No overlap found.")
+    else:
+        turn = "" if found.turn is None else f", turned {found.turn:g}° clockwise"
+        say(f"{a}: {found.box_a}", err=False)
+        say(f"{b}: {found.box_b}, at {found.scale:g} times the scale{turn}", err=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from pairpick.colmap.database import open_database
 from pairpick.core.names import ABSENT, ids_by_name
+from pairpick.core.results import Standing
 from pairpick.pairing.edges import Edges, components, decode, encode, number_by_size
 from pairpick_index import Array
 
@@ -29,6 +30,16 @@ class Outcomes:
     def groups(self) -> Array:
         """(photos,) each photo's group under the verified pairs, or -1."""
         return number_by_size(components(self.verified, len(self.present)))
+
+    def standing(self, names: list[str]) -> Standing:
+        groups = self.groups()
+        return Standing(
+            tried=len(self.codes),
+            verified=len(self.verified.a),
+            groups=np.bincount(groups[groups >= 0]).tolist(),
+            without_partner=[names[n] for n in np.flatnonzero(self.present & (groups < 0))],
+            not_in_project=[names[n] for n in np.flatnonzero(~self.present)],
+        )
 
 
 def read_outcomes(project: Path, names: Sequence[str]) -> Outcomes:

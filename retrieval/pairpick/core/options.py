@@ -1,6 +1,6 @@
 """The settings that the public functions take. Each field is the flag of the same name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -8,13 +8,13 @@ from pathlib import Path
 from pairpick.core.errors import PairpickError, require_choice, require_positive
 from pairpick.core.formats import FORMATS
 
-DEVICES = ("auto", "cpu", "cuda", "mps")
-SEARCHES = ("auto", "exact", "ivf", "compressed")
-
-ACCELERATORS = ("cuda", "mps")
-
-
 PathName = str | PathLike[str]
+ACCELERATORS = ("cuda", "mps")
+DEVICES = ("auto", "cpu", *ACCELERATORS)
+SEARCHES = ("auto", "exact", "ivf", "compressed")
+QUERY_FORMATS = ("colmap", "hloc")
+LABEL_SOURCES = ("bow", "colmap")
+BOX_LOSSES = ("giou", "iou", "mse")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,13 +39,6 @@ class BuildOptions:
         require_choice("device", self.device, DEVICES)
         require_choice("search", self.search, SEARCHES)
         wrap_single_values(self, "weights", "include", "exclude")
-
-
-def wrap_single_values(options: object, *names: str) -> None:
-    """Take one string or path for a list of one, rather than for a list of its letters."""
-    for name in names:
-        if isinstance(value := getattr(options, name), str | PathLike):
-            object.__setattr__(options, name, (value,))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,3 +85,79 @@ class ExportOptions:
             )
         if self.overlap and self.format != "json":
             raise PairpickError("Only JSON has room for overlap boxes; pass --format json.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueryOptions:
+    """What to ask of an index. Each field is the `query` flag of the same name."""
+
+    k: int = 10
+    output: PathName | None = None
+    format: str | None = None
+    only_registered: PathName | None = None
+    root: PathName | None = None
+    sheet: PathName | None = None
+    weights: Sequence[PathName] = ()
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        require_positive("k", self.k)
+        require_choice("device", self.device, DEVICES)
+        require_choice("format", self.format or "colmap", QUERY_FORMATS)
+        if self.format and not self.output:
+            raise PairpickError("--format is for a pair list; name its file with -o.")
+        wrap_single_values(self, "weights")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchOptions:
+    """How to fill a COLMAP database. Each field is the `match` flag of the same name."""
+
+    max_features: int = 8192
+
+    def __post_init__(self) -> None:
+        require_positive("--max-features", self.max_features)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions:
+    """Where ground truth comes from. Each field is the `labels` flag of the same name."""
+
+    source: str = "bow"
+    top: int = 500  # partners verified a photo; more find weaker pairs, and take longer in step
+    verify: bool = True
+    project: PathName | None = None
+    boxes: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("source", self.source, LABEL_SOURCES)
+        require_positive("--top", self.top)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """What `train` and `train-overlap` share. Each field is the flag of the same name."""
+
+    labels: Sequence[PathName] = ()
+    weights: Sequence[PathName] = ()
+    seed: int = 0
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        require_choice("device", self.device, DEVICES)
+        wrap_single_values(self, "labels", "weights")
+
+
+def wrap_single_values(options: object, *names: str) -> None:
+    """Take one string or path for a list of one, rather than for a list of its letters."""
+    for name in names:
+        if isinstance(value := getattr(options, name), str | PathLike):
+            object.__setattr__(options, name, (value,))
+
+
+def as_paths(given: PathName | Iterable[PathName]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | PathLike) else list(map(Path, given))
+
+
+def optional_path(given: PathName | None) -> Path | None:
+    return None if given is None else Path(given)

@@ -8,7 +8,10 @@ import numpy as np
 
 from pairpick_index import Array
 
-SKETCH_SIDE = 32
+# How photos are described. Raise it with any change to decoding, thumbnails, sketches or local
+# features, so that new records are never compared with old ones.
+DESCRIPTION = 1
+SKETCH_SIDE = 32  # cells; enough to tell a copy from the next frame, at 1 kB a photo
 UNCHECKED = -1.0
 CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated photos hardly reach
 

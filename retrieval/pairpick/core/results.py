@@ -1,7 +1,7 @@
 """What the public functions give back: their results, and their progress on the way."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 Progress = Callable[[str, int, int], None]
@@ -54,6 +54,9 @@ class IndexInfo:
     skipped: list[Skipped]
     blank: list[str]
     duplicates: dict[str, str]  # each duplicate's original
+    # Only `build_index` fills these in.
+    described: int = field(default=0, compare=False)  # photos that were new or had changed
+    verdict: "Verdict | None" = field(default=None, compare=False)  # on the default list
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Verdict:
     without_partner: list[str]  # photos with no pair that is expected to verify
     not_in_project: list[str]
     next_command: str
+    index: str = field(default="", compare=False)  # the folder of the index
 
 
 class Overlap(NamedTuple):
@@ -75,3 +79,65 @@ class Overlap(NamedTuple):
     box_b: list[float] | None = None
     scale: float | None = None  # pixels of the second file for one of the first
     turn: float | None = None  # degrees clockwise, in -180..180
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a query found."""
+
+    matches: list[Match]
+    asked: list[str]  # every query photo that could be read
+    skipped: list[Skipped]
+    device: str
+
+    @property
+    def unmatched(self) -> list[str]:
+        matched = {match.query for match in self.matches}
+        return [name for name in self.asked if name not in matched]
+
+
+class Round(NamedTuple):
+    tried: int
+    verified: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """How the verified pairs of a COLMAP database hold its photos together."""
+
+    tried: int
+    verified: int
+    groups: list[int]  # photos in each, largest first
+    without_partner: list[str]
+    not_in_project: list[str]
+    next_command: str = ""
+    index: str = ""  # the folder of the index
+    rounds: list[Round] = field(default_factory=list)  # that `match` has just run
+    proposed: dict[str, int] = field(default_factory=dict)  # by `repair`: pairs for each reason
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """What a label file holds."""
+
+    matching: int
+    failed: int
+    skipped: list[Skipped]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a training run did."""
+
+    margin: float
+    history: list[dict[str, float | None]]  # each `epoch`, with `loss` and `validation_roc_auc`
+
+
+@dataclass(frozen=True)
+class Demo:
+    """How pairpick did on the rendered scene."""
+
+    info: IndexInfo
+    verdict: Verdict
+    overlapping: int  # of the pairs chosen
+    overlapping_in_scene: int

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from pairpick.core.errors import PairpickError
+from pairpick.core.options import LabelOptions
 from pairpick.core.records import Features
 from pairpick.core.results import Progress, Skipped, silent
 from pairpick.evaluation.labels import write_labels
@@ -24,7 +25,7 @@ from pairpick_index import Array
 from pairpick_index.kinds import cluster_centres
 from pairpick_index.search import search
 
-TOP = 500  # partners verified a photo; more find weaker pairs, and take longer in step
+TOP = LabelOptions.top
 AREA = 640 * 480  # four times an index's thumbnail, so that labels know more than what they judge
 FEATURES = 2048
 MAX_WORDS = 16_384  # more tell features apart better, and take longer to learn and assign

@@ -14,14 +14,16 @@ from pairpick.evaluation.measures import Measured, measure
 from pairpick.evaluation.plots import draw_curves, draw_histograms
 from pairpick.photos.sheets import Cell, draw_sheet
 from pairpick.runtime.outputs import write_lines
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 
 HARDEST = 8
 
 
-def evaluate(paths: Sequence[Path], truth: Path, folder: Path, seed: int = 0) -> dict[str, Any]:
+def write_evaluation(
+    paths: Sequence[Path], truth: Path, folder: Path, seed: int = 0
+) -> dict[str, Any]:
     """The first index's metrics, with those of all under `indexes`."""
-    indexes = [open_index(path) for path in paths]
+    indexes = [read_index(path) for path in paths]
     names = indexes[0].photos.names
     for path, index in zip(paths, indexes, strict=True):
         if index.photos.names != names:

@@ -31,18 +31,24 @@ def written_names(index: Index, options: ExportOptions) -> list[str]:
     return [options.prefix + name.removeprefix(options.strip_prefix) for name in names]
 
 
-def project_ids(index: Index, names: Sequence[str], options: ExportOptions) -> Array:
+def choose_pairs(index: Index, choice: PairOptions, options: ExportOptions) -> Selection:
+    """The pairs that `write_list` would write."""
+    names = written_names(index, options)
+    return select_pairs(index, choice, _project_ids(index, names, options) != ABSENT, names)
+
+
+def _project_ids(index: Index, names: Sequence[str], options: ExportOptions) -> Array:
     if options.project is None:
         return np.arange(len(names))
     root = Path(options.safe_names or index.manifest.images).resolve()
     return ids_in_project(options.format, Path(options.project), names, root)
 
 
-def write_pairs(index: Index, path: Path, choice: PairOptions, options: ExportOptions) -> Verdict:
+def write_list(index: Index, path: Path, choice: PairOptions, options: ExportOptions) -> Verdict:
     project = None if options.project is None else Path(options.project)
     require_spare_path(path, index.photos.folder, [project, *choice.files()])
     names, rules = written_names(index, options), FORMATS[options.format]
-    ids = project_ids(index, names, options)
+    ids = _project_ids(index, names, options)
     present = ids != ABSENT
     require_holdable(options.format, (names[n] for n in np.flatnonzero(present)), RENAME)
     selection = select_pairs(index, choice, present, names)

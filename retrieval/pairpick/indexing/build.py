@@ -7,10 +7,11 @@ from pathlib import Path
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import BuildOptions
+from pairpick.core.records import DESCRIPTION
 from pairpick.core.results import Progress, Skipped
 from pairpick.embedding.models import DEFAULT_MODEL, Model, find_model, recall_model
 from pairpick.photos.finding import choose_photos
-from pairpick.store.catalog import Photos, open_index, write_catalog
+from pairpick.store.catalog import Photos, read_index, write_catalog
 from pairpick.store.manifest import MANIFEST, Manifest, write_manifest
 from pairpick.store.writer import RecordStore, claim, commit
 
@@ -26,7 +27,7 @@ class _Folder:
     skipped: list[Skipped]
 
 
-def build(images: Path, index: Path, options: BuildOptions, progress: Progress) -> int:
+def update_index(images: Path, index: Path, options: BuildOptions, progress: Progress) -> int:
     """Returns how many photos had to be described."""
     folder = _survey(images, options)
     if index.resolve().is_relative_to(folder.root):
@@ -34,7 +35,7 @@ def build(images: Path, index: Path, options: BuildOptions, progress: Progress) 
     # Weights first: a run that can't get them should leave nothing behind.
     model = None if (index / MANIFEST).exists() else _model(options, None)
     with claim(index, options.overwrite) as old:
-        if old and old.inputs == _digest_inputs(folder, options, old) and _same_model(options, old):
+        if old and _up_to_date(old, folder, options):
             _enforce_strict(options, [Skipped(**entry) for entry in old.skipped])
             return 0
         model = model or _model(options, old)
@@ -50,6 +51,7 @@ def build(images: Path, index: Path, options: BuildOptions, progress: Progress) 
             images=str(folder.root),
             rerank=options.rerank,
             rig=options.rig,
+            description=DESCRIPTION,
         )
         if not (index / MANIFEST).exists() or (old and not old.catalog):
             write_manifest(index, manifest)
@@ -101,6 +103,11 @@ def _digest_inputs(folder: _Folder, options: BuildOptions, manifest: Manifest) -
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()
 
 
+def _up_to_date(old: Manifest, folder: _Folder, options: BuildOptions) -> bool:
+    same_inputs = old.inputs == _digest_inputs(folder, options, old)
+    return same_inputs and old.description == DESCRIPTION and _same_model(options, old)
+
+
 def _same_model(options: BuildOptions, old: Manifest) -> bool:
     """By names and paths alone, so that a run with nothing to do opens no weights."""
     given = [str(Path(file).absolute()) for file in options.weights]
@@ -143,7 +150,7 @@ def _update(
     from pairpick.runtime.workers import start_workers
 
     store = RecordStore(index, manifest, old)
-    keys = _unchanged(folder, open_index(index).photos, store) if old and old.catalog else {}
+    keys = _unchanged(folder, read_index(index).photos, store) if old and old.catalog else {}
     todo = [number for number in range(len(folder.names)) if number not in keys]
     files = [PhotoFile(folder.root / folder.names[n], folder.masks[n]) for n in todo]
     skipped, described, retry = list(folder.skipped), 0, False

@@ -30,7 +30,7 @@ def by_matches(pixels_a: Array, pixels_b: Array) -> Estimate | None:
     return estimate(slots, np.array([grey.shape[::-1] for grey in greys]))
 
 
-def find_overlap(a: Path, b: Path, head: Path | None = None, draw: Path | None = None) -> Overlap:
+def overlap_of(a: Path, b: Path, head: Path | None = None, draw: Path | None = None) -> Overlap:
     if draw:
         require_picture_path(draw)
     photos = [_decoded(path) for path in (a, b)]

@@ -199,4 +199,5 @@ def verdict_on(selection: Selection, command: str = "") -> Verdict:
         without_partner=[names[n] for n in np.flatnonzero(selection.present & (groups < 0))],
         not_in_project=[names[n] for n in np.flatnonzero(~selection.present)],
         next_command=command,
+        index=str(selection.index.photos.folder),
     )

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from os.path import abspath
 from pathlib import Path
 
@@ -11,8 +10,9 @@ import numpy as np
 from pairpick.colmap.model import registered_names
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import ABSENT, ids_by_name
-from pairpick.core.records import Record
-from pairpick.core.results import Match, Progress, Skipped
+from pairpick.core.options import QueryOptions, as_paths, optional_path
+from pairpick.core.records import DESCRIPTION, Record
+from pairpick.core.results import Answers, Match, Progress, Skipped
 from pairpick.embedding.models import recall_model
 from pairpick.indexing.describing import Describer
 from pairpick.photos.finding import choose_photos
@@ -22,39 +22,23 @@ from pairpick.runtime.workers import start_workers
 from pairpick.store.catalog import Index
 
 
-@dataclass(frozen=True)
-class Answers:
-    matches: list[Match]
-    records: dict[str, Record]  # of every query that could be read
-    skipped: list[Skipped]
-    device: str
-
-    @property
-    def unmatched(self) -> list[str]:
-        matched = {match.query for match in self.matches}
-        return [name for name in self.records if name not in matched]
-
-
 def answer(
-    index: Index,
-    paths: Sequence[Path],
-    k: int,
-    *,
-    root: Path | None = None,
-    only_registered: Path | None = None,
-    weights: Sequence[Path] = (),
-    device: str = "auto",
-    among_queries: bool = True,
-    progress: Progress,
-) -> Answers:
-    """`among_queries` lets a query that is itself in the index be a match."""
+    index: Index, paths: Sequence[Path], options: QueryOptions, progress: Progress
+) -> tuple[Answers, dict[str, Record]]:
+    """Also returns the record of every query that could be read."""
+    only_registered, device = optional_path(options.only_registered), options.device
     photos, manifest = index.photos, index.manifest
-    files = name_queries(paths, Path(manifest.images), root)
+    files = name_queries(paths, Path(manifest.images), optional_path(options.root))
     usable = np.ones(len(photos), bool)
     if only_registered is not None:
         registered = dict.fromkeys(registered_names(only_registered), 0)
         usable = ids_by_name(registered, photos.names, only_registered) != ABSENT
-    model = recall_model(manifest.model, weights or manifest.weights)
+    if manifest.description != DESCRIPTION:
+        raise PairpickError(
+            f"The index {photos.folder} describes photos otherwise than this pairpick does; run "
+            "`build-index` on it again."
+        )
+    model = recall_model(manifest.model, as_paths(options.weights) or manifest.weights)
     if model.id != manifest.model_id:
         raise PairpickError(
             f"The index was made with other weights ({manifest.model_id}, not {model.id}); pass "
@@ -73,16 +57,16 @@ def answer(
             progress("Describing photos", done, len(files))
         if not records:
             raise PairpickError(f"{skipped[0].name}: {skipped[0].reason}; give a readable photo.")
-        if not among_queries:
+        if options.output:  # a list for localisation never pairs two queries
             usable &= ~np.isin(photos.facts["key"], [r.facts["key"] for r in records.values()])
         localiser = Localiser(index, device, describer.device, workers, progress)
-        found = localiser.matches(list(records.values()), usable, k)
+        found = localiser.matches(list(records.values()), usable, options.k)
     matches = [
         Match(name, photos.names[photo], round(score, 4))
         for name, scores in zip(records, found, strict=True)
         for photo, score in scores.items()
     ]
-    return Answers(matches, records, skipped, describer.device)
+    return Answers(matches, list(records), skipped, describer.device), records
 
 
 def name_queries(paths: Sequence[Path], images: Path, root: Path | None) -> dict[str, Path]:

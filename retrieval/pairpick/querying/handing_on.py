@@ -7,15 +7,17 @@ import numpy as np
 
 from pairpick.core.errors import PairpickError, listing
 from pairpick.core.formats import require_holdable
+from pairpick.core.records import Record
 from pairpick.core.results import Match
 from pairpick.photos.sheets import Cell, draw_sheet
-from pairpick.querying.answering import Answers
 from pairpick.runtime.outputs import write_lines
 from pairpick.store.catalog import Photos
 
 
-def write_matches(answers: Answers, photos: Photos, format: str, path: Path) -> None:
-    matches, asked = answers.matches, {r.facts["key"].item() for r in answers.records.values()}
+def write_matches(
+    matches: Sequence[Match], records: Mapping[str, Record], photos: Photos, format: str, path: Path
+) -> None:
+    asked = {record.facts["key"].item() for record in records.values()}
     keys = zip(photos.names, photos.facts["key"].tolist(), strict=True)
     others = [name for name, key in keys if key not in asked]
     queries = dict.fromkeys(match.query for match in matches)

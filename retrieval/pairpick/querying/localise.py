@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pairpick.core.records import Nominator, Record
-from pairpick.core.results import Match, Progress
+from pairpick.core.results import Progress
 from pairpick.pairing import nominate
 from pairpick.pairing.bank import open_bank
 from pairpick.pairing.candidates import NO_PAIRS, check_and_score
@@ -108,16 +108,3 @@ class Localiser:
                 look_further=False,
             )
         return found.b - first, loaded[found.a], found.score, found.check
-
-
-def best_partners(index: Index, k: int) -> list[Match]:
-    candidates, names = index.candidates, index.photos.names
-    copies = np.flatnonzero(index.originals != np.arange(len(names)))
-    photo = np.r_[candidates.a, candidates.b, copies]
-    partner = np.r_[candidates.b, candidates.a, index.originals[copies]]
-    top = np.full(len(copies), candidates.score.max(initial=1))
-    score = np.r_[candidates.score, candidates.score, top]
-    order = np.lexsort((partner, -score, photo))
-    rows = order[np.arange(len(order)) - np.searchsorted(photo[order], photo[order]) < k]
-    columns = photo[rows].tolist(), partner[rows].tolist(), score[rows].tolist()
-    return [Match(names[a], names[b], round(s, 4)) for a, b, s in zip(*columns, strict=True)]

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +13,15 @@ from pairpick.colmap import sift
 from pairpick.colmap.database import open_database
 from pairpick.colmap.outcomes import Outcomes, read_outcomes
 from pairpick.core.errors import PairpickError
-from pairpick.core.formats import require_holdable
 from pairpick.core.names import ids_by_name
-from pairpick.core.options import BuildOptions, PairOptions
-from pairpick.core.results import Progress
-from pairpick.indexing.build import build
+from pairpick.core.options import PairOptions
+from pairpick.core.results import Progress, Round, Standing
 from pairpick.pairing.edges import Edges, encode
 from pairpick.pairing.selection import ALL_PAIRS_PHOTOS, Rules, select_pairs
-from pairpick.photos.finding import choose_photos
-from pairpick.reconstruction.proposing import propose
-from pairpick.reconstruction.repair import Standing
+from pairpick.reconstruction.repair import propose
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import write_lines
-from pairpick.store.catalog import Index, open_index
+from pairpick.store.catalog import Index
 
 FIRST_PER_PHOTO = 3  # sure pairs, enough to hold a scene together and to learn from
 ROUND_PER_PHOTO = 2  # small rounds, so that each learns from the last
@@ -33,44 +29,7 @@ MOST_TRIES_PER_PHOTO = 50  # bounds the work where every photo sees every other
 PAYING = 0.05  # of a round's pairs must verify, unless it joins groups
 
 
-@dataclass(frozen=True)
-class Round:
-    tried: int
-    verified: int
-
-
-@dataclass(frozen=True)
-class Matched:
-    rounds: list[Round]
-    after: Standing
-
-
-def match(
-    images: Path,
-    project: Path,
-    index: Path,
-    options: BuildOptions,
-    choice: PairOptions,
-    max_features: int,
-    progress: Progress,
-) -> Matched:
-    if project.resolve().is_relative_to(images.resolve()):
-        raise PairpickError(f"{project} is inside the photo folder; keep the database outside it.")
-    listed = None if options.image_list is None else Path(options.image_list)
-    names = choose_photos(images, options.include, options.exclude, listed)[0]
-    require_holdable("colmap", names, "Rename the files, or match a tree from --safe-names DIR.")
-    with Helper("COLMAP") as colmap:
-        colmap.call(sift.require)
-        _require_same_photos(project, names)
-        build(images, index, options, progress)
-        opened = open_index(index)
-        with _claim(project, index):
-            masks = "" if options.masks is None else str(Path(options.masks).absolute())
-            _extract(colmap, project, opened, max_features, masks, progress)
-            return _match_in_rounds(colmap, project, opened, choice, progress)
-
-
-def _require_same_photos(project: Path, names: list[str]) -> None:
+def require_same_photos(project: Path, names: list[str]) -> None:
     """Photos that the database has under another prefix must not go in a second time."""
     if project.exists() and project.stat().st_size:
         with open_database(project) as database:
@@ -81,7 +40,7 @@ def _require_same_photos(project: Path, names: list[str]) -> None:
 
 
 @contextmanager
-def _claim(project: Path, index: Path) -> Iterator[None]:
+def claim_database(project: Path, index: Path) -> Iterator[None]:
     project.parent.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(index / "match.lock", timeout=0):
@@ -98,7 +57,7 @@ def _with_features(project: Path) -> set[str]:
         return {name for id, name in database.names().items() if id in done}
 
 
-def _extract(
+def extract_lacking(
     colmap: Helper, project: Path, index: Index, most: int, masks: str, progress: Progress
 ) -> None:
     done = _with_features(project)
@@ -112,9 +71,9 @@ def _extract(
         raise PairpickError(f"COLMAP can read no photo in {index.manifest.images}; use JPEG files.")
 
 
-def _match_in_rounds(
+def match_in_rounds(
     colmap: Helper, project: Path, index: Index, choice: PairOptions, progress: Progress
-) -> Matched:
+) -> Standing:
     names, done = index.photos.names, _with_features(project)
     present = np.array([name in done for name in names])
     outcomes = replace(read_outcomes(project, names), present=present)
@@ -131,7 +90,7 @@ def _match_in_rounds(
         return outcomes
 
     rounds = list(run_rounds(index, outcomes, choice, try_pairs))
-    return Matched(rounds, Standing.of(outcomes, names))
+    return replace(outcomes.standing(names), rounds=rounds)
 
 
 def run_rounds(

@@ -1,65 +1,79 @@
-"""Write the pairs that a COLMAP database should try next."""
+"""Choose the untried pairs that are most likely to mend or strengthen a model."""
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from pairpick.colmap.outcomes import Outcomes, read_outcomes
-from pairpick.core.errors import PairpickError
-from pairpick.core.formats import require_holdable
-from pairpick.core.options import ExportOptions, PairOptions
-from pairpick.export.pair_list import next_command, written_names
-from pairpick.pairing.selection import DEFAULT_PER_PHOTO, Rules
-from pairpick.reconstruction.proposing import REASONS, propose
-from pairpick.runtime.outputs import require_spare_path, write_lines
+from pairpick.colmap.outcomes import Outcomes
+from pairpick.pairing.edges import Edges, components, decode, encode, ranks
+from pairpick.pairing.selection import Rules, with_stand_ins
+from pairpick.reconstruction.chances import chances
 from pairpick.store.catalog import Index
+from pairpick_index import Array
+
+PROMISING = 0.18  # the least chance for which a pair is tried on its own merit
+FEW_VERIFIED = 3  # a photo with fewer verified partners is weakly held
+WEAK_FAILURES = 6  # tries that fail before such a photo is given up
+ALONE_FAILURES = 15  # the same for a photo with no verified partner
+CUT_FAILURES = 50  # the same for a group, times the root of its size
+REASONS = ("across cuts", "around weakly held photos", "between neighbours of neighbours")
 
 
 @dataclass(frozen=True)
-class Standing:
-    """How a database's verified pairs hold its photos together."""
+class Proposal:
+    edges: Edges  # most valuable first
+    reasons: Array  # places in REASONS
 
-    tried: int
-    verified: int
-    groups: list[int]
-    without_partner: list[str]
-    not_in_project: list[str]
-
-    @classmethod
-    def of(cls, outcomes: Outcomes, names: list[str]) -> "Standing":
-        groups = outcomes.groups()
-        return cls(
-            len(outcomes.codes),
-            len(outcomes.verified.a),
-            np.bincount(groups[groups >= 0]).tolist(),
-            [names[photo] for photo in np.flatnonzero(outcomes.present & (groups < 0))],
-            [names[photo] for photo in np.flatnonzero(~outcomes.present)],
-        )
+    def by_reason(self) -> dict[str, int]:
+        return dict(Counter(REASONS[reason] for reason in np.sort(self.reasons)))
 
 
-@dataclass(frozen=True)
-class Repair:
-    before: Standing
-    proposed: dict[str, int]  # pairs by reason
-    next_command: str
+def propose(
+    index: Index, outcomes: Outcomes, rules: Rules, most: int, least_chance: float = PROMISING
+) -> Proposal:
+    count = len(outcomes.present)
+    candidates, originals = with_stand_ins(index, outcomes.present)
+    codes, chance = chances(outcomes, candidates)
+    # A duplicate adds no viewpoint, so it is only ever paired with its original.
+    copy = originals != np.arange(count)
+    a, b = decode(codes)
+    kept = ~copy[a] & ~copy[b]
+    twins = np.setdiff1d(encode(originals[copy], np.flatnonzero(copy)), outcomes.codes)
+    codes, chance = np.r_[twins, codes[kept]], np.r_[np.ones(len(twins)), chance[kept]]
+    order = np.argsort(-chance, kind="stable")
+    order = order[rules.permit(*decode(codes[order]))]
+    edges, chance = decode(codes[order]), chance[order]
+
+    failed = decode(outcomes.codes[outcomes.inliers == 0])
+    weak = np.bincount(np.concatenate(outcomes.verified), minlength=count) < FEW_VERIFIED
+    tries = weak * (WEAK_FAILURES - np.bincount(np.concatenate(failed), minlength=count))
+    cut = _across_cuts(edges, failed, components(outcomes.verified, count))
+    # Each reason is a queue, and the queues take turns, so that a small budget serves them all.
+    queues = cut, _within(edges, tries), np.flatnonzero(chance >= least_chance)
+    turns = np.argsort(np.concatenate([np.arange(len(q)) for q in queues]), kind="stable")
+    rows = np.concatenate(queues)[turns]
+    rows = rows[np.sort(np.unique(rows, return_index=True)[1])][:most]
+    reasons = np.select([np.isin(rows, queue) for queue in queues[:2]], [0, 1], 2)
+    return Proposal(edges.take(rows), reasons)
 
 
-def repair(index: Index, path: Path, choice: PairOptions, options: ExportOptions) -> Repair:
-    assert options.project is not None
-    project, names = Path(options.project), written_names(index, options)
-    require_spare_path(path, index.photos.folder, [project, *choice.files()])
-    outcomes = read_outcomes(project, names)
-    if len(outcomes.codes) == 0:
-        raise PairpickError(
-            f"{project} has no matched pairs to repair; match the list from `export` first."
-        )
-    rules = Rules(index, choice, outcomes.present, names)
-    proposal = propose(index, outcomes, rules, choice.max_pairs or DEFAULT_PER_PHOTO * len(names))
-    used = np.unique(np.concatenate(proposal.edges))
-    require_holdable("colmap", (names[n] for n in used), "Rename the files.")
-    write_lines(path, (f"{names[a]} {names[b]}" for a, b in zip(*proposal.edges, strict=True)))
-    proposed = Counter(REASONS[reason] for reason in np.sort(proposal.reasons))
-    command = next_command(options, path, index.manifest.images)
-    return Repair(Standing.of(outcomes, names), dict(proposed), command)
+def _within(edges: Edges, quota: Array) -> Array:
+    """Rows of edges in order of merit that are within either end's quota; each end's best first."""
+    rank_a, rank_b = ranks(edges, len(quota))
+    rank = np.minimum(
+        np.where(rank_a < quota[edges.a], rank_a, np.inf),
+        np.where(rank_b < quota[edges.b], rank_b, np.inf),
+    )
+    return np.argsort(rank, kind="stable")[: np.isfinite(rank).sum()]
+
+
+def _across_cuts(edges: Edges, failed: Edges, group: Array) -> Array:
+    """Every group but the largest gets tries at the others, until too many have failed."""
+    sizes = np.bincount(group)
+    lost = failed.take(group[failed.a] != group[failed.b])
+    spent = np.bincount(group[np.concatenate(lost)], minlength=len(sizes))
+    quota = np.where(sizes > 1, CUT_FAILURES * np.sqrt(sizes), ALONE_FAILURES) - spent
+    quota[sizes.argmax()] = 0
+    rows = np.flatnonzero(group[edges.a] != group[edges.b])
+    return rows[_within(Edges(group[edges.a[rows]], group[edges.b[rows]]), quota)]

@@ -96,7 +96,7 @@ def write_catalog(
     return publish(photos.folder, "catalog", arrays, {})
 
 
-def open_index(folder: Path) -> Index:
+def read_index(folder: Path) -> Index:
     manifest = read_manifest(folder)
     if not manifest.catalog:
         raise PairpickError(f"The index {folder} is unfinished; run `build-index` again to resume.")

@@ -9,7 +9,7 @@ from pairpick.core.errors import PairpickError
 from pairpick.runtime.outputs import write_lines
 from pairpick.store.hdf5 import DamagedIndex
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "pairpick-manifest.json"
 LOCK = "pairpick.lock"
 
@@ -27,10 +27,12 @@ class Manifest:
     files: dict[str, int] = field(default_factory=dict)  # the catalog and the shards, with sizes
     skipped: list[dict[str, str]] = field(default_factory=list)
     run: dict[str, Any] = field(default_factory=dict)  # devices and the kind of search
+    description: int = 1  # of its records; format version 1 knew no other
+    format_version: int = FORMAT_VERSION
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    fields = {"format": "pairpick index", "format_version": FORMAT_VERSION} | asdict(manifest)
+    fields = {"format": "pairpick index"} | asdict(manifest)
     write_lines(folder / MANIFEST, [json.dumps(fields, indent=1)])
 
 
@@ -43,7 +45,7 @@ def read_manifest(folder: Path) -> Manifest:
         raise PairpickError(f"{folder} {cause}; make one with `pairpick build-index`.")
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
-        if (version := fields.pop("format_version")) > FORMAT_VERSION:
+        if (version := fields["format_version"]) > FORMAT_VERSION:
             raise PairpickError(
                 f"The index {folder} has format version {version}, newer than this pairpick's "
                 f"{FORMAT_VERSION}; upgrade pairpick."

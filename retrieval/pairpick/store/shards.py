@@ -8,10 +8,11 @@ import numpy as np
 
 from pairpick.core.records import Features, Record
 from pairpick.store.hdf5 import publish, reading
+from pairpick.store.manifest import Manifest
 from pairpick_index import Array
 
 
-def write_shard(folder: Path, records: Sequence[Record], model_id: str) -> str:
+def write_shard(folder: Path, records: Sequence[Record], manifest: Manifest) -> str:
     """Lists of differing lengths are joined, with an `_ends` array of where each row ends."""
     arrays = {
         "facts": np.stack([record.facts for record in records]),
@@ -25,15 +26,17 @@ def write_shard(folder: Path, records: Sequence[Record], model_id: str) -> str:
         arrays["keypoints"] = np.concatenate([f.keypoints for f in features])
         arrays["descriptors"] = np.concatenate([f.descriptors for f in features])
         arrays["feature_ends"] = np.cumsum([len(f.keypoints) for f in features])
-    return publish(folder, "shard", arrays, {"model_id": np.bytes_(model_id.encode())})
+    kind = {"model_id": np.bytes_(manifest.model_id.encode()), "description": manifest.description}
+    return publish(folder, "shard", arrays, kind)
 
 
-def shard_facts(folder: Path, name: str, model_id: str, with_features: bool) -> Array | None:
-    """The facts of a shard's photos, if its records are of the kind asked for."""
+def shard_facts(folder: Path, name: str, manifest: Manifest) -> Array | None:
+    """The facts of a shard's photos, if its records are of the manifest's kind."""
     with reading(folder, name) as file:
-        if file.attrs["model_id"].decode() != model_id:
+        kind = file.attrs["model_id"].decode(), file.attrs.get("description", 1)
+        if kind != (manifest.model_id, manifest.description):
             return None
-        return None if with_features and "descriptors" not in file else file["facts"][()]
+        return None if manifest.rerank and "descriptors" not in file else file["facts"][()]
 
 
 def read_column(file: h5py.File, rows: Array, column: str) -> Array:

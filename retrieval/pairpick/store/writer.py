@@ -63,14 +63,14 @@ class RecordStore:
     """Every finished record in the folder, by key, including those of a run that was killed."""
 
     def __init__(self, folder: Path, manifest: Manifest, old: Manifest | None) -> None:
-        self._folder, self._model_id = folder, manifest.model_id
+        self._folder, self._manifest = folder, manifest
         self._facts: dict[str, Array] = {}
         self._places: dict[bytes, tuple[str, int]] = {}
         self._pending: dict[bytes, Record] = {}
         self._flushed = time.monotonic()
         for path in sorted(folder.glob("shard-*.h5")) if old else ():
             try:
-                facts = shard_facts(folder, path.name, self._model_id, manifest.rerank)
+                facts = shard_facts(folder, path.name, manifest)
             except DamagedIndex:
                 if old and path.name in old.files:
                     raise
@@ -93,7 +93,7 @@ class RecordStore:
     def flush(self) -> None:
         records, self._pending = list(self._pending.values()), {}
         if records:
-            shard = write_shard(self._folder, records, self._model_id)
+            shard = write_shard(self._folder, records, self._manifest)
             self._register(shard, np.stack([record.facts for record in records]))
         self._flushed = time.monotonic()
 

@@ -51,7 +51,7 @@ def starting_network(model: Model, recipe: Recipe, seed: int) -> Fc7Network:
     return Fc7Network(layout, pretrained(model.name, model.files).trunk).eval()
 
 
-def train(
+def run_epochs(
     sources: Sequence[Source],
     output: Path,
     model: Model,

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pairpick.core.results import Progress, silent
-from pairpick.embedding.checkpoint import require_checkpoint_path
+from pairpick.core.results import Progress
 from pairpick.embedding.models import SIDE, find_model
 from pairpick.embedding.networks import pretrained
 from pairpick.evaluation.labels import boxed_pairs, sample_negatives
@@ -23,7 +22,6 @@ from pairpick.overlap.head import (
     BoxHead,
     OverlapNetwork,
     branch,
-    save_head,
     summaries,
 )
 from pairpick.pairing.edges import decode
@@ -157,27 +155,6 @@ def gather_examples(
         for entry in scene.skipped:
             tell(f"  skipped {entry.name}: {entry.reason}")
     return joined(parts)
-
-
-def train_overlap(
-    sources: Sequence[Source],
-    output: Path,
-    *,
-    loss: str,
-    epochs: int,
-    pairs: int,
-    weights: Sequence[Path] = (),
-    seed: int = 0,
-    device: str = "auto",
-    progress: Progress = silent,
-    tell: Callable[[str], None] = lambda line: None,
-) -> None:
-    require_checkpoint_path(output)
-    network = starting_network(weights, device)
-    examples = gather_examples(network, sources, pairs, seed, progress, tell)
-    tell(f"Training the head on {examples.boxes.device.type}, with the {loss} loss")
-    network.head = fit_head(examples, loss, epochs, seed, tell)
-    save_head(network, output, training={"loss": loss, "epochs": epochs, "seed": seed})
 
 
 class Crops(NamedTuple):

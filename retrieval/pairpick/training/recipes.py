@@ -1,6 +1,9 @@
 """The settings of a training run. Loads no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pairpick.core.errors import require_choice
 
 OPTIMISERS = ("adadelta", "adam")
 
@@ -25,6 +28,15 @@ class Recipe:
     freeze: bool = False  # train only fc7 and a ResNet's last block
     warp: bool = False  # show warped, turned and relit views
     mine: bool = False  # take each batch's hardest negatives, not random ones
+
+    def __post_init__(self) -> None:
+        require_choice("optimiser", self.optimiser, OPTIMISERS)
+
+    @staticmethod
+    def named(name: str, **changes: Any) -> "Recipe":
+        """The recipe `paper` or `tuned`, with some fields changed."""
+        require_choice("recipe", name, RECIPES)
+        return replace(RECIPES[name], **changes)
 
 
 RECIPES = {

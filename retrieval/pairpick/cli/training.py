@@ -1,16 +1,18 @@
-"""Ground truth, training and measuring: labels, train and evaluate."""
+"""Ground truth, training and measuring: labels, train, train-overlap and evaluate."""
 
-from dataclasses import replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pairpick import PairpickError
-from pairpick.cli import options
+import pairpick
+from pairpick import LabelOptions, Recipe, TrainOptions
+from pairpick.cli import flags
 from pairpick.cli.display import count, progress_display, say, show_skipped, show_table
-from pairpick.cli.options import COUNT, PATH
-from pairpick.embedding.models import DEFAULT_MODEL, TRAINABLE, find_model
+from pairpick.cli.flags import COUNT, PATH, gather
+from pairpick.core.options import BOX_LOSSES, LABEL_SOURCES
+from pairpick.embedding.models import DEFAULT_MODEL, TRAINABLE
 from pairpick.training.recipes import OPTIMISERS, RECIPES
 
 POSITIVE = click.FloatRange(0, 1e12, min_open=True)
@@ -18,59 +20,35 @@ POSITIVE = click.FloatRange(0, 1e12, min_open=True)
 
 @click.command()
 @click.argument("images", type=PATH, required=False)
-@click.option("--source", type=click.Choice(["bow", "colmap"]), default="bow")
-@options.output("The label file.")
-@click.option("--top", type=COUNT, default=500, help="bow: partners looked at.")
+@click.option("--source", type=click.Choice(LABEL_SOURCES), default="bow")
+@flags.output("The label file.")
+@click.option("--top", type=COUNT, default=LabelOptions.top, help="bow: partners looked at.")
 @click.option("--verify/--no-verify", default=True, help="bow: verify them geometrically.")
-@options.path("--project", "colmap: the database or model.", "DATABASE|MODEL")
-@options.flag("--boxes", "colmap: add the overlap boxes of pairs with 50 inliers or more.")
-def labels(
-    images: Path | None,
-    source: str,
-    output: Path,
-    top: int,
-    verify: bool,
-    project: Path | None,
-    boxes: bool,
-) -> None:
+@flags.path("--project", "colmap: the database or model.", "DATABASE|MODEL")
+@flags.flag("--boxes", "colmap: add the overlap boxes of pairs with 50 inliers or more.")
+def labels(images: Path | None, output: Path, **given: Any) -> None:
     """Write ground truth as `name name strength` lines."""
-    from pairpick.evaluation.labels import require_labels_path, write_labels
-
-    require_labels_path(output, project)
-    if source == "colmap":
-        from pairpick.evaluation.colmap_labels import colmap_labels
-
-        if project is None:
-            raise PairpickError("--source colmap reads a project; pass --project DATABASE|MODEL.")
-        write_labels(output, found := colmap_labels(project, boxes))
-        failed = sum(numbers[0] == 0 for _, _, numbers in found)
-        say(
-            f"Wrote {count(len(found) - failed, 'matching pair')} and {failed:,} failed to {output}"
-        )
-        return
-    from pairpick.evaluation.bow import write_bow_labels
-
-    if images is None or project or boxes:
-        raise PairpickError("Give IMAGES for --source bow, or --source colmap with --project.")
+    options = gather(LabelOptions, given)
     with progress_display() as progress:
-        positives, skipped = write_bow_labels(images, output, top, verify, progress)
-    show_skipped(skipped)
-    say(f"Wrote {count(positives, 'matching pair')} to {output}")
+        found = pairpick.make_labels(images, output, options, progress=progress)
+    show_skipped(found.skipped)
+    failed = f" and {found.failed:,} failed" if options.source == "colmap" else ""
+    say(f"Wrote {count(found.matching, 'matching pair')}{failed} to {output}")
 
 
-def _switch(name: str, help: str) -> options.Decorator:
+def _switch(name: str, help: str) -> flags.Decorator:
     return click.option(f"--{name}/--no-{name}", default=None, help=help)
 
 
 @click.command()
-@options.scenes
+@flags.scenes
 @click.option(
     "--init",
     default=DEFAULT_MODEL,
     metavar="NAME|FILE",
     help=f"{', '.join(TRAINABLE)}, a checkpoint, or one of their weights files.",
 )
-@options.weights
+@flags.weights
 @click.option("--recipe", type=click.Choice(list(RECIPES)), default="tuned")
 @click.option("--epochs", type=click.IntRange(min=0), metavar="N", help="Passes over the pairs.")
 @click.option("--optimiser", type=click.Choice(OPTIMISERS))
@@ -88,43 +66,27 @@ def _switch(name: str, help: str) -> options.Decorator:
 @_switch("freeze", "Train only fc7 and a ResNet's last block.")
 @_switch("warp", "Show warped, turned and relit views.")
 @_switch("mine", "Take each batch's hardest negatives.")
-@options.seed
-@options.device
-def train(
-    scenes: tuple[Path, ...],
-    output: Path,
-    labels: tuple[Path, ...],
-    init: str,
-    weights: tuple[Path, ...],
-    recipe: str,
-    seed: int,
-    device: str,
-    **overrides: Any,
-) -> None:
+@flags.seed
+@flags.device
+def train(scenes: tuple[Path, ...], output: Path, init: str, recipe: str, **given: Any) -> None:
     """Train a Siamese fc7 network. A SCENE without a label file gets bag-of-words labels."""
-    from pairpick.training import epochs as training
-    from pairpick.training.scenes import find_sources
-
-    chosen = replace(RECIPES[recipe], **{k: v for k, v in overrides.items() if v is not None})
-    sources = find_sources(scenes, labels, output)
-    model = training.identify(find_model(init, weights))
+    changes = {f.name: given[f.name] for f in fields(Recipe) if given[f.name] is not None}
+    chosen, options = Recipe.named(recipe, **changes), gather(TrainOptions, given)
     with progress_display() as progress:
-        training.train(
-            sources, output, model, chosen, seed=seed, device=device, progress=progress, tell=say
+        pairpick.train(
+            scenes, output, options, recipe=chosen, init=init, progress=progress, tell=say
         )
-    say(f"Next: pairpick build-index IMAGES -o INDEX --model {options.quoted(output)}")
+    say(f"Next: pairpick build-index IMAGES -o INDEX --model {flags.quoted(output)}")
 
 
 @click.command()
 @click.argument("indexes", type=PATH, nargs=-1, required=True, metavar="INDEX...")
-@options.path("--truth", "The label file.", required=True)
-@options.output("The folder for figures and plots.", "DIR")
-@options.seed
+@flags.path("--truth", "The label file.", required=True)
+@flags.output("The folder for figures and plots.", "DIR")
+@flags.seed
 def evaluate(indexes: tuple[Path, ...], truth: Path, output: Path, seed: int) -> None:
     """Measure one INDEX or several against ground truth: ROC, PR and overlap boxes."""
-    from pairpick.evaluation import evaluating
-
-    metrics = evaluating.evaluate(indexes, truth, output, seed)
+    metrics = pairpick.evaluate(indexes, truth, output, seed=seed)
     rows = []
     for found in metrics["indexes"]:
         areas = [
@@ -143,3 +105,32 @@ def evaluate(indexes: tuple[Path, ...], truth: Path, output: Path, seed: int) ->
         f"Tested on {metrics['positives']:,} of {metrics['positives_listed']:,} positives and "
         f"{metrics['negatives']:,} negatives; figures and plots are in {output}"
     )
+
+
+@click.command("train-overlap")
+@flags.scenes
+@click.option("--loss", type=click.Choice(BOX_LOSSES), default="giou")
+@click.option("--epochs", type=COUNT, default=12, metavar="N", help="Passes over the pairs.")
+@click.option(
+    "--pairs", type=COUNT, default=400, help="Warped pairs a scene, and the most real ones."
+)
+@flags.weights
+@flags.seed
+@flags.device
+def train_overlap(
+    scenes: tuple[Path, ...], output: Path, loss: str, epochs: int, pairs: int, **given: Any
+) -> None:
+    """Train an overlap head on warped crops, and on real pairs whose labels have boxes."""
+    options = gather(TrainOptions, given)
+    with progress_display() as progress:
+        pairpick.train_overlap(
+            scenes,
+            output,
+            options,
+            loss=loss,
+            epochs=epochs,
+            pairs=pairs,
+            progress=progress,
+            tell=say,
+        )
+    say(f"Next: pairpick overlap A B --head {flags.quoted(output)}")

@@ -1,0 +1,49 @@
+"""The real pipeline on the rendered scene."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from pairpick.api.pairs import info, write_pairs
+from pairpick.core.errors import PairpickError
+from pairpick.core.options import PairOptions, PathName
+from pairpick.core.results import Demo, Progress, silent
+from pairpick.embedding.models import DEFAULT_MODEL, find_model
+from pairpick.runtime.outputs import write_lines
+
+PAIRS_PER_PHOTO = 4  # about half of the true pairs, so that a poor choice would show
+_MARKER = ".pairpick-demo"
+_OUTPUTS = ("images", "index", "pairs.txt", "verified.txt", "report.html")
+
+
+def run_demo(output: PathName | None = None, *, progress: Progress = silent) -> Demo:
+    """Run on a rendered courtyard. Without an `output` folder, nothing is kept."""
+    from pairpick.demo.scene import render_scene
+
+    if output is None:
+        with tempfile.TemporaryDirectory() as scratch:
+            demo = run_demo(scratch, progress=progress)
+        return replace(demo, verdict=replace(demo.verdict, next_command=""))
+    folder = Path(output)
+    if not (folder / _MARKER).exists() and any((folder / name).exists() for name in _OUTPUTS):
+        raise PairpickError(
+            f"{folder} holds files that the demo would replace; choose a new folder."
+        )
+    find_model(DEFAULT_MODEL)  # without weights, fail before writing anything
+    write_lines(folder / _MARKER, [])
+    progress("Rendering the scene", 0, 1)
+    truth = render_scene(folder / "images")
+    progress("Rendering the scene", 1, 1)
+    labels = (f"{a} {b} {round(100 * share)}" for (a, b), share in truth.items())
+    write_lines(folder / "verified.txt", labels)
+    verdict = write_pairs(
+        folder / "images",
+        folder / "pairs.txt",
+        index=folder / "index",
+        report=folder / "report.html",
+        pairs=PairOptions(k=PAIRS_PER_PHOTO),
+        progress=progress,
+    )
+    lines = (folder / "pairs.txt").read_text().splitlines()
+    chosen = {tuple(sorted(line.split())) for line in lines}
+    return Demo(info(folder / "index"), verdict, len(chosen & truth.keys()), len(truth))

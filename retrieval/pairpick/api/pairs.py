@@ -1,0 +1,148 @@
+"""From photos to an index, a pair list and a report."""
+
+import shlex
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pairpick.core.errors import PairpickError
+from pairpick.core.options import (
+    BuildOptions,
+    ExportOptions,
+    PairOptions,
+    PathName,
+    as_paths,
+    optional_path,
+)
+from pairpick.core.results import IndexInfo, Pair, Progress, Skipped, Verdict, silent
+from pairpick.indexing.build import update_index
+from pairpick.runtime.outputs import default_index, require_spare_path
+from pairpick.store.catalog import read_index
+
+
+def build_index(
+    images: PathName,
+    index: PathName,
+    options: BuildOptions | None = None,
+    *,
+    progress: Progress = silent,
+) -> IndexInfo:
+    """Make the index of a photo folder, or bring it up to date."""
+    described = update_index(Path(images), Path(index), options or BuildOptions(), progress)
+
+    from pairpick.pairing.selection import select_pairs, verdict_on
+
+    command = f"pairpick export {shlex.quote(str(Path(index)))} --format colmap -o pairs.txt"
+    verdict = verdict_on(select_pairs(read_index(Path(index)), PairOptions()), command)
+    return replace(info(index), described=described, verdict=verdict)
+
+
+def info(index: PathName) -> IndexInfo:
+    """What an index holds."""
+    opened = read_index(Path(index))
+    manifest, names, facts = opened.manifest, opened.photos.names, opened.photos.facts
+    return IndexInfo(
+        images=len(names),
+        folder=manifest.images,
+        format_version=manifest.format_version,
+        model=manifest.model,
+        rerank=manifest.rerank,
+        **manifest.run,
+        with_gps=int(np.isfinite(facts["position"][:, 0]).sum()),
+        skipped=[Skipped(**entry) for entry in manifest.skipped],
+        blank=[names[photo] for photo in np.flatnonzero(facts["blank"])],
+        duplicates={names[n]: names[o] for n, o in enumerate(opened.originals.tolist()) if n != o},
+    )
+
+
+def export_pairs(
+    index: PathName,
+    output: PathName,
+    options: ExportOptions | None = None,
+    *,
+    pairs: PairOptions | None = None,
+) -> Verdict:
+    """Write an index's best pairs for an SfM pipeline."""
+    from pairpick.export.pair_list import write_list
+
+    opened = read_index(Path(index))
+    return write_list(opened, Path(output), pairs or PairOptions(), options or ExportOptions())
+
+
+def find_pairs(
+    images: PathName,
+    *,
+    index: PathName | None = None,
+    build: BuildOptions | None = None,
+    pairs: PairOptions | None = None,
+    progress: Progress = silent,
+) -> list[Pair]:
+    """A folder's best pairs, most valuable first. Without `index`, nothing is kept."""
+    from pairpick.pairing.selection import select_pairs
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(index or Path(scratch, "index"))
+        update_index(Path(images), folder, build or BuildOptions(), progress)
+        return list(select_pairs(read_index(folder), pairs or PairOptions()))
+
+
+def write_pairs(
+    images: PathName,
+    output: PathName,
+    options: ExportOptions | None = None,
+    *,
+    index: PathName | None = None,
+    report: PathName | None = None,
+    build: BuildOptions | None = None,
+    pairs: PairOptions | None = None,
+    progress: Progress = silent,
+) -> Verdict:
+    """`build_index` and `export_pairs` in one. By default the index is kept beside the output."""
+    build, pairs, options = (
+        build or BuildOptions(),
+        pairs or PairOptions(),
+        options or ExportOptions(),
+    )
+    images, output, page = Path(images), Path(output), optional_path(report)
+    folder = Path(index or default_index(images, output))
+    inputs = [optional_path(build.image_list), *as_paths(build.weights), *pairs.files()]
+    for path in filter(None, (output, page)):
+        require_spare_path(path, folder, [*inputs, optional_path(options.project)])
+    if page and page.resolve() == output.resolve():
+        raise PairpickError("--report would replace the pair list; give it another file.")
+    update_index(images, folder, build, progress)
+    verdict = export_pairs(folder, output, options, pairs=pairs)
+    if page:
+        from pairpick.export.pair_list import choose_pairs
+        from pairpick.report.page import write_page
+
+        write_page(choose_pairs(read_index(folder), pairs, options), None, page)
+    return verdict
+
+
+def write_report(
+    index: PathName,
+    output: PathName,
+    *,
+    project: PathName | None = None,
+    pairs: PairOptions | None = None,
+    prefix: str = "",
+    strip_prefix: str = "",
+) -> None:
+    """Write one offline page on an index's pairs, and on what a COLMAP `project` verified."""
+    from pairpick.colmap.outcomes import read_outcomes
+    from pairpick.export.pair_list import choose_pairs, written_names
+    from pairpick.report.page import write_page
+
+    opened, pairs, database = (
+        read_index(Path(index)),
+        pairs or PairOptions(),
+        optional_path(project),
+    )
+    require_spare_path(Path(output), Path(index), [database, *pairs.files()])
+    naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
+    selection = choose_pairs(opened, pairs, naming)
+    outcomes = read_outcomes(database, written_names(opened, naming)) if database else None
+    write_page(selection, outcomes, Path(output))

@@ -1,0 +1,117 @@
+"""Ground truth, training, and measuring the result."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pairpick.core.errors import PairpickError, require_choice, require_positive
+from pairpick.core.options import (
+    BOX_LOSSES,
+    LabelOptions,
+    PathName,
+    TrainOptions,
+    as_paths,
+    optional_path,
+)
+from pairpick.core.results import Labelled, Progress, Trained, silent
+from pairpick.embedding.models import DEFAULT_MODEL, find_model
+from pairpick.training.recipes import Recipe
+
+
+def make_labels(
+    images: PathName | None,
+    output: PathName,
+    options: LabelOptions | None = None,
+    *,
+    progress: Progress = silent,
+) -> Labelled:
+    """Write ground truth as `name name strength` lines, from photos or from a COLMAP project."""
+    from pairpick.evaluation.labels import require_labels_path, write_labels
+
+    options, output = options or LabelOptions(), Path(output)
+    require_labels_path(output, project := optional_path(options.project))
+    if options.source == "colmap":
+        from pairpick.evaluation.colmap_labels import colmap_labels
+
+        if project is None:
+            raise PairpickError("--source colmap reads a project; pass --project DATABASE|MODEL.")
+        write_labels(output, found := colmap_labels(project, options.boxes))
+        failed = sum(numbers[0] == 0 for _, _, numbers in found)
+        return Labelled(len(found) - failed, failed, [])
+    from pairpick.evaluation.bow import write_bow_labels
+
+    if images is None or project or options.boxes:
+        raise PairpickError("Give IMAGES for --source bow, or --source colmap with --project.")
+    matching, skipped = write_bow_labels(
+        Path(images), output, options.top, options.verify, progress
+    )
+    return Labelled(matching, 0, skipped)
+
+
+def train(
+    scenes: PathName | Sequence[PathName],
+    output: PathName,
+    options: TrainOptions | None = None,
+    *,
+    recipe: Recipe | None = None,
+    init: PathName = DEFAULT_MODEL,
+    progress: Progress = silent,
+    tell: Callable[[str], None] = lambda line: None,
+) -> Trained:
+    """Train a Siamese fc7 network, by default with the `tuned` recipe. `tell` gets the log."""
+    from pairpick.training.epochs import identify, run_epochs
+    from pairpick.training.scenes import find_sources
+
+    options, output = options or TrainOptions(), Path(output)
+    sources = find_sources(as_paths(scenes), as_paths(options.labels), output)
+    model = identify(find_model(str(init), as_paths(options.weights)))
+    state = run_epochs(
+        sources,
+        output,
+        model,
+        recipe or Recipe.named("tuned"),
+        seed=options.seed,
+        device=options.device,
+        progress=progress,
+        tell=tell,
+    )
+    return Trained(state.margin, state.history)
+
+
+def train_overlap(
+    scenes: PathName | Sequence[PathName],
+    output: PathName,
+    options: TrainOptions | None = None,
+    *,
+    loss: str = "giou",
+    epochs: int = 12,
+    pairs: int = 400,
+    progress: Progress = silent,
+    tell: Callable[[str], None] = lambda line: None,
+) -> None:
+    """Train an overlap head on `pairs` warped pairs a scene, and up to as many real ones."""
+    from pairpick.embedding.checkpoint import require_checkpoint_path
+    from pairpick.overlap.head import save_head
+    from pairpick.training.overlap_head import fit_head, gather_examples, starting_network
+    from pairpick.training.scenes import find_sources
+
+    options, output = options or TrainOptions(), Path(output)
+    require_choice("loss", loss, BOX_LOSSES)
+    require_positive("--epochs", epochs)
+    require_positive("--pairs", pairs)
+    sources = find_sources(as_paths(scenes), as_paths(options.labels), output)
+    require_checkpoint_path(output)
+    network = starting_network(as_paths(options.weights), options.device)
+    examples = gather_examples(network, sources, pairs, options.seed, progress, tell)
+    tell(f"Training the head on {examples.boxes.device.type}, with the {loss} loss")
+    network.head = fit_head(examples, loss, epochs, options.seed, tell)
+    save_head(network, output, training={"loss": loss, "epochs": epochs, "seed": options.seed})
+
+
+def evaluate(
+    indexes: PathName | Sequence[PathName], truth: PathName, output: PathName, *, seed: int = 0
+) -> dict[str, Any]:
+    """Measure indexes against a label file, into a folder. Returns what `metrics.json` holds."""
+    from pairpick.evaluation.evaluating import write_evaluation
+
+    return write_evaluation(as_paths(indexes), Path(truth), Path(output), seed)

@@ -1,0 +1,19 @@
+"""Each indexed photo's best candidates, from the stored scores alone. Loads no FAISS."""
+
+import numpy as np
+
+from pairpick.core.results import Match
+from pairpick.store.catalog import Index
+
+
+def best_partners(index: Index, k: int) -> list[Match]:
+    candidates, names = index.candidates, index.photos.names
+    copies = np.flatnonzero(index.originals != np.arange(len(names)))
+    photo = np.r_[candidates.a, candidates.b, copies]
+    partner = np.r_[candidates.b, candidates.a, index.originals[copies]]
+    top = np.full(len(copies), candidates.score.max(initial=1))
+    score = np.r_[candidates.score, candidates.score, top]
+    order = np.lexsort((partner, -score, photo))
+    rows = order[np.arange(len(order)) - np.searchsorted(photo[order], photo[order]) < k]
+    columns = photo[rows].tolist(), partner[rows].tolist(), score[rows].tolist()
+    return [Match(names[a], names[b], round(s, 4)) for a, b, s in zip(*columns, strict=True)]
