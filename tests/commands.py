@@ -73,3 +73,8 @@ def exported(index, path, *flags):
 def snapshot(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {str(p.relative_to(folder)): hashlib.sha256(p.read_bytes()).digest() for p in files}
+
+
+def scored(index, folder):
+    ok("export", index, "--format", "csv", "-o", folder / "scored.csv")
+    return (folder / "scored.csv").read_text()

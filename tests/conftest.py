@@ -1,9 +1,11 @@
+import json
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from commands import ok, pairs_in, unordered
+from commands import Result, ok, pairs_in, unordered
+from filelock import FileLock
 from hypothesis import settings
 from pictures import strip
 
@@ -34,9 +36,25 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    return folder, ok("demo", "-o", folder)
+def once(tmp_path_factory, worker_id):
+    """Fills a named folder for whichever test process asks first; the others share it."""
+    root = tmp_path_factory.getbasetemp()
+    root = root if worker_id == "master" else root.parent
+
+    def filled(name, fill):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                (root / name).mkdir(exist_ok=True)
+                (root / f"{name}.done").write_text(json.dumps(fill(root / name)))
+        return root / name, json.loads((root / f"{name}.done").read_text())
+
+    return filled
+
+
+@pytest.fixture(scope="session")
+def demo(once):
+    folder, result = once("demo", lambda folder: ok("demo", "-o", folder))
+    return folder, Result(*result)
 
 
 @pytest.fixture(scope="session")
@@ -57,15 +75,19 @@ def pan(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def alexnet_weights(tmp_path_factory):
+def alexnet_weights(once):
     """A file in the layout of torchvision's, with random values that keep a photo's contrast."""
-    import torch
-    import torchvision
 
-    torch.manual_seed(0)
-    tensors = torchvision.models.alexnet().state_dict()
-    for tensor in tensors.values():
-        torch.nn.init.kaiming_normal_(tensor) if tensor.ndim > 1 else tensor.zero_()
-    path = tmp_path_factory.mktemp("weights") / "alexnet.pth"
-    torch.save(tensors, path)
-    return path
+    def write(folder):
+        import torch
+        import torchvision
+
+        torch.manual_seed(0)
+        with torch.device("meta"):
+            shapes = {k: v.shape for k, v in torchvision.models.alexnet().state_dict().items()}
+        tensors = {name: torch.zeros(shape) for name, shape in shapes.items()}
+        for tensor in (tensor for tensor in tensors.values() if tensor.ndim > 1):
+            torch.nn.init.kaiming_normal_(tensor)
+        torch.save(tensors, folder / "alexnet.pth")
+
+    return once("weights", write)[0] / "alexnet.pth"

@@ -1,5 +1,6 @@
 """Small photo files for tests."""
 
+import io
 import shutil
 
 import numpy as np
@@ -90,3 +91,8 @@ def likeness(a, b):
     """The correlation of two pictures' grey levels, at a small common size."""
     greys = (Image.fromarray(np.asarray(p)).convert("L").resize((48, 36)) for p in (a, b))
     return np.corrcoef([np.ravel(grey) for grey in greys])[0, 1]
+
+
+def encoded(image, **options):
+    image.save(stream := io.BytesIO(), "JPEG", **options)
+    return stream.getvalue()

@@ -12,7 +12,7 @@ from pairpick.pairing.context import Clips
 from pairpick.pairing.edges import Edges, components, decode, encode, ranks
 from pairpick.pairing.ranking import Role, holding_together
 from pairpick.pairing.selection import default_budget
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 
 
 def candidates_of(checks):
@@ -119,7 +119,7 @@ def test_gps_works_photo_by_photo(pan, tmp_path):
         photo = Image.open(pan.images / f"f{number:02}.jpg")
         save(photo, tmp_path / "images" / f"{number}.jpg", exif=exif)
     assert pairpick.build_index(tmp_path / "images", tmp_path / "index").with_gps == 5
-    candidates = open_index(tmp_path / "index").candidates
+    candidates = read_index(tmp_path / "index").candidates
     assert ((candidates.nominators & Nominator.GPS > 0) == (candidates.b < 5)).all()
     pairs = exported(tmp_path / "index", tmp_path / "pairs.txt", "--max-gps-distance", 150)
     assert sorted(a[0] + b[0] for a, b in pairs) == sorted(
@@ -129,11 +129,16 @@ def test_gps_works_photo_by_photo(pan, tmp_path):
 
 @pytest.mark.parametrize("voting", [True, False])
 def test_turned_photos_find_their_partners_with_and_without_votes(
-    pan, tmp_path, monkeypatch, voting
+    courtyard, tmp_path, monkeypatch, voting
 ):
     monkeypatch.setattr("pairpick.pairing.candidates.VOTE_LIMIT", 99 * voting)
-    for number, path in enumerate(sorted(pan.images.iterdir())):
-        save(Image.open(path).rotate(90 * number, expand=True), tmp_path / "images" / path.name)
-    pairs = pairpick.find_pairs(tmp_path / "images", pairs=pairpick.PairOptions(max_pairs=21))
-    assert unordered(pairs) <= pan.truth
+    # Shuffled, and among enough others, that neither name order nor checking all pairs finds them.
+    paths, images = sorted(courtyard.images.iterdir()), tmp_path / "images"
+    for number, path in enumerate(paths):
+        photo = Image.open(path).reduce(2).rotate(90 * number, expand=True)
+        save(photo, images / path.name, quality=95)
+    pairs = pairpick.find_pairs(images, index=tmp_path / "index", pairs=pairpick.PairOptions(k=2))
+    assert unordered(pairs) <= courtyard.truth and len(pairs) == 96
+    assert (read_index(tmp_path / "index").candidates.check >= 0).sum() < 0.8 * 48 * 47 / 2
+    assert sum("votes" in pair.reason for pair in pairs) >= 90 * voting
     assert any("votes" in pair.reason for pair in pairs) == voting

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pictures import as_stored, exif_with, gps_tags, likeness, mural, save
+from pictures import as_stored, encoded, exif_with, gps_tags, likeness, mural, save
 from PIL.TiffImagePlugin import IFDRational
-from test_decoding import AREA, encoded
 
 from pairpick.pairing.context import in_space, metres_apart, nearest_known
 from pairpick.photos import exif
 from pairpick.photos.decoding import decode, decode_file
+from pairpick.photos.features import THUMBNAIL_AREA as AREA
 
 TIME = "2021:03:04 05:06:07"
 PHOTO = mural(0, 64, 48)

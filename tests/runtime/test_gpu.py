@@ -5,7 +5,7 @@ import pytest
 from commands import exported, ok, unordered
 
 import pairpick
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 
 pytestmark = pytest.mark.gpu
 
@@ -17,7 +17,7 @@ def test_a_build_on_the_gpu_agrees_with_the_cpu(courtyard, tmp_path, model):
         index = tmp_path / device
         ok("build-index", courtyard.images, "-o", index, "--device", device, "--model", model)
         assert (pairpick.info(index).device, pairpick.info(index).search_device) == (device, device)
-        vectors.append(open_index(index).photos.column("embeddings"))
+        vectors.append(read_index(index).photos.column("embeddings"))
         pairs.append(unordered(exported(index, tmp_path / "pairs.txt", "-k", 4)))
     assert np.einsum("ij,ij->i", *vectors).min() > 0.99
     assert len(pairs[0] & pairs[1]) > 0.95 * len(pairs[0])

@@ -12,13 +12,13 @@ from torchvision.transforms import functional
 
 import pairpick
 from pairpick.embedding.models import find_model
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 
 
 def embedding(tmp_path, photo, *flags):
     save(photo, tmp_path / "images" / "photo.png")
     ok("build-index", tmp_path / "images", "-o", tmp_path / "index", "--device", "cpu", *flags)
-    return open_index(tmp_path / "index").photos.column("embeddings")[0]
+    return read_index(tmp_path / "index").photos.column("embeddings")[0]
 
 
 def standard_input(photo):

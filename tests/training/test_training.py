@@ -1,6 +1,5 @@
 import csv
 import json
-import shutil
 import signal
 from dataclasses import replace
 
@@ -8,9 +7,11 @@ import numpy as np
 import pytest
 import torch
 from commands import attempt, exported, in_new_process, ok, refused, snapshot
-from pictures import copy_of, save
+from pictures import copy_of, mural, save
 from PIL import Image
 
+import pairpick
+from pairpick import Recipe
 from pairpick.core.results import silent
 from pairpick.embedding import checkpoint
 from pairpick.embedding.fc7 import load_network
@@ -26,7 +27,8 @@ from pairpick.training.whitening import Views, whiten
 PAPER = RECIPES["paper"]
 KILL_AT_THIRD_STEP = """
 import os, signal
-from pairpick.training import epochs, siamese
+from pairpick.training import epochs, siamese, whitening
+whitening.MOST_WARPS = 1
 epochs.SAVE_SECONDS, steps, loss = 0, [], siamese.Siamese.loss
 def dying(*arguments):
     steps.append(0)
@@ -40,6 +42,12 @@ siamese.Siamese.loss = dying
 @pytest.fixture(scope="module")
 def scene(pan):
     return load_scene(Source(pan.images, pan.labels), silent)
+
+
+@pytest.fixture(autouse=True)
+def few_warps(monkeypatch):
+    """Each is another pass over every photo, and one shows that whitening uses them."""
+    monkeypatch.setattr("pairpick.training.whitening.MOST_WARPS", 1)
 
 
 @pytest.fixture
@@ -118,7 +126,9 @@ def test_whitening_discounts_what_warps_change_and_keeps_what_tells_few_photos_a
 
 def test_the_margin_is_twice_the_mean_starting_distance(pan, scene, tmp_path):
     recipe, path = replace(PAPER, epochs=0), tmp_path / "start"
-    state = epochs.train([Source(pan.images, pan.labels)], path, find_model("resnet18"), recipe)
+    state = epochs.run_epochs(
+        [Source(pan.images, pan.labels)], path, find_model("resnet18"), recipe
+    )
     pairs = split_scene(scene, recipe, np.random.default_rng(0)).training
     with torch.no_grad():
         vectors = load_network(path)(torch.tensor(scene.pixels).permute(0, 3, 1, 2) / 255)
@@ -127,19 +137,23 @@ def test_the_margin_is_twice_the_mean_starting_distance(pan, scene, tmp_path):
     assert state.margin == pytest.approx(2 * apart.mean().item(), rel=0.01)
 
 
-def test_a_scene_left_out_leaves_no_trace_in_training(pan, courtyard, tmp_path):
-    for name in ("seen", "unseen"):
-        copy_of(pan.images, tmp_path / name / "images")
-        shutil.copy(pan.labels, tmp_path / name / "verified.txt")
-    quick = "--epochs", 1, "--turns", 1, "--max-positives", 6, "--device", "cpu"
-    train = "train", tmp_path / "seen", *quick, "-o"
-    ok(*train, tmp_path / "first")
-    shutil.rmtree(tmp_path / "unseen")
-    copy_of(courtyard.images, tmp_path / "unseen" / "images")
-    ok(*train, tmp_path / "second")
-    ok(*train, tmp_path / "reseeded", "--seed", 1)
-    files = snapshot(tmp_path)
-    assert files["first"] == files["second"] != files["reseeded"]
+def test_photos_held_out_for_validation_leave_no_trace_in_the_weights(pan, scene, tmp_path):
+    recipe = Recipe.named("tuned", epochs=1, turns=1, validation=0.5)
+    split = split_scene(scene, recipe, np.random.default_rng(0))
+    seen, held = split.training.a[0], split.validation.a[0]
+
+    def weights(name, replaced=None, seed=0):
+        images = copy_of(pan.images, tmp_path / name)
+        if replaced is not None:
+            save(mural(99), images / f"f{replaced:02}.jpg")
+        options = pairpick.TrainOptions(labels=pan.labels, seed=seed, device="cpu")
+        pairpick.train(images, tmp_path / f"{name}.model", options, recipe=recipe)
+        return load_network(tmp_path / f"{name}.model").fc7.weight
+
+    first = weights("first")
+    assert torch.equal(first, weights("held", held))
+    assert not torch.equal(first, weights("seen", seen))
+    assert not torch.equal(first, weights("reseeded", seed=1))
 
 
 @pytest.mark.parametrize("recipe", ["paper", "tuned"])
@@ -148,7 +162,7 @@ def test_the_whole_path(pan, tmp_path, alexnet_weights, recipe):
     before = snapshot(pan.images.parent)
     ok("labels", pan.images, "--source", "bow", "-o", labels)
     paper = "--init", "alexnet", "--weights", alexnet_weights, "--labels", labels, "--batch", 32
-    flags = paper if recipe == "paper" else ()
+    flags = (*paper, "--max-positives", 6) if recipe == "paper" else ()
     images = copy_of(pan.images, tmp_path / "unlabelled")
     log = ok("train", images, "-o", model, "--recipe", recipe, "--epochs", 1, *flags).err
     assert "Epoch 1: loss" in log and ("from a bag of words" in log) == (recipe == "tuned")
@@ -170,13 +184,13 @@ def test_the_whole_path(pan, tmp_path, alexnet_weights, recipe):
 
 def test_a_killed_run_resumes_to_the_same_checkpoint(pan, tmp_path):
     train = "train", pan.images, "--epochs", 1, "--batch", 3, "--turns", 1, "--device", "cpu", "-o"
-    killed = in_new_process(*train, tmp_path / "resumed", before=KILL_AT_THIRD_STEP)
+    same_rounding = f"import torch; torch.set_num_threads({torch.get_num_threads()})"
+    killed = in_new_process(*train, tmp_path / "resumed", before=same_rounding + KILL_AT_THIRD_STEP)
     assert killed.status == -signal.SIGKILL
     other = attempt(*train, tmp_path / "resumed", "--seed", 5)
     assert other.status == 1 and "other photos or settings" in other.err
-    # In new processes too: earlier tests change torch's thread count, and with it the rounding.
-    assert "Resuming after epoch 0, step 2" in in_new_process(*train, tmp_path / "resumed").err
-    assert in_new_process(*train, tmp_path / "clean").status == 0
+    assert "Resuming after epoch 0, step 2" in ok(*train, tmp_path / "resumed").err
+    ok(*train, tmp_path / "clean")
     files = snapshot(tmp_path)
     assert files == dict.fromkeys(["resumed", "clean"], files["clean"])
 

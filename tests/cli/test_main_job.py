@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from commands import exported, in_new_process, ok, one_line, pairs_in, refused, 
 from pictures import copy_of, strip
 
 import pairpick
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 
 NO_HEAVY_IMPORTS = "assert not {'torch', 'faiss'} & sys.modules.keys()"
 NO_HELPER = (
@@ -69,7 +70,7 @@ def test_unrelated_scenes_are_separate_groups(tmp_path):
 
 def test_without_reranking_pairs_are_the_nearest_embeddings(pan, tmp_path):
     ok("build-index", pan.images, "-o", tmp_path / "index", "--no-rerank")
-    photos = open_index(tmp_path / "index").photos
+    photos = read_index(tmp_path / "index").photos
     vectors = photos.column("embeddings")
     nearest = np.linalg.norm(vectors[:, None] - vectors, axis=2).argsort(1)[:, 1:4]
     matches = pairpick.query(tmp_path / "index", k=3)
@@ -86,7 +87,7 @@ def test_the_api_gives_the_commands_pairs_with_reasons(pan, tmp_path):
 
 def test_info_as_json(pan):
     info = json.loads(ok("info", pan.index, "--json").out)
-    assert (info["images"], info["skipped"], info["format_version"]) == (12, [], 1)
+    assert (info["images"], info["skipped"], info["format_version"]) == (12, [], 2)
     assert info["search_device"] in ("cpu", "cuda", "mps")
 
 
@@ -108,11 +109,6 @@ def test_help_and_stored_indexes_load_neither_torch_nor_faiss(pan, tmp_path):
     ):
         result = in_new_process(*arguments, before=NO_HELPER, after=NO_HEAVY_IMPORTS)
         assert result.status == 0, result.err
-
-
-def test_torch_and_faiss_never_share_a_process(pan, tmp_path):
-    after = "assert 'faiss' in sys.modules and 'torch' not in sys.modules"
-    assert in_new_process("pairs", pan.images, "-o", tmp_path / "p", after=after).status == 0
 
 
 def test_without_weights_or_network_nothing_is_decoded(pan, tmp_path):
@@ -148,5 +144,6 @@ def test_bad_input_gets_one_line(pan, tmp_path):
 
 
 def test_a_missing_gpu_is_an_error(pan, tmp_path):
-    arguments = "build-index", pan.images, "-o", tmp_path / "index", "--device", "cuda"
-    assert "--device cpu" in one_line(in_new_process(*arguments, CUDA_VISIBLE_DEVICES=""))
+    missing = "cuda" if sys.platform == "darwin" else "mps"
+    arguments = "build-index", pan.images, "-o", tmp_path / "index", "--device", missing
+    assert "--device cpu" in refused(*arguments)

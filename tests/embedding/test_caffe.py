@@ -10,7 +10,7 @@ from commands import ok, refused
 from pictures import mural, save
 
 from pairpick.embedding.caffe import read_caffe
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 
 SHAPES = {
     "conv1": (96, 3, 11, 11),
@@ -127,5 +127,5 @@ def test_hybridcnn_agrees_with_opencvs_caffe_reader(tmp_path, mean):
     weights = ["--weights", files[1]], ["--weights", tmp_path / "mean.binaryproto"]
     assert "in that order" in refused(*build, *weights[1], *weights[0])
     ok(*build, *weights[0], *weights[1], "--device", "cpu")
-    ours = open_index(tmp_path / "index").photos.column("embeddings")[0]
+    ours = read_index(tmp_path / "index").photos.column("embeddings")[0]
     np.testing.assert_allclose(ours, theirs / np.linalg.norm(theirs), atol=1e-5)

@@ -1,4 +1,3 @@
-import io
 import json
 import struct
 import zlib
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from commands import in_new_process, ok, refused
-from pictures import as_stored, exif_with, likeness, mural, save, save_dng
+from pictures import as_stored, encoded, exif_with, likeness, mural, save, save_dng
 from PIL import Image
 
 import pairpick
@@ -46,11 +45,6 @@ WRITERS = {
     "phone.HEIC": lambda image, path: image.save(path, "HEIF"),
     "raw.DNG": save_dng,
 }
-
-
-def encoded(image, **options):
-    image.save(stream := io.BytesIO(), "JPEG", **options)
-    return stream.getvalue()
 
 
 def test_every_format_finds_its_own_jpeg_first(tmp_path):

@@ -10,7 +10,7 @@ from PIL import Image
 
 import pairpick
 from pairpick.photos.finding import choose_photos
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 
 
 def touch(folder, *names):
@@ -98,7 +98,7 @@ def test_masks_hide_a_watermark(tmp_path):
     build = "build-index", tmp_path / "images", "-o", tmp_path / "index"
     assert "Groups: 1" in ok(*build).err
     assert "Groups: 0" in ok(*build, "--masks", tmp_path / "masks").err
-    for _, features in open_index(tmp_path / "index").photos.features(np.arange(3)):
+    for _, features in read_index(tmp_path / "index").photos.features(np.arange(3)):
         assert features.keypoints[:, 0].min() > 160
     assert "no mask for any photo" in refused(*build, "--masks", tmp_path)
 

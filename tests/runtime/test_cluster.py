@@ -4,12 +4,11 @@ import socket
 
 import numpy as np
 import pytest
-from commands import refused
+from commands import refused, scored
 from distributed import LocalCluster, Worker
-from test_store import scored
 
 import pairpick
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 
 
 @pytest.fixture
@@ -20,24 +19,23 @@ def cluster():
         yield started
 
 
-@pytest.mark.parametrize("stage", ["Describing photos", "Checking pairs"])
-def test_a_cluster_that_loses_a_worker_gives_one_machines_result(
-    courtyard, cluster, tmp_path, stage, monkeypatch
+def test_a_cluster_that_loses_workers_gives_one_machines_result(
+    pan, cluster, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("pairpick.indexing.describing.REMOTE_BATCH", 4)
-    monkeypatch.setattr("pairpick.pairing.check.REMOTE_PAIRS", 16)
-    victims = [cluster.workers[0].pid]
+    monkeypatch.setattr("pairpick.indexing.describing.REMOTE_BATCH", 1)
+    monkeypatch.setattr("pairpick.pairing.check.REMOTE_PAIRS", 4)
+    victims = {"Describing photos": cluster.workers[0], "Checking pairs": cluster.workers[1]}
 
-    def kill_once(name, done, total):
-        if name == stage and 0 < done < total and victims:
-            os.kill(victims.pop(), signal.SIGKILL)
+    def kill_once(stage, done, total):
+        if stage in victims and 0 < done < total:
+            os.kill(victims.pop(stage).pid, signal.SIGKILL)
 
     options = pairpick.BuildOptions(scheduler=cluster.scheduler_address)
-    info = pairpick.build_index(courtyard.images, tmp_path / "index", options, progress=kill_once)
+    info = pairpick.build_index(pan.images, tmp_path / "index", options, progress=kill_once)
     assert not victims and info.device == "cluster"
-    ours, local = (open_index(i).photos for i in (tmp_path / "index", courtyard.index))
+    ours, local = (read_index(i).photos for i in (tmp_path / "index", pan.index))
     np.testing.assert_array_equal(ours.column("embeddings"), local.column("embeddings"))
-    assert scored(tmp_path / "index", tmp_path) == scored(courtyard.index, tmp_path)
+    assert scored(tmp_path / "index", tmp_path) == scored(pan.index, tmp_path)
 
 
 def test_an_address_without_a_scheduler(pan, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import torch
 
 from pairpick.pairing import check, check_gpu
 from pairpick.pairing.bank import open_bank
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 from pairpick_index import Neighbours, torch_search
 from pairpick_index.kinds import choose_kind
 from pairpick_index.search import search
@@ -80,7 +80,7 @@ def test_running_out_of_memory_shrinks_the_batch():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_batched_check_equals_the_plain_one(pan, device):
-    index = open_index(pan.index)
+    index = read_index(pan.index)
     with open_bank(12) as bank:
         bank.fill(index.photos.features(np.arange(12)), index.projection)
         slots = bank.read(np.arange(12))

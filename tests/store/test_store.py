@@ -1,41 +1,49 @@
 import json
 import os
+import resource
 import shutil
 import signal
+from contextlib import contextmanager
 
 import h5py
 import numpy as np
 import pytest
-from commands import exported, in_new_process, ok, one_line, refused, snapshot, unordered
+from commands import exported, in_new_process, ok, one_line, refused, scored, snapshot, unordered
 from pictures import copy_of, mural, save
 
 import pairpick
-from pairpick.store.catalog import open_index
+from pairpick.store.catalog import read_index
 from pairpick.store.manifest import MANIFEST
 from pairpick.store.writer import claim
 
-# Counts every opening, renaming and removal of a file of the index, and dies just before one.
-KILLER = """
-import os, signal
+# A kill leaves the folder as it is at that moment, so a copy taken just before each opening,
+# renaming and removal of a file stands for a kill there. With `kill`, the process does die, just
+# before it publishes its catalog.
+WITNESS = """
+import os, shutil, signal, threading
 from pairpick.store import writer
-writer.SHARD_RECORDS, events = 2, []
-def count(event, arguments):
-    if event in ("open", "os.rename", "os.remove") and {index!r} in str(arguments[0]):
-        events.append(event)
-        if len(events) == {moment}:
-            os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(count)
-"""
-FULL_DISK = """
-import resource, signal
-signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
+writer.SHARD_RECORDS, copies, copying = 2, [], threading.Lock()
+def copy(event, arguments):
+    if event not in ("open", "os.rename", "os.remove") or {index!r} + "/" not in str(arguments[0]):
+        return
+    if copying.acquire(blocking=False):
+        copies.append(shutil.copytree({index!r}, f"{copies}/{{len(copies)}}"))
+        copying.release()
+    if {kill} and event == "os.rename" and "catalog-" in str(arguments[1]):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(copy)
 """
 
 
-def scored(index, folder):
-    ok("export", index, "--format", "csv", "-o", folder / "scored.csv")
-    return (folder / "scored.csv").read_text()
+@contextmanager
+def room_for(size):
+    """No file can grow past `size` bytes, as on a disk that is nearly full."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.fixture
@@ -71,30 +79,28 @@ def test_a_moved_folder_and_index_still_work(pan, half, tmp_path):
 
 @pytest.mark.parametrize("grown", [False, True])
 def test_kills_at_ten_seeded_moments(pan, half, tmp_path, grown):
-    def killed_build(moment):
-        index = tmp_path / f"killed-{moment}"
-        if grown:
-            shutil.copytree(half, index)
-        killer = KILLER.format(index=str(index), moment=moment)
-        arguments = "build-index", pan.images, "-o", index
-        return index, in_new_process(*arguments, before=killer, after="print(len(events))")
-
-    old, clean = scored(half, tmp_path), scored(pan.index, tmp_path)
-    moments, resumed = int(killed_build(0)[1].out), 0
-    for moment in 1 + np.random.default_rng(int(grown)).choice(moments, 10, replace=False):
-        index, result = killed_build(moment)
-        assert result.status == -signal.SIGKILL
-        assert not grown or scored(index, tmp_path) in (old, clean)
-        verdict = ok("build-index", pan.images, "-o", index).err
-        resumed += f"Described in this run: {6 if grown else 12}" not in verdict
-        assert scored(index, tmp_path) == clean
-    assert resumed >= 3
+    index, copies = tmp_path / "killed", tmp_path / "copies"
+    if grown:
+        shutil.copytree(half, index)
+    witness = WITNESS.format(index=str(index), copies=copies, kill=not grown)
+    # While a new process is at hand: torch and FAISS never share one.
+    after = "assert 'faiss' in sys.modules and 'torch' not in sys.modules"
+    result = in_new_process("build-index", pan.images, "-o", index, before=witness, after=after)
+    assert result.status == (0 if grown else -signal.SIGKILL)
+    old, clean, resumed = scored(half, tmp_path), scored(pan.index, tmp_path), 0
+    moments = np.random.default_rng(int(grown)).choice(sorted(copies.iterdir()), 10, replace=False)
+    for state in (*moments, index):
+        assert not grown or scored(state, tmp_path) in (old, clean)
+        resumed += pairpick.build_index(pan.images, state).described < (6 if grown else 12)
+        assert scored(state, tmp_path) == clean
+    assert resumed >= 4
 
 
 @pytest.mark.parametrize("limit", [100, 50_000, 300_000])
 def test_a_full_disk_leaves_the_last_good_index(pan, half, tmp_path, limit):
     old, build = scored(half, tmp_path), ("build-index", pan.images, "-o", half)
-    assert "Free some space" in one_line(in_new_process(*build, before=FULL_DISK.format(limit)))
+    with room_for(limit):
+        assert "Free some space" in refused(*build)
     assert scored(half, tmp_path) == old
     ok(*build)
     assert scored(half, tmp_path) == scored(pan.index, tmp_path)
@@ -103,7 +109,8 @@ def test_a_full_disk_leaves_the_last_good_index(pan, half, tmp_path, limit):
 def test_an_output_appears_whole_or_not_at_all(pan, tmp_path):
     (tmp_path / "pairs.txt").write_text("earlier")
     export = "export", pan.index, "-o", tmp_path / "pairs.txt"
-    one_line(in_new_process(*export, before=FULL_DISK.format(100)))
+    with room_for(100):
+        refused(*export)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
@@ -167,10 +174,18 @@ def test_only_new_leaves_out_listed_pairs(courtyard, tmp_path):
 def test_hloc_descriptors(pan, tmp_path):
     flags = "--format", "hloc-descriptors", "--prefix", "db/"
     ok("export", pan.index, "-o", tmp_path / "global.h5", *flags)
-    photos = open_index(pan.index).photos
+    photos = read_index(pan.index).photos
     with h5py.File(tmp_path / "global.h5") as file:
         assert list(file) == ["db"] and list(file["db"]) == photos.names
         vectors = [file[f"db/{name}/global_descriptor"][()] for name in photos.names]
         assert file["db/f00.jpg/image_size"][()].tolist() == [320, 240]
     np.testing.assert_allclose(vectors, photos.column("embeddings"), atol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+
+
+def test_records_of_another_description_are_never_mixed_in(pan, half, tmp_path, monkeypatch):
+    for module in ("indexing.build", "querying.answering"):
+        monkeypatch.setattr(f"pairpick.{module}.DESCRIPTION", 99)
+    assert "run `build-index`" in refused("query", half, pan.images / "f00.jpg")
+    assert pairpick.build_index(tmp_path / "half", half).described == 6
+    assert pairpick.query(half, pan.images / "f00.jpg")[0].image == "f00.jpg"

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pycolmap
+import pytest
 from commands import exported, ok, pairs_in, unordered
 from databases import extracted, match, tried
 from pictures import as_stored, likeness
@@ -10,6 +11,8 @@ from PIL import Image
 
 import pairpick
 from pairpick.photos.decoding import decode_file
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_orientation_sample_stands_upright(data):

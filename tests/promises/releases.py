@@ -1,0 +1,124 @@
+"""What a release offered and stored, in a form that later code can be held to.
+
+To record a release, run `python tests/promises/releases.py FOLDER` with that release installed.
+"""
+
+import dataclasses
+import inspect
+import json
+import sys
+import zlib
+from pathlib import Path
+
+import click
+import numpy as np
+import safetensors
+import safetensors.numpy
+from PIL import Image
+
+import pairpick
+from pairpick.cli import cli, run
+from pairpick.demo.scene import paint
+
+CHECKPOINTS = {
+    "tuned": ["train", "--epochs", "0", "--validation", "0"],
+    "paper": ["train", "--epochs", "0", "--validation", "0", "--recipe", "paper"],
+    "head": ["train-overlap", "--epochs", "1", "--pairs", "4"],
+}
+
+
+def surface():
+    """One line for each thing that a program may rely on."""
+    for name, command in cli.commands.items():
+        arguments = [p for p in command.params if isinstance(p, click.Argument)]
+        for place, argument in enumerate(arguments):
+            yield f"pairpick {name}: argument {place} takes {argument.nargs}"
+        for option in (p for p in command.params if isinstance(p, click.Option)):
+            kind = "flag" if option.is_flag else "values" if option.multiple else "value"
+            for spelling in (*option.opts, *option.secondary_opts):
+                yield f"pairpick {name} {spelling}: {kind}"
+                for choice in getattr(option.type, "choices", ()):
+                    yield f"pairpick {name} {spelling} {choice}"
+        needed = sorted(p.opts[-1] for p in command.params if p.required and p not in arguments)
+        yield f"pairpick {name} needs {sum(a.required for a in arguments)} arguments and {needed}"
+    for name in pairpick.__all__:
+        thing = getattr(pairpick, name)
+        if isinstance(thing, type) and issubclass(thing, Exception):
+            yield f"{name}: an exception"
+            continue
+        parameters = inspect.signature(thing).parameters.values()
+        for place, p in enumerate(parameters):
+            yield f"{name}({p.name})"
+            if p.kind != p.KEYWORD_ONLY:
+                yield f"{name}({p.name}) at {place}"
+            if p.default is not p.empty and not callable(p.default):
+                yield f"{name}({p.name}={p.default!r})"
+        yield f"{name} needs {[p.name for p in parameters if p.default is p.empty]}"
+        if hasattr(thing, "_fields"):  # a longer tuple would break unpacking
+            yield f"{name} unpacks to {thing._fields}"
+        if dataclasses.is_dataclass(thing):
+            yield from (f"{name}.{member}" for member in vars(thing) if member[0] != "_")
+
+
+def seeded_checkpoint(recorded, path):
+    """A released checkpoint's metadata and tensor shapes, with weights that need no storing."""
+    tensors = {}
+    for name, shape in recorded["shapes"].items():
+        values = np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32)
+        if len(shape) > 1:  # centred, and of a size that keeps the signal through the layers
+            values = (values - 0.5) * np.float32(np.sqrt(24 / np.prod(shape[1:])))
+        elif name.endswith(("weight", "running_var")):
+            values = values + np.float32(0.5)
+        else:
+            values = (values - np.float32(0.5)) / 10
+        tensors[name] = np.asarray(values, np.float32)
+    safetensors.numpy.save_file(tensors, path, recorded["metadata"])
+    return path
+
+
+def checkpoint_output(kind, checkpoint, photos, scratch):
+    """Figures that depend on every weight of a checkpoint."""
+    if kind == "head":
+        import torch
+
+        from pairpick.overlap.head import load_head, summaries
+
+        network = load_head(checkpoint)
+        maps = network.maps([np.asarray(Image.open(photos / f"{n}.jpg")) for n in (0, 1)])
+        with torch.no_grad():
+            return network.head(summaries(*maps.split(1))[0])[0].flatten().tolist()
+    options = pairpick.BuildOptions(model=checkpoint, rerank=False, device="cpu")
+    pairpick.build_index(photos, scratch / f"{kind}-index", options)
+    return [match.score for match in pairpick.query(scratch / f"{kind}-index", k=2)]
+
+
+def record(folder, scratch):
+    def command(*arguments):
+        assert run(list(map(str, arguments))) == 0
+
+    wall = paint(np.random.default_rng(11), 1000)
+    (photos := folder / "photos").mkdir(parents=True)
+    for number in range(8):
+        Image.fromarray(wall[:240, 90 * number :][:, :320]).save(photos / f"{number}.jpg")
+    for index, flag in (("index", "--rerank"), ("plain-index", "--no-rerank")):
+        command("build-index", photos, "-o", folder / index, flag, "--exclude", "[67].jpg")
+        command("export", folder / index, "--format", "csv", "-o", folder / f"{index}.csv", "-k", 2)
+    command("labels", photos, "-o", folder / "labels.txt")
+    checkpoints = {}
+    for kind, (verb, *flags) in CHECKPOINTS.items():
+        command(verb, photos, "-o", path := scratch / kind, *flags)
+        with safetensors.safe_open(path, "np") as file:
+            names = file.keys()
+            shapes = {name: file.get_slice(name).get_shape() for name in names}
+            recorded = {"metadata": file.metadata(), "shapes": shapes}
+        output = checkpoint_output(kind, seeded_checkpoint(recorded, path), photos, scratch)
+        checkpoints[kind] = recorded | {"output": output}
+    (folder / "checkpoints.json").write_text(json.dumps(checkpoints) + "\n")
+    (folder / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(set(surface()))))
+
+
+if __name__ == "__main__":
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as temporary:
+        record(Path(sys.argv[1]), Path(temporary))
