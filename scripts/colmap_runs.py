@@ -16,9 +16,9 @@ TREE_DESCRIPTORS = 700_000
 pycolmap.logging.minloglevel = 2
 
 
-def extract(images: Path, database: Path) -> None:
+def extract(images: Path, database: Path, most: int = MAX_FEATURES) -> None:
     options = pycolmap.FeatureExtractionOptions()
-    options.sift.max_num_features = MAX_FEATURES
+    options.sift.max_num_features = most
     pycolmap.extract_features(database, images, extraction_options=options)
 
 
@@ -66,9 +66,12 @@ def vocabulary_tree() -> Path:
     return path
 
 
-def largest_model(database: Path, images: Path, seed: int) -> int:
-    """Photos in the largest model of the incremental mapper."""
+def largest_model(database: Path, images: Path, seed: int, keep: Path | None = None) -> int:
+    """Photos in the largest model of the incremental mapper, which is written to `keep`."""
     options = pycolmap.IncrementalPipelineOptions(random_seed=seed, extract_colors=False)
     with tempfile.TemporaryDirectory() as folder:
         models = pycolmap.incremental_mapping(database, images, folder, options)
-    return max((model.num_reg_images() for model in models.values()), default=0)
+    largest = max(models.values(), key=lambda model: model.num_reg_images(), default=None)
+    if keep and largest:
+        largest.write(keep)
+    return largest.num_reg_images() if largest else 0

@@ -14,7 +14,7 @@ from pairpick import PairOptions
 from pairpick.colmap.outcomes import Outcomes, read_outcomes
 from pairpick.pairing.edges import Edges, encode
 from pairpick.reconstruction.chances import evidence
-from pairpick.reconstruction.matching import run_rounds
+from pairpick.reconstruction.rounds import run_rounds
 from pairpick.store.catalog import read_index
 from pairpick_index import Array
 
@@ -26,13 +26,13 @@ def replay(scene: Scene) -> list[Outcomes]:
     known = dict(zip(full.codes.tolist(), full.matches, strict=True))
     states = [Outcomes(full.present, np.empty(0, np.int64), [])]
 
-    def look_up(edges: Edges) -> Outcomes:
-        codes = np.union1d(states[-1].codes, encode(*edges))
+    def look_up(edges: Edges, before: Outcomes) -> Outcomes:
+        codes = np.union1d(before.codes, encode(*edges))
         matches = [known.get(code, np.empty((0, 2), np.uint32)) for code in codes.tolist()]
         states.append(Outcomes(full.present, codes, matches))
         return states[-1]
 
-    list(run_rounds(index, states[0], PairOptions(), look_up))
+    run_rounds(index, states[0], PairOptions(), look_up)
     return states
 
 

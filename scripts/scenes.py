@@ -42,6 +42,14 @@ SCENES = {
     folder.name: Scene(folder.name, folder / "images", folder / "verified.txt")
     for folder in sorted((DATA / "scenes").iterdir())
 }
+POSED = {path.parent.name: path.parent for path in sorted(DATA.glob("*/*/poses.txt"))}
+
+
+def score_model(scene: Path, model: Path) -> dict[str, float]:
+    """Right and auc of a model against the scene's known cameras, from the data's own judge."""
+    command = [sys.executable, DATA / "score-model", scene, model]
+    scores: dict[str, float] = json.loads(subprocess.check_output(list(map(str, command))))
+    return scores
 
 
 def cached_index(scene: Scene) -> Path:

@@ -1,52 +1,49 @@
-"""Wall time from photos to a finished model: `pairpick match`, the vocabulary tree, all pairs.
+"""Wall time from photos to a finished model: `pairpick reconstruct`, and COLMAP's own way.
 
-usage: time_to_model.py [SCENE]
+usage: time_to_model.py [SCENE...]
+
+COLMAP's way is SIFT, the vocabulary tree and the incremental mapper. Its time leaves out Python's
+start-up and the training of the tree; pairpick's is that of the whole command.
 """
 
-import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pycolmap
-from colmap_runs import MAX_FEATURES, extract, largest_model, vocabulary_tree
+from colmap_runs import extract, largest_model, vocabulary_tree
 from peers import PARTNERS
 from scenes import SCENES, Scene, print_table
 from timing import run_pairpick
 
-from pairpick.colmap.outcomes import read_outcomes
 
-
-def rows(scene: Scene, scratch: Path) -> Iterator[list[object]]:
+def compare(scene: Scene, scratch: Path) -> list[object]:
     tree = pycolmap.VocabTreePairingOptions(vocab_tree_path=vocabulary_tree(), num_images=PARTNERS)
-    matchers: dict[str, Callable[[Path], object]] = {
-        "pairpick match": lambda database: run_pairpick(
-            "match", scene.images, "--project", database, "--max-features", MAX_FEATURES
-        ),
-        "Vocabulary tree": lambda database: pycolmap.match_vocabtree(
-            database, pairing_options=tree
-        ),
-        "Exhaustive": pycolmap.match_exhaustive,
-    }
-    start = time.perf_counter()
-    extract(scene.images, scratch / "features.db")
-    extraction = time.perf_counter() - start
-    for name, match in matchers.items():
-        shutil.copy(scratch / "features.db", database := scratch / name)
-        start = time.perf_counter()
-        match(database)
-        matched = time.perf_counter()
-        photos = largest_model(database, scene.images, seed=0)
-        seconds = extraction, matched - start, time.perf_counter() - matched
-        outcomes = read_outcomes(database, scene.names())
-        pairs = len(outcomes.codes), len(outcomes.verified.a)
-        yield [name, *pairs, *map(round, seconds), round(sum(seconds)), photos]
+    ours = run_pairpick("reconstruct", scene.images, "-o", scratch / "ours")
+    registered = pycolmap.Reconstruction(scratch / "ours" / "sparse" / "0").num_reg_images()
+    database, start = scratch / "theirs.db", time.perf_counter()
+    extract(scene.images, database)
+    pycolmap.match_vocabtree(database, pairing_options=tree)
+    photos = largest_model(database, scene.images, seed=0)
+    seconds = time.perf_counter() - start
+    ratio = ours.wall / seconds
+    return [scene.name, round(ours.wall), registered, ours.memory, round(seconds), photos, ratio]
+
+
+def compare_afresh(name: str) -> list[object]:
+    with tempfile.TemporaryDirectory() as folder:
+        return compare(SCENES[name], Path(folder))
 
 
 if __name__ == "__main__":
-    stages = [f"{stage} (s)" for stage in ("Extraction", "Pairs and matching", "Mapper", "Total")]
-    with tempfile.TemporaryDirectory() as folder:
-        found = rows(SCENES[sys.argv[1] if sys.argv[1:] else "seneca"], Path(folder))
-        print_table(["Method", "Tried", "Verified", *stages, "Largest model"], found)
+    header = [
+        "Scene",
+        "pairpick (s)",
+        "Registered",
+        "Peak (GB)",
+        "COLMAP (s)",
+        "Registered",
+        "Ratio",
+    ]
+    print_table(header, map(compare_afresh, sys.argv[1:] or ["seneca", "lewis", "courthouse"]))

@@ -53,7 +53,7 @@ def once(tmp_path_factory, worker_id):
 
 @pytest.fixture(scope="session")
 def demo(once):
-    folder, result = once("demo", lambda folder: ok("demo", "-o", folder))
+    folder, result = once("demo", lambda folder: ok("demo", "-o", folder, "--no-mapping"))
     return folder, Result(*result)
 
 

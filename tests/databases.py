@@ -1,5 +1,10 @@
 """COLMAP databases, made and read through pycolmap itself."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+from tempfile import TemporaryDirectory
+
 import pycolmap
 
 pycolmap.logging.minloglevel = 2
@@ -19,7 +24,11 @@ def match(database, pairs):
 
 def tried(path):
     """Each row of two_view_geometries: the pair's names, and its inlier count."""
-    with pycolmap.Database.open(path) as database:
+    # A copy, since pycolmap upgrades what it opens.
+    with (
+        TemporaryDirectory() as scratch,
+        pycolmap.Database.open(shutil.copy(path, scratch)) as database,
+    ):
         names = {image.image_id: image.name for image in database.read_all_images()}
         return {
             frozenset((names[a], names[b])): len(
@@ -33,3 +42,8 @@ def tried(path):
 
 def verified(path):
     return {pair for pair, inliers in tried(path).items() if inliers >= 15}
+
+
+def rows(path, table):
+    with closing(sqlite3.connect(path)) as connection:
+        return connection.execute(f"SELECT * FROM {table}").fetchall()

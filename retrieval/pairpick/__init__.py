@@ -13,7 +13,7 @@ from pairpick.api.pairs import (
     write_report,
 )
 from pairpick.api.querying import find_overlap, localise, query
-from pairpick.api.reconstruction import match, repair
+from pairpick.api.reconstruction import extract_frames, map_database, match, reconstruct, repair
 from pairpick.api.training import evaluate, make_labels, train, train_overlap
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import (
@@ -28,12 +28,15 @@ from pairpick.core.options import (
 from pairpick.core.results import (
     Answers,
     Demo,
+    Frames,
     IndexInfo,
     Labelled,
     Match,
     Overlap,
     Pair,
+    Reconstruction,
     Skipped,
+    SparseModel,
     Standing,
     Trained,
     Verdict,
@@ -45,6 +48,7 @@ __all__ = [
     "BuildOptions",
     "Demo",
     "ExportOptions",
+    "Frames",
     "IndexInfo",
     "LabelOptions",
     "Labelled",
@@ -56,7 +60,9 @@ __all__ = [
     "PairpickError",
     "QueryOptions",
     "Recipe",
+    "Reconstruction",
     "Skipped",
+    "SparseModel",
     "Standing",
     "TrainOptions",
     "Trained",
@@ -64,13 +70,16 @@ __all__ = [
     "build_index",
     "evaluate",
     "export_pairs",
+    "extract_frames",
     "find_overlap",
     "find_pairs",
     "info",
     "localise",
     "make_labels",
+    "map_database",
     "match",
     "query",
+    "reconstruct",
     "repair",
     "run_demo",
     "train",

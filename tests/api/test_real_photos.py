@@ -52,3 +52,13 @@ def test_from_the_castles_photos_to_a_whole_model(data, tmp_path):
     truth = unordered(pairs_in(images.parent / "verified.txt"))
     found = unordered(pairs_in(tmp_path / "labels.txt"))
     assert len(found & truth) > 0.8 * len(found) > 150
+
+
+def test_a_phones_portrait_video_stands_upright(data, tmp_path):
+    frames = pairpick.extract_frames(data / "video/phone-portrait.mp4", tmp_path / "frames")
+    width, height = Image.open(tmp_path / "frames" / frames.names[0]).size
+    assert height > width and not frames.cut and 1 < len(frames.names) < frames.read / 3
+
+
+def test_the_demo_goes_on_to_a_model():
+    assert "Registered: 48 of 48 photos, from 1 camera" in ok("demo").err

@@ -27,7 +27,7 @@ def test_the_demo_counts_its_true_pairs(demo, courtyard):
 def test_the_verdict_says_what_to_expect_and_what_to_run(pan, tmp_path):
     before = snapshot(pan.images)
     verdict = ok("pairs", pan.images, "-o", tmp_path / "pairs.txt").err
-    for part in ("Photos: 12", "0 skipped", "66 of 66", "Groups: 1", "colmap matches_importer"):
+    for part in ("Photos: 12", "0 skipped", "66 of 66", "Groups: 1", "Next: "):
         assert part in verdict
     assert re.search(r"resnet18 on (cpu|cuda|mps)", verdict)
     assert pairpick.info(tmp_path / "pairs.txt.pairpick").images == 12

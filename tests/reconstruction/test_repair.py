@@ -1,9 +1,12 @@
+import shlex
 import shutil
+import sys
 
 import pytest
 from commands import attempt, ok, pairs_in, refused, unordered
 from databases import extracted, match, tried, verified
-from pictures import copy_of, strip
+from pictures import copy_of, save, strip
+from PIL import Image
 
 
 @pytest.fixture(scope="module")
@@ -82,3 +85,20 @@ def test_match_repair_and_report_on_a_few_photos(pan, tmp_path, count):
     ok("report", tmp_path / "db.pairpick", *project, "-o", tmp_path / "report.html")
     result = attempt("repair", tmp_path / "db.pairpick", *project, "-o", tmp_path / "more.txt")
     assert ("Nothing promising" if count > 1 else "no matched pairs") in result.err
+
+
+def test_without_colmap_the_next_lines_are_pairpicks_own(pan, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    result = ok("export", pan.index, "-o", "pairs.txt", "--max-pairs", 4)
+    words = shlex.split(result.err.splitlines()[-1])
+    assert words[:4] == ["Next:", sys.executable, "-m", "pairpick"]
+    ok(*words[4:])
+    assert tried(tmp_path / "database.db").keys() == unordered(pairs_in(tmp_path / "pairs.txt"))
+
+
+def test_match_keeps_the_photos_that_have_no_mask(pan, tmp_path):
+    save(Image.new("L", (320, 240), 255), tmp_path / "masks" / "f01.jpg.png")
+    images = copy_of(pan.images, tmp_path / "images", 3)
+    ok("match", images, "--project", tmp_path / "db", "--masks", tmp_path / "masks")
+    assert len(verified(tmp_path / "db")) == 3

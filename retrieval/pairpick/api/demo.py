@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pairpick.api.pairs import info, write_pairs
+from pairpick.api.reconstruction import reconstruct
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import PairOptions, PathName
 from pairpick.core.results import Demo, Progress, silent
@@ -13,17 +14,20 @@ from pairpick.runtime.outputs import write_lines
 
 PAIRS_PER_PHOTO = 4  # about half of the true pairs, so that a poor choice would show
 _MARKER = ".pairpick-demo"
-_OUTPUTS = ("images", "index", "pairs.txt", "verified.txt", "report.html")
+_OUTPUTS = ("images", "index", "pairs.txt", "verified.txt", "report.html", "model")
 
 
-def run_demo(output: PathName | None = None, *, progress: Progress = silent) -> Demo:
-    """Run on a rendered courtyard. Without an `output` folder, nothing is kept."""
+def run_demo(
+    output: PathName | None = None, *, mapping: bool = True, progress: Progress = silent
+) -> Demo:
+    """Choose pairs in a rendered courtyard, then map it. Without `output`, nothing is kept."""
     from pairpick.demo.scene import render_scene
 
     if output is None:
         with tempfile.TemporaryDirectory() as scratch:
-            demo = run_demo(scratch, progress=progress)
-        return replace(demo, verdict=replace(demo.verdict, next_command=""))
+            demo = run_demo(scratch, mapping=mapping, progress=progress)
+        model = demo.reconstruction and replace(demo.reconstruction, sparse="", report="")
+        return replace(demo, verdict=replace(demo.verdict, next_command=""), reconstruction=model)
     folder = Path(output)
     if not (folder / _MARKER).exists() and any((folder / name).exists() for name in _OUTPUTS):
         raise PairpickError(
@@ -44,6 +48,7 @@ def run_demo(output: PathName | None = None, *, progress: Progress = silent) -> 
         pairs=PairOptions(k=PAIRS_PER_PHOTO),
         progress=progress,
     )
+    model = reconstruct(folder / "images", folder / "model", progress=progress) if mapping else None
     lines = (folder / "pairs.txt").read_text().splitlines()
     chosen = {tuple(sorted(line.split())) for line in lines}
-    return Demo(info(folder / "index"), verdict, len(chosen & truth.keys()), len(truth))
+    return Demo(info(folder / "index"), verdict, len(chosen & truth.keys()), len(truth), model)

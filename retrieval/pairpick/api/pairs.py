@@ -1,6 +1,5 @@
 """From photos to an index, a pair list and a report."""
 
-import shlex
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from pairpick.core.options import (
 )
 from pairpick.core.results import IndexInfo, Pair, Progress, Skipped, Verdict, silent
 from pairpick.indexing.build import update_index
+from pairpick.runtime.commands import own_command
 from pairpick.runtime.outputs import default_index, require_spare_path
 from pairpick.store.catalog import read_index
 
@@ -34,7 +34,7 @@ def build_index(
 
     from pairpick.pairing.selection import select_pairs, verdict_on
 
-    command = f"pairpick export {shlex.quote(str(Path(index)))} --format colmap -o pairs.txt"
+    command = own_command("export", Path(index), "--format", "colmap", "-o", "pairs.txt")
     verdict = verdict_on(select_pairs(read_index(Path(index)), PairOptions()), command)
     return replace(info(index), described=described, verdict=verdict)
 

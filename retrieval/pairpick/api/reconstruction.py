@@ -1,6 +1,6 @@
-"""Towards a model: filling a COLMAP database, and repairing one."""
+"""Towards a model: frames from a video, a COLMAP database, repairs, and the mapper."""
 
-import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,14 +14,150 @@ from pairpick.core.options import (
     MatchOptions,
     PairOptions,
     PathName,
+    as_paths,
     optional_path,
 )
-from pairpick.core.results import Progress, Standing, silent
+from pairpick.core.results import Frames, Progress, Reconstruction, Skipped, Standing, silent
 from pairpick.indexing.build import update_index
 from pairpick.photos.finding import choose_photos
+from pairpick.runtime.commands import own_command
 from pairpick.runtime.helper import Helper
-from pairpick.runtime.outputs import default_index, require_spare_path, write_lines
+from pairpick.runtime.outputs import (
+    default_index,
+    replacing_folder,
+    require_spare_path,
+    sole_writer,
+    write_lines,
+)
 from pairpick.store.catalog import read_index
+
+
+def reconstruct(
+    inputs: PathName | Sequence[PathName],
+    output: PathName,
+    options: MatchOptions | None = None,
+    *,
+    splat: bool = False,
+    seed: int = 0,
+    build: BuildOptions | None = None,
+    pairs: PairOptions | None = None,
+    progress: Progress = silent,
+) -> Reconstruction:
+    """From photo folders and videos to COLMAP models in the folder `output`."""
+    from pairpick.colmap import sift
+    from pairpick.colmap.splat import write_splat
+    from pairpick.colmap.writing import write_database
+    from pairpick.pairing.selection import Rules, select_pairs
+    from pairpick.reconstruction import workspace
+    from pairpick.reconstruction.mapping import left_out, map_and_mend
+    from pairpick.reconstruction.matcher import OwnMatcher
+    from pairpick.reconstruction.matching import Filler
+    from pairpick.reconstruction.rounds import budget_of, run_rounds
+    from pairpick.report.page import write_page
+    from pairpick.runtime.workers import start_workers
+
+    options, build, pairs = (
+        options or MatchOptions(),
+        build or BuildOptions(),
+        pairs or PairOptions(),
+    )
+    folder = Path(output).absolute()
+    sources = workspace.require_inputs(as_paths(inputs), Path(output))
+    project, sparse = folder / workspace.DATABASE, folder / workspace.SPARSE
+    with Helper("COLMAP", progress) as colmap, start_workers() as workers:
+        colmap.call(sift.require_camera, options.camera_model, options.camera_params)
+        with workspace.claim_folder(folder):
+            images, videos = workspace.gather_photos(sources, folder, progress)
+            update_index(images, folder / workspace.INDEX, build, progress)
+            index = read_index(folder / workspace.INDEX)
+            device = "cpu" if build.device == "cpu" else index.manifest.run["device"]
+            with write_database(project) as database:
+                matcher = OwnMatcher(workers, device, options.max_features)
+                filler = Filler(database, project, index, matcher, colmap, progress)
+                filler.add_photos(options, _masks(build), own=True)
+                # From no pairs, so that a resumed run tries what a clean one would.
+                outcomes, _ = run_rounds(index, filler.outcomes().only([]), pairs, filler.try_pairs)
+                rules = Rules(index, pairs, outcomes.present, index.photos.names)
+                spare = budget_of(pairs, outcomes) - len(outcomes.codes)
+                models = map_and_mend(filler, outcomes, rules, spare, sparse, seed)
+                outcomes = filler.outcomes()
+            result = Reconstruction(
+                photos=len(index.photos) + len(index.manifest.skipped),
+                models=models,
+                left_out=left_out(index, outcomes, models),
+                sparse=str(Path(output, workspace.SPARSE)),
+                images=str(images),
+                videos=videos,
+                report=str(Path(output, workspace.REPORT)),
+                splat=str(Path(output, workspace.SPLAT)) if splat else "",
+            )
+            write_page(
+                select_pairs(index, pairs, outcomes.present), outcomes, Path(result.report), result
+            )
+            _require_model(result, f" {result.report} shows what matched.")
+            if splat:
+                with replacing_folder(folder / workspace.SPLAT) as fresh:
+                    colmap.call(write_splat, sparse / "0", images.absolute(), fresh)
+    return result
+
+
+def _masks(build: BuildOptions) -> Path | None:
+    return None if build.masks is None else Path(build.masks).resolve()
+
+
+def _require_model(result: Reconstruction, hint: str = "") -> None:
+    if not result.models:
+        raise PairpickError(
+            f"No model could be made of the {result.photos} photos: it takes three or more that "
+            f"overlap well, taken from different spots. Add such photos.{hint}"
+        )
+
+
+def extract_frames(video: PathName, output: PathName, *, progress: Progress = silent) -> Frames:
+    """Write the sharp, well-spaced frames of a video into the folder `output`."""
+    from pairpick.photos.video import write_frames
+
+    return write_frames(Path(video), Path(output), progress)
+
+
+def map_database(
+    images: PathName,
+    project: PathName,
+    output: PathName,
+    *,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Reconstruction:
+    """Run COLMAP's mapper on a database, which stays as it is. Models go to `output`/0, 1, ..."""
+    from pairpick.colmap.database import open_database
+    from pairpick.colmap.outcomes import outcomes_in
+    from pairpick.reconstruction.mapping import STAMP, map_into, pair_ids
+
+    images, project, folder = Path(images).absolute(), Path(project), Path(output)
+    with open_database(project) as database:
+        names = list(database.ids())
+        pairs = pair_ids(database, names, outcomes_in(database, names, project).verified)
+    if not any((images / name).is_file() for name in names):
+        raise PairpickError(f"{images} has no {names[0]!r}; give the database's photo folder.")
+    if folder.resolve().is_relative_to(images.resolve()):
+        raise PairpickError(f"{folder} is inside the photo folder; write the models elsewhere.")
+    ours = (folder / STAMP).exists() and all(e.name.isdigit() for e in folder.glob("[!.]*"))
+    if folder.is_file() or (any(folder.glob("*")) and not ours):
+        raise PairpickError(f"{folder} holds files that would be replaced; choose a new folder.")
+    with Helper("COLMAP", progress) as colmap:
+        models = map_into(folder, colmap, project.absolute(), pairs, images, len(names), seed)
+    placed = set(models[0].registered if models else ())
+    result = Reconstruction(
+        photos=len(names),
+        models=models,
+        left_out=[
+            Skipped(name, "not placed by the mapper") for name in names if name not in placed
+        ],
+        sparse=str(folder),
+        images=str(images),
+    )
+    _require_model(result)
+    return result
 
 
 def match(
@@ -36,7 +172,9 @@ def match(
 ) -> Standing:
     """Make or extend a COLMAP database, until it is ready for the mapper."""
     from pairpick.colmap import sift
-    from pairpick.reconstruction import matching
+    from pairpick.colmap.writing import write_database
+    from pairpick.reconstruction.matching import ColmapMatcher, Filler, require_same_photos
+    from pairpick.reconstruction.rounds import run_rounds
 
     options, build, pairs = (
         options or MatchOptions(),
@@ -49,20 +187,24 @@ def match(
         raise PairpickError(f"{project} is inside the photo folder; keep the database outside it.")
     names = choose_photos(images, build.include, build.exclude, optional_path(build.image_list))[0]
     require_holdable("colmap", names, "Rename the files, or match a tree from --safe-names DIR.")
+    require_same_photos(project, names)
     with Helper("COLMAP") as colmap:
-        colmap.call(sift.require)
-        matching.require_same_photos(project, names)
+        colmap.call(sift.require_camera, options.camera_model, options.camera_params)
         update_index(images, folder, build, progress)
-        opened = read_index(folder)
-        with matching.claim_database(project, folder):
-            masks = "" if build.masks is None else str(Path(build.masks).absolute())
-            matching.extract_lacking(colmap, project, opened, options.max_features, masks, progress)
-            standing = matching.match_in_rounds(colmap, project, opened, pairs, progress)
-    command = (
-        f"mkdir -p sparse && colmap mapper --database_path {shlex.quote(str(project))} "
-        f"--image_path {shlex.quote(str(images))} --output_path sparse"
-    )
-    return replace(standing, index=str(folder), next_command=command)
+        opened, masks, path = read_index(folder), _masks(build), project.absolute()
+        with (
+            sole_writer(folder / "match.lock", f"matching {project}"),
+            write_database(project) as database,
+        ):
+            matcher = ColmapMatcher(
+                colmap, path, Path(opened.manifest.images), masks, options.max_features
+            )
+            filler = Filler(database, path, opened, matcher, colmap, progress)
+            filler.add_photos(options, masks)
+            outcomes, rounds = run_rounds(opened, filler.outcomes(), pairs, filler.try_pairs)
+    command = own_command("map", images, "--project", project, "-o", project.with_name("sparse"))
+    standing = outcomes.standing(opened.photos.names)
+    return replace(standing, index=str(folder), rounds=rounds, next_command=command)
 
 
 def repair(
@@ -90,7 +232,9 @@ def repair(
             f"{project} has no matched pairs to repair; match the list from `export` first."
         )
     rules = Rules(opened, pairs, outcomes.present, names)
-    proposal = propose(opened, outcomes, rules, pairs.max_pairs or DEFAULT_PER_PHOTO * len(names))
+    proposal = propose(
+        opened, outcomes, rules, pairs.max_pairs or (pairs.k or DEFAULT_PER_PHOTO) * len(names)
+    )
     used = np.unique(np.concatenate(proposal.edges))
     require_holdable("colmap", (names[n] for n in used), "Rename the files.")
     write_lines(output, (f"{names[a]} {names[b]}" for a, b in zip(*proposal.edges, strict=True)))
@@ -98,5 +242,5 @@ def repair(
         outcomes.standing(names),
         index=str(Path(index)),
         proposed=proposal.by_reason(),
-        next_command=next_command(naming, output, opened.manifest.images),
+        next_command=next_command(naming, output, opened, len(proposal.reasons)),
     )

@@ -22,8 +22,9 @@ def cli() -> None:
     """Pick the photo pairs that are worth matching for structure from motion.
 
     \b
-    pairpick pairs photos/ -o pairs.txt    from a folder to COLMAP's pair list
-    pairpick demo                          the same on a rendered scene
+    pairpick reconstruct photos/ clip.mp4 -o model/    from photos or video to a COLMAP model
+    pairpick pairs photos/ -o pairs.txt                only the pair list, for any pipeline
+    pairpick demo                                      both, on a rendered scene
     """
 
 

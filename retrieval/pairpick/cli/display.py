@@ -4,13 +4,14 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import click
 from rich import progress as bars
 from rich.console import Console
 
 from pairpick.core.errors import listing
-from pairpick.core.results import IndexInfo, Progress, Skipped, Verdict
+from pairpick.core.results import Frames, IndexInfo, Progress, Reconstruction, Skipped, Verdict
 
 LOG_SECONDS = 10.0
 
@@ -105,3 +106,33 @@ def show_groups(groups: list[int], alone: list[str], missing: list[str], partner
     say(f"Without a {partner} partner: {len(alone):,}" + (f" ({listing(alone)})" if alone else ""))
     if missing:
         say(f"Not in the project, so left out: {len(missing):,} ({listing(missing)})")
+
+
+def show_frames(frames: Frames) -> None:
+    located = f", {frames.with_gps:,} with GPS" if frames.with_gps else ""
+    say(f"{frames.video}: {len(frames.names):,} of {count(frames.read, 'frame')} chosen{located}")
+    if frames.cut:
+        say(f"Warning: {frames.cut}")
+
+
+def show_reconstruction(result: Reconstruction) -> None:
+    for frames in result.videos:
+        show_frames(frames)
+    main, sizes = result.models[0], [len(model.registered) for model in result.models]
+    cameras = count(main.cameras, "camera")
+    say(f"Registered: {sizes[0]:,} of {count(result.photos, 'photo')}, from {cameras}")
+    say(f"Models: {len(sizes):,}" + (f" ({listing(sizes)} photos)" if sizes[1:] else ""))
+    say(f"Reprojection error: {main.reprojection_error:.2f} px, over {count(main.points, 'point')}")
+    reasons: dict[str, list[str]] = {}
+    for photo in result.left_out:
+        reasons.setdefault(photo.reason, []).append(photo.name)
+    for reason, names in reasons.items():
+        say(f"Left out, {reason}: {len(names):,} ({listing(names)})")
+    places = {
+        "Model": result.sparse and Path(result.sparse, "0"),
+        "Report": result.report,
+        "Splat": result.splat,
+    }
+    for title, place in places.items():
+        if place:
+            say(f"{title}: {place}")

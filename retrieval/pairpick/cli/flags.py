@@ -1,6 +1,5 @@
 """Flags that several commands share. Each has the name of the library's field for it."""
 
-import shlex
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from pairpick.core.formats import FORMATS
-from pairpick.core.options import DEVICES, SEARCHES
+from pairpick.core.options import CAMERA_MODES, DEVICES, SEARCHES, MatchOptions
 from pairpick.embedding.models import DEFAULT_MODEL, MODELS
 
 Decorator = Callable[[Any], Any]
@@ -22,11 +21,6 @@ COUNT = click.IntRange(min=1)
 def gather(kind: type[T], values: dict[str, Any]) -> T:
     """An options dataclass from the flags that a command was given."""
     return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})  # type: ignore[arg-type]
-
-
-def quoted(path: Path) -> str:
-    """For a command that the user may paste."""
-    return shlex.quote(str(path))
 
 
 def _all(*decorators: Decorator) -> Decorator:
@@ -104,6 +98,27 @@ choosing = _all(
     path("--allow", "Always choose the pairs in FILE.", multiple=True),
     restricting,
     path("--only-new", "Leave out the pairs already listed in FILE.", multiple=True),
+)
+
+matching = _all(
+    click.option(
+        "--max-features",
+        type=COUNT,
+        metavar="N",
+        help="SIFT features a photo.  [default: 8192 in match, 3000 in reconstruct]",
+    ),
+    click.option(
+        "--cameras", type=click.Choice(CAMERA_MODES), default="auto", help="Which photos share one."
+    ),
+    click.option(
+        "--camera-model", default=MatchOptions.camera_model, metavar="NAME", help="One of COLMAP's."
+    ),
+    click.option(
+        "--camera-params", default="", metavar="F,CX,...", help="Start from these, not from EXIF."
+    ),
+    max_pairs,
+    path("--allow", "Always try the pairs in FILE.", multiple=True),
+    restricting,
 )
 
 respelling = _all(

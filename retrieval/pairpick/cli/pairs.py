@@ -10,7 +10,7 @@ import click
 import pairpick
 from pairpick import BuildOptions, ExportOptions, PairOptions
 from pairpick.cli import flags
-from pairpick.cli.display import progress_display, say, show_info, show_verdict
+from pairpick.cli.display import progress_display, say, show_info, show_reconstruction, show_verdict
 from pairpick.cli.flags import PATH, gather
 
 
@@ -85,14 +85,17 @@ def info(index: Path, as_json: bool) -> None:
 
 
 @click.command()
-@flags.output("Keep the photos, index, pairs and report in DIR.", "DIR", required=False)
-def demo(output: Path | None) -> None:
-    """Run on a rendered courtyard, and count the pairs that truly overlap."""
+@flags.output("Keep the photos, pairs, report and model in DIR.", "DIR", required=False)
+@click.option("--mapping/--no-mapping", default=True, help="Go on from the pairs to a model.")
+def demo(output: Path | None, mapping: bool) -> None:
+    """Run on a rendered courtyard, count the pairs that truly overlap, and make its model."""
     with progress_display() as progress:
-        result = pairpick.run_demo(output, progress=progress)
+        result = pairpick.run_demo(output, mapping=mapping, progress=progress)
     show_info(result.info)
     show_verdict(result.verdict)
-    if output:
+    if result.reconstruction:
+        show_reconstruction(result.reconstruction)
+    elif output:
         say(f"Report: {output / 'report.html'}")
     exhaustive = result.info.images * (result.info.images - 1) // 2
     click.echo(

@@ -1,4 +1,4 @@
-"""Around a COLMAP database: repair and match."""
+"""Towards a model: reconstruct, frames, match, repair and map."""
 
 from pathlib import Path
 from typing import Any
@@ -6,10 +6,18 @@ from typing import Any
 import click
 
 import pairpick
-from pairpick import BuildOptions, MatchOptions, PairOptions, Standing
+from pairpick import BuildOptions, MatchOptions, PairOptions, PairpickError, Standing
 from pairpick.cli import flags
-from pairpick.cli.display import count, progress_display, say, show_groups, show_info
-from pairpick.cli.flags import COUNT, PATH, gather
+from pairpick.cli.display import (
+    count,
+    progress_display,
+    say,
+    show_frames,
+    show_groups,
+    show_info,
+    show_reconstruction,
+)
+from pairpick.cli.flags import PATH, gather
 
 
 def _show(standing: Standing) -> None:
@@ -44,13 +52,8 @@ def repair(
 @click.command()
 @click.argument("images", type=PATH)
 @flags.path("--project", "The COLMAP database to make or extend.", "DATABASE", required=True)
-@click.option(
-    "--max-features", type=COUNT, default=MatchOptions.max_features, help="SIFT features a photo."
-)
-@flags.max_pairs
+@flags.matching
 @flags.kept_index
-@flags.path("--allow", "Always try the pairs in FILE.", multiple=True)
-@flags.restricting
 @flags.building
 def match(images: Path, project: Path, index: Path | None, **given: Any) -> None:
     """Extract, pick pairs, match and repair, until the database is ready for COLMAP's mapper."""
@@ -69,3 +72,53 @@ def match(images: Path, project: Path, index: Path | None, **given: Any) -> None
         say(f"Round {number}: {done.verified:,} of {count(done.tried, 'pair')} verified")
     _show(result)
     say(f"Next: {result.next_command}")
+
+
+@click.command()
+@click.argument("inputs", type=PATH, nargs=-1, required=True, metavar="FOLDER|VIDEO...")
+@flags.output("The folder for the database, the models and the report.", "DIR")
+@flags.flag("--splat", "Also write DIR/splat, for Gaussian splatting and nerfstudio.")
+@flags.matching
+@flags.seed
+@flags.building
+def reconstruct(
+    inputs: tuple[Path, ...], output: Path, splat: bool, seed: int, **given: Any
+) -> None:
+    """Make a COLMAP model from photo folders and videos. Run it again to resume or extend."""
+    with progress_display() as progress:
+        result = pairpick.reconstruct(
+            inputs,
+            output,
+            gather(MatchOptions, given),
+            splat=splat,
+            seed=seed,
+            build=gather(BuildOptions, given),
+            pairs=gather(PairOptions, given),
+            progress=progress,
+        )
+    show_reconstruction(result)
+
+
+@click.command()
+@click.argument("video", type=PATH)
+@flags.output("A new folder for the frames.", "DIR")
+def frames(video: Path, output: Path) -> None:
+    """Write the sharp, well-spaced frames of VIDEO as JPEG files."""
+    with progress_display() as progress:
+        found = pairpick.extract_frames(video, output, progress=progress)
+        if found.cut:
+            raise PairpickError(found.cut)
+    show_frames(found)
+    say(f"Frames: {output}")
+
+
+@click.command("map")
+@click.argument("images", type=PATH)
+@flags.path("--project", "The COLMAP database, after matching.", "DATABASE", required=True)
+@flags.output("A new folder for the models.", "DIR")
+@flags.seed
+def map_database(images: Path, project: Path, output: Path, seed: int) -> None:
+    """Run COLMAP's mapper on a database of any version, and leave the database as it is."""
+    with progress_display() as progress:
+        result = pairpick.map_database(images, project, output, seed=seed, progress=progress)
+    show_reconstruction(result)

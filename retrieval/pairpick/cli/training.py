@@ -13,6 +13,7 @@ from pairpick.cli.display import count, progress_display, say, show_skipped, sho
 from pairpick.cli.flags import COUNT, PATH, gather
 from pairpick.core.options import BOX_LOSSES, LABEL_SOURCES
 from pairpick.embedding.models import DEFAULT_MODEL, TRAINABLE
+from pairpick.runtime.commands import own_command
 from pairpick.training.recipes import OPTIMISERS, RECIPES
 
 POSITIVE = click.FloatRange(0, 1e12, min_open=True)
@@ -76,7 +77,7 @@ def train(scenes: tuple[Path, ...], output: Path, init: str, recipe: str, **give
         pairpick.train(
             scenes, output, options, recipe=chosen, init=init, progress=progress, tell=say
         )
-    say(f"Next: pairpick build-index IMAGES -o INDEX --model {flags.quoted(output)}")
+    say(f"Use it with: {own_command('build-index', 'IMAGES', '-o', 'INDEX', '--model', output)}")
 
 
 @click.command()
@@ -133,4 +134,4 @@ def train_overlap(
             progress=progress,
             tell=say,
         )
-    say(f"Next: pairpick overlap A B --head {flags.quoted(output)}")
+    say(f"Use it with: {own_command('overlap', 'A', 'B', '--head', output)}")

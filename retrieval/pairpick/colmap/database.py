@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pairpick.core.errors import PairpickError
+from pairpick.core.records import Features
 from pairpick_index import Array
 
 PAIR_FACTOR = 2**31 - 1
@@ -23,29 +25,95 @@ class TriedPair:
     inliers: Array  # (n, 2) keypoint numbers in the two images; empty if it failed
 
 
+class Camera(NamedTuple):
+    """A row of `cameras`."""
+
+    model: int
+    width: int
+    height: int
+    params: bytes  # float64
+    prior_focal_length: int  # 1 if the focal length is known rather than guessed
+
+
+class Geometry(NamedTuple):
+    """What matching and verifying one pair gave."""
+
+    id_a: int  # the lower id
+    id_b: int
+    matches: Array  # (n, 2) uint32 keypoint numbers in the two images
+    inliers: Array
+    config: int = 0
+    matrices: tuple[bytes | None, ...] = (None,) * 5  # F, E, H, qvec and tvec, as float64
+
+
 class Database:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
+    def columns(self, table: str) -> list[str]:
+        """Empty if this version of COLMAP has no such table."""
+        return [row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")]
+
     def names(self) -> dict[int, str]:
         return dict(self._connection.execute("SELECT image_id, name FROM images"))
+
+    def ids(self) -> dict[str, int]:
+        return {name: image for image, name in self.names().items()}
+
+    def camera_ids(self) -> dict[int, int]:
+        """By image id."""
+        return dict(self._connection.execute("SELECT image_id, camera_id FROM images"))
+
+    def cameras(self) -> dict[int, Camera]:
+        query = f"SELECT camera_id, {', '.join(Camera._fields)} FROM cameras"
+        return {row[0]: Camera(*row[1:]) for row in self._connection.execute(query)}
 
     def with_features(self) -> set[int]:
         return {row[0] for row in self._connection.execute("SELECT image_id FROM descriptors")}
 
+    def holds_sift(self) -> bool:
+        query = "SELECT 1 FROM descriptors WHERE rows > 0 AND cols != 128 LIMIT 1"
+        return self._connection.execute(query).fetchone() is None
+
+    def _table(self, table: str, key: str, value: int, kind: type) -> Array:
+        query = f"SELECT rows, cols, data FROM {table} WHERE {key} = ?"
+        rows, columns, data = self._connection.execute(query, (value,)).fetchone() or (0, 2, b"")
+        return np.frombuffer(data or b"", kind).reshape(rows, columns)
+
+    def features(self, image_id: int) -> Features:
+        """The keypoints have COLMAP's 2, 4 or 6 columns, of which x and y come first."""
+        keypoints = self._table("keypoints", "image_id", image_id, np.float32)
+        return Features(keypoints, self._table("descriptors", "image_id", image_id, np.uint8))
+
+    def geometries(self) -> Iterator[Geometry]:
+        query = "SELECT pair_id, data, config, F, E, H, qvec, tvec FROM two_view_geometries"
+        for pair, data, config, *matrices in self._connection.execute(query):
+            matches = self._table("matches", "pair_id", pair, np.uint32)
+            inliers = np.frombuffer(data or b"", np.uint32).reshape(-1, 2)
+            id_a, id_b = divmod(pair, PAIR_FACTOR)
+            yield Geometry(id_a, id_b, matches, inliers, config, tuple(matrices))
+
     def keypoints(self, image_id: int) -> Array:
         """(n, 2) x and y, in pixels of the file as stored."""
-        query = "SELECT rows, cols, data FROM keypoints WHERE image_id = ?"
-        rows, columns, data = self._connection.execute(query, (image_id,)).fetchone()
-        return np.frombuffer(data, np.float32).reshape(rows, columns)[:, :2]
+        return self._table("keypoints", "image_id", image_id, np.float32)[:, :2]
 
     def tried_pairs(self) -> Iterator[TriedPair]:
         query = "SELECT pair_id, rows, data, config FROM two_view_geometries ORDER BY pair_id"
-        for pair_id, rows, data, config in self._connection.execute(query):
+        for pair, rows, data, config in self._connection.execute(query):
             verified = rows >= MIN_INLIERS and config != _WATERMARK
             inliers = np.frombuffer(data if verified else b"", np.uint32).reshape(-1, 2)
-            id_a, id_b = divmod(pair_id, PAIR_FACTOR)
+            id_a, id_b = divmod(pair, PAIR_FACTOR)
             yield TriedPair(id_a, id_b, inliers)
+
+
+def pair_id(id_a: int, id_b: int) -> int:
+    return PAIR_FACTOR * min(id_a, id_b) + max(id_a, id_b)
+
+
+def connect(path: Path, mode: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True)
+    connection.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
+    return connection
 
 
 @contextmanager
@@ -55,8 +123,7 @@ def open_database(path: Path) -> Iterator[Database]:
             f"There is no COLMAP database {path}; make one with `colmap feature_extractor`."
         )
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
-            connection.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
+        with closing(connect(path, "ro")) as connection:
             yield Database(connection)
     except sqlite3.Error as error:
         raise PairpickError(

@@ -1,19 +1,30 @@
 """Read a COLMAP model, through pycolmap."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pairpick.core.errors import PairpickError
 
 
-def import_pycolmap(needed_for: str) -> Any:
+@contextmanager
+def quiet_pycolmap() -> Iterator[Any]:
+    """The module, with its log off: callers count what it made, and report what is missing."""
     try:
         import pycolmap
     except ImportError as error:
         raise PairpickError(
-            f"{needed_for} needs pycolmap; install pairpick's `colmap` extra."
+            "This needs pycolmap, which is not installed; install pairpick's `colmap` extra, or "
+            "give the list from `pairpick pairs` to COLMAP itself."
         ) from error
-    return pycolmap
+    level, pycolmap.logging.minloglevel = pycolmap.logging.minloglevel, 3
+    try:
+        yield pycolmap
+    except (ValueError, RuntimeError) as error:
+        raise PairpickError(f"COLMAP failed ({error}); check the disk, and run again.") from error
+    finally:
+        pycolmap.logging.minloglevel = level
 
 
 def read_model(folder: Path) -> Any:
@@ -24,16 +35,13 @@ def read_model(folder: Path) -> Any:
             f"{folder} is not one COLMAP model; give the folder that holds images.bin or "
             "images.txt, such as sparse/0."
         )
-    pycolmap = import_pycolmap("Reading a COLMAP model")
-    level, pycolmap.logging.minloglevel = pycolmap.logging.minloglevel, 3
-    try:
-        return pycolmap.Reconstruction(folder if folder in found else found.pop())
-    except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-        raise PairpickError(
-            f"The COLMAP model {folder} is incomplete or damaged; write it again with the mapper."
-        ) from error
-    finally:
-        pycolmap.logging.minloglevel = level
+    with quiet_pycolmap() as pycolmap:
+        try:
+            return pycolmap.Reconstruction(folder if folder in found else found.pop())
+        except (ValueError, RuntimeError, IndexError, MemoryError) as error:
+            raise PairpickError(
+                f"The COLMAP model {folder} is incomplete or damaged; run the mapper again."
+            ) from error
 
 
 def registered_names(folder: Path) -> list[str]:

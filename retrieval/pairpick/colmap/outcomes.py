@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pairpick.colmap.database import open_database
+from pairpick.colmap.database import Database, open_database
 from pairpick.core.names import ABSENT, ids_by_name
 from pairpick.core.results import Standing
 from pairpick.pairing.edges import Edges, components, decode, encode, number_by_size
@@ -27,6 +27,10 @@ class Outcomes:
     def verified(self) -> Edges:
         return decode(self.codes[self.inliers > 0])
 
+    def only(self, codes: Array | list[int]) -> "Outcomes":
+        rows = np.flatnonzero(np.isin(self.codes, codes))
+        return Outcomes(self.present, self.codes[rows], [self.matches[row] for row in rows])
+
     def groups(self) -> Array:
         """(photos,) each photo's group under the verified pairs, or -1."""
         return number_by_size(components(self.verified, len(self.present)))
@@ -44,9 +48,13 @@ class Outcomes:
 
 def read_outcomes(project: Path, names: Sequence[str]) -> Outcomes:
     with open_database(project) as database:
-        ids = ids_by_name({name: id for id, name in database.names().items()}, names, project)
-        photo_of = {id: photo for photo, id in enumerate(ids.tolist()) if id != ABSENT}
-        tried = [p for p in database.tried_pairs() if p.id_a in photo_of and p.id_b in photo_of]
+        return outcomes_in(database, names, project)
+
+
+def outcomes_in(database: Database, names: Sequence[str], project: Path) -> Outcomes:
+    ids = ids_by_name(database.ids(), names, project)
+    photo_of = {id: photo for photo, id in enumerate(ids.tolist()) if id != ABSENT}
+    tried = [p for p in database.tried_pairs() if p.id_a in photo_of and p.id_b in photo_of]
     a, b = np.array([(photo_of[p.id_a], photo_of[p.id_b]) for p in tried], int).reshape(-1, 2).T
     codes = encode(a, b)
     order = np.argsort(codes)

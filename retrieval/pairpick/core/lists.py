@@ -12,9 +12,9 @@ from pairpick.core.names import Spellings, is_photo_name
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, remedy: str = "give a list of photo names") -> Iterator[tuple[int, str]]:
     """Each line that holds more than separators, trimmed, with its number."""
-    not_text = f"{path} is not UTF-8 text; give a list of photo names, and save it as UTF-8."
+    not_text = f"{path} is not UTF-8 text; {remedy}, and save it as UTF-8."
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:

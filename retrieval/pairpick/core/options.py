@@ -1,5 +1,6 @@
 """The settings that the public functions take. Each field is the flag of the same name."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -12,6 +13,7 @@ PathName = str | PathLike[str]
 ACCELERATORS = ("cuda", "mps")
 DEVICES = ("auto", "cpu", *ACCELERATORS)
 SEARCHES = ("auto", "exact", "ivf", "compressed")
+CAMERA_MODES = ("auto", "single", "folder", "photo")
 QUERY_FORMATS = ("colmap", "hloc")
 LABEL_SOURCES = ("bow", "colmap")
 BOX_LOSSES = ("giou", "iou", "mse")
@@ -111,12 +113,33 @@ class QueryOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class MatchOptions:
-    """How to fill a COLMAP database. Each field is the `match` flag of the same name."""
+    """The features and cameras of `match` and `reconstruct`. Each field is the flag of its name."""
 
-    max_features: int = 8192
+    max_features: int | None = None  # a photo; None is 8192 for `match` and 3000 for `reconstruct`
+    cameras: str = "auto"
+    camera_model: str = "SIMPLE_RADIAL"
+    camera_params: Sequence[float] = ()  # in COLMAP's order for the model
 
     def __post_init__(self) -> None:
         require_positive("--max-features", self.max_features)
+        require_choice("--cameras", self.cameras, CAMERA_MODES)
+        object.__setattr__(self, "camera_model", self.camera_model.upper())
+        object.__setattr__(self, "camera_params", _numbers(self.camera_params))
+
+
+def _numbers(given: str | Sequence[float]) -> tuple[float, ...]:
+    """Text too, as COLMAP's own flag takes it."""
+    try:
+        numbers = tuple(
+            map(float, given.replace(",", " ").split() if isinstance(given, str) else given)
+        )
+        if not all(map(math.isfinite, numbers)) or (numbers and numbers[0] <= 0):
+            raise ValueError
+    except (TypeError, ValueError) as error:
+        raise PairpickError(
+            f"--camera-params is {given!r}; give numbers, the focal length first: 800,400,300,0."
+        ) from error
+    return numbers
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -117,6 +117,41 @@ class Standing:
 
 
 @dataclass(frozen=True)
+class Frames:
+    """The frames taken from one video."""
+
+    video: str
+    names: list[str]  # each is the frame's number in the video, from 0
+    read: int  # frames in all
+    with_gps: int
+    cut: str  # if the video ends early, a sentence that says so
+
+
+@dataclass(frozen=True)
+class SparseModel:
+    """One of COLMAP's models."""
+
+    registered: list[str]
+    cameras: int
+    points: int
+    reprojection_error: float  # pixels, the mean
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reconstruction:
+    """What the mapper made of the photos."""
+
+    photos: int
+    models: list[SparseModel]  # largest first, as numbered in `sparse`
+    left_out: list[Skipped]  # of the largest model
+    sparse: str  # the folder of the models
+    images: str  # the folder that their names are relative to
+    videos: list[Frames] = field(default_factory=list)
+    report: str = ""
+    splat: str = ""
+
+
+@dataclass(frozen=True)
 class Labelled:
     """What a label file holds."""
 
@@ -141,3 +176,4 @@ class Demo:
     verdict: Verdict
     overlapping: int  # of the pairs chosen
     overlapping_in_scene: int
+    reconstruction: Reconstruction | None

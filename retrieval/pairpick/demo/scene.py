@@ -6,8 +6,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import ExifTags, Image
 
-from pairpick.runtime.outputs import write_bytes
+from pairpick.runtime.outputs import writing
 from pairpick_index import Array
 
 HALF_WIDTH, HEIGHT = 5.0, 5.0  # metres; the courtyard is square
@@ -69,15 +70,26 @@ def photograph(camera: Camera, murals: Array) -> Array:
     return cv2.remap(murals, u.astype(np.float32), v.astype(np.float32), cv2.INTER_LINEAR)
 
 
-def render_scene(folder: Path, count: int = 48, seed: int = 0) -> dict[tuple[str, str], float]:
-    """Write the photos. Returns the pairs that truly overlap, with the share that they do."""
+def render_scene(
+    folder: Path, count: int = 48, seed: int = 0, keep: int | None = None
+) -> dict[tuple[str, str], float]:
+    """Write the photos. Returns the pairs that truly overlap, with the share that they do.
+
+    `keep` cuts the walk short after so many.
+    """
     random = np.random.default_rng(seed)
     murals = np.concatenate([paint(random) for _ in range(6)])
-    cameras = walk(count, random)
+    cameras = walk(count, random)[:keep]
+    count = len(cameras)
     # Shuffled, so that the names give nothing away.
     names = [f"view_{number:03}.jpg" for number in random.permutation(count)]
+    tags = Image.Exif()
+    tags[ExifTags.Base.Model] = "pairpick demo"
+    film_focal = round(FOCAL * math.hypot(36, 24) / math.hypot(*SIZE))
+    tags.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = film_focal
     for name, camera in zip(names, cameras, strict=True):
-        write_bytes(folder / name, cv2.imencode(".jpg", photograph(camera, murals))[1].tobytes())
+        with writing(folder / name) as stream:
+            Image.fromarray(photograph(camera, murals)).save(stream, "JPEG", quality=95, exif=tags)
     views = [camera.points(step=16) for camera in cameras]
     shares = {
         (names[i], names[j]): float(

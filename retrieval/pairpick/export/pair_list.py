@@ -1,7 +1,6 @@
 """Choose pairs for a consumer, and write them."""
 
 import io
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from pathlib import Path
@@ -17,6 +16,7 @@ from pairpick.core.results import Verdict
 from pairpick.export.projects import ids_in_project
 from pairpick.export.safe_names import link_photos, safe_names
 from pairpick.pairing.selection import Selection, select_pairs, verdict_on
+from pairpick.runtime.commands import colmap_cpu_flags, own_command, quoted
 from pairpick.runtime.outputs import require_spare_path, write_bytes, write_lines
 from pairpick.store.catalog import Index
 from pairpick_index import Array
@@ -62,7 +62,7 @@ def write_list(index: Index, path: Path, choice: PairOptions, options: ExportOpt
     else:
         labels = ids.tolist() if rules.id_file else names
         write_lines(path, rules.lines(_entries(selection, labels, extras)))
-    return verdict_on(selection, next_command(options, path, index.manifest.images))
+    return verdict_on(selection, next_command(options, path, index, len(selection)))
 
 
 def _entries(selection: Selection, labels: Sequence[Any], extras: Iterable[Any]) -> Iterator[Entry]:
@@ -79,16 +79,22 @@ def _overlaps(selection: Selection) -> Iterable[dict[str, Any]]:
     return (found._asdict() for found in stored_overlaps(selection.index, pairs.a, pairs.b))
 
 
-def next_command(options: ExportOptions, path: Path, images: str) -> str:
-    paths = {"pairs": path, "project": options.project or "database.db"}
-    command = FORMATS[options.format].command.format_map(
-        {key: shlex.quote(str(value)) for key, value in paths.items()}
-    )
-    if options.format == "colmap" and options.project is None:
-        folder = shlex.quote(str(options.safe_names or images))
-        extract = f"colmap feature_extractor --database_path database.db --image_path {folder}"
-        return f"{extract} && {command}"
-    return command
+def next_command(options: ExportOptions, path: Path, index: Index, pairs: int) -> str:
+    """What reads a list of so many `pairs`."""
+    project, images = options.project or "database.db", options.safe_names or index.manifest.images
+    command = FORMATS[options.format].command.format(pairs=quoted(path), project=quoted(project))
+    if options.format != "colmap":
+        return command
+    flags = colmap_cpu_flags()
+    # Names with another prefix are for a database that the user makes from another folder.
+    if options.project or options.prefix or options.strip_prefix or not pairs:
+        return command + (flags[1] if flags else "")
+    if flags:
+        extract = (
+            f"colmap feature_extractor --database_path database.db --image_path {quoted(images)}"
+        )
+        return f"{extract}{flags[0]} && {command}{flags[1]}"
+    return own_command("match", images, "--project", project, "--allow", path, "--max-pairs", pairs)
 
 
 def write_descriptors(index: Index, names: Sequence[str], present: Array, path: Path) -> None:

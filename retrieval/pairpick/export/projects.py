@@ -23,7 +23,7 @@ def ids_in_project(format: str, project: Path, names: Sequence[str], root: Path)
 
 def colmap_ids(project: Path, names: Sequence[str], root: Path) -> Array:
     with open_database(project) as database:
-        return ids_by_name({name: id for id, name in database.names().items()}, names, project)
+        return ids_by_name(database.ids(), names, project)
 
 
 def openmvg_ids(project: Path, names: Sequence[str], root: Path) -> Array:

@@ -10,7 +10,7 @@ from pairpick.core.options import BuildOptions
 from pairpick.core.records import DESCRIPTION
 from pairpick.core.results import Progress, Skipped
 from pairpick.embedding.models import DEFAULT_MODEL, Model, find_model, recall_model
-from pairpick.photos.finding import choose_photos
+from pairpick.photos.finding import choose_photos, mask_of
 from pairpick.store.catalog import Photos, read_index, write_catalog
 from pairpick.store.manifest import MANIFEST, Manifest, write_manifest
 from pairpick.store.writer import RecordStore, claim, commit
@@ -71,18 +71,13 @@ def _survey(images: Path, options: BuildOptions) -> _Folder:
             names = [name for name in names if name not in own]
         elif mask_folder.is_relative_to(root):
             names = [name for name in names if not (root / name).is_relative_to(mask_folder)]
-        masks = [_mask_of(mask_folder, root, name) for name in names]
+        masks = [mask_of(mask_folder, root, name) for name in names]
         if not any(masks):
             raise PairpickError(
                 f"{mask_folder} has no mask for any photo; the mask of a/b.jpg is a/b.jpg.png."
             )
     stamps = [_stamp(root / name, mask) for name, mask in zip(names, masks, strict=True)]
     return _Folder(root, names, masks, stamps, skipped)
-
-
-def _mask_of(mask_folder: Path, root: Path, name: str) -> Path | None:
-    spellings = mask_folder / f"{name}.png", (mask_folder / name).with_suffix(".png")
-    return next((path for path in spellings if path.is_file() and path != root / name), None)
 
 
 def _stamp(*paths: Path | None) -> int:

@@ -5,7 +5,7 @@ import math
 import stat
 import threading
 import warnings
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,6 +80,21 @@ def decode_file(path: Path, area: int) -> Decoded:
         raise Unreadable(f"cannot be read: {error.strerror}") from error
 
 
+def read_tags(path: Path) -> exif.Tags:
+    """A photo's EXIF tags, without decoding it; none if the file can't be read."""
+    with suppress(OSError, Unreadable, Image.DecompressionBombError):
+        if suffix_of(path.name) in RAW_SUFFIXES:
+            return exif.tags_of_raw(read_file(path))
+        with Image.open(path, formats=_formats()) as image:
+            return exif.tags_of_image(image)
+    return {}
+
+
+def _formats() -> list[str]:
+    Image.init()
+    return [name for name in FORMATS if name in Image.OPEN]
+
+
 def _too_many_pixels() -> Unreadable:
     return Unreadable(f"over the limit of {MAX_PIXELS // 10**6} megapixels; save it smaller")
 
@@ -108,9 +123,7 @@ def _lacks_scans(data: bytes) -> bool:
 
 
 def _load(data: bytes, area: int, upright: bool = True) -> Decoded:
-    Image.init()
-    formats = [name for name in FORMATS if name in Image.OPEN]
-    with Image.open(io.BytesIO(data), formats=formats) as image:
+    with Image.open(io.BytesIO(data), formats=_formats()) as image:
         width, height = image.size
         if width * height > MAX_PIXELS:
             raise _too_many_pixels()

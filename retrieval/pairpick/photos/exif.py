@@ -1,4 +1,4 @@
-"""Capture time and position. A broken tag costs only itself."""
+"""Capture time, position and camera. A broken tag costs only itself."""
 
 import io
 import logging
@@ -14,6 +14,10 @@ from PIL import ExifTags, Image
 logging.getLogger("exifread").addHandler(logging.NullHandler())
 
 Tags = dict[str, Any]  # by standard tag name
+_CAMERA_TAGS = (
+    *("Make", "Model", "BodySerialNumber", "LensModel"),
+    *("FocalLength", "FocalLengthIn35mmFilm", "DigitalZoomRatio"),
+)
 _DIRECTORIES = {ExifTags.IFD.Exif: ExifTags.TAGS, ExifTags.IFD.GPSInfo: ExifTags.GPSTAGS}
 
 
@@ -66,3 +70,31 @@ def _degrees(tags: Tags, name: str, signs: dict[str, int]) -> float:
     parts = tags[name] if isinstance(tags[name], tuple | list) else [tags[name]]
     sign = signs[tags[f"{name}Ref"].strip("\0 ").upper()[:1]]
     return sign * sum(float(part) / 60**place for place, part in enumerate(parts))
+
+
+def altitude(tags: Tags) -> float:
+    """Metres above sea level, or 0 if unknown."""
+    with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
+        metres = _number(tags["GPSAltitude"])
+        return -metres if tags.get("GPSAltitudeRef") in (1, b"\x01", [1]) else metres
+    return 0.0
+
+
+def film_focal(tags: Tags) -> float:
+    """The focal length in millimetres on 35 mm film, or 0 if unknown."""
+    with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
+        return max(0.0, _number(tags["FocalLengthIn35mmFilm"]))
+    return 0.0
+
+
+def camera(tags: Tags) -> tuple[str, ...]:
+    """What tells one camera, lens and zoom from another; empty if the tags name no camera."""
+    values = tuple(str(tags.get(name, "")).strip("\0 ") for name in _CAMERA_TAGS)
+    return values if values[_CAMERA_TAGS.index("Model")] else ()
+
+
+def _number(tag: Any) -> float:
+    number = float(tag[0] if isinstance(tag, list) and tag else tag)
+    if not math.isfinite(number):
+        raise ValueError(number)
+    return number

@@ -25,10 +25,17 @@ def grey_thumbnail(pixels: Array, area: int = THUMBNAIL_AREA) -> Array:
     return resized(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), size)
 
 
-def find_features(grey: Array, count: int = FEATURE_COUNT, mask: Array | None = None) -> Features:
-    """RootSIFT, as uint8 in 512ths. The low contrast threshold is for bare fields and walls."""
+def find_features(
+    grey: Array, count: int = FEATURE_COUNT, mask: Array | None = None, exact: bool = False
+) -> Features:
+    """RootSIFT, as uint8 in 512ths. The low contrast threshold is for bare fields and walls.
+
+    `exact` takes out OpenCV's shift of a quarter pixel, which an index's features have.
+    """
     # OpenCV applies a mask after keeping the strongest, so with one it must keep them all.
-    sift = cv2.SIFT_create(count if mask is None else 0, contrastThreshold=0.01)
+    sift = cv2.SIFT_create(
+        count if mask is None else 0, contrastThreshold=0.01, enable_precise_upscale=exact
+    )
     found, descriptors = sift.detectAndCompute(grey, mask)
     if not found:
         return Features(np.empty((0, 4), np.float32), np.empty((0, 128), np.uint8))

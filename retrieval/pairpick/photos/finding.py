@@ -33,7 +33,7 @@ def choose_photos(
         cause = f" ({skipped[0].reason})" if skipped else ""
         raise PairpickError(
             f"No photos in {root}{cause}; give a folder of JPEG, PNG, TIFF, WebP, HEIC or RAW "
-            "files. A video must first be split into frames."
+            "files. A video goes to `pairpick reconstruct` or `pairpick frames`."
         )
     if image_list is not None:
         names = _listed(image_list, names, root)
@@ -106,3 +106,8 @@ def without_raw_twins(names: Sequence[str]) -> list[str]:
     developed = JPEG_SUFFIXES | HEIF_SUFFIXES
     stems = {splitext(name)[0] for name in names if suffix_of(name) in developed}
     return [n for n in names if suffix_of(n) not in RAW_SUFFIXES or splitext(n)[0] not in stems]
+
+
+def mask_of(mask_folder: Path, root: Path, name: str) -> Path | None:
+    spellings = mask_folder / f"{name}.png", (mask_folder / name).with_suffix(".png")
+    return next((path for path in spellings if path.is_file() and path != root / name), None)

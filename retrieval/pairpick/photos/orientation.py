@@ -27,6 +27,11 @@ def turn_upright(pixels: Array, orientation: int) -> Array:
     return np.ascontiguousarray(pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1])
 
 
+def turn_as_stored(pixels: Array, orientation: int) -> Array:
+    """The inverse of `turn_upright`."""
+    return turn_upright(pixels, {6: 8, 8: 6}.get(orientation, orientation))
+
+
 def upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
     return (size[1], size[0]) if _STEPS[orientation][0] else size
 

@@ -1,128 +1,196 @@
-"""From a photo folder to a COLMAP database that is ready for the mapper."""
+"""Fill a COLMAP database with an index's photos: their cameras, features and matches."""
 
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from pairpick.colmap import sift
-from pairpick.colmap.database import open_database
-from pairpick.colmap.outcomes import Outcomes, read_outcomes
+from pairpick.colmap.database import Database, Geometry, open_database
+from pairpick.colmap.outcomes import Outcomes, outcomes_in
+from pairpick.colmap.writing import Writer
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import ids_by_name
-from pairpick.core.options import PairOptions
-from pairpick.core.results import Progress, Round, Standing
-from pairpick.pairing.edges import Edges, encode
-from pairpick.pairing.selection import ALL_PAIRS_PHOTOS, Rules, select_pairs
-from pairpick.reconstruction.repair import propose
+from pairpick.core.options import MatchOptions
+from pairpick.core.records import Features
+from pairpick.core.results import Progress
+from pairpick.pairing.edges import Edges, decode, encode
+from pairpick.photos import exif
+from pairpick.photos.decoding import read_tags
+from pairpick.photos.finding import mask_of
+from pairpick.photos.reading import PhotoFile
+from pairpick.reconstruction.cameras import camera_keys
 from pairpick.runtime.helper import Helper
-from pairpick.runtime.outputs import write_lines
+from pairpick.runtime.outputs import scratch_folder
 from pairpick.store.catalog import Index
 
-FIRST_PER_PHOTO = 3  # sure pairs, enough to hold a scene together and to learn from
-ROUND_PER_PHOTO = 2  # small rounds, so that each learns from the last
-MOST_TRIES_PER_PHOTO = 50  # bounds the work where every photo sees every other
-PAYING = 0.05  # of a round's pairs must verify, unless it joins groups
+COLMAP_FEATURES = 8192  # its own default
+# One call of COLMAP. More spare its start-up, and lose more to a kill.
+COLMAP_PHOTOS, COLMAP_PAIRS = 32, 1000
+COMMIT_PAIRS = 50
+
+
+class Matcher(Protocol):
+    settings: str  # equal settings give equal features
+
+    def features(self, files: Sequence[PhotoFile]) -> Iterator[Features | None]:
+        """One for each file, in order; None if it can't be read."""
+
+    def geometries(
+        self, database: Database, pairs: Sequence[tuple[int, int]]
+    ) -> Iterator[Geometry]:
+        """For pairs of image ids, the lower first."""
+
+
+class ColmapMatcher:
+    """COLMAP's SIFT and matcher, for a database that its user may go on with in COLMAP."""
+
+    def __init__(
+        self, colmap: Helper, project: Path, images: Path, masks: Path | None, most: int | None
+    ) -> None:
+        self._colmap, self._project, self._images, self._masks = colmap, project, images, masks
+        self._most = most or COLMAP_FEATURES
+        self.settings = f"colmap {self._most}"
+
+    def features(self, files: Sequence[PhotoFile]) -> Iterator[Features | None]:
+        # Given a folder of masks, COLMAP drops the photos that have none there.
+        for masked, alike in groupby(files, lambda file: file.mask is not None):
+            names = [file.path.relative_to(self._images).as_posix() for file in alike]
+            for start in range(0, len(names), COLMAP_PHOTOS):
+                batch, masks = names[start : start + COLMAP_PHOTOS], self._masks if masked else None
+                with scratch_folder(self._project) as scratch:
+                    found = self._colmap.call(
+                        sift.extract, self._images, batch, self._most, masks, scratch
+                    )
+                yield from map(found.get, batch)
+
+    def geometries(
+        self, database: Database, pairs: Sequence[tuple[int, int]]
+    ) -> Iterator[Geometry]:
+        for start in range(0, len(pairs), COLMAP_PAIRS):
+            batch = list(pairs[start : start + COLMAP_PAIRS])
+            with scratch_folder(self._project) as scratch:
+                found = self._colmap.call(sift.match, self._project, batch, scratch)
+            yield from found
 
 
 def require_same_photos(project: Path, names: list[str]) -> None:
     """Photos that the database has under another prefix must not go in a second time."""
     if project.exists() and project.stat().st_size:
         with open_database(project) as database:
-            theirs = {name: id for id, name in database.names().items()}
+            theirs, sift_only = database.ids(), database.holds_sift()
         if theirs:
             remedy = "Give the database's own photo folder, or a new database."
             ids_by_name(theirs, names, project, remedy)
+        if not sift_only:
+            raise PairpickError(
+                f"{project} holds features other than SIFT; match the list from `pairs` in COLMAP."
+            )
 
 
-@contextmanager
-def claim_database(project: Path, index: Path) -> Iterator[None]:
-    project.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(index / "match.lock", timeout=0):
-            yield
-    except Timeout as error:
-        raise PairpickError(f"Another pairpick is matching {project}; wait for it.") from error
+@dataclass
+class Filler:
+    """Does only what the database lacks, so a second run resumes or extends the first."""
 
+    database: Writer
+    project: Path
+    index: Index
+    matcher: Matcher
+    colmap: Helper
+    progress: Progress
 
-def _with_features(project: Path) -> set[str]:
-    if not project.exists() or project.stat().st_size == 0:
-        return set()
-    with open_database(project) as database:
-        done = database.with_features()
-        return {name for id, name in database.names().items() if id in done}
+    def add_photos(self, options: MatchOptions, masks: Path | None, own: bool = False) -> None:
+        """An `own` database also drops and renames photos, to stay as the index is."""
+        photos, root = self.index.photos, Path(self.index.manifest.images)
+        files = [PhotoFile(root / n, masks and mask_of(masks, root, n)) for n in photos.names]
+        tags = [read_tags(file.path) for file in files]
+        keys = camera_keys(self.index, tags, options.cameras)
+        model = f"{options.camera_model} {options.camera_params}"
+        origins = [
+            (f"{content.decode()} {self.matcher.settings}", f"{key} {model}")
+            for content, key in zip(photos.facts["key"].tolist(), keys, strict=True)
+        ]
+        moved = self._follow(origins) if own else []
+        ids, camera_of, done = (
+            self.database.ids(),
+            self.database.camera_ids(),
+            self.database.with_features(),
+        )
+        settled = {n for n, name in enumerate(photos.names) if name in ids} - set(moved)
+        cameras = {keys[n]: camera_of[ids[photos.names[n]]] for n in sorted(settled, reverse=True)}
 
+        def camera_for(photo: int) -> int:
+            if keys[photo] not in cameras:
+                size = tuple(photos.facts["size"][photo].tolist())
+                lens = sift.Lens(files[photo].path, size, exif.film_focal(tags[photo]))
+                [camera] = self.colmap.call(
+                    sift.make_cameras, [lens], options.camera_model, options.camera_params
+                )
+                cameras[keys[photo]] = self.database.add_camera(camera)
+            return cameras[keys[photo]]
 
-def extract_lacking(
-    colmap: Helper, project: Path, index: Index, most: int, masks: str, progress: Progress
-) -> None:
-    done = _with_features(project)
-    if lacking := [name for name in index.photos.names if name not in done]:
-        # In one call, since COLMAP shares a camera only among the photos of one.
-        progress("Extracting COLMAP's features", 0, len(lacking))
-        database = str(project.absolute())
-        colmap.call(sift.extract, database, index.manifest.images, lacking, most, masks)
-        progress("Extracting COLMAP's features", len(lacking), len(lacking))
-    if not _with_features(project):
-        raise PairpickError(f"COLMAP can read no photo in {index.manifest.images}; use JPEG files.")
+        for photo in moved:
+            self.database.set_camera(ids[photos.names[photo]], camera_for(photo))
+            self.database.set_origin(ids[photos.names[photo]], *origins[photo])
+        lacking = [n for n, name in enumerate(photos.names) if ids.get(name) not in done]
+        found = self.matcher.features([files[photo] for photo in lacking])
+        for count, (photo, features) in enumerate(zip(lacking, found, strict=True), 1):
+            if features is not None:
+                name, place = (
+                    photos.names[photo],
+                    (*exif.position(tags[photo]), exif.altitude(tags[photo])),
+                )
+                image = ids.get(name) or self.database.add_image(name, camera_for(photo), place)
+                self.database.add_features(image, features)
+                if own:
+                    self.database.set_origin(image, *origins[photo])
+                self.database.commit()
+            self.progress("Finding features", count, len(lacking))
+        if own:
+            self.database.remove_images(())
+        self.database.commit()
+        if not self.database.with_features():
+            raise PairpickError(f"COLMAP can read no photo in {root}; use `pairpick reconstruct`.")
 
+    def _follow(self, origins: Sequence[tuple[str, str]]) -> list[int]:
+        """Keep the images whose features still hold. Returns the photos whose camera does not."""
+        names, before, stored = (
+            self.index.photos.names,
+            self.database.names(),
+            self.database.origins(),
+        )
+        spare: dict[str, list[int]] = {}
+        for image, (features, _) in stored.items():
+            spare.setdefault(features, []).append(image)
+        kept = {spare[f].pop(0): photo for photo, (f, _) in enumerate(origins) if spare.get(f)}
+        self.database.remove_images(before.keys() - kept.keys())
+        self.database.rename({i: names[n] for i, n in kept.items() if before[i] != names[n]})
+        return [photo for image, photo in kept.items() if stored[image][1] != origins[photo][1]]
 
-def match_in_rounds(
-    colmap: Helper, project: Path, index: Index, choice: PairOptions, progress: Progress
-) -> Standing:
-    names, done = index.photos.names, _with_features(project)
-    present = np.array([name in done for name in names])
-    outcomes = replace(read_outcomes(project, names), present=present)
+    def outcomes(self) -> Outcomes:
+        """Of every pair tried. Photos without features count as absent."""
+        names, ids, done = (
+            self.index.photos.names,
+            self.database.ids(),
+            self.database.with_features(),
+        )
+        present = np.array([ids.get(name) in done for name in names])
+        return replace(outcomes_in(self.database, names, self.project), present=present)
 
-    def try_pairs(edges: Edges) -> Outcomes:
-        nonlocal outcomes
-        progress("Matching", len(outcomes.codes), len(outcomes.codes) + len(edges.a))
-        with tempfile.TemporaryDirectory() as scratch:
-            pairs = Path(scratch, "pairs.txt")
-            write_lines(pairs, (f"{names[a]} {names[b]}" for a, b in zip(*edges, strict=True)))
-            colmap.call(sift.match_list, str(project.absolute()), str(pairs))
-        outcomes = replace(read_outcomes(project, names), present=present)
-        progress("Matching", len(outcomes.codes), len(outcomes.codes))
-        return outcomes
-
-    rounds = list(run_rounds(index, outcomes, choice, try_pairs))
-    return replace(outcomes.standing(names), rounds=rounds)
-
-
-def run_rounds(
-    index: Index, outcomes: Outcomes, choice: PairOptions, match: Callable[[Edges], Outcomes]
-) -> Iterator[Round]:
-    """`match` tries pairs, and returns all outcomes so far. The budget counts earlier tries."""
-    photos = int(outcomes.present.sum())
-    budget = choice.max_pairs or MOST_TRIES_PER_PHOTO * photos
-    rules = Rules(index, choice, outcomes.present, index.photos.names)
-    per_photo = FIRST_PER_PHOTO if photos > ALL_PAIRS_PHOTOS else photos
-    first = replace(choice, max_pairs=min(budget, per_photo * photos + len(rules.allowed)))
-    chosen = select_pairs(index, first, outcomes.present).pairs
-    edges = Edges(chosen.a, chosen.b).take(~np.isin(encode(chosen.a, chosen.b), outcomes.codes))
-    paying = True
-    while (left := budget - len(outcomes.codes)) > 0:
-        if len(edges.a) == 0:
-            # Once rounds stop paying, only the cuts and weakly held photos use up their tries.
-            most = min(left, ROUND_PER_PHOTO * photos)
-            edges = propose(index, outcomes, rules, most, *(() if paying else (np.inf,))).edges
-        if len(edges.a) == 0:
-            return
-        before, outcomes = outcomes, match(edges.take(np.arange(min(left, len(edges.a)))))
-        tried = len(outcomes.codes) - len(before.codes)
-        if tried == 0:  # COLMAP passes over these pairs, and would again
-            return
-        gained = len(outcomes.verified.a) - len(before.verified.a)
-        yield Round(tried, gained)
-        paying = gained >= PAYING * tried or _joined(before) != _joined(outcomes)
-        edges = edges.take(np.arange(0))
-
-
-def _joined(outcomes: Outcomes) -> int:
-    """Photos in groups, less the groups: it rises with every join."""
-    groups = outcomes.groups()
-    return int((groups >= 0).sum() - groups.max() - 1)
+    def try_pairs(self, edges: Edges, before: Outcomes) -> Outcomes:
+        """`before` with these pairs added. Those that the database has are not matched again."""
+        names, ids, stored = self.index.photos.names, self.database.ids(), self.outcomes()
+        wanted = np.union1d(before.codes, encode(*edges))
+        new = decode(np.setdiff1d(wanted, stored.codes))
+        ends = ((ids[names[a]], ids[names[b]]) for a, b in zip(*new, strict=True))
+        pairs = [(min(pair), max(pair)) for pair in ends]
+        for count, geometry in enumerate(self.matcher.geometries(self.database, pairs), 1):
+            self.database.add_geometry(geometry)
+            if count % COMMIT_PAIRS == 0:
+                self.database.commit()
+            self.progress("Matching", len(wanted) - len(pairs) + count, len(wanted))
+        self.database.commit()
+        return (self.outcomes() if pairs else stored).only(wanted)

@@ -58,6 +58,19 @@ def propose(
     return Proposal(edges.take(rows), reasons)
 
 
+def across_models(
+    index: Index, outcomes: Outcomes, rules: Rules, model_of: Array, most: int
+) -> Edges:
+    """The likeliest untried pairs between the pieces of a model. `model_of` is -1 for no piece."""
+    codes, chance = chances(outcomes, with_stand_ins(index, outcomes.present)[0])
+    edges = decode(codes[np.argsort(-chance, kind="stable")])
+    a, b = model_of[edges.a], model_of[edges.b]
+    edges = edges.take((a != b) & (np.minimum(a, b) >= 0) & rules.permit(*edges))
+    quota = CUT_FAILURES * np.sqrt(np.bincount(model_of[model_of >= 0]))
+    quota[0] = 0
+    return edges.take(_within(Edges(model_of[edges.a], model_of[edges.b]), quota)[: max(0, most)])
+
+
 def _within(edges: Edges, quota: Array) -> Array:
     """Rows of edges in order of merit that are within either end's quota; each end's best first."""
     rank_a, rank_b = ranks(edges, len(quota))

@@ -24,7 +24,10 @@ SMALL_PREVIEW = 72
 UNTRIED = -1
 
 
-def gather_contents(selection: Selection, outcomes: Outcomes | None) -> dict[str, Any]:
+def gather_contents(
+    selection: Selection, outcomes: Outcomes | None, quick: bool = False
+) -> dict[str, Any]:
+    """`quick` gives overlap boxes only to the galleries' pairs."""
     index, chosen, photos = selection.index, selection.pairs, selection.index.photos
     codes = encode(chosen.a, chosen.b)
     reasons = list(map(reason, selection.roles.tolist(), chosen.nominators.tolist()))
@@ -41,7 +44,7 @@ def gather_contents(selection: Selection, outcomes: Outcomes | None) -> dict[str
     joins = _weakest_joins(edges, scores if strength is None else strength, holds, groups)
     loops = np.flatnonzero(selection.roles == Role.LOOP)
     loops = loops[np.argsort(-scores[loops], kind="stable")][:SHOWN]
-    boxed = np.arange(len(codes)) if len(codes) <= ALL_BOXES else np.r_[joins, loops]
+    boxed = np.arange(len(codes)) if len(codes) <= ALL_BOXES and not quick else np.r_[joins, loops]
     boxed = boxed if index.manifest.rerank else boxed[:0]
     estimates = stored_estimates(index, *edges.take(boxed)) if len(boxed) else []
     places, located = place_photos(edges.take(holds), photos.facts["position"])

@@ -41,6 +41,14 @@ function showVerdict() {
   const remedy = data.project ? "run pairpick repair" : "pairpick match will try across the gaps";
   byId("advice").textContent =
     sizes.length > 1 ? `Expect a model for each group. If they show one place, ${remedy}.` : "";
+  if (data.models) {
+    const [largest = 0, ...others] = data.models;
+    byId("verdict").textContent = `${number(largest)} of ${count(total, "photo")} are in the model`;
+    byId("verdict").className = largest && !others.length ? "" : "split";
+    byId("advice").textContent = others.length
+      ? `There are also smaller models, of ${others.map(number).join(", ")} photos. To join them, add photos between.`
+      : "";
+  }
   const figures = [
     ["Photos", total],
     ["Pairs chosen", data.chosen],
@@ -98,6 +106,7 @@ function fill(parent, items, draw, start = 0) {
 function showLists() {
   const link = (photo) => make("button", { onclick: () => select(photo, true) }, data.names[photo]);
   const lists = [
+    ["Left out of the model", data.leftOut || [], (photo) => [`${photo.name}: ${photo.reason}`]],
     ["Without a partner", alone, (photo) => [link(photo)]],
     ["Skipped files", data.skipped, (file) => [`${file.name}: ${file.reason}`]],
     ["Duplicates", data.duplicates, ([copy, original]) => [link(copy), " repeats ", link(original)]],

@@ -3,11 +3,13 @@
 import hashlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from pairpick.core.errors import PairpickError
@@ -54,6 +56,42 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
     """UTF-8 and LF. A file name that is not UTF-8 keeps its bytes."""
     with writing(path) as stream:
         stream.writelines(f"{line}\n".encode("utf-8", "surrogateescape") for line in lines)
+
+
+@contextmanager
+def scratch_folder(beside: Path) -> Iterator[Path]:
+    """An empty folder on the disk of `beside`, whose writer holds a lock.
+
+    Its name is fixed, so that the next run clears what a killed one left.
+    """
+    folder = beside.absolute().with_name(f".{beside.name}{PARTIAL_SUFFIX}")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """An empty folder that takes the place of `folder` only if the block ends well."""
+    with scratch_folder(folder) as scratch:
+        (fresh := scratch / "new").mkdir()
+        yield fresh
+        if folder.exists():
+            folder.rename(scratch / "old")
+        fresh.rename(folder)
+
+
+@contextmanager
+def sole_writer(lock: Path, work: str) -> Iterator[None]:
+    """Refuse at once if another process holds `lock`, and so is at the same `work`."""
+    try:
+        with FileLock(lock, timeout=0):
+            yield
+    except Timeout as error:
+        raise PairpickError(f"Another pairpick is {work}; wait for it to finish.") from error
 
 
 def require_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:

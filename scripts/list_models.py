@@ -1,6 +1,6 @@
 """COLMAP's largest model from pairpick's default budget, against exhaustive matching.
 
-usage: reconstruct.py [SCENE...]
+usage: list_models.py [SCENE...]
 """
 
 import json

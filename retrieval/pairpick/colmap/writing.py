@@ -1,0 +1,223 @@
+"""Write to a COLMAP database in the layout that it has, so that its own COLMAP still reads it.
+
+pycolmap upgrades whatever database it opens, after which older COLMAPs refuse it. So it only
+ever sees a `working_copy`, and the rows that it makes are carried over by this module.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from pairpick.colmap.database import PAIR_FACTOR, Camera, Database, Geometry, connect, pair_id
+from pairpick.core.errors import PairpickError
+from pairpick.core.records import Features
+from pairpick.runtime.outputs import write_bytes
+from pairpick_index import Array
+
+_KEY = "INTEGER PRIMARY KEY NOT NULL"
+_ARRAY = "rows INTEGER NOT NULL, cols INTEGER NOT NULL, data BLOB"
+_OF_IMAGE = f"image_id {_KEY} REFERENCES images(image_id) ON DELETE CASCADE"
+# COLMAP 3.8's tables, which every later version upgrades. Those keep positions in `pose_priors`.
+_TABLES = {
+    "cameras": "camera_id INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, model INTEGER NOT NULL, "
+    "width INTEGER NOT NULL, height INTEGER NOT NULL, params BLOB, "
+    "prior_focal_length INTEGER NOT NULL",
+    "images": "image_id INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, name TEXT NOT NULL UNIQUE, "
+    "camera_id INTEGER NOT NULL REFERENCES cameras(camera_id), "
+    + ", ".join(f"prior_{part} REAL" for part in ("qw", "qx", "qy", "qz", "tx", "ty", "tz")),
+    "pose_priors": f"{_OF_IMAGE}, position BLOB, coordinate_system INTEGER NOT NULL, "
+    "position_covariance BLOB",
+    "keypoints": f"{_OF_IMAGE}, {_ARRAY}",
+    "descriptors": f"{_OF_IMAGE}, {_ARRAY}",
+    "matches": f"pair_id {_KEY}, {_ARRAY}",
+    "two_view_geometries": f"pair_id {_KEY}, {_ARRAY}, config INTEGER NOT NULL, F BLOB, E BLOB, "
+    "H BLOB, qvec BLOB, tvec BLOB",
+}
+_RIG_TABLES = ("frame_data", "frames", "rig_sensors", "rigs")
+_CAMERA_SENSOR = _SIFT = _WGS84 = 0  # COLMAP's numbers for these
+
+
+def _array(values: Array, kind: type) -> dict[str, object]:
+    return {"rows": len(values), "cols": values.shape[1], "data": values.astype(kind).tobytes()}
+
+
+class Writer(Database):
+    """Nothing is kept until `commit`, so a kill leaves whole photos and whole pairs."""
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def _insert(self, table: str, **values: object) -> int:
+        """Values for columns that this version lacks are left out."""
+        known = {name: values[name] for name in self.columns(table) if name in values}
+        marks = ", ".join("CAST(? AS TEXT)" if name == "name" else "?" for name in known)
+        statement = f"INSERT OR REPLACE INTO {table} ({', '.join(known)}) VALUES ({marks})"
+        return self._connection.execute(statement, [*known.values()]).lastrowid or 0
+
+    def _any(self, table: str) -> bool:
+        return self._connection.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone() is not None
+
+    def add_camera(self, camera: Camera) -> int:
+        return self._insert("cameras", **camera._asdict())
+
+    def add_image(self, name: str, camera: int, position: tuple[float, float, float]) -> int:
+        """`position` is latitude, longitude and altitude, or NaNs."""
+        # From 3.12 on, either every image has a frame or none has.
+        framed = self.columns("frames") and (self._any("frames") or not self._any("images"))
+        known = bool(np.isfinite(position).all())
+        priors = dict(zip(("prior_tx", "prior_ty", "prior_tz"), position, strict=True))
+        image = self._insert("images", name=os.fsencode(name), camera_id=camera, **priors)
+        if framed:
+            self._add_frame(image, camera)
+        if known and self.columns("pose_priors"):
+            self._insert(
+                "pose_priors",
+                image_id=image,
+                corr_data_id=image,
+                corr_sensor_id=camera,
+                corr_sensor_type=_CAMERA_SENSOR,
+                position=np.array(position).tobytes(),
+                position_covariance=np.full(9, np.nan).tobytes(),
+                gravity=np.full(3, np.nan).tobytes(),
+                coordinate_system=_WGS84,
+            )
+        return image
+
+    def _add_frame(self, image: int, camera: int) -> None:
+        query = (
+            "SELECT rig_id FROM rigs WHERE ref_sensor_id = :id AND ref_sensor_type = :type "
+            "UNION SELECT rig_id FROM rig_sensors WHERE sensor_id = :id AND sensor_type = :type"
+        )
+        found = self._connection.execute(query, {"id": camera, "type": _CAMERA_SENSOR}).fetchone()
+        [rig] = found or [
+            self._insert("rigs", ref_sensor_id=camera, ref_sensor_type=_CAMERA_SENSOR)
+        ]
+        frame = self._insert("frames", rig_id=rig)
+        self._insert(
+            "frame_data",
+            frame_id=frame,
+            data_id=image,
+            sensor_id=camera,
+            sensor_type=_CAMERA_SENSOR,
+        )
+
+    def add_features(self, image: int, features: Features) -> None:
+        self._insert("keypoints", image_id=image, **_array(features.keypoints, np.float32))
+        descriptors = _array(features.descriptors, np.uint8)
+        self._insert("descriptors", image_id=image, type=_SIFT, **descriptors)
+
+    def add_geometry(self, found: Geometry) -> None:
+        pair = pair_id(found.id_a, found.id_b)
+        matrices = dict(zip(("F", "E", "H", "qvec", "tvec"), found.matrices, strict=True))
+        self._insert("matches", pair_id=pair, **_array(found.matches, np.uint32))
+        inliers = _array(found.inliers, np.uint32)
+        self._insert(
+            "two_view_geometries", pair_id=pair, config=found.config, **inliers, **matrices
+        )
+
+    # The rest is for the database of `reconstruct`, which follows its photos as they change.
+
+    def origins(self) -> dict[int, tuple[str, str]]:
+        """By image id: what its features, and what its camera, were made from."""
+        self._connection.execute(
+            f"CREATE TABLE IF NOT EXISTS pairpick_origins (image_id {_KEY}, features, camera)"
+        )
+        rows = self._connection.execute("SELECT image_id, features, camera FROM pairpick_origins")
+        return {image: (features, camera) for image, features, camera in rows}
+
+    def set_origin(self, image: int, features: str, camera: str) -> None:
+        self._insert("pairpick_origins", image_id=image, features=features, camera=camera)
+
+    def rename(self, names: dict[int, str]) -> None:
+        statement = "UPDATE images SET name = CAST(? AS TEXT) WHERE image_id = ?"
+        # By way of names that no file has, since two photos may have swapped theirs.
+        self._connection.executemany(statement, ((f"/{image}", image) for image in names))
+        self._connection.executemany(statement, ((os.fsencode(n), i) for i, n in names.items()))
+
+    def set_camera(self, image: int, camera: int) -> None:
+        self._forget_rigs()
+        statement = "UPDATE images SET camera_id = ? WHERE image_id = ?"
+        self._connection.execute(statement, (camera, image))
+
+    def remove_images(self, images: Iterable[int]) -> None:
+        """With their features and pairs, and any camera that is then of no image."""
+        if listed := ", ".join(map(str, images)):
+            self._forget_rigs()
+            for table in ("pose_priors", "keypoints", "descriptors", "pairpick_origins", "images"):
+                key = "image_id" if "image_id" in self.columns(table) else "corr_data_id"
+                self._connection.execute(f"DELETE FROM {table} WHERE {key} IN ({listed})")
+            either = (
+                f"pair_id / {PAIR_FACTOR} IN ({listed}) OR pair_id % {PAIR_FACTOR} IN ({listed})"
+            )
+            for table in ("matches", "two_view_geometries"):
+                self._connection.execute(f"DELETE FROM {table} WHERE {either}")
+        self._connection.execute(
+            "DELETE FROM cameras WHERE camera_id NOT IN (SELECT camera_id FROM images)"
+        )
+
+    def _forget_rigs(self) -> None:
+        """A newer COLMAP may have added them. It makes them again for a database without."""
+        for table in filter(self.columns, _RIG_TABLES):
+            self._connection.execute(f"DELETE FROM {table}")
+
+
+@contextmanager
+def _failures_named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise PairpickError(
+            f"Cannot write the COLMAP database {path} ({error}); free some space, and close any "
+            "program that has it open."
+        ) from error
+
+
+@contextmanager
+def write_database(path: Path) -> Iterator[Writer]:
+    """Makes the database if there is none."""
+    with _failures_named(path):
+        if not path.exists() or path.stat().st_size == 0:
+            with closing(sqlite3.connect(":memory:")) as empty:
+                for table, columns in _TABLES.items():
+                    empty.execute(f"CREATE TABLE {table} ({columns})")
+                empty.execute("PRAGMA user_version = 3800")
+                write_bytes(path, empty.serialize())
+        with closing(connect(path, "rw")) as connection:
+            # As COLMAP sets it. A kill then leaves no journal that a reader would have to undo.
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = NORMAL")
+            yield Writer(connection)
+            connection.commit()
+
+
+def working_copy(
+    path: Path, copy: Path, *, features: Iterable[int] | None = None, pairs: Iterable[int] = ()
+) -> None:
+    """Copy a database for pycolmap: for matching, with the `features` of some images alone; or
+    else for mapping, with every keypoint and the verified matches of some `pairs`, by their ids.
+    """
+    wanted = f"image_id IN ({', '.join(map(str, features or ()))})"
+    filters = {
+        "keypoints": "1" if features is None else wanted,
+        "descriptors": wanted,
+        "matches": "0",
+        "two_view_geometries": f"pair_id IN ({', '.join(map(str, pairs))})",
+    }
+    with _failures_named(copy), closing(connect(copy, "rwc")) as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        connection.execute("ATTACH ? AS source", (f"{path.resolve().as_uri()}?mode=ro",))
+        [version] = connection.execute("PRAGMA source.user_version").fetchone()
+        connection.execute(f"PRAGMA user_version = {version}")
+        query = "SELECT name, sql FROM source.sqlite_master WHERE type = 'table'"
+        for table, definition in connection.execute(query).fetchall():
+            if table in (*_TABLES, *_RIG_TABLES):
+                connection.execute(definition)
+                connection.execute(
+                    f"INSERT INTO main.{table} SELECT * FROM source.{table} "
+                    f"WHERE {filters.get(table, '1')}"
+                )
+        connection.commit()

@@ -1,0 +1,65 @@
+"""Positions along a drone's video, from the subtitles that DJI writes beside it."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pairpick.core.errors import PairpickError
+from pairpick.core.lists import read_lines
+from pairpick_index import Array
+
+MAX_GAP = 3.0  # seconds; older drones write a fix each second
+_NUMBER = r"\s*(-?\d+(?:\.\d+)?)\s*"
+_START = re.compile(r"(\d+):(\d\d):(\d\d)[,.](\d+)\s*-->")
+_NAMED = re.compile(
+    rf"latitude\s*:{_NUMBER}\].*?longt?itude\s*:{_NUMBER}\]", re.I
+)  # some misspell it
+_ALTITUDE = re.compile(rf"(?:abs_alt|altitude)\s*:{_NUMBER}", re.I)
+# Longitude first; but the Matrice, which ends the brackets with metres, has latitude first.
+_BRACKETED = re.compile(rf"(?:GPS|RTK)\s*\({_NUMBER},{_NUMBER},{_NUMBER}(M?)")
+
+
+def subtitles_of(video: Path) -> Path | None:
+    return next(filter(Path.is_file, map(video.with_suffix, (".SRT", ".srt", ".Srt"))), None)
+
+
+def read_track(subtitles: Path) -> Array:
+    """(n, 4) seconds, latitude, longitude and altitude. Empty for ordinary subtitles."""
+    rows, start = [], None
+    for number, line in read_lines(subtitles, "give DJI's own file"):
+        if times := _START.search(line):
+            hours, minutes, seconds = map(int, times.groups()[:3])
+            start = 3600 * hours + 60 * minutes + seconds + float(f"0.{times[4]}")
+        elif start is not None and (place := _position(line)) and place[:2] != (0, 0):
+            if abs(place[0]) > 90 or abs(place[1]) > 180:
+                raise PairpickError(
+                    f"{subtitles}, line {number}: {place[:2]} is not a latitude and a longitude; "
+                    "mend the file, or move it away to go on without positions."
+                )
+            rows.append((start, *place))
+    return np.array(sorted(rows)).reshape(-1, 4)
+
+
+def _position(line: str) -> tuple[float, float, float] | None:
+    if found := _NAMED.search(line):
+        height = _ALTITUDE.search(line)
+        return float(found[1]), float(found[2]), float(height[1]) if height else math.nan
+    if found := _BRACKETED.search(line):
+        first, second = float(found[1]), float(found[2])
+        # The third number is a count of satellites in most models, so it is left alone.
+        return (first, second, math.nan) if found[4] else (second, first, math.nan)
+    return None
+
+
+def position_at(track: Array, seconds: float) -> tuple[float, float, float] | None:
+    """Between the two nearest fixes; None where there is none within a few seconds."""
+    if len(track) == 0 or np.abs(track[:, 0] - seconds).min() > MAX_GAP:
+        return None
+    times, longitudes = track[:, 0], np.unwrap(track[:, 2], period=360)
+    latitude, longitude, height = (
+        float(np.interp(seconds, times, values))
+        for values in (track[:, 1], longitudes, track[:, 3])
+    )
+    return latitude, (longitude + 180) % 360 - 180, height

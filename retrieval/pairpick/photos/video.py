@@ -1,0 +1,164 @@
+"""Write a video's chosen frames as JPEG files, upright, and tagged with camera and position."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from PIL import ExifTags, Image
+
+from pairpick.core.errors import PairpickError
+from pairpick.core.results import Frames, Progress
+from pairpick.photos.keyframes import GREY_SIDE, choose_frames
+from pairpick.photos.telemetry import position_at, read_track, subtitles_of
+from pairpick.runtime.outputs import PARTIAL_SUFFIX, write_lines, writing
+from pairpick_index import Array
+
+JPEG_QUALITY = 95  # SIFT finds the blocks of a lower one
+MARKER = ".pairpick-frames"
+# Only plain video files: FFmpeg's playlist formats would have it open other files and addresses.
+_CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf"}
+SHORTFALL = 1.0  # seconds that a whole file's last frame may lie before its stated end
+
+
+def write_frames(video: Path, folder: Path, progress: Progress) -> Frames:
+    """Does nothing if `folder` already has this video's frames."""
+    if not video.is_file():
+        problem = "is not a file" if video.exists() else "does not exist"
+        raise PairpickError(f"{video} {problem}; give a video file.")
+    subtitles = subtitles_of(video)
+    source, stamp = _fingerprint(video), _fingerprint(subtitles) if subtitles else ""
+    earlier = _earlier_run(video, folder)
+    if earlier.get("source") == [source, stamp] and "frames" in earlier:
+        done = replace(Frames(**earlier["frames"]), video=str(video))
+        if all((folder / name).is_file() for name in done.names):
+            return done
+    track = read_track(subtitles) if subtitles else np.empty((0, 4))
+    with _open(video) as container:
+        reader, names, located = _Reader(container, video, progress), list[str](), 0
+        for number, seconds, frame in choose_frames(reader):
+            if not names:
+                write_lines(folder / MARKER, [json.dumps({"video": video.name})])
+            place = position_at(track, seconds)
+            names.append(f"{number:06}.jpg")
+            located += place is not None
+            with writing(folder / names[-1]) as stream:
+                tags = _tags(f"video {source}", place)
+                _upright(frame).save(stream, "JPEG", quality=JPEG_QUALITY, exif=tags)
+    if not names:
+        cause = (
+            "shows nothing but blank frames" if reader.count else "has no frame that can be read"
+        )
+        raise PairpickError(f"{video} {cause}; check it in a player, or copy it again.")
+    for path in _own_files(folder):
+        if path.name not in names:
+            path.unlink()
+    done = Frames(str(video), names, reader.count, located, reader.cut)
+    record = {
+        "video": video.name,
+        "source": [source, stamp],
+        "frames": asdict(done) | {"video": ""},
+    }
+    write_lines(folder / MARKER, [json.dumps(record)])
+    return done
+
+
+def _fingerprint(path: Path) -> str:
+    """Of the size and both ends, since a video may be too large to read twice."""
+    with path.open("rb") as stream:
+        size, start = path.stat().st_size, stream.read(1 << 20)
+        stream.seek(max(0, size - (1 << 20)))
+        return hashlib.sha256(b"%d" % size + start + stream.read()).hexdigest()[:12]
+
+
+def _own_files(folder: Path) -> list[Path]:
+    return [*folder.glob("[0-9]" * 6 + "*.jpg"), *folder.glob(f".*{PARTIAL_SUFFIX}")]
+
+
+def _earlier_run(video: Path, folder: Path) -> dict[str, Any]:
+    """Frames go to a new folder, or replace those of the same video; never a user's photos."""
+    try:
+        earlier = dict(json.loads((folder / MARKER).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        earlier = {}
+    taken = folder.is_file() or any(folder.glob("[!.]*"))
+    if taken and earlier.get("video") != video.name:
+        raise PairpickError(f"{folder} holds other files; give the frames a new folder.")
+    return earlier
+
+
+def _open(video: Path) -> Any:
+    try:
+        container = av.open(str(video.absolute()), options=_CONTAINERS, metadata_errors="replace")
+    except av.FFmpegError as error:
+        raise PairpickError(
+            f"{video} is not a video, or was cut before its index was written; give an MP4, MOV "
+            "or MKV file that a player opens."
+        ) from error
+    if not container.streams.video:
+        container.close()
+        raise PairpickError(f"{video} has no picture; give a video.")
+    return container
+
+
+class _Reader:
+    """Each frame's number, time and picture, with a small grey copy, up to any damage."""
+
+    def __init__(self, container: Any, video: Path, progress: Progress) -> None:
+        self._container, self._video, self._progress = container, video, progress
+        self.count, self.cut = 0, ""
+
+    def __iter__(self) -> Iterator[tuple[tuple[int, float, Any], Array]]:
+        stream = self._container.streams.best("video")
+        stream.thread_type = "AUTO"
+        stated = stream.duration and float(stream.duration * stream.time_base)
+        length = stated or (self._container.duration or 0) / av.time_base
+        total = stream.frames or round(length * (stream.average_rate or 30))
+        start, seconds, step, damaged = None, 0.0, 0.0, False
+        try:
+            for frame in self._container.decode(stream):
+                # By its own time, not by its number: phones vary their frame rate.
+                start = frame.time or 0.0 if start is None else start
+                now = (frame.time or 0.0) - start
+                seconds, step = now, max(step, now - seconds)
+                scale = min(1, GREY_SIDE / max(frame.width, frame.height))
+                size = max(1, round(frame.width * scale)), max(1, round(frame.height * scale))
+                grey = frame.reformat(*size, "gray", interpolation="AREA").to_ndarray()
+                yield (self.count, seconds, frame), np.ascontiguousarray(grey)
+                self.count += 1
+                self._progress(f"Reading {self._video.name}", self.count, max(total, self.count))
+        except av.FFmpegError:
+            damaged = True
+        if damaged or (self.count < total and seconds + step < length - SHORTFALL):
+            self.cut = (
+                f"{self._video.name} is cut or damaged after {seconds:.1f} of {length:.1f} s; the "
+                "frames before that are kept. Copy it again for the rest."
+            )
+
+
+def _upright(frame: Any) -> Image.Image:
+    return frame.to_image().rotate(90 * round(frame.rotation / 90), expand=True)
+
+
+def _tags(camera: str, place: tuple[float, float, float] | None) -> Image.Exif:
+    """The camera's name makes one video's frames share a camera, here and in other pipelines."""
+    tags = Image.Exif()
+    tags[ExifTags.Base.Make], tags[ExifTags.Base.Model] = "pairpick", camera
+    if place:
+        gps, (latitude, longitude, height) = tags.get_ifd(ExifTags.IFD.GPSInfo), place
+        gps[ExifTags.GPS.GPSLatitudeRef], gps[ExifTags.GPS.GPSLatitude] = _angle(latitude, "NS")
+        gps[ExifTags.GPS.GPSLongitudeRef], gps[ExifTags.GPS.GPSLongitude] = _angle(longitude, "EW")
+        if math.isfinite(height):
+            gps[ExifTags.GPS.GPSAltitudeRef] = bytes([height < 0])
+            gps[ExifTags.GPS.GPSAltitude] = round(abs(height), 3)
+    return tags
+
+
+def _angle(degrees: float, sides: str) -> tuple[str, tuple[float, float, float]]:
+    minutes, seconds = divmod(round(abs(degrees) * 3600, 4), 60)
+    return sides[degrees < 0], (*divmod(minutes, 60), round(seconds, 4))

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from commands import ok
+from databases import rows
+from pictures import copy_of, save
+from PIL import ExifTags, Image
+
+import pairpick
+from pairpick.photos.decoding import read_tags
+from pairpick.reconstruction.cameras import camera_keys
+from pairpick.store.catalog import read_index
+
+
+def sharing(images, index, mode="auto"):
+    """How many photos each camera has."""
+    pairpick.build_index(images, index)
+    opened = read_index(index)
+    keys = camera_keys(opened, [read_tags(images / name) for name in opened.photos.names], mode)
+    return sorted(np.unique(keys, return_counts=True)[1].tolist())
+
+
+def test_frames_without_exif_share_a_camera_only_in_a_sequence(pan, courtyard, tmp_path):
+    assert sharing(pan.images, tmp_path / "index") == [12]
+    index, untagged = read_index(courtyard.index), [{}] * 48  # its names are shuffled
+    assert len(set(camera_keys(index, untagged, "auto"))) == 48
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [("auto", [1, 1, 1, 3]), ("single", [1, 5]), ("folder", [1, 2, 3]), ("photo", [1] * 6)],
+)
+def test_camera_lens_focal_length_and_size_tell_cameras_apart(pan, tmp_path, mode, expected):
+    kinds = [
+        ("A", 5, 320),
+        ("A", 5, 320),
+        ("A", 9, 320),
+        ("A", 5, 320),
+        ("B", 5, 320),
+        ("A", 5, 300),
+    ]
+    for number, (model, focal, width) in enumerate(kinds):
+        tags = Image.Exif()
+        tags[ExifTags.Base.Model] = model
+        tags.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLength] = focal
+        photo = Image.open(pan.images / f"f{number:02}.jpg").crop((0, 0, width, 240))
+        save(photo, tmp_path / "images" / str(number // 3) / f"{number}.jpg", exif=tags)
+    assert sharing(tmp_path / "images", tmp_path / "index", mode) == expected
+
+
+def test_match_keeps_one_camera_when_photos_are_added(pan, tmp_path):
+    images, given = copy_of(pan.images, tmp_path / "images", 4), [300, 310, 160, 120]
+    flags = "--camera-model", "pinhole", "--camera-params", "300, 310, 160, 120", "--max-pairs", 3
+    for count in (4, 6):
+        ok("match", copy_of(pan.images, images, count), "--project", tmp_path / "db", *flags)
+    [(_, model, width, height, params, known)] = rows(tmp_path / "db", "cameras")
+    assert (model, width, height, known) == (1, 320, 240, 1)
+    assert np.frombuffer(params).tolist() == given and len(rows(tmp_path / "db", "images")) == 6

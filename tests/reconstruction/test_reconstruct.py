@@ -1,0 +1,239 @@
+import json
+import shutil
+import signal
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pycolmap
+import pytest
+from commands import attempt, in_new_process, ok, refused, snapshot
+from databases import rows
+from pictures import as_stored, copy_of, exif_with, likeness, save
+from PIL import Image
+from scipy.spatial.transform import Rotation
+from videos import save_video
+
+import pairpick
+from pairpick.demo.scene import FOCAL, Camera, paint, photograph
+from pairpick.reconstruction import matcher
+
+QUICK = "--max-features", 700
+KILL_WHILE_MATCHING = """
+import os, signal
+from pairpick.colmap.writing import Writer
+from pairpick.reconstruction import matching
+matching.COMMIT_PAIRS, added, add = 4, [], Writer.add_geometry
+def dying(*arguments):
+    added.append(add(*arguments))
+    if len(added) == 10:
+        os.kill(os.getpid(), signal.SIGKILL)
+Writer.add_geometry = dying
+"""
+
+
+@cache
+def murals():
+    random = np.random.default_rng(0)
+    return np.concatenate([paint(random) for _ in range(6)])
+
+
+def render(count, step=0.4):
+    """A walk past a corner of the demo's courtyard, in steps of so many metres; and its photos."""
+    cameras = []
+    for way in step * np.arange(count) - 2:
+        turn = Rotation.from_euler("YX", [0.785 - 0.12 * way, -0.1 + 0.08 * np.sin(2 * way)])
+        centre = np.array([1 + 0.7 * way, -1.7 + 0.3 * np.cos(2 * way), 1 - 0.7 * way])
+        cameras.append(Camera(centre, turn.as_matrix()))
+    return cameras, [photograph(camera, murals()) for camera in cameras]
+
+
+@pytest.fixture(scope="module")
+def built(once):
+    """Eight photos in `images`, one of them stored sideways, and their model in `out`."""
+
+    def build(folder):
+        for number, pixels in enumerate(render(8)[1]):
+            orientation = 6 if number == 3 else 1
+            photo = as_stored(Image.fromarray(pixels), orientation)
+            path = folder / "images" / "day 1" / f"v.{number}.jpg"
+            save(photo, path, quality=95, exif=exif_with(orientation))
+        save(Image.new("RGB", (640, 480)), folder / "images" / "cap.jpg")
+        (folder / "images" / "empty.jpg").touch()
+        return ok("reconstruct", folder / "images", "-o", folder / "out", "--splat", *QUICK).err
+
+    return once("built", build)
+
+
+@pytest.fixture
+def again(built, tmp_path):
+    return shutil.copytree(built[0], tmp_path / "again")
+
+
+def registered(folder):
+    model = pycolmap.Reconstruction(folder / "sparse" / "0")
+    return {image.name: image.camera_id for image in model.images.values()}
+
+
+def test_the_model_has_the_true_cameras(built):
+    model = pycolmap.Reconstruction(built[0] / "out" / "sparse" / "0")
+    images = [model.find_image_with_name(f"day 1/v.{n}.jpg") for n in range(8)]
+    assert len({image.camera_id for image in images}) == 2  # the sideways file has another size
+    assert images[0].camera.focal_length == pytest.approx(FOCAL, rel=0.03)
+    found = np.array([image.projection_center() for image in images])
+    true = np.array([camera.centre for camera in render(8)[0]])
+    aligned = pycolmap.estimate_sim3d(found, true) * found
+    assert np.abs(aligned - true).max() < 0.03  # metres
+    assert np.std([point.color for point in model.points3D.values()]) > 20
+
+
+def test_the_verdict_names_what_was_left_out_and_why(built):
+    for line in (
+        "Registered: 8 of 10 photos, from 2 cameras",
+        "Models: 1\n",
+        "Reprojection error: 0.",
+        "Left out, blank: 1 ('cap.jpg')",
+        "Left out, the file is empty: 1 ('empty.jpg')",
+    ):
+        assert line in built[1]
+    assert "cap.jpg" in (built[0] / "out" / "report.html").read_text()
+
+
+def test_the_splats_matrices_project_the_points_onto_their_pixels(built):
+    splat = built[0] / "out" / "splat"
+    model, scene = (
+        pycolmap.Reconstruction(splat / "sparse/0"),
+        json.loads((splat / "transforms.json").read_text()),
+    )
+    assert {camera.model.name for camera in model.cameras.values()} == {"PINHOLE"}
+    cloud = pycolmap.Reconstruction()
+    cloud.import_PLY(splat / scene["ply_file_path"])
+    assert cloud.num_points3D() == model.num_points3D() and len(scene["frames"]) == 8
+    for number, frame in enumerate(scene["frames"]):
+        image, photo = (
+            model.find_image_with_name(Path(frame["file_path"]).name),
+            Image.open(splat / frame["file_path"]),
+        )
+        assert photo.size == (frame["w"], frame["h"]) == (image.camera.width, image.camera.height)
+        assert likeness(photo, Image.open(built[0] / f"images/day 1/v.{number}.jpg")) > 0.9
+        seen = image.get_observation_points2D()
+        points = np.array([[*model.points3D[p.point3D_id].xyz, 1] for p in seen])
+        # nerfstudio's camera has x to the right and y up, and looks along −z.
+        x, y, z, _ = np.linalg.inv(frame["transform_matrix"]) @ points.T
+        pixels = np.stack(
+            [frame["cx"] + frame["fl_x"] * x / -z, frame["cy"] - frame["fl_y"] * y / -z], 1
+        )
+        assert (z < 0).all()
+        assert np.median(np.linalg.norm(pixels - [p.xy for p in seen], axis=1)) < 0.5
+
+
+def test_the_splats_photos_are_undistorted_as_colmap_would(again, tmp_path):
+    from pairpick.colmap.splat import write_splat
+
+    model = pycolmap.Reconstruction(again / "out/sparse/0")
+    camera = model.find_image_with_name("day 1/v.0.jpg").camera
+    camera.params = [FOCAL, 320, 240, -0.15]
+    model.write(again / "out/sparse/0")
+    write_splat(again / "out/sparse/0", again / "images", tmp_path / "splat")
+    bitmap = pycolmap.Bitmap.read(again / "images/day 1/v.0.jpg", True)
+    theirs = pycolmap.undistort_image(pycolmap.UndistortCameraOptions(), bitmap, camera)[
+        0
+    ].to_array()
+    ours = np.asarray(Image.open(tmp_path / "splat/images/day_1_v_0.jpg"), float)
+    assert np.abs(ours - theirs).mean() < 2.5
+
+
+def test_a_second_run_does_only_what_has_changed(again):
+    images, out, stages = again / "images", again / "out", {}
+    options = pairpick.MatchOptions(max_features=700)
+
+    def rerun():
+        stages.clear()
+        return pairpick.reconstruct(
+            images, out, options, progress=lambda s, _, n: stages.update({s: n})
+        )
+
+    assert len(rerun().models[0].registered) == 8
+    assert not {"Finding features", "Matching", "Mapping"} & stages.keys()
+    (images / "day 1/v.0.jpg").unlink()
+    (images / "day 1/v.1.jpg").rename(images / "day 1/v.01.jpg")
+    save(Image.fromarray(render(9)[1][8]), images / "day 1/v.8.jpg")
+    expected = ["01", *"2345678"]
+    assert rerun().models[0].registered == [f"day 1/v.{n}.jpg" for n in expected]
+    assert stages["Finding features"] == 1 and len(set(registered(out).values())) == 2
+    assert len(rows(out / "database.db", "images")) == 9
+
+
+def test_a_killed_run_resumes_to_the_same_model(built, again):
+    for name in ("sparse", "splat"):
+        shutil.rmtree(again / "out" / name)
+    (again / "out/database.db").unlink()
+    command = "reconstruct", again / "images", "-o", again / "out", *QUICK
+    assert in_new_process(*command, before=KILL_WHILE_MATCHING).status == -signal.SIGKILL
+    assert len(rows(again / "out/database.db", "two_view_geometries")) == 8
+    ok(*command)
+    assert registered(again / "out") == registered(built[0] / "out")
+    for table in ("cameras", "two_view_geometries"):
+        assert rows(again / "out/database.db", table) == rows(built[0] / "out/database.db", table)
+
+
+def test_a_video_beside_a_folder_gets_one_camera_of_its_own(built, tmp_path):
+    photos = copy_of(built[0] / "images/day 1", tmp_path / "stills", 3)
+    video = save_video(tmp_path / "walk.mp4", [f[::2, ::2] for f in render(20, 0.15)[1]])
+    before = snapshot(photos)
+    result = pairpick.reconstruct(
+        [photos, video], tmp_path / "out", pairpick.MatchOptions(max_features=700)
+    )
+    found = registered(tmp_path / "out")
+    frames = {found[f"walk/{name}"] for name in result.videos[0].names}
+    assert len(frames) == 1 and found["stills/v.0.jpg"] not in frames and result.left_out == []
+    assert snapshot(photos) == before
+
+
+def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path, monkeypatch):
+    from pairpick.pairing.edges import Edges
+    from pairpick.reconstruction import mapping
+
+    def two_halves(index, outcomes, choice, match):
+        a, b = np.triu_indices(12, 1)
+        return match(Edges(a, b).take(a // 6 == b // 6), outcomes), []
+
+    def counted(*arguments):
+        sizes.append([len(model.registered) for model in map_into(*arguments)])
+        return mapping.sum_up(arguments[0])
+
+    sizes, map_into = [], mapping.map_into
+    monkeypatch.setattr("pairpick.reconstruction.rounds.run_rounds", two_halves)
+    monkeypatch.setattr(mapping, "map_into", counted)
+    for number, pixels in enumerate(render(12)[1]):
+        save(Image.fromarray(pixels), tmp_path / "images" / f"{number:02}.jpg")
+    ok("reconstruct", tmp_path / "images", "-o", tmp_path / "out", *QUICK)
+    assert sizes == [[6, 6], [12]]
+
+
+def test_what_would_be_lost_or_cannot_work_gets_one_line(pan, tmp_path):
+    (theirs := tmp_path / "theirs" / "sparse").mkdir(parents=True)
+    out = "-o", tmp_path / "out"
+    for cause, *arguments in (
+        ("inside the photo folder", pan.images, "-o", pan.images / "out"),
+        ("not from `reconstruct`", pan.images, "-o", theirs.parent),
+        ("is one photo", pan.images / "f00.jpg", *out),
+        ("does not exist", pan.images, tmp_path / "missing.mp4", *out),
+        ("Unknown camera model", pan.images, *out, "--camera-model", "fish"),
+        ("takes f, cx, cy, k", pan.images, *out, "--camera-params", "300,160"),
+        ("give numbers", pan.images, *out, "--camera-params", "wide"),
+    ):
+        assert cause in refused("reconstruct", *arguments) and not out[1].exists()
+    result = attempt("reconstruct", copy_of(pan.images, tmp_path / "one", 1), *out)
+    assert result.status == 1 and "No model could be made" in result.err
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_matching_in_torch_equals_matching_in_numpy(device):
+    random = np.random.default_rng(0)
+    a = random.normal(size=(600, 48)).astype(np.float32)
+    b = np.float32(a[::-1][:400] + random.normal(0, 0.9, (400, 48)))
+    a, b = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (a, b))
+    found = matcher.mutual_matches(a, b)
+    assert 300 < len(found) < 400 and (found.sum(1) == 599).all()
+    np.testing.assert_array_equal(matcher.mutual_matches_in_torch(a, b, device), found)
