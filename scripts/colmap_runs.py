@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pycolmap
-from scenes import CACHE, SCENES, Scene
+from scenes import CACHE, Scene, mixed_folder
 
 MAX_FEATURES = 2048  # as in the scenes' verified.txt
 TREE_WORDS = 32_768
@@ -47,18 +47,24 @@ def cached_database(scene: Scene, kind: str) -> Path:
     return database
 
 
+def mixed_features() -> Path:
+    """A database of the features of all scenes in one folder."""
+    if not (database := CACHE / "mixed.db").exists():
+        extract(mixed_folder(), partial := database.with_suffix(".partial"))
+        os.replace(partial, database)
+    return database
+
+
 def vocabulary_tree() -> Path:
     """A tree trained on the scenes themselves, which favours it over COLMAP's download."""
     path = CACHE / "tree.bin"
     if not path.exists():
-        blocks = []
-        for scene in SCENES.values():
-            with pycolmap.Database.open(cached_database(scene, "features")) as database:
-                for image in database.read_all_images():
-                    blocks.append(database.read_descriptors(image.image_id).data)
+        with pycolmap.Database.open(mixed_features()) as database:
+            images = database.read_all_images()
+            blocks = [database.read_descriptors(image.image_id).data for image in images]
         sample = np.random.default_rng(0).permutation(np.concatenate(blocks))[:TREE_DESCRIPTORS]
         options = pycolmap.VisualIndex.BuildOptions()
-        options.num_visual_words, options.num_iterations, options.num_rounds = TREE_WORDS, 5, 1
+        options.num_visual_words, options.num_iterations, options.num_rounds = TREE_WORDS, 2, 1
         tree = pycolmap.VisualIndex.create(128, 64)
         sift = pycolmap.FeatureExtractorType.SIFT
         tree.build(options, pycolmap.FeatureDescriptorsFloat(sift, sample.astype(np.float32)))

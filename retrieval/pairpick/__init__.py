@@ -13,7 +13,14 @@ from pairpick.api.pairs import (
     write_report,
 )
 from pairpick.api.querying import find_overlap, localise, query
-from pairpick.api.reconstruction import extract_frames, map_database, match, reconstruct, repair
+from pairpick.api.reconstruction import (
+    extract_frames,
+    map_database,
+    match,
+    reconstruct,
+    repair,
+    restore,
+)
 from pairpick.api.training import evaluate, make_labels, train, train_overlap
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import (
@@ -31,6 +38,7 @@ from pairpick.core.results import (
     Frames,
     IndexInfo,
     Labelled,
+    LookAlikes,
     Match,
     Overlap,
     Pair,
@@ -52,6 +60,7 @@ __all__ = [
     "IndexInfo",
     "LabelOptions",
     "Labelled",
+    "LookAlikes",
     "Match",
     "MatchOptions",
     "Overlap",
@@ -81,6 +90,7 @@ __all__ = [
     "query",
     "reconstruct",
     "repair",
+    "restore",
     "run_demo",
     "train",
     "train_overlap",

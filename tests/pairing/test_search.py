@@ -86,7 +86,7 @@ def test_the_batched_check_equals_the_plain_one(pan, device):
         slots = bank.read(np.arange(12))
     slots["count"][[2, 3, 4]] = 0, 1, 40
     a, b = np.triu_indices(12, 1)
-    plain = check.check_pairs(slots, a, b)
-    batched = check_gpu.check_pairs(slots, a, b, device)
+    plain = check.check_pairs(slots, a, b).checks
+    batched = check_gpu.check_pairs(slots, a, b, device).checks
     assert plain.max() > 30
     np.testing.assert_allclose(batched, plain, rtol=0.01, atol=0.01)

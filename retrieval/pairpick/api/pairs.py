@@ -54,6 +54,11 @@ def info(index: PathName) -> IndexInfo:
         skipped=[Skipped(**entry) for entry in manifest.skipped],
         blank=[names[photo] for photo in np.flatnonzero(facts["blank"])],
         duplicates={names[n]: names[o] for n, o in enumerate(opened.originals.tolist()) if n != o},
+        same_spot={
+            names[n]: names[opened.leaders[n]]
+            for n in np.flatnonzero(opened.leaders != opened.originals)
+        },
+        with_fixed_content=int((opened.fixed.mask_of >= 0).sum()),
     )
 
 

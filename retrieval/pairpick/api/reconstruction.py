@@ -47,7 +47,8 @@ def reconstruct(
     from pairpick.colmap import sift
     from pairpick.colmap.splat import write_splat
     from pairpick.colmap.writing import write_database
-    from pairpick.pairing.selection import Rules, select_pairs
+    from pairpick.pairing.rules import Rules
+    from pairpick.pairing.selection import select_pairs
     from pairpick.reconstruction import workspace
     from pairpick.reconstruction.mapping import left_out, map_and_mend
     from pairpick.reconstruction.matcher import OwnMatcher
@@ -79,7 +80,7 @@ def reconstruct(
                 outcomes, _ = run_rounds(index, filler.outcomes().only([]), pairs, filler.try_pairs)
                 rules = Rules(index, pairs, outcomes.present, index.photos.names)
                 spare = budget_of(pairs, outcomes) - len(outcomes.codes)
-                models = map_and_mend(filler, outcomes, rules, spare, sparse, seed)
+                models, suspects = map_and_mend(filler, outcomes, rules, spare, sparse, seed)
                 outcomes = filler.outcomes()
             result = Reconstruction(
                 photos=len(index.photos) + len(index.manifest.skipped),
@@ -90,6 +91,8 @@ def reconstruct(
                 videos=videos,
                 report=str(Path(output, workspace.REPORT)),
                 splat=str(Path(output, workspace.SPLAT)) if splat else "",
+                look_alikes=suspects.named(index.photos.names),
+                with_fixed_content=int((index.fixed.mask_of >= 0).sum()),
             )
             write_page(
                 select_pairs(index, pairs, outcomes.present), outcomes, Path(result.report), result
@@ -131,12 +134,12 @@ def map_database(
     """Run COLMAP's mapper on a database, which stays as it is. Models go to `output`/0, 1, ..."""
     from pairpick.colmap.database import open_database
     from pairpick.colmap.outcomes import outcomes_in
-    from pairpick.reconstruction.mapping import STAMP, map_into, pair_ids
+    from pairpick.reconstruction.mapping import STAMP, map_into
 
     images, project, folder = Path(images).absolute(), Path(project), Path(output)
     with open_database(project) as database:
         names = list(database.ids())
-        pairs = pair_ids(database, names, outcomes_in(database, names, project).verified)
+        pairs = database.pair_ids(names, outcomes_in(database, names, project).verified)
     if not any((images / name).is_file() for name in names):
         raise PairpickError(f"{images} has no {names[0]!r}; give the database's photo folder.")
     if folder.resolve().is_relative_to(images.resolve()):
@@ -173,6 +176,7 @@ def match(
     """Make or extend a COLMAP database, until it is ready for the mapper."""
     from pairpick.colmap import sift
     from pairpick.colmap.writing import write_database
+    from pairpick.pairing.rules import Rules
     from pairpick.reconstruction.matching import ColmapMatcher, Filler, require_same_photos
     from pairpick.reconstruction.rounds import run_rounds
 
@@ -202,9 +206,24 @@ def match(
             filler = Filler(database, path, opened, matcher, colmap, progress)
             filler.add_photos(options, masks)
             outcomes, rounds = run_rounds(opened, filler.outcomes(), pairs, filler.try_pairs)
+            rules = Rules(opened, pairs, outcomes.present, opened.photos.names)
+            found = filler.set_look_alikes_aside(outcomes, rules).named(opened.photos.names)
     command = own_command("map", images, "--project", project, "-o", project.with_name("sparse"))
     standing = outcomes.standing(opened.photos.names)
-    return replace(standing, index=str(folder), rounds=rounds, next_command=command)
+    return replace(
+        standing, index=str(folder), rounds=rounds, next_command=command, look_alikes=found
+    )
+
+
+def restore(project: PathName) -> int:
+    """Put the pairs set aside as look-alikes back into a COLMAP database. Returns how many."""
+    from pairpick.colmap.database import open_database
+    from pairpick.colmap.writing import write_database
+
+    with open_database(Path(project)) as database:
+        database.names()  # refuses a file of another kind, before it is opened for writing
+    with write_database(Path(project)) as writer:
+        return writer.put_back()
 
 
 def repair(
@@ -213,19 +232,30 @@ def repair(
     output: PathName,
     *,
     pairs: PairOptions | None = None,
+    look_alikes: PathName | None = None,
     prefix: str = "",
     strip_prefix: str = "",
 ) -> Standing:
-    """Write the untried pairs that may join a COLMAP database's groups, or strengthen them."""
+    """Write the untried pairs that may join a COLMAP database's groups, or strengthen them.
+
+    The file `look_alikes` gets the verified pairs that are suspected of folding the model.
+    """
+    from pairpick.colmap.database import open_database
     from pairpick.colmap.outcomes import read_outcomes
     from pairpick.export.pair_list import next_command, written_names
-    from pairpick.pairing.selection import DEFAULT_PER_PHOTO, Rules
+    from pairpick.pairing.rules import Rules
+    from pairpick.pairing.selection import DEFAULT_PER_PHOTO
+    from pairpick.reconstruction.folds import suspects_in
     from pairpick.reconstruction.repair import propose
 
     opened, pairs, output = read_index(Path(index)), pairs or PairOptions(), Path(output)
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     names = written_names(opened, naming)
-    require_spare_path(output, Path(index), [Path(project), *pairs.files()])
+    listed = optional_path(look_alikes)
+    for path in filter(None, (output, listed)):
+        require_spare_path(path, Path(index), [Path(project), *pairs.files()])
+    if listed and listed.resolve() == output.resolve():
+        raise PairpickError("--look-alikes would replace the pair list; give it another file.")
     outcomes = read_outcomes(Path(project), names)
     if len(outcomes.codes) == 0:
         raise PairpickError(
@@ -235,11 +265,17 @@ def repair(
     proposal = propose(
         opened, outcomes, rules, pairs.max_pairs or (pairs.k or DEFAULT_PER_PHOTO) * len(names)
     )
-    used = np.unique(np.concatenate(proposal.edges))
+    with open_database(Path(project)) as database:
+        suspects = suspects_in(database, names, opened, outcomes, rules)
+    used = np.unique(np.concatenate([*proposal.edges, *(suspects.edges if listed else ())]))
     require_holdable("colmap", (names[n] for n in used), "Rename the files.")
     write_lines(output, (f"{names[a]} {names[b]}" for a, b in zip(*proposal.edges, strict=True)))
+    found = suspects.named(names)
+    if listed:
+        write_lines(listed, map(" ".join, found.pairs))
     return replace(
         outcomes.standing(names),
+        look_alikes=found,
         index=str(Path(index)),
         proposed=proposal.by_reason(),
         next_command=next_command(naming, output, opened, len(proposal.reasons)),

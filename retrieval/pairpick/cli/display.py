@@ -11,7 +11,15 @@ from rich import progress as bars
 from rich.console import Console
 
 from pairpick.core.errors import listing
-from pairpick.core.results import Frames, IndexInfo, Progress, Reconstruction, Skipped, Verdict
+from pairpick.core.results import (
+    Frames,
+    IndexInfo,
+    LookAlikes,
+    Progress,
+    Reconstruction,
+    Skipped,
+    Verdict,
+)
 
 LOG_SECONDS = 10.0
 
@@ -78,6 +86,25 @@ def show_skipped(skipped: Sequence[Skipped], err: bool = True) -> None:
         say(f"  skipped {entry.name}: {entry.reason}", err)
 
 
+def show_fixed(photos: int, err: bool = True) -> None:
+    if photos:
+        say(f"Fixed in the frame (an overlay, a border): masked in {count(photos, 'photo')}", err)
+
+
+def show_look_alikes(pairs: Sequence[tuple[str, str]], fate: str) -> None:
+    if pairs:
+        say(f"Suspected look-alikes, {fate}: {len(pairs):,} ({listing(map(' '.join, pairs), 3)})")
+
+
+def show_set_aside(found: LookAlikes, fate: str) -> None:
+    show_look_alikes(found.pairs, fate)
+    if found.unsure:
+        say(
+            "Warning: parts of this scene look alike, and neither name order nor GPS tells them "
+            "apart, so the model may be folded. Check it, or name the photos in the order taken."
+        )
+
+
 def show_info(info: IndexInfo, err: bool = True) -> None:
     recall = "" if info.search == "exact" else f", recall {info.search_recall:.3f}"
     say(f"Photos: {info.images:,} ({info.with_gps:,} with GPS), {len(info.skipped):,} skipped", err)
@@ -86,6 +113,10 @@ def show_info(info: IndexInfo, err: bool = True) -> None:
         say(f"Blank frames: {len(info.blank):,} ({listing(info.blank)})", err)
     if info.duplicates:
         say(f"Duplicates: {len(info.duplicates):,} ({listing(info.duplicates)})", err)
+    if info.same_spot:
+        spots = count(len(set(info.same_spot.values())), "spot")
+        say(f"Frames without a baseline: {len(info.same_spot):,}, tied to {spots}", err)
+    show_fixed(info.with_fixed_content, err)
     search = f"{info.search} search on {info.search_device}{recall}"
     say(f"Model: {info.model} on {info.device}; {search}", err)
 
@@ -95,6 +126,7 @@ def show_verdict(verdict: Verdict) -> None:
     share = f" ({verdict.pairs / exhaustive:.1%})" if exhaustive else ""
     say(f"Pairs: {verdict.pairs:,} of {exhaustive:,} for exhaustive matching{share}")
     show_groups(verdict.groups, verdict.without_partner, verdict.not_in_project, "likely")
+    show_look_alikes(verdict.look_alikes, "left out")
     if verdict.next_command:
         say(f"Next: {verdict.next_command}")
 
@@ -123,6 +155,8 @@ def show_reconstruction(result: Reconstruction) -> None:
     say(f"Registered: {sizes[0]:,} of {count(result.photos, 'photo')}, from {cameras}")
     say(f"Models: {len(sizes):,}" + (f" ({listing(sizes)} photos)" if sizes[1:] else ""))
     say(f"Reprojection error: {main.reprojection_error:.2f} px, over {count(main.points, 'point')}")
+    show_fixed(result.with_fixed_content)
+    show_set_aside(result.look_alikes, "kept from the mapper")
     reasons: dict[str, list[str]] = {}
     for photo in result.left_out:
         reasons.setdefault(photo.reason, []).append(photo.name)

@@ -76,6 +76,7 @@ building = _all(
     path("--image-list", "Only the photos named in FILE, one a line."),
     path("--masks", "COLMAP-style masks: DIR/NAME.png, black where to ignore.", "DIR"),
     flag("--rig", "Same-named files in sibling folders are one shot."),
+    flag("--keep-fixed", "Don't mask what stays in one place of the frame, such as a watermark."),
     flag("--strict", "Fail if any file is skipped."),
     flag("--overwrite", "Start afresh over a damaged, newer or other model's index."),
     click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
@@ -90,6 +91,7 @@ restricting = _all(
         help="Never pair photos known to be further apart.",
     ),
     flag("--skip-same-shot", "Never pair same-named files in sibling folders."),
+    flag("--keep-look-alikes", "Don't set aside the pairs suspected of showing two places."),
 )
 
 choosing = _all(
@@ -131,5 +133,6 @@ exporting = _all(
     path("--project", "The COLMAP database, sfm_data.json or cameraInit.sfm to check names with."),
     respelling,
     path("--safe-names", "Link the photos into DIR under names that any format holds.", "DIR"),
+    path("--write-masks", "Write COLMAP-style masks of the fixed content into DIR.", "DIR"),
     flag("--overlap", "With --format json, add each pair's overlap boxes."),
 )

@@ -16,8 +16,10 @@ from pairpick.cli.display import (
     show_groups,
     show_info,
     show_reconstruction,
+    show_set_aside,
 )
 from pairpick.cli.flags import PATH, gather
+from pairpick.runtime.commands import own_command
 
 
 def _show(standing: Standing) -> None:
@@ -29,18 +31,33 @@ def _show(standing: Standing) -> None:
 @click.argument("index", type=PATH)
 @flags.path("--project", "The COLMAP database, after matching.", "DATABASE", required=True)
 @flags.output("The pair list.")
+@flags.path("--look-alikes", "Also list the verified pairs suspected of folding the model.")
 @flags.max_pairs
 @flags.restricting
 @flags.respelling
 def repair(
-    index: Path, project: Path, output: Path, prefix: str, strip_prefix: str, **given: Any
+    index: Path,
+    project: Path,
+    output: Path,
+    look_alikes: Path | None,
+    prefix: str,
+    strip_prefix: str,
+    **given: Any,
 ) -> None:
     """Propose untried pairs that may join a split model, or strengthen it."""
     pairs = gather(PairOptions, given)
     result = pairpick.repair(
-        index, project, output, pairs=pairs, prefix=prefix, strip_prefix=strip_prefix
+        index,
+        project,
+        output,
+        pairs=pairs,
+        look_alikes=look_alikes,
+        prefix=prefix,
+        strip_prefix=strip_prefix,
     )
     _show(result)
+    fate = f"listed in {look_alikes}" if look_alikes else "which --look-alikes FILE lists"
+    show_set_aside(result.look_alikes, fate)
     if not result.proposed:
         say(f"Nothing promising is left to try; {output} is empty.")
         return
@@ -71,7 +88,15 @@ def match(images: Path, project: Path, index: Path | None, **given: Any) -> None
     for number, done in enumerate(result.rounds, 1):
         say(f"Round {number}: {done.verified:,} of {count(done.tried, 'pair')} verified")
     _show(result)
+    show_set_aside(result.look_alikes, f"set aside until `{own_command('restore', project)}`")
     say(f"Next: {result.next_command}")
+
+
+@click.command()
+@click.argument("project", type=PATH, metavar="DATABASE")
+def restore(project: Path) -> None:
+    """Put the pairs set aside as look-alikes back into a COLMAP database."""
+    say(f"Put back: {count(pairpick.restore(project), 'pair')}")
 
 
 @click.command()

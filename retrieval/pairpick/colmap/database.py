@@ -1,7 +1,7 @@
 """Read a COLMAP database, of any version, with SQLite alone."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,10 @@ from pairpick_index import Array
 
 PAIR_FACTOR = 2**31 - 1
 MIN_INLIERS = 15  # what COLMAP's mappers ask of a pair
+SET_ASIDE = "pairpick_set_aside"  # the rows taken out of two_view_geometries, as they were
+# An empty row stands in for each. If COLMAP has since matched the pair again or dropped it, the
+# row set aside is stale.
+STILL_ASIDE = "pair_id IN (SELECT pair_id FROM two_view_geometries WHERE rows = 0 AND config = 0)"
 _WATERMARK = 7  # a two-view geometry that the mappers ignore
 
 
@@ -60,6 +64,11 @@ class Database:
     def ids(self) -> dict[str, int]:
         return {name: image for image, name in self.names().items()}
 
+    def pair_ids(self, names: Sequence[str], pairs: tuple[Array, Array]) -> list[int]:
+        """`pairs` are places in `names`."""
+        ids = self.ids()
+        return [pair_id(ids[names[a]], ids[names[b]]) for a, b in zip(*pairs, strict=True)]
+
     def camera_ids(self) -> dict[int, int]:
         """By image id."""
         return dict(self._connection.execute("SELECT image_id, camera_id FROM images"))
@@ -98,8 +107,13 @@ class Database:
         return self._table("keypoints", "image_id", image_id, np.float32)[:, :2]
 
     def tried_pairs(self) -> Iterator[TriedPair]:
-        query = "SELECT pair_id, rows, data, config FROM two_view_geometries ORDER BY pair_id"
-        for pair, rows, data, config in self._connection.execute(query):
+        """Those set aside too, as they were."""
+        query, aside = "SELECT pair_id, rows, data, config FROM {} WHERE {} ORDER BY pair_id", {}
+        if self.columns(SET_ASIDE):
+            found = self._connection.execute(query.format(SET_ASIDE, STILL_ASIDE))
+            aside = {row[0]: row for row in found}
+        for row in self._connection.execute(query.format("two_view_geometries", 1)):
+            pair, rows, data, config = aside.get(row[0], row)
             verified = rows >= MIN_INLIERS and config != _WATERMARK
             inliers = np.frombuffer(data if verified else b"", np.uint32).reshape(-1, 2)
             id_a, id_b = divmod(pair, PAIR_FACTOR)

@@ -72,8 +72,10 @@ def extract(
         return {found[image]: database.features(image) for image in database.with_features()}
 
 
-def match(project: Path, pairs: list[tuple[int, int]], scratch: Path) -> list[Geometry]:
-    """Match and verify pairs of image ids."""
+def match(
+    project: Path, pairs: list[tuple[int, int]], moving: bool, scratch: Path
+) -> list[Geometry]:
+    """Match and verify pairs of image ids. `moving` drops the matches that stay put."""
     copy, listed = scratch / "matches.db", scratch / "pairs.txt"
     working_copy(project, copy, features={image for pair in pairs for image in pair})
     with open_database(copy) as database:
@@ -82,6 +84,7 @@ def match(project: Path, pairs: list[tuple[int, int]], scratch: Path) -> list[Ge
     with quiet_pycolmap() as pycolmap:
         verification = pycolmap.TwoViewGeometryOptions()
         verification.ransac.random_seed = 0
+        verification.filter_stationary_matches = moving
         pycolmap.match_image_pairs(
             copy,
             pairing_options=pycolmap.ImportedPairingOptions(match_list_path=listed),

@@ -6,13 +6,22 @@ ever sees a `working_copy`, and the rows that it makes are carried over by this 
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from pairpick.colmap.database import PAIR_FACTOR, Camera, Database, Geometry, connect, pair_id
+from pairpick.colmap.database import (
+    PAIR_FACTOR,
+    SET_ASIDE,
+    STILL_ASIDE,
+    Camera,
+    Database,
+    Geometry,
+    connect,
+    pair_id,
+)
 from pairpick.core.errors import PairpickError
 from pairpick.core.records import Features
 from pairpick.runtime.outputs import write_bytes
@@ -118,6 +127,28 @@ class Writer(Database):
         self._insert(
             "two_view_geometries", pair_id=pair, config=found.config, **inliers, **matrices
         )
+
+    def set_aside(self, pairs: Sequence[int]) -> None:
+        """Hide just these pairs, by their ids, from every mapper."""
+        self.put_back()
+        if pairs:
+            chosen = f"FROM two_view_geometries WHERE pair_id IN ({', '.join(map(str, pairs))})"
+            self._connection.execute(f"CREATE TABLE {SET_ASIDE} AS SELECT * {chosen}")
+            for pair in pairs:  # empty rather than absent, so that COLMAP counts it as tried
+                self._insert("two_view_geometries", pair_id=pair, rows=0, cols=2, config=0)
+
+    def put_back(self) -> int:
+        """Returns how many pairs were set aside."""
+        if not self._connection.in_transaction:  # sqlite3 would commit each table's change alone
+            self._connection.execute("BEGIN")
+        if not (columns := ", ".join(self.columns(SET_ASIDE))):
+            return 0
+        rows = self._connection.execute(
+            f"INSERT OR REPLACE INTO two_view_geometries ({columns}) "
+            f"SELECT {columns} FROM {SET_ASIDE} WHERE {STILL_ASIDE}"
+        ).rowcount
+        self._connection.execute(f"DROP TABLE {SET_ASIDE}")
+        return rows
 
     # The rest is for the database of `reconstruct`, which follows its photos as they change.
 

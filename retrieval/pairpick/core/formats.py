@@ -86,6 +86,7 @@ class Format:
     identity: Callable[[str], str] = str  # two names with one identity clash
     id_file: str = ""  # the project file, if the format lists ids from it rather than names
     flat: bool = False  # the consumer wants all photos in one folder
+    with_reasons: bool = False  # it says why each pair is there, so it can show look-alikes
 
 
 FORMATS = {
@@ -126,8 +127,8 @@ FORMATS = {
         identity=basename,
         flat=True,
     ),
-    "csv": Format("column -s, -t {pairs}", table),
-    "json": Format("python -m json.tool {pairs}", json_list),
+    "csv": Format("column -s, -t {pairs}", table, with_reasons=True),
+    "json": Format("python -m json.tool {pairs}", json_list, with_reasons=True),
     DESCRIPTORS: Format(
         "python -m hloc.pairs_from_retrieval --descriptors {pairs} --output pairs.txt "
         "--num_matched 20",

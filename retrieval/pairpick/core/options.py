@@ -36,6 +36,7 @@ class BuildOptions:
     strict: bool = False
     overwrite: bool = False
     scheduler: str | None = None
+    keep_fixed: bool = False
 
     def __post_init__(self) -> None:
         require_choice("device", self.device, DEVICES)
@@ -54,6 +55,7 @@ class PairOptions:
     only_new: Sequence[PathName] = ()
     max_gps_distance: float | None = None  # metres
     skip_same_shot: bool = False
+    keep_look_alikes: bool = False
 
     def __post_init__(self) -> None:
         if self.k is not None and self.max_pairs is not None:
@@ -77,6 +79,7 @@ class ExportOptions:
     strip_prefix: str = ""
     safe_names: PathName | None = None
     overlap: bool = False
+    write_masks: PathName | None = None
 
     def __post_init__(self) -> None:
         require_choice("format", self.format, FORMATS)

@@ -12,6 +12,7 @@ from pairpick_index import Array
 # features, so that new records are never compared with old ones.
 DESCRIPTION = 1
 SKETCH_SIDE = 32  # cells; enough to tell a copy from the next frame, at 1 kB a photo
+FIXED_SIDE = 128  # cells of a mask; about as fine as the previews that it is found on
 UNCHECKED = -1.0
 CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated photos hardly reach
 
@@ -71,3 +72,28 @@ class Candidates:
 
     def take(self, rows: Array) -> "Candidates":
         return Candidates(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+class FixedContent(NamedTuple):
+    """What stays in one place of the frame, whatever the camera looks at."""
+
+    masks: Array  # (cameras, FIXED_SIDE, FIXED_SIDE) bool, stretched over the upright photo
+    mask_of: Array  # (photos,) int32: each photo's row of `masks`, or -1
+
+    @classmethod
+    def none(cls, photos: int) -> "FixedContent":
+        return cls(np.zeros((0, FIXED_SIDE, FIXED_SIDE), bool), np.full(photos, -1, np.int32))
+
+    def mask(self, photo: int) -> Array | None:
+        return self.masks[self.mask_of[photo]] if self.mask_of[photo] >= 0 else None
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What pairing has found out about a collection as a whole."""
+
+    originals: Array  # (photos,) int32: the photo that each one duplicates, else itself
+    leaders: Array  # (photos,) int32: the photo that stands for all those from its spot
+    projection: Array  # see pairing.bank; empty without reranking
+    fixed: FixedContent
+    look_alikes: Array  # sorted codes of the candidates suspected of showing two places

@@ -54,6 +54,8 @@ class IndexInfo:
     skipped: list[Skipped]
     blank: list[str]
     duplicates: dict[str, str]  # each duplicate's original
+    same_spot: dict[str, str] = field(default_factory=dict)  # each such frame's leader
+    with_fixed_content: int = 0  # photos of which a part is masked
     # Only `build_index` fills these in.
     described: int = field(default=0, compare=False)  # photos that were new or had changed
     verdict: "Verdict | None" = field(default=None, compare=False)  # on the default list
@@ -70,6 +72,7 @@ class Verdict:
     not_in_project: list[str]
     next_command: str
     index: str = field(default="", compare=False)  # the folder of the index
+    look_alikes: list[tuple[str, str]] = field(default_factory=list)  # left out, strongest first
 
 
 class Overlap(NamedTuple):
@@ -96,6 +99,14 @@ class Answers:
         return [name for name in self.asked if name not in matched]
 
 
+@dataclass(frozen=True)
+class LookAlikes:
+    """The verified pairs that contradict better evidence, and so would fold a model."""
+
+    pairs: list[tuple[str, str]] = field(default_factory=list)  # strongest first
+    unsure: bool = False  # nothing tells the like parts apart, so the model may still be folded
+
+
 class Round(NamedTuple):
     tried: int
     verified: int
@@ -114,6 +125,7 @@ class Standing:
     index: str = ""  # the folder of the index
     rounds: list[Round] = field(default_factory=list)  # that `match` has just run
     proposed: dict[str, int] = field(default_factory=dict)  # by `repair`: pairs for each reason
+    look_alikes: LookAlikes = field(default_factory=LookAlikes)
 
 
 @dataclass(frozen=True)
@@ -149,6 +161,8 @@ class Reconstruction:
     videos: list[Frames] = field(default_factory=list)
     report: str = ""
     splat: str = ""
+    look_alikes: LookAlikes = field(default_factory=LookAlikes)
+    with_fixed_content: int = 0  # photos of which a part is masked
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def _full_scores(index: Index, sample: Sample, distances: Array) -> Array:
     """Pairs that were never nominated come after all candidates, in the embedding's order."""
     if not index.manifest.rerank:
         return -distances
-    candidates, a, b = index.candidates, index.originals[sample.a], index.originals[sample.b]
+    candidates, a, b = index.candidates, index.leaders[sample.a], index.leaders[sample.b]
     stored = look_up(encode(candidates.a, candidates.b), candidates.score, encode(a, b), np.nan)
     stored[a == b] = candidates.score.max(initial=1)
     return np.where(np.isnan(stored), -distances, stored)

@@ -51,12 +51,16 @@ def write_list(index: Index, path: Path, choice: PairOptions, options: ExportOpt
     ids = _project_ids(index, names, options)
     present = ids != ABSENT
     require_holdable(options.format, (names[n] for n in np.flatnonzero(present)), RENAME)
-    selection = select_pairs(index, choice, present, names)
+    selection = select_pairs(index, choice, present, names, rules.with_reasons)
     extras = _overlaps(selection) if options.overlap else repeat(None)
     if options.safe_names is not None:
         safe = safe_names(index.photos.names, rules.flat)
         originals = dict(zip(safe, index.photos.names, strict=True))
         link_photos(Path(index.manifest.images), Path(options.safe_names), originals)
+    if options.write_masks is not None:
+        from pairpick.export.masks import write_masks
+
+        write_masks(index, names, Path(options.write_masks))
     if options.format == DESCRIPTORS:
         write_descriptors(index, names, present, path)
     else:

@@ -94,7 +94,14 @@ def _stamp(*paths: Path | None) -> int:
 def _digest_inputs(folder: _Folder, options: BuildOptions, manifest: Manifest) -> str:
     weights = _stamp(*map(Path, manifest.weights))
     settings = options.rerank, options.rig, options.search, options.device, weights
-    inputs = str(folder.root), folder.names, folder.stamps, folder.skipped, settings
+    inputs = (
+        str(folder.root),
+        folder.names,
+        folder.stamps,
+        folder.skipped,
+        settings,
+        options.keep_fixed,
+    )
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()
 
 
@@ -180,14 +187,16 @@ def _update(
 
         from pairpick.pairing.candidates import find_candidates
 
-        found = find_candidates(photos, options, describer.device, workers, progress)
-    catalog = write_catalog(photos, found.originals, found.projection, found.candidates)
+        findings, candidates, search = find_candidates(
+            photos, options, describer.device, workers, progress
+        )
+    catalog = write_catalog(photos, findings, candidates)
     finished = replace(
         manifest,
         inputs="" if retry else _digest_inputs(folder, options, manifest),
         catalog=catalog,
         skipped=[asdict(entry) for entry in skipped],
-        run={"device": describer.device, **found.search},
+        run={"device": describer.device, **search},
     )
     commit(index, finished, [catalog, *photos.shards])
     return described

@@ -13,6 +13,7 @@ from pairpick.core.results import Overlap
 from pairpick.overlap.boxes import WHOLE, Estimate, as_stored, bounds, frame_overlap
 from pairpick.pairing.bank import open_bank
 from pairpick.pairing.check import agreement, best_matches, nearest_features
+from pairpick.pairing.fixed import free_features
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
@@ -80,7 +81,7 @@ def stored_estimates(index: Index, a: Array, b: Array) -> Iterator[Estimate | No
     members, rows = np.unique(np.column_stack([a, b]), return_inverse=True)
     sizes = index.photos.facts["thumbnail"][members]
     with open_bank(len(members)) as bank:
-        bank.fill(index.photos.features(members), index.projection)
+        bank.fill(free_features(index.photos, members, index.fixed), index.projection)
         for pair in rows.reshape(-1, 2):
             yield estimate(bank.read(pair), sizes[pair])
 

@@ -73,6 +73,14 @@ class Bank:
             self._file.seek(number * self._slot.itemsize)
             self._file.write(compact(found, projection, self._slot).tobytes())
 
+    def keep_only(self, numbers: Array) -> None:
+        """Renumber the slots `numbers`, which rise, from 0."""
+        for place in np.flatnonzero(numbers != np.arange(len(numbers))).tolist():
+            slot = self.read(numbers[place : place + 1])
+            self._file.seek(place * self._slot.itemsize)
+            self._file.write(slot.tobytes())
+        self.count = len(numbers)
+
     def read(self, numbers: Array) -> Array:
         slots = np.empty(len(numbers), self._slot)
         for number, target in zip(numbers.tolist(), slots.reshape(-1, 1), strict=True):

@@ -1,12 +1,19 @@
 """From an index's photos to its scored candidates: nominate, check, look further, score."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pairpick.core.options import BuildOptions
-from pairpick.core.records import CONFIDENT, UNCHECKED, Candidates, Nominator
+from pairpick.core.records import (
+    CONFIDENT,
+    UNCHECKED,
+    Candidates,
+    Findings,
+    FixedContent,
+    Nominator,
+)
 from pairpick.core.results import Progress
 from pairpick.pairing import nominate
 from pairpick.pairing.bank import collection_projection, open_bank
@@ -22,7 +29,11 @@ from pairpick.pairing.edges import (
     look_up,
     two_steps,
 )
+from pairpick.pairing.fixed import find_fixed, free_features
+from pairpick.pairing.look_alikes import evidence, find_suspects
+from pairpick.pairing.motion import Ends, centred
 from pairpick.pairing.nominate import VOTE_LIMIT, count_votes, nearest, similarity
+from pairpick.pairing.spots import find_leaders
 from pairpick.runtime.workers import Workers
 from pairpick.store.catalog import Photos
 from pairpick_index import Array, Neighbours
@@ -38,63 +49,91 @@ Scored = tuple[Array, Array]  # sorted pair codes, and a value for each
 NO_PAIRS: Scored = np.empty(0, np.int64), np.empty(0, np.float32)
 
 
-@dataclass(frozen=True)
-class Found:
-    originals: Array
-    projection: Array
-    candidates: Candidates
-    search: dict[str, Any]  # for `info`
-
-
 def find_candidates(
     photos: Photos, options: BuildOptions, device: str, workers: Workers, progress: Progress
-) -> Found:
+) -> tuple[Findings, Candidates, dict[str, Any]]:
+    """The last result says how the search went, for `info`."""
     progress("Searching", 0, 1)
-    originals, members, embeddings, search = _distinct_photos(photos, options, device)
-    report = {"search": search.kind, "search_device": search.device, "search_recall": search.recall}
-    # From here on photos are numbered by their place in `members`.
-    neighbours = search.neighbours.without_self()
-    shortlist = _as_pairs(neighbours) if len(members) else NO_PAIRS
+    sketches = photos.column("sketches")
+    originals, members, embeddings, search = _distinct_photos(photos, sketches, options, device)
     projection = collection_projection(photos, members) if options.rerank else np.empty(0)
+    fixed, leaders = FixedContent.none(len(photos)), np.arange(len(photos), dtype=np.int32)
+    # From here on photos are numbered by their place in `members`.
     if options.rerank and len(members) > 1:
-        clips = Clips.of([photos.names[member] for member in members], options.rig)
+        fixed = fixed if options.keep_fixed else find_fixed(photos, members, sketches)
         with open_bank(len(members), str(photos.folder)) as bank:
-            bank.fill(photos.features(members), projection)
-            gpu, voting = options.device != "cpu", len(members) <= VOTE_LIMIT
-            votes = count_votes(bank, gpu) if voting else NO_PAIRS
-            by_embedding = nominate.BY_EMBEDDING if voting else nominate.BY_EMBEDDING_ALONE
-            nominations = [
-                (Nominator.EMBEDDING, from_lists(neighbours.ids[:, :by_embedding])),
-                nominate.by_far_embeddings(embeddings, clips, gpu),
-                nominate.by_votes(*votes, np.full(len(members), nominate.BY_VOTES)),
-                nominate.by_far_votes(*votes, clips),
-                *nominate.by_context(photos.facts[members], clips),
-            ]
-            progress("Searching", 1, 1)
+            bank.fill(free_features(photos, members, fixed), projection)
             checker = Checker(bank, workers, device, progress)
-            found = check_and_score(nominations, shortlist, votes, checker)
+            leaders[members] = members[find_leaders(photos, members, fixed, checker)]
+            if len(leading := np.flatnonzero(leaders[members] == members)) < len(members):
+                bank.keep_only(leading)
+                members, embeddings = members[leading], embeddings[leading]
+                search = _shortlist(embeddings, options, device)
+            found, suspect = _checked_candidates(
+                photos, members, embeddings, search, options, checker
+            )
     else:
         progress("Searching", 1, 1)
-        codes, score = shortlist
-        unchecked = np.full(len(codes), UNCHECKED, np.float32)
+        codes, score = _as_pairs(search.neighbours.without_self()) if len(members) else NO_PAIRS
+        unchecked, suspect = np.full(len(codes), UNCHECKED, np.float32), np.zeros(len(codes), bool)
         found = Candidates(*decode(codes), score, unchecked, np.ones(len(codes), np.uint8))
     a, b = members[found.a].astype(np.int32), members[found.b].astype(np.int32)
-    return Found(
-        originals, projection, Candidates(a, b, found.score, found.check, found.nominators), report
-    )
+    findings = Findings(originals, leaders[originals], projection, fixed, encode(a, b)[suspect])
+    report = {"search": search.kind, "search_device": search.device, "search_recall": search.recall}
+    return findings, replace(found, a=a, b=b), report
+
+
+def _checked_candidates(
+    photos: Photos,
+    members: Array,
+    embeddings: Array,
+    search: Search,
+    options: BuildOptions,
+    checker: Checker,
+) -> tuple[Candidates, Array]:
+    """The candidates, and which of them are suspected look-alikes."""
+    neighbours, facts = search.neighbours.without_self(), photos.facts[members]
+    clips = Clips.of([photos.names[member] for member in members], options.rig)
+    gpu, voting = options.device != "cpu", len(members) <= VOTE_LIMIT
+    votes = count_votes(checker.bank, gpu) if voting else NO_PAIRS
+    by_embedding = nominate.BY_EMBEDDING if voting else nominate.BY_EMBEDDING_ALONE
+    nominations = [
+        (Nominator.EMBEDDING, from_lists(neighbours.ids[:, :by_embedding])),
+        nominate.by_far_embeddings(embeddings, clips, gpu),
+        nominate.by_votes(*votes, np.full(len(members), nominate.BY_VOTES)),
+        nominate.by_far_votes(*votes, clips),
+        *nominate.by_context(facts, clips),
+    ]
+    checker.progress("Searching", 1, 1)
+    found, matches = check_and_score(nominations, _as_pairs(neighbours), votes, checker)
+    sure, sizes = found.take(found.check >= CONFIDENT), facts["thumbnail"]
+
+    def ends(row: int) -> Ends:
+        points = matches[row, ~np.isnan(matches[row, :, 0])] + np.float32(0.5)
+        return centred(points[:, :2], sizes[sure.a[row]]), centred(
+            points[:, 2:], sizes[sure.b[row]]
+        )
+
+    edges, suspect = Edges(sure.a, sure.b), found.check >= CONFIDENT
+    trust = evidence(edges, sure.check, clips, facts["position"])
+    focals = np.full(len(members), np.nan)
+    suspect[suspect] = find_suspects(edges, trust, ends, focals, checker.progress)
+    return found, suspect
+
+
+def _shortlist(embeddings: Array, options: BuildOptions, device: str) -> Search:
+    return nearest(embeddings, embeddings, SHORTLIST + 1, options.search, options.device, device)
 
 
 def _distinct_photos(
-    photos: Photos, options: BuildOptions, device: str
+    photos: Photos, sketches: Array, options: BuildOptions, device: str
 ) -> tuple[Array, Array, Array, Search]:
     """Each photo's original; those neither blank nor duplicates; their embeddings and search."""
-    embeddings, sketches = photos.column("embeddings"), photos.column("sketches")
+    embeddings = photos.column("embeddings")
     originals = members = np.arange(len(photos), dtype=np.int32)
     # Twice, since many copies are each other's nearest neighbours and hide their original.
     for passes_left in (2, 1, 0):
-        found = nearest(
-            embeddings, embeddings, SHORTLIST + 1, options.search, options.device, device
-        )
+        found = _shortlist(embeddings, options, device)
         if not passes_left:
             break
         facts, leaders = photos.facts[members], np.arange(len(photos), dtype=np.int32)
@@ -118,16 +157,21 @@ def check_and_score(
     votes: Scored,
     checker: Checker,
     look_further: bool = True,
-) -> Candidates:
-    """The steps that building an index and answering a query share."""
+) -> tuple[Candidates, Array]:
+    """The steps that building an index and answering a query share.
+
+    Also returns the matches of the confident candidates, as `Checked` has them.
+    """
     count = checker.bank.count
     checked = nominate.merge(nominations)[0]
-    checks = checker.check(decode(checked))
+    checks, matches = checker.check(decode(checked))
     further = _look_further(checked, checks, shortlist, votes, count) if look_further else []
     if further:
         more = nominate.merge(further)[0]
-        more_checks = checker.check(decode(more), "Checking around the results")
+        more_checks, more_matches = checker.check(decode(more), "Checking around the results")
         checked, checks = np.r_[checked, more], np.r_[checks, more_checks]
+        matches = np.concatenate([matches, more_matches])
+    matches = matches[np.argsort(checked[checks >= CONFIDENT])]
     order = np.argsort(checked)
     checked, checks = checked[order], checks[order]
 
@@ -138,7 +182,7 @@ def check_and_score(
     context = (nominators & (Nominator.GPS | Nominator.TIME | Nominator.ORDER)) > 0
     hints = 4 * np.sqrt(paths) + context + look_up(*shortlist, codes)
     score = _pair_score(check, look_up(*votes, codes) if len(votes[0]) else None, hints)
-    return Candidates(*decode(codes), score, check, nominators)
+    return Candidates(*decode(codes), score, check, nominators), matches
 
 
 def _paths(codes: Array, checks: Array, count: int) -> Scored:

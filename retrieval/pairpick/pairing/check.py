@@ -5,13 +5,14 @@ agree when each one's transform predicts where the other lies. That needs no RAN
 tolerates perspective, since near matches agree even where far ones don't.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pairpick.core.options import ACCELERATORS
+from pairpick.core.records import CONFIDENT
 from pairpick.core.results import Progress
 from pairpick.pairing.bank import UNIT, Bank
 from pairpick.pairing.edges import Edges
@@ -23,6 +24,7 @@ MATCHES = 64  # the most distinctive matches of a pair are the ones compared
 TOLERANCE = 0.25  # of the distance between the two matches
 MIN_DISTANCE = 4.0  # thumbnail pixels; SIFT often finds one spot twice
 DISTINCTIVE = 0.8  # Lowe's ratio
+KEPT_MATCHES = 48  # of a confident pair, to fit its motion to; they are held in memory
 LOCAL_PAIRS, REMOTE_PAIRS, GPU_PAIRS = 96, 512, 4096  # in one task
 
 
@@ -33,6 +35,18 @@ class Nearest(NamedTuple):
     best: Array  # its dot product
     second: Array  # the next best dot product
     mutual: Array  # bool: no other feature of the first photo is more like the partner
+
+
+class Checked(NamedTuple):
+    checks: Array  # (pairs,) float32
+    # For the confident pairs alone, (confident, KEPT_MATCHES, 4) float16: x and y of the agreeing
+    # matches, in thumbnail pixels of the first photo and then of the second; padded with NaN.
+    matches: Array
+
+    @classmethod
+    def join(cls, parts: Iterable["Checked"]) -> "Checked":
+        nothing = cls(np.empty(0, np.float32), np.empty((0, KEPT_MATCHES, 4), np.float16))
+        return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
 
 class Matches(NamedTuple):
@@ -91,20 +105,26 @@ def agreement(a: Any, b: Any, arrays: Any = np, tolerance: float = TOLERANCE) ->
     return predicts & predicts.mT & (ax**2 + ay**2 > MIN_DISTANCE**2)
 
 
-def strength(matches: Matches, agreeing: Array) -> Array:
-    """The root of the weighted count of agreeing match pairs: about the number of inliers."""
+def sum_up(matches: Matches, agreeing: Array) -> Checked:
+    """A check is the root of the weighted count of agreeing match pairs: about the inliers."""
     support = np.einsum("pij,pj->pi", agreeing, matches.weights)
-    return (np.sqrt((support * matches.weights).sum(1)) * matches.surplus).astype(np.float32)
+    checks = (np.sqrt((support * matches.weights).sum(1)) * matches.surplus).astype(np.float32)
+    sure = checks >= CONFIDENT
+    support = np.where(matches.weights > 0, support, 0)[sure]
+    points = np.concatenate([matches.a[sure, :, :2], matches.b[sure, :, :2]], axis=2)
+    points[support < 0.3 * support.max(1, keepdims=True)] = np.nan
+    best = np.argsort(np.isnan(points[..., :1]), axis=1, kind="stable")[:, :KEPT_MATCHES]
+    return Checked(checks, np.take_along_axis(points, best, 1).astype(np.float16))
 
 
-def check_pairs(slots: Array, a: Array, b: Array) -> Array:
-    """(pairs,) float32, for the pairs slots[a] and slots[b]."""
+def check_pairs(slots: Array, a: Array, b: Array) -> Checked:
+    """For the pairs slots[a] and slots[b]."""
     checks = []
     for start in range(0, len(a), 16):  # few enough for the agreement arrays to stay in cache
         i, j = a[start : start + 16], b[start : start + 16]
         matches = best_matches(slots, i, j, nearest_features(slots, i, j), MATCHES)
-        checks.append(strength(matches, agreement(matches.a, matches.b)))
-    return np.concatenate(checks)
+        checks.append(sum_up(matches, agreement(matches.a, matches.b)))
+    return Checked.join(checks)
 
 
 Task = tuple[Array, Array, Array]  # slots, and each pair's two rows in them
@@ -119,11 +139,11 @@ def tasks(bank: Bank, edges: Edges, size: int) -> Iterator[Task]:
         yield bank.read(members), a, b
 
 
-def _run(task: Task) -> Array:
+def _run(task: Task) -> Checked:
     return check_pairs(*task)
 
 
-def _run_in_torch(task: Task, device: str) -> Array:
+def _run_in_torch(task: Task, device: str) -> Checked:
     from pairpick.pairing import check_gpu
 
     return check_gpu.check_pairs(*task, device)
@@ -138,24 +158,23 @@ class Checker:
     device: str
     progress: Progress
 
-    def check(self, edges: Edges, stage: str = "Checking pairs") -> Array:
-        results: Iterator[Array]
+    def check(self, edges: Edges, stage: str = "Checking pairs") -> Checked:
+        results: Iterator[Checked]
         if self.device in ACCELERATORS:
             results = map(self._run_on_gpu, tasks(self.bank, edges, GPU_PAIRS))
         else:
             results = self._run_on_workers(edges)
-        checks, done = np.empty(len(edges.a), np.float32), 0
-        for result in results:
-            checks[done : done + len(result)] = result
-            done += len(result)
-            self.progress(stage, done, len(checks))
-        return checks
+        parts, done = [], 0
+        for part in results:
+            parts.append(part)
+            self.progress(stage, done := done + len(part.checks), len(edges.a))
+        return Checked.join(parts)
 
-    def _run_on_workers(self, edges: Edges) -> Iterator[Array]:
+    def _run_on_workers(self, edges: Edges) -> Iterator[Checked]:
         with one_thread_each():
             yield from self.workers.map(
                 _run, tasks(self.bank, edges, REMOTE_PAIRS if self.workers.remote else LOCAL_PAIRS)
             )
 
-    def _run_on_gpu(self, task: Task) -> Array:
+    def _run_on_gpu(self, task: Task) -> Checked:
         return torch_helper().call(_run_in_torch, task, self.device)

@@ -61,6 +61,10 @@ class Clips:
         clip = [clips.setdefault(shot.rpartition("/")[0], len(clips)) for shot in shots]
         return cls(np.array(clip, int), np.array([numbers[shot] for shot in shots], int))
 
+    def by_spots(self, leaders: Array) -> "Clips":
+        """With all the frames of one spot counted as one step."""
+        return Clips(self.clip[leaders], np.unique(self.shot[leaders], return_inverse=True)[1])
+
     def gaps(self, edges: Edges) -> Array:
         """Shots from one photo to the other; infinite between clips."""
         gap = np.abs(self.shot[edges.a] - self.shot[edges.b])

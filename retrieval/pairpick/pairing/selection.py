@@ -1,61 +1,27 @@
 """Spend a budget of pairs on an index's candidates, within the user's rules."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.lists import read_pairs
-from pairpick.core.options import PairOptions, PathName
+from pairpick.core.options import PairOptions
 from pairpick.core.records import CONFIDENT, UNCHECKED, Candidates, Nominator
 from pairpick.core.results import Pair, Verdict
-from pairpick.pairing.context import Clips, metres_apart
-from pairpick.pairing.edges import Edges, components, decode, encode, look_up, number_by_size
+from pairpick.pairing.context import Clips
+from pairpick.pairing.edges import Edges, components, decode, encode, look_up, number_by_size, ranks
 from pairpick.pairing.ranking import Role, holding_together, nearest_first
+from pairpick.pairing.rules import Doubts, Rules
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
 ALL_PAIRS_PHOTOS = 20  # up to here all pairs match in seconds, so choosing gains nothing
 DEFAULT_PER_PHOTO = 15  # enough for the models of exhaustive matching; matching time grows in step
 DEFAULT_SHARE = 0.58  # of all pairs, for collections so small that 15 a photo would be most
+BY_SPOT_FRAME = 2  # pairs to other spots for a frame that is no leader; they add little depth
 MAX_EXHAUSTIVE = 20_000_000  # pairs; more would not fit in memory
-
-
-def listed_codes(files: Sequence[PathName], names: Sequence[str], lenient: bool = False) -> Array:
-    """The distinct pairs in pair lists, as sorted codes."""
-    rows = [row for file in files for row in read_pairs(Path(file), names, lenient)]
-    a, b = np.array([(row.a, row.b) for row in rows if row.a != row.b], int).reshape(-1, 2).T
-    return np.unique(encode(a, b))
-
-
-class Rules:
-    def __init__(
-        self, index: Index, options: PairOptions, present: Array, written: Sequence[str]
-    ) -> None:
-        """`present` marks the photos that may be used; `written` are their names in the output."""
-        names = index.photos.names
-        self._present, self._limit = present, options.max_gps_distance
-        self._positions = index.photos.facts["position"]
-        self._denied = listed_codes(options.deny, names)
-        self._shots = Clips.of(names, rig=True).shot if options.skip_same_shot else None
-        # Photos may have been deleted since an earlier list was written.
-        self.old = listed_codes(options.only_new, written, lenient=True)
-        allowed = np.setdiff1d(listed_codes(options.allow, names), self._denied)
-        a, b = decode(allowed)
-        self.allowed = allowed[present[a] & present[b]]
-
-    def permit(self, a: Array, b: Array) -> Array:
-        permitted = self._present[a] & self._present[b]
-        if len(self._denied):
-            permitted &= ~np.isin(encode(a, b), self._denied)
-        if self._shots is not None:
-            permitted &= self._shots[a] != self._shots[b]
-        if self._limit is not None:  # an unknown distance is not too far
-            permitted &= ~(metres_apart(self._positions, a, b) > self._limit)
-        return permitted
 
 
 def all_pairs(photos: int) -> int:
@@ -74,6 +40,7 @@ class Selection:
     pairs: Candidates  # most valuable first
     roles: Array  # (pairs,) Role values
     old: Array  # codes of the pairs that --only-new left out
+    look_alikes: Candidates  # those set aside, best score first
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -89,7 +56,7 @@ class Selection:
 def reason(role: int, nominators: int) -> str:
     """Such as "tree: votes+gps": the pair's role, and the signals that put it forward."""
     signals = "+".join(str(signal.name) for signal in Nominator(nominators))
-    return f"{Role(role).name}: {signals}".lower().removesuffix(": ")
+    return f"{Role(role).name}: {signals}".lower().replace("_", "-").removesuffix(": ")
 
 
 def select_pairs(
@@ -97,22 +64,29 @@ def select_pairs(
     options: PairOptions,
     present: Array | None = None,
     written: list[str] | None = None,
+    show_look_alikes: bool = False,
 ) -> Selection:
-    """`present` limits the photos. `written` are their names in the output, if those differ."""
+    """`present` limits the photos. `written` are their names in the output, if those differ.
+
+    `show_look_alikes` lets them end the list, where a budget that was asked for has room.
+    """
     count = len(index.photos)
     present = np.ones(count, bool) if present is None else present
     rules = Rules(index, options, present, written or index.photos.names)
     photos = int(present.sum())
-    budget = options.max_pairs or (options.k or 0) * photos or default_budget(photos)
+    budget = options.max_pairs or (options.k or 0) * photos or _unasked_budget(index, present)
     if len(rules.allowed) > budget:
         raise PairpickError(
             f"--allow lists {len(rules.allowed)} pairs, over the budget of {budget}; "
             "raise --max-pairs."
         )
-    candidates, originals = with_stand_ins(index, present)
-    candidates = candidates.take(rules.permit(candidates.a, candidates.b))
+    known, leaders, suspect = with_stand_ins(index, present)
+    clips = Clips.of(index.photos.names, index.manifest.rig).by_spots(leaders)
+    aside = suspect & (not options.keep_look_alikes)
+    doubts = Doubts(known, aside, clips)
+    candidates = known.take(rules.permit(known.a, known.b) & doubts.spare(known.a, known.b))
     if index.manifest.rerank:
-        ranking = holding_together(candidates, Clips.of(index.photos.names, index.manifest.rig))
+        ranking = holding_together(candidates, clips, leaders)
     else:
         ranking = nearest_first(candidates, count)
 
@@ -124,14 +98,23 @@ def select_pairs(
         codes = encode(a, b)[rules.permit(a, b)]
         return codes, np.full(len(codes), role, np.uint8)
 
-    copies = np.flatnonzero(originals != np.arange(count))
+    copies = np.flatnonzero(leaders != np.arange(count))
+    repeated = index.originals[copies] != copies
+    frames = copies[~repeated & present[copies]]
+    # The other frames of the spots get their turn once the leaders have a full share.
+    turn = min(ranking.worthwhile, DEFAULT_PER_PHOTO * (count - len(copies)))
     # Unasked, the budget is not spent on pairs between scenes that seem unrelated.
     asked = options.k or options.max_pairs
     parts = [
         (rules.allowed, np.full(len(rules.allowed), Role.ALLOWED, np.uint8)),
         ranked(0, ranking.essential),
-        permitted(originals[copies], copies, Role.DUPLICATE),
-        ranked(ranking.essential, len(candidates) if asked else ranking.worthwhile),
+        permitted(leaders[copies[repeated]], copies[repeated], Role.DUPLICATE),
+        permitted(leaders[frames], frames, Role.SPOT),
+        ranked(ranking.essential, turn),
+        permitted(
+            *_between_frames(candidates.take(ranking.rows[:turn]), leaders, frames), Role.PARTNER
+        ),
+        ranked(turn, len(candidates) if asked else ranking.worthwhile),
     ]
     if budget >= all_pairs(photos):
         members = np.flatnonzero(
@@ -139,27 +122,66 @@ def select_pairs(
         )
         if all_pairs(len(members)) <= MAX_EXHAUSTIVE:
             a, b = np.triu_indices(len(members), 1)
-            parts.append(permitted(members[a], members[b], Role.EXHAUSTIVE))
+            rest = Edges(members[a], members[b])
+            parts.append(
+                permitted(*rest.take(doubts.spare(*leaders[np.array(rest)])), Role.EXHAUSTIVE)
+            )
+    look_alikes = known.take(aside & rules.permit(known.a, known.b))
+    look_alikes = look_alikes.take(~np.isin(encode(look_alikes.a, look_alikes.b), rules.allowed))
+    look_alikes = look_alikes.take(np.argsort(-look_alikes.score, kind="stable"))
+    if asked and show_look_alikes:
+        parts.append(permitted(look_alikes.a, look_alikes.b, Role.LOOK_ALIKE))
     codes, roles = map(np.concatenate, zip(*parts, strict=True))
+    suspected = np.isin(codes, encode(known.a, known.b)[suspect]) & (roles != Role.ALLOWED)
+    roles[suspected] = Role.LOOK_ALIKE
     rows = np.sort(np.unique(codes, return_index=True)[1])[:budget]
     old = np.isin(codes[rows], rules.old)
-    pairs = _with_scores(codes[rows[~old]], candidates)
-    pairs.score[roles[rows[~old]] == Role.DUPLICATE] = candidates.score.max(initial=1)
-    return Selection(index, present, pairs, roles[rows[~old]], rules.old)
+    pairs = _with_scores(codes[rows[~old]], known)
+    pairs.score[np.isin(roles[rows[~old]], (Role.DUPLICATE, Role.SPOT))] = candidates.score.max(
+        initial=1
+    )
+    return Selection(index, present, pairs, roles[rows[~old]], rules.old, look_alikes)
 
 
-def with_stand_ins(index: Index, present: Array) -> tuple[Candidates, Array]:
-    """Candidates and originals, with a duplicate in the place of each original that is absent."""
-    candidates, originals = index.candidates, index.originals
-    orphans = np.flatnonzero(present & ~present[originals])
+def _unasked_budget(index: Index, present: Array) -> int:
+    itself = np.arange(len(present))
+    frames = int((present & (index.leaders != itself) & (index.originals == itself)).sum())
+    photos = int(present.sum())
+    by_spots = default_budget(photos - frames) + (1 + BY_SPOT_FRAME) * frames
+    return by_spots if photos > ALL_PAIRS_PHOTOS else default_budget(photos)
+
+
+def _between_frames(best: Candidates, leaders: Array, frames: Array) -> Edges:
+    """Confident pairs of leaders over again: between their spots' first other frames, their
+    second ones, and so on. Each frame's best pair comes before any frame's second.
+    """
+    frames = frames[np.argsort(leaders[frames], kind="stable")]
+    layer = np.arange(len(frames)) - np.searchsorted(leaders[frames], leaders[frames])
+    sure, parts = best.take(best.check >= CONFIDENT), [Edges(frames[:0], frames[:0])]
+    for number in range(layer.max(initial=-1) + 1):
+        stand_in = np.arange(len(leaders))
+        stand_in[leaders[frames[layer == number]]] = frames[layer == number]
+        a, b = stand_in[sure.a], stand_in[sure.b]
+        parts.append(Edges(a, b).take((a != sure.a) | (b != sure.b)))
+    edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
+    return edges.take(np.argsort(np.minimum(*ranks(edges, len(leaders))), kind="stable"))
+
+
+def with_stand_ins(index: Index, present: Array) -> tuple[Candidates, Array, Array]:
+    """Candidates and leaders, with another frame in the place of each leader that is absent; and
+    which of the candidates are suspected look-alikes.
+    """
+    candidates, leaders = index.candidates, index.leaders
+    suspect = np.isin(encode(candidates.a, candidates.b), index.look_alikes)
+    orphans = np.flatnonzero(present & ~present[leaders])
     if len(orphans) == 0:
-        return candidates, originals
-    stand_in = np.arange(len(originals), dtype=np.int32)
-    absent, first = np.unique(originals[orphans], return_index=True)
+        return candidates, leaders, suspect
+    stand_in = np.arange(len(leaders), dtype=np.int32)
+    absent, first = np.unique(leaders[orphans], return_index=True)
     stand_in[absent] = orphans[first]
-    codes = encode(stand_in[candidates.a], stand_in[candidates.b])
+    order = np.argsort(codes := encode(stand_in[candidates.a], stand_in[candidates.b]))
     a, b = decode(codes)
-    return replace(candidates, a=a, b=b).take(np.argsort(codes)), stand_in[originals]
+    return replace(candidates, a=a, b=b).take(order), stand_in[leaders], suspect[order]
 
 
 def _with_scores(codes: Array, candidates: Candidates) -> Candidates:
@@ -178,7 +200,7 @@ def trusted(selection: Selection) -> Array:
     """(pairs,) bool: the pairs expected to verify. Without the check, that is all of them."""
     if not selection.index.manifest.rerank:
         return np.ones(len(selection), bool)
-    vouched = np.isin(selection.roles, (Role.DUPLICATE, Role.ALLOWED))
+    vouched = np.isin(selection.roles, (Role.DUPLICATE, Role.SPOT, Role.ALLOWED))
     return vouched | (selection.pairs.check >= CONFIDENT)
 
 
@@ -192,6 +214,7 @@ def photo_groups(selection: Selection) -> Array:
 
 def verdict_on(selection: Selection, command: str = "") -> Verdict:
     names, groups = selection.index.photos.names, photo_groups(selection)
+    aside = selection.look_alikes
     return Verdict(
         images=int(selection.present.sum()),
         pairs=len(selection),
@@ -199,5 +222,6 @@ def verdict_on(selection: Selection, command: str = "") -> Verdict:
         without_partner=[names[n] for n in np.flatnonzero(selection.present & (groups < 0))],
         not_in_project=[names[n] for n in np.flatnonzero(~selection.present)],
         next_command=command,
+        look_alikes=[(names[a], names[b]) for a, b in zip(aside.a, aside.b, strict=True)],
         index=str(selection.index.photos.folder),
     )

@@ -27,6 +27,7 @@ BLANK_DETAIL = 2.0  # grey levels; bare fields and white walls have several time
 class PhotoFile:
     path: Path
     mask: Path | None = None
+    fixed: Array | None = None  # its fixed content, once the collection has shown it
 
 
 class Reading(NamedTuple):

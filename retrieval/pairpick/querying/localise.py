@@ -13,6 +13,7 @@ from pairpick.pairing.candidates import NO_PAIRS, check_and_score
 from pairpick.pairing.check import Checker
 from pairpick.pairing.duplicates import same_picture
 from pairpick.pairing.edges import Edges, encode, from_lists
+from pairpick.pairing.fixed import free_features
 from pairpick.pairing.nominate import VOTE_LIMIT, count_votes, nearest, similarity
 from pairpick.runtime.workers import Workers
 from pairpick.store.catalog import Index
@@ -95,12 +96,14 @@ class Localiser:
         ]
         order = np.argsort(codes := encode(*nominations[0][1]))
         with open_bank(first + len(records)) as bank:
-            bank.fill(photos.features(targets[loaded]), self.index.projection)
+            bank.fill(
+                free_features(photos, targets[loaded], self.index.fixed), self.index.projection
+            )
             own = ((first + n, r.features) for n, r in enumerate(records) if r.features is not None)
             bank.fill(own, self.index.projection)
             votes = count_votes(bank, self.asked_device != "cpu", first) if voting else NO_PAIRS
             quota = np.where(np.arange(bank.count) < first, 0, QUERY_BY_VOTES)
-            found = check_and_score(
+            found, _ = check_and_score(
                 [*nominations, nominate.by_votes(*votes, quota)],
                 (codes[order], likeness[order]),
                 votes,

@@ -8,9 +8,9 @@ from pairpick.store.catalog import Index
 
 def best_partners(index: Index, k: int) -> list[Match]:
     candidates, names = index.candidates, index.photos.names
-    copies = np.flatnonzero(index.originals != np.arange(len(names)))
+    copies = np.flatnonzero(index.leaders != np.arange(len(names)))
     photo = np.r_[candidates.a, candidates.b, copies]
-    partner = np.r_[candidates.b, candidates.a, index.originals[copies]]
+    partner = np.r_[candidates.b, candidates.a, index.leaders[copies]]
     top = np.full(len(copies), candidates.score.max(initial=1))
     score = np.r_[candidates.score, candidates.score, top]
     order = np.lexsort((partner, -score, photo))

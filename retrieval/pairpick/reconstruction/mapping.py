@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pairpick.colmap.database import Database, pair_id
 from pairpick.colmap.mapping import map_pairs, sum_up
 from pairpick.colmap.outcomes import Outcomes
 from pairpick.core.results import Skipped, SparseModel
-from pairpick.pairing.edges import Edges
-from pairpick.pairing.selection import Rules
+from pairpick.pairing.rules import Rules
+from pairpick.reconstruction.folds import Suspects
 from pairpick.reconstruction.matching import Filler
 from pairpick.reconstruction.repair import across_models
 from pairpick.runtime.helper import Helper
@@ -20,11 +19,6 @@ from pairpick.store.catalog import Index
 
 STAMP = ".pairpick-mapped"  # in the models' folder: a digest of what they were mapped from
 JOINING_INLIERS = 30  # what the mapper asks to place a photo; weaker new pairs would join nothing
-
-
-def pair_ids(database: Database, names: Sequence[str], edges: Edges) -> list[int]:
-    ids = database.ids()
-    return [pair_id(ids[names[a]], ids[names[b]]) for a, b in zip(*edges, strict=True)]
 
 
 def map_into(
@@ -44,28 +38,31 @@ def map_into(
 
 def map_and_mend(
     filler: Filler, outcomes: Outcomes, rules: Rules, most: int, folder: Path, seed: int
-) -> list[SparseModel]:
+) -> tuple[list[SparseModel], Suspects]:
     """`most` limits the pairs tried across cuts. Models that are up to date are kept."""
     names, images = filler.index.photos.names, Path(filler.index.manifest.images)
     database, photos = filler.database, int(outcomes.present.sum())
 
     def mapped(known: Outcomes) -> list[SparseModel]:
-        pairs = pair_ids(database, names, known.verified)
+        pairs = database.pair_ids(names, known.verified)
         return map_into(folder, filler.colmap, filler.project, pairs, images, photos, seed)
 
-    inputs = database.names(), database.origins(), outcomes.codes.tobytes(), seed
-    stamp = hashlib.sha256(ascii(inputs).encode()).hexdigest()
-    if (folder / STAMP).is_file() and (folder / STAMP).read_text().strip() == stamp:
-        return filler.colmap.call(sum_up, folder)
+    suspects = filler.set_look_alikes_aside(outcomes, rules)
+    codes = outcomes.codes.tobytes(), suspects.codes.tobytes()
+    stamp = hashlib.sha256(ascii((database.names(), database.origins(), codes, seed)).encode())
+    if (folder / STAMP).is_file() and (folder / STAMP).read_text().strip() == stamp.hexdigest():
+        return filler.colmap.call(sum_up, folder), suspects
     models = mapped(outcomes)
     if len(models) > 1:
         model_of = _model_of(models, names)
         edges = across_models(filler.index, outcomes, rules, model_of, most)
         more = filler.try_pairs(edges, outcomes)
-        if (more.inliers[~np.isin(more.codes, outcomes.codes)] >= JOINING_INLIERS).any():
+        suspects = filler.set_look_alikes_aside(more, rules)
+        new = ~np.isin(more.codes, np.r_[outcomes.codes, suspects.codes])
+        if (more.inliers[new] >= JOINING_INLIERS).any():
             models = mapped(more)
-    write_lines(folder / STAMP, [stamp])
-    return models
+    write_lines(folder / STAMP, [stamp.hexdigest()])
+    return models, suspects
 
 
 def _model_of(models: Sequence[SparseModel], names: Sequence[str]) -> np.ndarray:

@@ -29,6 +29,7 @@ AREA = 1600 * 1200  # pixels; SIFT's time grows in step, and a camera's precisio
 FEATURES = 3000  # a pair's time grows with the square, and the mapper's in step
 RATIO = 0.85  # Lowe's; looser finds more on repeated texture, and leaves RANSAC more to reject
 EPIPOLAR_PIXELS = 2.0  # at the size that features were found at
+STILL_PIXELS = 2.0  # likewise; more would drop an object's points near its axis of turning
 MIN_INLIER_SHARE = 0.25  # of the matches; fewer fit some fundamental matrix by chance
 SAMPLE_PHOTOS = 50  # whose descriptors the projection is fitted on
 CACHED_PHOTOS = 512
@@ -47,6 +48,9 @@ def find_in_file(file: PhotoFile, most: int) -> Features | None:
     shrink = math.sqrt(max(1, grey.size / AREA))
     size = max(1, round(grey.shape[1] / shrink)), max(1, round(grey.shape[0] / shrink))
     mask = None if usable is None else resized(usable, size) // 255
+    if file.fixed is not None:  # or its many strong features would take up the count
+        free = cv2.resize((~file.fixed).astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
+        mask = free if mask is None else mask * free
     keypoints, descriptors = find_features(resized(grey, size), most, mask, exact=True)
     keypoints[:, :2] = (
         points_as_stored((keypoints[:, :2] + 0.5) / size, photo.orientation) * photo.size
@@ -89,7 +93,7 @@ class _Side:
     pixel: float  # the side, in the file's pixels, of a pixel that features were found at
 
 
-def _verify(sides: tuple[_Side, _Side], device: str) -> Geometry:
+def _verify(sides: tuple[_Side, _Side], device: str, moving: bool) -> Geometry:
     a, b = sides
     matches = np.empty((0, 2), int)
     if min(len(a.points), len(b.points)) >= MIN_INLIERS:
@@ -97,6 +101,9 @@ def _verify(sides: tuple[_Side, _Side], device: str) -> Geometry:
             matches = torch_helper().call(mutual_matches_in_torch, a.vectors, b.vectors, device)
         else:
             matches = mutual_matches(a.vectors, b.vectors)
+    if moving:
+        shifts = np.linalg.norm(a.points[matches[:, 0]] - b.points[matches[:, 1]], axis=1)
+        matches = matches[shifts > STILL_PIXELS * a.pixel]
     ends = a.points[matches[:, 0]], b.points[matches[:, 1]]
     if len(matches) >= MIN_INLIERS:
         with suppress(cv2.error):  # it asserts on some degenerate sets, which don't verify
@@ -122,7 +129,7 @@ class OwnMatcher:
             yield from self._workers.map(partial(find_in_file, most=self._most), files)
 
     def geometries(
-        self, database: Database, pairs: Sequence[tuple[int, int]]
+        self, database: Database, pairs: Sequence[tuple[int, int]], moving: bool
     ) -> Iterator[Geometry]:
         if self._projection is None:
             images = sorted(database.with_features())
@@ -142,4 +149,6 @@ class OwnMatcher:
 
         with one_thread_each():
             sides = ((side(a), side(b)) for a, b in pairs)
-            yield from self._workers.map(partial(_verify, device=self._device), sides, ahead=32)
+            yield from self._workers.map(
+                partial(_verify, device=self._device, moving=moving), sides, ahead=32
+            )

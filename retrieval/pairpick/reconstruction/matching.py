@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, compress, groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -18,11 +18,15 @@ from pairpick.core.options import MatchOptions
 from pairpick.core.records import Features
 from pairpick.core.results import Progress
 from pairpick.pairing.edges import Edges, decode, encode
+from pairpick.pairing.fixed import clear_of
+from pairpick.pairing.rules import Rules
 from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
 from pairpick.photos.finding import mask_of
+from pairpick.photos.orientation import turn_as_stored
 from pairpick.photos.reading import PhotoFile
 from pairpick.reconstruction.cameras import camera_keys
+from pairpick.reconstruction.folds import Suspects, suspects_in
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import scratch_folder
 from pairpick.store.catalog import Index
@@ -40,9 +44,9 @@ class Matcher(Protocol):
         """One for each file, in order; None if it can't be read."""
 
     def geometries(
-        self, database: Database, pairs: Sequence[tuple[int, int]]
+        self, database: Database, pairs: Sequence[tuple[int, int]], moving: bool
     ) -> Iterator[Geometry]:
-        """For pairs of image ids, the lower first."""
+        """For pairs of image ids, the lower first. `moving` drops the matches that stay put."""
 
 
 class ColmapMatcher:
@@ -68,12 +72,12 @@ class ColmapMatcher:
                 yield from map(found.get, batch)
 
     def geometries(
-        self, database: Database, pairs: Sequence[tuple[int, int]]
+        self, database: Database, pairs: Sequence[tuple[int, int]], moving: bool
     ) -> Iterator[Geometry]:
         for start in range(0, len(pairs), COLMAP_PAIRS):
             batch = list(pairs[start : start + COLMAP_PAIRS])
             with scratch_folder(self._project) as scratch:
-                found = self._colmap.call(sift.match, self._project, batch, scratch)
+                found = self._colmap.call(sift.match, self._project, batch, moving, scratch)
             yield from found
 
 
@@ -105,13 +109,16 @@ class Filler:
     def add_photos(self, options: MatchOptions, masks: Path | None, own: bool = False) -> None:
         """An `own` database also drops and renames photos, to stay as the index is."""
         photos, root = self.index.photos, Path(self.index.manifest.images)
-        files = [PhotoFile(root / n, masks and mask_of(masks, root, n)) for n in photos.names]
+        files = [
+            PhotoFile(root / name, masks and mask_of(masks, root, name), self.index.fixed.mask(n))
+            for n, name in enumerate(photos.names)
+        ]
         tags = [read_tags(file.path) for file in files]
         keys = camera_keys(self.index, tags, options.cameras)
         model = f"{options.camera_model} {options.camera_params}"
         origins = [
-            (f"{content.decode()} {self.matcher.settings}", f"{key} {model}")
-            for content, key in zip(photos.facts["key"].tolist(), keys, strict=True)
+            (f"{content.decode()} {self.matcher.settings} {file.fixed is None}", f"{key} {model}")
+            for content, key, file in zip(photos.facts["key"].tolist(), keys, files, strict=True)
         ]
         moved = self._follow(origins) if own else []
         ids, camera_of, done = (
@@ -144,7 +151,7 @@ class Filler:
                     (*exif.position(tags[photo]), exif.altitude(tags[photo])),
                 )
                 image = ids.get(name) or self.database.add_image(name, camera_for(photo), place)
-                self.database.add_features(image, features)
+                self.database.add_features(image, self._free(photo, features))
                 if own:
                     self.database.set_origin(image, *origins[photo])
                 self.database.commit()
@@ -154,6 +161,17 @@ class Filler:
         self.database.commit()
         if not self.database.with_features():
             raise PairpickError(f"COLMAP can read no photo in {root}; use `pairpick reconstruct`.")
+
+    def _free(self, photo: int, features: Features) -> Features:
+        """Without those on fixed content."""
+        if (mask := self.index.fixed.mask(photo)) is None:
+            return features
+        facts, keypoints = self.index.photos.facts[photo], features.keypoints
+        # Column 2 is a radius, or columns 2 and 4 are an axis of an ellipse.
+        diameters = 2 * np.linalg.norm(keypoints[:, 2::2], axis=1) / facts["size"].mean()
+        stored = turn_as_stored(mask, int(facts["orientation"]))
+        kept = clear_of(stored, keypoints[:, :2] / facts["size"], diameters)
+        return Features(keypoints[kept], features.descriptors[kept])
 
     def _follow(self, origins: Sequence[tuple[str, str]]) -> list[int]:
         """Keep the images whose features still hold. Returns the photos whose camera does not."""
@@ -187,10 +205,25 @@ class Filler:
         new = decode(np.setdiff1d(wanted, stored.codes))
         ends = ((ids[names[a]], ids[names[b]]) for a, b in zip(*new, strict=True))
         pairs = [(min(pair), max(pair)) for pair in ends]
-        for count, geometry in enumerate(self.matcher.geometries(self.database, pairs), 1):
+        # A mask misses the backdrop that an object hides in some photos. It shows by staying put.
+        mask_of, leaders = self.index.fixed.mask_of, self.index.leaders
+        moving = (mask_of[new.a] >= 0) & (mask_of[new.a] == mask_of[new.b])
+        moving &= leaders[new.a] != leaders[new.b]
+        found = chain.from_iterable(
+            self.matcher.geometries(self.database, list(compress(pairs, moving == kind)), kind)
+            for kind in (False, True)
+        )
+        for count, geometry in enumerate(found, 1):
             self.database.add_geometry(geometry)
             if count % COMMIT_PAIRS == 0:
                 self.database.commit()
             self.progress("Matching", len(wanted) - len(pairs) + count, len(wanted))
         self.database.commit()
         return (self.outcomes() if pairs else stored).only(wanted)
+
+    def set_look_alikes_aside(self, outcomes: Outcomes, rules: Rules) -> Suspects:
+        names = self.index.photos.names
+        suspects = suspects_in(self.database, names, self.index, outcomes, rules, self.progress)
+        self.database.set_aside(self.database.pair_ids(names, suspects.edges))
+        self.database.commit()
+        return suspects

@@ -7,7 +7,8 @@ import numpy as np
 
 from pairpick.colmap.outcomes import Outcomes
 from pairpick.pairing.edges import Edges, components, decode, encode, ranks
-from pairpick.pairing.selection import Rules, with_stand_ins
+from pairpick.pairing.rules import Rules
+from pairpick.pairing.selection import with_stand_ins
 from pairpick.reconstruction.chances import chances
 from pairpick.store.catalog import Index
 from pairpick_index import Array
@@ -33,13 +34,13 @@ def propose(
     index: Index, outcomes: Outcomes, rules: Rules, most: int, least_chance: float = PROMISING
 ) -> Proposal:
     count = len(outcomes.present)
-    candidates, originals = with_stand_ins(index, outcomes.present)
+    candidates, leaders, _ = with_stand_ins(index, outcomes.present)
     codes, chance = chances(outcomes, candidates)
-    # A duplicate adds no viewpoint, so it is only ever paired with its original.
-    copy = originals != np.arange(count)
+    # A duplicate or a burst's frame adds no viewpoint, so it is only ever paired with its leader.
+    copy = leaders != np.arange(count)
     a, b = decode(codes)
     kept = ~copy[a] & ~copy[b]
-    twins = np.setdiff1d(encode(originals[copy], np.flatnonzero(copy)), outcomes.codes)
+    twins = np.setdiff1d(encode(leaders[copy], np.flatnonzero(copy)), outcomes.codes)
     codes, chance = np.r_[twins, codes[kept]], np.r_[np.ones(len(twins)), chance[kept]]
     order = np.argsort(-chance, kind="stable")
     order = order[rules.permit(*decode(codes[order]))]

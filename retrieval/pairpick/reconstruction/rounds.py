@@ -9,7 +9,8 @@ from pairpick.colmap.outcomes import Outcomes
 from pairpick.core.options import PairOptions
 from pairpick.core.results import Round
 from pairpick.pairing.edges import Edges, encode
-from pairpick.pairing.selection import ALL_PAIRS_PHOTOS, Rules, select_pairs
+from pairpick.pairing.rules import Rules
+from pairpick.pairing.selection import ALL_PAIRS_PHOTOS, select_pairs
 from pairpick.reconstruction.repair import propose
 from pairpick.store.catalog import Index
 

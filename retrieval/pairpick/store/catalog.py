@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.records import Candidates, Features
+from pairpick.core.records import Candidates, Features, Findings, FixedContent
 from pairpick.store import shards
 from pairpick.store.hdf5 import publish, reading
 from pairpick.store.manifest import Manifest, read_manifest
@@ -63,11 +63,9 @@ class Photos:
 
 
 @dataclass(frozen=True)
-class Index:
+class Index(Findings):
     manifest: Manifest
     photos: Photos
-    originals: Array  # (n,) int32: the photo that each one duplicates, else itself
-    projection: Array  # see pairing.bank; empty without reranking
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -76,13 +74,11 @@ class Index:
 
     @property
     def distinct(self) -> Array:
-        """(n,) bool: neither blank nor a duplicate."""
-        return (self.originals == np.arange(len(self.photos))) & ~self.photos.facts["blank"]
+        """(n,) bool: neither blank, nor a duplicate, nor another frame from a leader's spot."""
+        return (self.leaders == np.arange(len(self.photos))) & ~self.photos.facts["blank"]
 
 
-def write_catalog(
-    photos: Photos, originals: Array, projection: Array, candidates: Candidates
-) -> str:
+def write_catalog(photos: Photos, findings: Findings, candidates: Candidates) -> str:
     names = "\0".join(photos.names).encode("utf-8", "surrogateescape")
     arrays = {
         "names": np.frombuffer(names, np.uint8),
@@ -90,8 +86,12 @@ def write_catalog(
         "stamps": photos.stamps,
         "shards": np.array(photos.shards, "S"),
         "places": photos.places,
-        "originals": originals,
-        "projection": projection,
+        "originals": findings.originals,
+        "leaders": findings.leaders,
+        "projection": findings.projection,
+        "fixed_masks": findings.fixed.masks,
+        "fixed_mask_of": findings.fixed.mask_of,
+        "look_alikes": findings.look_alikes,
     } | {f"candidates/{f.name}": getattr(candidates, f.name) for f in fields(candidates)}
     return publish(photos.folder, "catalog", arrays, {})
 
@@ -109,4 +109,10 @@ def read_index(folder: Path) -> Index:
             shards=[name.decode() for name in file["shards"][()]],
             places=file["places"][()],
         )
-        return Index(manifest, photos, file["originals"][()], file["projection"][()])
+        originals = leaders = file["originals"][()]
+        fixed, look_alikes = FixedContent.none(len(photos)), np.empty(0, np.int64)
+        if manifest.format_version > 1:
+            leaders, look_alikes = file["leaders"][()], file["look_alikes"][()]
+            fixed = FixedContent(file["fixed_masks"][()], file["fixed_mask_of"][()])
+        projection = file["projection"][()]
+        return Index(originals, leaders, projection, fixed, look_alikes, manifest, photos)

@@ -1,0 +1,44 @@
+"""Fixed content as COLMAP-style masks, for pipelines that find their own features."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pairpick.core.errors import PairpickError
+from pairpick.photos.orientation import turn_as_stored
+from pairpick.runtime.outputs import write_bytes, write_lines
+from pairpick.store.catalog import Index
+
+_MARKER = ".pairpick-masks"
+
+
+def write_masks(index: Index, names: Sequence[str], folder: Path) -> None:
+    """`folder/NAME.png`, black where to ignore. All get one: COLMAP drops photos without."""
+    for what, other in (
+        ("photo folder", Path(index.manifest.images)),
+        ("index", index.photos.folder),
+    ):
+        if folder.resolve().is_relative_to(other.resolve()):
+            raise PairpickError(f"{folder} is inside the {what}; give --write-masks a new folder.")
+    if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / _MARKER).exists()):
+        raise PairpickError(f"{folder} holds other files; give --write-masks a new folder.")
+    if any(name.startswith("/") or ".." in name.split("/") for name in names):
+        raise PairpickError(f"With this --prefix, masks would lie outside {folder}; leave it out.")
+
+    @lru_cache(16)
+    def picture(row: int, orientation: int, *size: int) -> bytes:
+        usable = np.ones((1, 1), bool) if row < 0 else ~index.fixed.masks[row]
+        stored = turn_as_stored(usable.astype(np.uint8) * 255, orientation)
+        full = cv2.resize(stored, size, interpolation=cv2.INTER_NEAREST_EXACT)
+        return cv2.imencode(".png", full)[1].tobytes()
+
+    write_lines(folder / _MARKER, [])
+    for name, row, facts in zip(
+        names, index.fixed.mask_of.tolist(), index.photos.facts, strict=True
+    ):
+        write_bytes(
+            folder / f"{name}.png", picture(row, int(facts["orientation"]), *facts["size"].tolist())
+        )

@@ -1,0 +1,95 @@
+"""Frames from one spot: a burst, exposure brackets, a camera's bands, or very slow video.
+
+Such frames have no baseline, so matching them with each other gives no depth. One of them, the
+leader, is paired for all, and the rest are tied to it.
+"""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from pairpick.core.records import CONFIDENT, FIXED_SIDE, FixedContent
+from pairpick.pairing.check import Checker
+from pairpick.pairing.context import Clips
+from pairpick.pairing.edges import Edges
+from pairpick.store.catalog import Photos
+from pairpick_index import Array
+
+MOST_FRAMES = 12  # of one spot; each further one costs a check a frame of slow video
+MOST_SHIFT = 0.05  # longer sides; more could be a step sideways over flat ground
+MOST_PARALLAX = 0.5  # thumbnail pixels off one homography; SIFT's own error is about half that
+FEWEST_MATCHES = 30  # with fewer, the pictures themselves are compared
+PREVIEW_BLOCK = 256  # read together, since each reading opens a shard
+SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away gives far less
+
+
+def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: Checker) -> Array:
+    """Each member's leader, both as places in `members`, whose features the checker has."""
+    count, sizes = len(members), photos.facts["thumbnail"][members]
+    clips = Clips.of([photos.names[member] for member in members], rig=False)
+
+    @lru_cache(2)
+    def previews(block: int) -> list[bytes]:
+        return photos.previews(members[block * PREVIEW_BLOCK :][:PREVIEW_BLOCK])
+
+    @lru_cache(2 * MOST_FRAMES)
+    def edges_of(place: int) -> Array:
+        block, row = divmod(place, PREVIEW_BLOCK)
+        return _edge_map(previews(block)[row], fixed.mask(members[place]))
+
+    reach, merit = np.zeros(count, int), np.zeros(count)  # how many next frames share each's spot
+    asking = np.arange(count)
+    for lag in range(1, MOST_FRAMES):
+        asking = asking[asking + lag < count]
+        alike = (sizes[asking] == sizes[asking + lag]).all(1)
+        asking = asking[alike & (clips.gaps(Edges(asking, asking + lag)) == lag)]
+        checks, matches = checker.check(Edges(asking, asking + lag), "Looking for bursts")
+        found, still = iter(matches), np.zeros(len(asking), bool)
+        for row, photo in enumerate(asking.tolist()):
+            points = next(found) if checks[row] >= CONFIDENT else np.empty((0, 4))
+            points = points[~np.isnan(points[:, 0])].astype(np.float32)
+            if len(points) >= FEWEST_MATCHES:
+                still[row] = _without_parallax(points, sizes[photo].max())
+            else:  # another band or exposure shares few features
+                still[row] = _same_edges(edges_of(photo), edges_of(photo + lag))
+        asking = asking[still]
+        reach[asking] = lag
+        merit[asking] += checks[still]
+        merit[asking + lag] += checks[still]
+    leaders, start = np.arange(count), 0
+    while start < count:
+        frames = slice(start, start + reach[start] + 1)
+        leaders[frames] = start + merit[frames].argmax()  # the one most like the others
+        start = frames.stop
+    return leaders
+
+
+def _without_parallax(points: Array, side: float) -> bool:
+    a, b = points[:, :2], points[:, 2:]
+    if np.median(np.linalg.norm(b - a, axis=1)) > MOST_SHIFT * side:
+        return False
+    warp = cv2.findHomography(a, b, cv2.LMEDS)[0]
+    if warp is None:
+        return False
+    errors = np.linalg.norm(cv2.perspectiveTransform(a[None], warp)[0] - b, axis=1)
+    return bool(np.percentile(errors, 80) < MOST_PARALLAX)
+
+
+def _edge_map(preview: bytes, fixed: Array | None) -> Array:
+    """Where a picture has edges, whichever side is the brighter and however bright it is."""
+    grey = cv2.imdecode(np.frombuffer(preview, np.uint8), cv2.IMREAD_GRAYSCALE)
+    grey = cv2.resize(grey, (FIXED_SIDE, FIXED_SIDE), interpolation=cv2.INTER_AREA)
+    edges = np.sqrt(np.hypot(*np.gradient(grey.astype(np.float32))))
+    edges = cv2.GaussianBlur(edges, (0, 0), 0.8) - cv2.GaussianBlur(edges, (0, 0), 3)
+    return (
+        edges
+        if fixed is None
+        else edges * (cv2.dilate(fixed.astype(np.uint8), np.ones((7, 7))) == 0)
+    )
+
+
+def _same_edges(a: Array, b: Array) -> bool:
+    margin = round(MOST_SHIFT * FIXED_SIDE)
+    likeness = cv2.matchTemplate(a, b[margin:-margin, margin:-margin], cv2.TM_CCOEFF_NORMED)
+    return bool(likeness.max() > SAME_EDGES)
