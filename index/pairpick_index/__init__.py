@@ -5,7 +5,6 @@ Importing this package loads neither FAISS nor torch; its modules do.
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -17,10 +16,10 @@ class Neighbours(NamedTuple):
     ids: Array  # (queries, k) int32
     distances: Array  # (queries, k) float32, Euclidean
 
-    def without_self(self) -> "Neighbours":
-        """Drop query i from row i of an all-neighbours search, or the last place if absent."""
+    def without(self, own: Array) -> "Neighbours":
+        """Drop each query's `own` id from its row, or the last place if absent."""
         # By id, not by position: among equal vectors the query need not come first.
-        drop = self.ids == np.arange(len(self.ids))[:, None]
+        drop = self.ids == own[:, None]
         drop[:, -1] |= ~drop.any(axis=1)
         shape = (len(self.ids), self.ids.shape[1] - 1)
         return Neighbours(self.ids[~drop].reshape(shape), self.distances[~drop].reshape(shape))

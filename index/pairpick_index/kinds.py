@@ -26,22 +26,20 @@ def sample_rows(vectors: Array, count: int, seed: int = 0) -> Array:
     return vectors[np.sort(rows)]
 
 
-def build_lists(vectors: Array, compressed: bool = False, rough: bool = False) -> Any:
-    """A filled IVF index with about 4 √n lists. `rough` halves the lists and their training."""
+def build_lists(vectors: Array, compressed: bool = False) -> Any:
+    """A filled IVF index with about 4 √n lists."""
     count, dimensions = vectors.shape
-    per_root, iterations = (2, 4) if rough else (4, 8)
-    lists = max(1, min(round(per_root * math.sqrt(count)), count // TRAINING_PER_LIST))
+    lists = max(1, min(round(4 * math.sqrt(count)), count // TRAINING_PER_LIST))
     recipe = f"IVF{lists},{'SQ8' if compressed else 'Flat'}"
     training = sample_rows(vectors, lists * TRAINING_PER_LIST)
     if compressed and min(dimensions, len(training)) > COMPRESSED_DIMENSIONS:
         recipe = f"PCA{COMPRESSED_DIMENSIONS},{recipe}"
     index = faiss.index_factory(dimensions, recipe)
     clustering = faiss.extract_index_ivf(index).cp
-    clustering.niter, clustering.min_points_per_centroid = iterations, 1
+    clustering.niter, clustering.min_points_per_centroid = 8, 1
     # Among unit vectors, a centre inside the sphere is near everything: its list swells, and
     # every query probes it.
-    unit = np.allclose(np.linalg.norm(training, axis=1), 1, atol=0.01)
-    clustering.spherical = unit and not rough
+    clustering.spherical = np.allclose(np.linalg.norm(training, axis=1), 1, atol=0.01)
     index.train(training)
     index.add(vectors)
     return index

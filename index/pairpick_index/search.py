@@ -10,7 +10,7 @@ from pairpick_index import Array, Neighbours
 from pairpick_index.gpu import MAX_K, to_gpus
 from pairpick_index.kinds import build_lists, choose_kind, sample_rows
 
-BLOCK = 16_384  # queries searched at once
+BLOCK, LEAST_BLOCK = 16_384, 256  # queries searched at once; with fewer, the CPU is as quick
 RECALL_SAMPLE = 500  # queries; each costs an exact search
 RECALL_GOAL = 0.97  # on the sample, which leaves room for 0.95 on the whole
 
@@ -23,13 +23,16 @@ class Search:
     recall: float  # against exact search, on a sample of the queries
 
 
-def search(vectors: Array, queries: Array, k: int, kind: str = "auto", gpu: bool = True) -> Search:
-    """The k nearest `vectors` (n, d) of each of `queries` (m, d), both float32."""
+def search(vectors: Array, queries: Array, k: int, kind: str = "auto", gpu: bool = False) -> Search:
+    """The k nearest `vectors` (n, d) of each of `queries` (m, d), both float32.
+
+    Pass `gpu` only once `gpu.probe` has passed in another process.
+    """
     k = min(k, len(vectors))
     if kind == "auto":
         # Building lists only pays when there are many queries.
         kind = choose_kind(*vectors.shape) if len(queries) > 4 * RECALL_SAMPLE else "exact"
-    if kind == "exact":
+    if kind == "exact" or len(queries) == 0:
         neighbours, device = _exact(vectors, queries, k, gpu)
         return Search(neighbours, kind, device, 1.0)
     lists = Lists(vectors, k, compressed=kind == "compressed", gpu=gpu)
@@ -61,13 +64,12 @@ class Lists:
         vectors: Array,
         k: int,
         compressed: bool = False,
-        gpu: bool = True,
-        rough: bool = False,
+        gpu: bool = False,
     ) -> None:
         self._vectors, self._k = np.ascontiguousarray(vectors), k
         # Compressed distances only shortlist; the true vectors then put the list in order.
         self._fetch = 2 * k if compressed else k
-        self._index = build_lists(self._vectors, compressed, rough)
+        self._index = build_lists(self._vectors, compressed)
         self._lists = faiss.extract_index_ivf(self._index)
         self._on_gpu = to_gpus(self._index, self._fetch) if gpu else None
         self.device = "cpu" if self._on_gpu is None else "cuda"
@@ -93,9 +95,17 @@ class Lists:
         ids = np.empty((len(queries), self._k), np.int32)
         distances = np.empty((len(queries), self._k), np.float32)
         order = self._by_list(queries)
-        for start in range(0, len(queries), BLOCK):
-            rows = order[start : start + BLOCK]
-            ids[rows], distances[rows] = self._search_block(queries[rows])
+        start, block = 0, BLOCK
+        while start < len(queries):
+            rows = order[start : start + block]
+            try:
+                ids[rows], distances[rows] = self._search_block(queries[rows])
+                start += block
+            except RuntimeError:  # the GPU's memory ran out
+                if self._on_gpu is None:
+                    raise
+                if (block := block // 2) < LEAST_BLOCK:
+                    self._on_gpu, self.device, block = None, "cpu", BLOCK
         return Neighbours(ids, distances)
 
     def _by_list(self, queries: Array) -> Array:

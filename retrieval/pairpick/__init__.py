@@ -12,7 +12,7 @@ from pairpick.api.pairs import (
     write_pairs,
     write_report,
 )
-from pairpick.api.querying import find_overlap, localise, query
+from pairpick.api.querying import OpenIndex, find_overlap, localise, open_index, query
 from pairpick.api.reconstruction import (
     extract_frames,
     map_database,
@@ -21,8 +21,8 @@ from pairpick.api.reconstruction import (
     repair,
     restore,
 )
-from pairpick.api.training import evaluate, make_labels, train, train_overlap
-from pairpick.core.errors import PairpickError
+from pairpick.api.training import evaluate, make_labels, save_model, train, train_overlap
+from pairpick.core.errors import PairpickError, PairpickWarning
 from pairpick.core.options import (
     BuildOptions,
     ExportOptions,
@@ -63,10 +63,12 @@ __all__ = [
     "LookAlikes",
     "Match",
     "MatchOptions",
+    "OpenIndex",
     "Overlap",
     "Pair",
     "PairOptions",
     "PairpickError",
+    "PairpickWarning",
     "QueryOptions",
     "Recipe",
     "Reconstruction",
@@ -87,11 +89,13 @@ __all__ = [
     "make_labels",
     "map_database",
     "match",
+    "open_index",
     "query",
     "reconstruct",
     "repair",
     "restore",
     "run_demo",
+    "save_model",
     "train",
     "train_overlap",
     "write_pairs",

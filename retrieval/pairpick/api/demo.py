@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from pairpick.api.boundary import public
 from pairpick.api.pairs import info, write_pairs
 from pairpick.api.reconstruction import reconstruct
 from pairpick.core.errors import PairpickError
@@ -17,6 +18,7 @@ _MARKER = ".pairpick-demo"
 _OUTPUTS = ("images", "index", "pairs.txt", "verified.txt", "report.html", "model")
 
 
+@public
 def run_demo(
     output: PathName | None = None, *, mapping: bool = True, progress: Progress = silent
 ) -> Demo:

@@ -1,11 +1,13 @@
 """From photos to an index, a pair list and a report."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import (
     BuildOptions,
@@ -22,15 +24,16 @@ from pairpick.runtime.outputs import default_index, require_spare_path
 from pairpick.store.catalog import read_index
 
 
+@public
 def build_index(
-    images: PathName,
+    images: PathName | Sequence[PathName],
     index: PathName,
     options: BuildOptions | None = None,
     *,
     progress: Progress = silent,
 ) -> IndexInfo:
-    """Make the index of a photo folder, or bring it up to date."""
-    described = update_index(Path(images), Path(index), options or BuildOptions(), progress)
+    """Make the index of a photo folder, or of several folders and files; or bring it up to date."""
+    described = update_index(as_paths(images), Path(index), options or BuildOptions(), progress)
 
     from pairpick.pairing.selection import select_pairs, verdict_on
 
@@ -39,6 +42,7 @@ def build_index(
     return replace(info(index), described=described, verdict=verdict)
 
 
+@public
 def info(index: PathName) -> IndexInfo:
     """What an index holds."""
     opened = read_index(Path(index))
@@ -62,6 +66,7 @@ def info(index: PathName) -> IndexInfo:
     )
 
 
+@public
 def export_pairs(
     index: PathName,
     output: PathName,
@@ -76,8 +81,9 @@ def export_pairs(
     return write_list(opened, Path(output), pairs or PairOptions(), options or ExportOptions())
 
 
+@public
 def find_pairs(
-    images: PathName,
+    images: PathName | Sequence[PathName],
     *,
     index: PathName | None = None,
     build: BuildOptions | None = None,
@@ -89,10 +95,11 @@ def find_pairs(
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(index or Path(scratch, "index"))
-        update_index(Path(images), folder, build or BuildOptions(), progress)
+        update_index(as_paths(images), folder, build or BuildOptions(), progress)
         return list(select_pairs(read_index(folder), pairs or PairOptions()))
 
 
+@public
 def write_pairs(
     images: PathName,
     output: PathName,
@@ -117,7 +124,7 @@ def write_pairs(
         require_spare_path(path, folder, [*inputs, optional_path(options.project)])
     if page and page.resolve() == output.resolve():
         raise PairpickError("--report would replace the pair list; give it another file.")
-    update_index(images, folder, build, progress)
+    update_index([images], folder, build, progress)
     verdict = export_pairs(folder, output, options, pairs=pairs)
     if page:
         from pairpick.export.pair_list import choose_pairs
@@ -127,6 +134,7 @@ def write_pairs(
     return verdict
 
 
+@public
 def write_report(
     index: PathName,
     output: PathName,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError
 from pairpick.core.formats import require_holdable
 from pairpick.core.options import (
@@ -32,6 +33,7 @@ from pairpick.runtime.outputs import (
 from pairpick.store.catalog import read_index
 
 
+@public
 def reconstruct(
     inputs: PathName | Sequence[PathName],
     output: PathName,
@@ -69,7 +71,7 @@ def reconstruct(
         colmap.call(sift.require_camera, options.camera_model, options.camera_params)
         with workspace.claim_folder(folder):
             images, videos = workspace.gather_photos(sources, folder, progress)
-            update_index(images, folder / workspace.INDEX, build, progress)
+            update_index([images], folder / workspace.INDEX, build, progress)
             index = read_index(folder / workspace.INDEX)
             device = "cpu" if build.device == "cpu" else index.manifest.run["device"]
             with write_database(project) as database:
@@ -116,6 +118,7 @@ def _require_model(result: Reconstruction, hint: str = "") -> None:
         )
 
 
+@public
 def extract_frames(video: PathName, output: PathName, *, progress: Progress = silent) -> Frames:
     """Write the sharp, well-spaced frames of a video into the folder `output`."""
     from pairpick.photos.video import write_frames
@@ -123,6 +126,7 @@ def extract_frames(video: PathName, output: PathName, *, progress: Progress = si
     return write_frames(Path(video), Path(output), progress)
 
 
+@public
 def map_database(
     images: PathName,
     project: PathName,
@@ -163,6 +167,7 @@ def map_database(
     return result
 
 
+@public
 def match(
     images: PathName,
     project: PathName,
@@ -194,7 +199,7 @@ def match(
     require_same_photos(project, names)
     with Helper("COLMAP") as colmap:
         colmap.call(sift.require_camera, options.camera_model, options.camera_params)
-        update_index(images, folder, build, progress)
+        update_index([images], folder, build, progress)
         opened, masks, path = read_index(folder), _masks(build), project.absolute()
         with (
             sole_writer(folder / "match.lock", f"matching {project}"),
@@ -215,6 +220,7 @@ def match(
     )
 
 
+@public
 def restore(project: PathName) -> int:
     """Put the pairs set aside as look-alikes back into a COLMAP database. Returns how many."""
     from pairpick.colmap.database import open_database
@@ -226,6 +232,7 @@ def restore(project: PathName) -> int:
         return writer.put_back()
 
 
+@public
 def repair(
     index: PathName,
     project: PathName,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError, require_choice, require_positive
 from pairpick.core.options import (
     BOX_LOSSES,
@@ -14,10 +15,14 @@ from pairpick.core.options import (
     optional_path,
 )
 from pairpick.core.results import Labelled, Progress, Trained, silent
-from pairpick.embedding.models import DEFAULT_MODEL, find_model
+from pairpick.embedding.embedder import NEEDS_RESNET, save_fitted
+from pairpick.embedding.models import CHECKPOINT, DEFAULT_MODEL, RESNETS, find_model, recall_model
+from pairpick.runtime.helper import torch_helper
+from pairpick.runtime.outputs import CHECKPOINT_FILE, require_spare_path
 from pairpick.training.recipes import Recipe
 
 
+@public
 def make_labels(
     images: PathName | None,
     output: PathName,
@@ -48,6 +53,7 @@ def make_labels(
     return Labelled(matching, 0, skipped)
 
 
+@public
 def train(
     scenes: PathName | Sequence[PathName],
     output: PathName,
@@ -78,6 +84,7 @@ def train(
     return Trained(state.margin, state.history)
 
 
+@public
 def train_overlap(
     scenes: PathName | Sequence[PathName],
     output: PathName,
@@ -108,6 +115,7 @@ def train_overlap(
     save_head(network, output, training={"loss": loss, "epochs": epochs, "seed": options.seed})
 
 
+@public
 def evaluate(
     indexes: PathName | Sequence[PathName], truth: PathName, output: PathName, *, seed: int = 0
 ) -> dict[str, Any]:
@@ -115,3 +123,26 @@ def evaluate(
     from pairpick.evaluation.evaluating import write_evaluation
 
     return write_evaluation(as_paths(indexes), Path(truth), Path(output), seed)
+
+
+@public
+def save_model(index: PathName, output: PathName) -> None:
+    """Write an index's network, with the fc7 fitted on its photos, as a checkpoint for `model`."""
+    from pairpick.store.catalog import read_index
+
+    opened = read_index(Path(index))
+    manifest = opened.manifest
+    if not opened.fc7.size:
+        raise PairpickError(
+            f"The index {index} has no fitted fc7; run `build-index --recompute`, without "
+            "--no-rerank, on more photos that overlap."
+        )
+    if manifest.model not in (*RESNETS, CHECKPOINT):
+        raise PairpickError(NEEDS_RESNET)
+    require_spare_path(
+        Path(output), Path(index), as_paths(manifest.weights), replaces=CHECKPOINT_FILE
+    )
+    model = recall_model(manifest.model, manifest.weights)
+    if model.id != manifest.model_id:
+        raise PairpickError(f"The weights of {index} have changed; build it with --overwrite.")
+    torch_helper().call(save_fitted, model, opened.fc7, Path(output).absolute())

@@ -11,6 +11,7 @@ import sys
 import click
 
 from pairpick.cli import pairs, querying, reconstruction, training
+from pairpick.cli.display import warnings_shown
 from pairpick.core.errors import PairpickError
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
@@ -37,7 +38,8 @@ for module in (pairs, querying, reconstruction, training):
 def run(arguments: list[str]) -> int:
     """The exit status. Whatever the user can put right is one line on stderr."""
     try:
-        return int(cli.main(arguments, prog_name="pairpick", standalone_mode=False) or 0)
+        with warnings_shown():
+            return int(cli.main(arguments, prog_name="pairpick", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return 2

@@ -2,15 +2,17 @@
 
 import re
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 from rich import progress as bars
 from rich.console import Console
 
-from pairpick.core.errors import listing
+from pairpick.core.errors import PairpickWarning, listing
 from pairpick.core.results import (
     Frames,
     IndexInfo,
@@ -35,6 +37,21 @@ def say(text: str, err: bool = True) -> None:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@contextmanager
+def warnings_shown() -> Iterator[None]:
+    """pairpick's own as one plain line each."""
+
+    def show(message: Warning | str, category: type[Warning], *more: Any, **named: Any) -> None:
+        if category is PairpickWarning:
+            say(f"Warning: {message}")
+        else:
+            usual(message, category, *more, **named)
+
+    with warnings.catch_warnings(action="always", category=PairpickWarning):
+        usual, warnings.showwarning = warnings.showwarning, show
+        yield
 
 
 @contextmanager

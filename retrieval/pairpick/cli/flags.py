@@ -77,6 +77,11 @@ building = _all(
     path("--masks", "COLMAP-style masks: DIR/NAME.png, black where to ignore.", "DIR"),
     flag("--rig", "Same-named files in sibling folders are one shot."),
     flag("--keep-fixed", "Don't mask what stays in one place of the frame, such as a watermark."),
+    path(
+        "--descriptors",
+        "Your own vector for each photo (hloc's HDF5 or .npz), in place of a model.",
+    ),
+    flag("--recompute", "Find all pairs afresh, and not only those of new photos."),
     flag("--strict", "Fail if any file is skipped."),
     flag("--overwrite", "Start afresh over a damaged, newer or other model's index."),
     click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
@@ -97,6 +102,12 @@ restricting = _all(
 choosing = _all(
     click.option("-k", type=COUNT, metavar="K", help="A budget of K pairs a photo."),
     max_pairs,
+    click.option(
+        "--min-chance",
+        type=click.FloatRange(0, 1),
+        metavar="P",
+        help="Only pairs this likely to verify.",
+    ),
     path("--allow", "Always choose the pairs in FILE.", multiple=True),
     restricting,
     path("--only-new", "Leave out the pairs already listed in FILE.", multiple=True),

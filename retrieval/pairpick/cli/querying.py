@@ -1,13 +1,14 @@
 """Asking about photos: query and overlap."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 import click
 
 import pairpick
-from pairpick import Match, QueryOptions
+from pairpick import Match, PairpickError, QueryOptions
 from pairpick.cli import flags
 from pairpick.cli.display import count, progress_display, say, show_skipped, show_table
 from pairpick.cli.flags import COUNT, PATH, gather
@@ -27,8 +28,13 @@ from pairpick.core.options import QUERY_FORMATS
 @flags.weights
 @flags.device
 def query(index: Path, photos: tuple[Path, ...], as_json: bool, **given: Any) -> None:
-    """Find each photo's best matches in INDEX. Without photos, those of every indexed photo."""
+    """Find each photo's best matches in INDEX. Without photos, those of every indexed photo.
+
+    With - for the photos, read one path a line from stdin, and answer each at once.
+    """
     options = gather(QueryOptions, given)
+    if photos == (Path("-"),):
+        return _serve(index, options, as_json)
     with progress_display() as progress:
         answers = pairpick.localise(index, photos, options, progress=progress)
     if as_json or not options.output:
@@ -40,6 +46,19 @@ def query(index: Path, photos: tuple[Path, ...], as_json: bool, **given: Any) ->
         say(f"  unmatched {name}")
     if asked := len(answers.asked):
         say(f"Matched {asked - len(answers.unmatched)} of {asked} on {answers.device}")
+
+
+def _serve(index: Path, options: QueryOptions, as_json: bool) -> None:
+    """An empty line ends each answer, so that a program knows when to stop reading."""
+    with pairpick.open_index(index, options) as opened:
+        for line in filter(
+            None, (line.rstrip(b"\r\n") for line in click.get_binary_stream("stdin"))
+        ):
+            try:
+                _print(opened.query(os.fsdecode(line)), as_json)
+            except PairpickError as error:
+                say(f"Error: {error}")
+            click.echo()
 
 
 def _print(matches: list[Match], as_json: bool) -> None:

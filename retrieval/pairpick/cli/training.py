@@ -91,10 +91,15 @@ def evaluate(indexes: tuple[Path, ...], truth: Path, output: Path, seed: int) ->
     rows = []
     for found in metrics["indexes"]:
         areas = [
-            m[k] for m in (found, found["pair_score"]) for k in ("roc_auc", "average_precision")
+            m[k]
+            for m in (found, found["before_fit"], found["pair_score"])
+            for k in ("roc_auc", "average_precision")
         ]
         rows.append([found["index"], *(f"{area:.3f}" for area in areas)])
-    show_table(["index", "ROC AUC", "AP", "pair score: ROC AUC", "AP"], rows)
+    show_table(
+        ["index", "ROC AUC", "AP", "before the fit: ROC AUC", "AP", "pair score: ROC AUC", "AP"],
+        rows,
+    )
     if boxes := metrics.get("overlap"):
         say(
             f"Overlap boxes of {count(boxes['pairs'], 'pair')}: mean IoU {boxes['mean_iou']:.3f}, "
@@ -135,3 +140,12 @@ def train_overlap(
             tell=say,
         )
     say(f"Use it with: {own_command('overlap', 'A', 'B', '--head', output)}")
+
+
+@click.command("save-model")
+@click.argument("index", type=PATH)
+@flags.output("The checkpoint.", "CHECKPOINT")
+def save_model(index: Path, output: Path) -> None:
+    """Save the network of INDEX, with the fc7 fitted on its photos."""
+    pairpick.save_model(index, output)
+    say(f"Use it with: {own_command('build-index', 'IMAGES', '-o', 'INDEX', '--model', output)}")

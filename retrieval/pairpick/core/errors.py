@@ -1,10 +1,19 @@
 """The one error that bad input raises, and the wording that its messages share."""
 
+import warnings
 from collections.abc import Iterable
 
 
 class PairpickError(Exception):
     """Something that the user can put right. The message is one line: the cause and the remedy."""
+
+
+class PairpickWarning(UserWarning):
+    """Something that the user should know, though the work goes on. One line, as for an error."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, PairpickWarning, stacklevel=2)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

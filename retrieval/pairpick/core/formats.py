@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     b: Any
     score: float
     reason: str
+    chance: float | None = None
     extra: dict[str, Any] | None = None  # further fields, for JSON
 
 
@@ -63,15 +64,15 @@ def csv_line(cells: Sequence[object]) -> str:
 
 
 def table(entries: Iterable[Entry]) -> Iterator[str]:
-    yield "image_a,image_b,score,reason"
-    yield from (csv_line(entry[:4]) for entry in entries)
+    yield "image_a,image_b,score,reason,chance"
+    yield from (csv_line(entry[:5]) for entry in entries)
 
 
 def json_list(entries: Iterable[Entry]) -> Iterator[str]:
     held = "["
-    for number, (a, b, score, reason, extra) in enumerate(entries):
+    for number, (a, b, score, reason, chance, extra) in enumerate(entries):
         yield held + ("," if number else "")
-        fields = {"image_a": a, "image_b": b, "score": score, "reason": reason}
+        fields = {"image_a": a, "image_b": b, "score": score, "reason": reason, "chance": chance}
         held = json.dumps(fields | (extra or {}))
     yield held
     yield "]"

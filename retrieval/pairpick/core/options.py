@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from pairpick.core.arguments import check_fields
 from pairpick.core.errors import PairpickError, require_choice, require_positive
 from pairpick.core.formats import FORMATS
 
@@ -37,11 +38,15 @@ class BuildOptions:
     overwrite: bool = False
     scheduler: str | None = None
     keep_fixed: bool = False
+    descriptors: PathName | None = None
+    recompute: bool = False
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require_choice("device", self.device, DEVICES)
         require_choice("search", self.search, SEARCHES)
-        wrap_single_values(self, "weights", "include", "exclude")
+        if self.descriptors is not None and (self.model or self.weights):
+            raise PairpickError("--descriptors takes the place of --model and --weights; give one.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,14 +61,17 @@ class PairOptions:
     max_gps_distance: float | None = None  # metres
     skip_same_shot: bool = False
     keep_look_alikes: bool = False
+    min_chance: float | None = None
 
     def __post_init__(self) -> None:
+        check_fields(self)
         if self.k is not None and self.max_pairs is not None:
             raise PairpickError("-k and --max-pairs both set the budget; give one of them.")
         require_positive("-k", self.k)
         require_positive("--max-pairs", self.max_pairs)
         require_positive("--max-gps-distance", self.max_gps_distance)
-        wrap_single_values(self, "allow", "deny", "only_new")
+        if self.min_chance is not None and not 0 <= self.min_chance <= 1:
+            raise PairpickError(f"--min-chance is {self.min_chance}; give a number from 0 to 1.")
 
     def files(self) -> list[Path]:
         return [Path(file) for file in (*self.allow, *self.deny, *self.only_new)]
@@ -82,6 +90,7 @@ class ExportOptions:
     write_masks: PathName | None = None
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require_choice("format", self.format, FORMATS)
         if FORMATS[self.format].id_file and self.project is None:
             raise PairpickError(
@@ -106,12 +115,12 @@ class QueryOptions:
     device: str = "auto"
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require_positive("k", self.k)
         require_choice("device", self.device, DEVICES)
         require_choice("format", self.format or "colmap", QUERY_FORMATS)
         if self.format and not self.output:
             raise PairpickError("--format is for a pair list; name its file with -o.")
-        wrap_single_values(self, "weights")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,10 +133,11 @@ class MatchOptions:
     camera_params: Sequence[float] = ()  # in COLMAP's order for the model
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "camera_params", _numbers(self.camera_params))
+        check_fields(self)
         require_positive("--max-features", self.max_features)
         require_choice("--cameras", self.cameras, CAMERA_MODES)
         object.__setattr__(self, "camera_model", self.camera_model.upper())
-        object.__setattr__(self, "camera_params", _numbers(self.camera_params))
 
 
 def _numbers(given: str | Sequence[float]) -> tuple[float, ...]:
@@ -156,6 +166,7 @@ class LabelOptions:
     boxes: bool = False
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require_choice("source", self.source, LABEL_SOURCES)
         require_positive("--top", self.top)
 
@@ -170,15 +181,8 @@ class TrainOptions:
     device: str = "auto"
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require_choice("device", self.device, DEVICES)
-        wrap_single_values(self, "labels", "weights")
-
-
-def wrap_single_values(options: object, *names: str) -> None:
-    """Take one string or path for a list of one, rather than for a list of its letters."""
-    for name in names:
-        if isinstance(value := getattr(options, name), str | PathLike):
-            object.__setattr__(options, name, (value,))
 
 
 def as_paths(given: PathName | Iterable[PathName]) -> list[Path]:

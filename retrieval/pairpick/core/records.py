@@ -50,7 +50,7 @@ class Nominator(IntFlag):
     """What put a pair forward. The values are stored, so they never change."""
 
     EMBEDDING = 1
-    VOTES = 2
+    VOTES = 2  # in indexes of format version 1
     GPS = 4
     TIME = 8
     ORDER = 16
@@ -66,6 +66,7 @@ class Candidates:
     score: Array  # float32, higher is better
     check: Array  # float32, about the number of consistent matches; or UNCHECKED
     nominators: Array  # uint8 Nominator bits
+    chance: Array  # float32, of verifying in COLMAP; NaN without reranking
 
     def __len__(self) -> int:
         return len(self.a)
@@ -97,3 +98,5 @@ class Findings:
     projection: Array  # see pairing.bank; empty without reranking
     fixed: FixedContent
     look_alikes: Array  # sorted codes of the candidates suspected of showing two places
+    fc7: Array  # (the embeddings' width, its own) float32: see pairing.fitting; or empty
+    changed: int  # photos added or removed since fc7 was fitted

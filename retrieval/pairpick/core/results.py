@@ -20,13 +20,18 @@ class Skipped:
     reason: str
 
 
-class Pair(NamedTuple):
-    """Two photos worth matching, by their names relative to the photo folder."""
-
+class _Pair(NamedTuple):
     image_a: str
     image_b: str
     score: float  # higher is better
     reason: str
+
+
+class Pair(_Pair):
+    """Two photos worth matching, by their names relative to the photo folder."""
+
+    # That COLMAP verifies it; None without reranking. No field, so a pair still unpacks to four.
+    chance: float | None = None
 
 
 class Match(NamedTuple):

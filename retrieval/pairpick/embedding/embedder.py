@@ -1,12 +1,16 @@
 """A model on a device, seen from the main process, which never loads torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from pairpick.embedding.models import Model
+from pairpick.core.errors import PairpickError
+from pairpick.embedding.models import CHECKPOINT, RESNETS, Model
 from pairpick.runtime.helper import torch_helper
 from pairpick_index import Array
+
+NEEDS_RESNET = "Only a ResNet's fitted fc7 fits in a checkpoint; build with --model resnet18."
 
 
 @dataclass(frozen=True)
@@ -19,8 +23,10 @@ class Embedder:
         """Load the network. `device` may be "auto"."""
         return cls(model, torch_helper().call(_prepare, model, device))
 
-    def embed(self, inputs: list[Array], threads: int) -> Array:
-        return torch_helper().call(_embed, self.model, self.device, np.stack(inputs), threads)
+    def embed(self, inputs: list[Array], threads: int, padded: bool) -> Array:
+        return torch_helper().call(
+            _embed, self.model, self.device, np.stack(inputs), threads, padded
+        )
 
 
 def _prepare(model: Model, device: str) -> str:
@@ -29,7 +35,33 @@ def _prepare(model: Model, device: str) -> str:
     return inference.prepare(model, device)
 
 
-def _embed(model: Model, device: str, pixels: Array, threads: int) -> Array:
+def _embed(model: Model, device: str, pixels: Array, threads: int, padded: bool) -> Array:
     from pairpick.embedding import inference
 
-    return inference.embed(model, device, pixels, threads)
+    return inference.embed(model, device, pixels, threads, padded)
+
+
+def save_fitted(model: Model, fc7: Array, path: Path) -> None:
+    """Runs in the helper. `fc7` is (the model's width, its own), and follows the model."""
+    import torch
+
+    from pairpick.embedding.fc7 import Fc7Network, Layout, load_network, save_network
+    from pairpick.embedding.networks import pretrained
+
+    layer = torch.tensor(fc7.T)
+    if model.name == CHECKPOINT:
+        network = load_network(Path(model.files[0]))
+        if network.name not in RESNETS:  # their fc7 ends in a ReLU, so two layers are not one
+            raise PairpickError(NEEDS_RESNET)
+        weight, bias = layer @ network.fc7.weight, layer @ network.fc7.bias
+        network.layout = replace(network.layout, unit=True)
+    else:
+        layout = Layout(model.name, unit=True, turns=1, stages=False)
+        network = Fc7Network(layout, pretrained(model.name, model.files).trunk)
+        weight, bias = layer, torch.zeros(len(layer))
+    with torch.no_grad():  # the format's fc7 is wider, and zeros change no distance
+        network.fc7.weight.zero_()[: len(layer)], network.fc7.bias.zero_()[: len(layer)] = (
+            weight,
+            bias,
+        )
+    save_network(network, path, training={"recipe": "fitted on an index"})

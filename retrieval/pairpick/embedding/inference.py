@@ -14,7 +14,7 @@ from pairpick.runtime.devices import choose_device, fast_precision
 from pairpick_index import Array
 from pairpick_index.torch_search import in_batches
 
-CPU_BATCH = 8  # photos; more are no quicker on one thread, and a small query pads to this many
+CPU_BATCH = 8  # photos; more are no quicker on one thread
 GPU_BATCH = 256  # halved when memory runs out
 
 
@@ -39,7 +39,7 @@ def prepare(model: Model, device: str) -> str:
     return device
 
 
-def embed(model: Model, device: str, pixels: Array, threads: int) -> Array:
+def embed(model: Model, device: str, pixels: Array, threads: int, padded: bool) -> Array:
     """(n, side, side, 3) uint8 to (n, dimensions) float32."""
     network = _network(model, device)
     precision = next(network.parameters()).dtype
@@ -49,12 +49,12 @@ def embed(model: Model, device: str, pixels: Array, threads: int) -> Array:
         return network(as_images(torch.tensor(batch, device=device)).to(precision)).cpu().numpy()
 
     if device == "cpu":
-        # Always full batches, each on one thread: a photo's embedding then has the same bits
+        # `padded` fills the batches, each on one thread: a photo's embedding then has the same bits
         # whatever its company and the core count, so a resumed run equals a clean one.
         torch.set_num_threads(1)
         count = -(-len(pixels) // CPU_BATCH)
-        padded = np.resize(pixels, (count, CPU_BATCH, *pixels.shape[1:]))
-        parts = list(_pool(threads).map(run, padded))
+        full = np.resize(pixels, (count, CPU_BATCH, *pixels.shape[1:]))
+        parts = list(_pool(threads).map(run, full if padded else np.array_split(pixels, count)))
     else:
         parts = in_batches(lambda rows: run(pixels[rows]), len(pixels), GPU_BATCH)
     embeddings = np.concatenate(parts)[: len(pixels)]

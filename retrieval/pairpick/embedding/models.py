@@ -11,6 +11,7 @@ from pairpick.runtime.helper import torch_helper
 
 DEFAULT_MODEL = "resnet18"
 CHECKPOINT = "checkpoint"
+OWN_DESCRIPTORS = "descriptors"  # no network: the user gives a vector for each photo
 SIDE = 227
 
 

@@ -1,7 +1,7 @@
 """Ground truth from photos alone: a bag of visual words, then geometric verification."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,31 +54,35 @@ def _features(path: Path) -> Features | str:
 def visual_words(images: Path, workers: Workers, progress: Progress) -> Iterator[Words]:
     files, skipped = choose_photos(images)
     names: list[str] = []
-    with open_bank(len(files), slot=slot_type(FEATURES)) as bank:
+    waiting: list[Features] = []  # the last of `names`, on their way into the bank
+    # A sample goes first: the projection must exist before anything enters the bank.
+    step = -(-len(files) // SAMPLE_PHOTOS)
+    order = sorted(range(len(files)), key=lambda number: number % step > 0)
+    with ExitStack() as stack:
         with one_thread_each():
-            # A sample goes first: the projection must exist before anything enters the bank.
-            step = -(-len(files) // SAMPLE_PHOTOS)
-            order = sorted(range(len(files)), key=lambda number: number % step > 0)
-            found = workers.map(_features, (images / files[number] for number in order))
-            waiting: list[tuple[int, Features]] = []
-            projection = None
+            found, bank = workers.map(_features, (images / files[number] for number in order)), None
             for done, (number, features) in enumerate(zip(order, found, strict=True), 1):
                 if isinstance(features, str):
                     skipped.append(Skipped(files[number], features))
                 else:
-                    waiting.append((len(names), features))
+                    waiting.append(features)
                     names.append(files[number])
                 if waiting and done >= len(files[::step]):
-                    if projection is None:
-                        sample = np.concatenate([f.descriptors[::8] for _, f in waiting])
-                        projection = fit_projection(sample)
-                    bank.fill(waiting, projection)
-                    waiting = []
+                    if bank is None:
+                        projection = fit_projection(
+                            np.concatenate([f.descriptors[::8] for f in waiting])
+                        )
+                        bank = stack.enter_context(
+                            open_bank(
+                                lambda _: enumerate(waiting), projection, slot=slot_type(FEATURES)
+                            )
+                        )
+                    bank.fill(np.arange(len(names) - len(waiting), len(names)))
+                    waiting.clear()
                 progress("Finding features", done, len(files))
-        if len(names) < 2:
+        if bank is None or len(names) < 2:
             raise PairpickError(f"{images} has under two readable photos; labels need a pair.")
-        bank.count = len(names)
-        yield Words(names, skipped, bank, _tf_idf(bank, progress))
+        yield Words(names, skipped, bank, _tf_idf(bank, len(names), progress))
 
 
 def _descriptors(slots: Array) -> Array:
@@ -86,15 +90,15 @@ def _descriptors(slots: Array) -> Array:
     return slots["descriptors"][present].astype(np.float32)
 
 
-def _tf_idf(bank: Bank, progress: Progress) -> sparse.csr_array:
+def _tf_idf(bank: Bank, count: int, progress: Progress) -> sparse.csr_array:
     progress("Learning a vocabulary", 0, 1)
-    sample = _descriptors(bank.read(np.arange(min(bank.count, SAMPLE_PHOTOS))))
+    sample = _descriptors(bank.read(np.arange(min(count, SAMPLE_PHOTOS))))
     if len(sample) == 0:
-        return sparse.csr_array((bank.count, 1), dtype=np.float32)
+        return sparse.csr_array((count, 1), dtype=np.float32)
     words = cluster_centres(sample, min(MAX_WORDS, 1 + len(sample) // PER_WORD), iterations=5)
     blocks = []
-    for start in range(0, bank.count, SAMPLE_PHOTOS):
-        slots = bank.read(np.arange(start, min(start + SAMPLE_PHOTOS, bank.count)))
+    for start in range(0, count, SAMPLE_PHOTOS):
+        slots = bank.read(np.arange(start, min(start + SAMPLE_PHOTOS, count)))
         word = search(words, _descriptors(slots), 1, "exact").neighbours.ids[:, 0]
         owner = np.repeat(np.arange(len(slots)), slots["count"])
         ones = np.ones(len(word), np.float32)

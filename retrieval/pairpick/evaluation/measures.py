@@ -12,6 +12,7 @@ from pairpick.evaluation.labels import Labels, Sample, boxed_pairs
 from pairpick.overlap.boxes import Estimate
 from pairpick.overlap.matches import stored_estimates
 from pairpick.pairing.edges import encode, look_up
+from pairpick.pairing.fitting import through_fc7
 from pairpick.pairing.selection import select_pairs
 from pairpick.runtime.helper import torch_helper
 from pairpick.store.catalog import Index
@@ -25,6 +26,7 @@ class Measured:
     title: str
     index: Index
     distances: Array  # of the sample's pairs
+    unfitted: Array  # the same before the index's own fc7
     scores: Array
     metrics: dict[str, Any]
 
@@ -36,17 +38,23 @@ def ranking_metrics(labels: Array, scores: Array) -> dict[str, float]:
     }
 
 
+def _distances(vectors: Array, sample: Sample) -> Array:
+    blocks = np.array_split(np.arange(len(sample.a)), 1 + len(sample.a) // 4096)
+    return np.concatenate(
+        [np.linalg.norm(vectors[sample.a[r]] - vectors[sample.b[r]], axis=1) for r in blocks]
+    ).astype(float)
+
+
 def measure(title: str, index: Index, sample: Sample, truth: Labels) -> Measured:
     embeddings = index.photos.column("embeddings")
-    blocks = np.array_split(np.arange(len(sample.a)), 1 + len(sample.a) // 4096)
-    distances = np.concatenate(
-        [np.linalg.norm(embeddings[sample.a[r]] - embeddings[sample.b[r]], axis=1) for r in blocks]
-    ).astype(float)
+    distances = _distances(through_fc7(embeddings, index.fc7), sample)
+    unfitted = _distances(embeddings, sample)
     scores = _full_scores(index, sample, distances)
     metrics = {
         "index": title,
         "model": index.manifest.model,
         **ranking_metrics(sample.labels, -distances),
+        "before_fit": ranking_metrics(sample.labels, -unfitted),
         "pair_score": ranking_metrics(sample.labels, scores),
         "positives": int(sample.labels.sum()),
         "negatives": int((sample.labels == 0).sum()),
@@ -55,7 +63,7 @@ def measure(title: str, index: Index, sample: Sample, truth: Labels) -> Measured
     }
     if boxes := measure_boxes(index, truth):
         metrics["overlap"] = boxes
-    return Measured(title, index, distances, scores, metrics)
+    return Measured(title, index, distances, unfitted, scores, metrics)
 
 
 def _full_scores(index: Index, sample: Sample, distances: Array) -> Array:

@@ -36,7 +36,10 @@ def _axes(x: str, y: str) -> Any:
 def _rankings(results: Sequence[Measured], metric: str) -> Iterator[tuple[Array, dict[str, str]]]:
     for number, result in enumerate(results):
         title, colour = _plain(result.title), f"C{number}"
-        label = f"{title}, embedding ({result.metrics[metric]:.3f})"
+        if fitted := result.index.fc7.size > 0:
+            label = f"{title}, before the fit ({result.metrics['before_fit'][metric]:.3f})"
+            yield -result.unfitted, {"label": label, "color": colour, "linestyle": ":"}
+        label = f"{title}, {'fitted fc7' if fitted else 'embedding'} ({result.metrics[metric]:.3f})"
         yield -result.distances, {"label": label, "color": colour}
         if result.index.manifest.rerank:
             label = f"{title}, pair score ({result.metrics['pair_score'][metric]:.3f})"

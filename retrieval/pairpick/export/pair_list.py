@@ -15,6 +15,7 @@ from pairpick.core.options import ExportOptions, PairOptions
 from pairpick.core.results import Verdict
 from pairpick.export.projects import ids_in_project
 from pairpick.export.safe_names import link_photos, safe_names
+from pairpick.pairing.fitting import through_fc7
 from pairpick.pairing.selection import Selection, select_pairs, verdict_on
 from pairpick.runtime.commands import colmap_cpu_flags, own_command, quoted
 from pairpick.runtime.outputs import require_spare_path, write_bytes, write_lines
@@ -72,7 +73,7 @@ def write_list(index: Index, path: Path, choice: PairOptions, options: ExportOpt
 def _entries(selection: Selection, labels: Sequence[Any], extras: Iterable[Any]) -> Iterator[Entry]:
     ends = selection.pairs.a.tolist(), selection.pairs.b.tolist()
     for a, b, pair, extra in zip(*ends, selection, extras, strict=False):
-        yield Entry(labels[a], labels[b], pair.score, pair.reason, extra)
+        yield Entry(labels[a], labels[b], pair.score, pair.reason, pair.chance, extra)
 
 
 def _overlaps(selection: Selection) -> Iterable[dict[str, Any]]:
@@ -102,9 +103,9 @@ def next_command(options: ExportOptions, path: Path, index: Index, pairs: int) -
 
 
 def write_descriptors(index: Index, names: Sequence[str], present: Array, path: Path) -> None:
-    embeddings, buffer = index.photos.column("embeddings"), io.BytesIO()
+    embeddings, buffer = through_fc7(index.photos.column("embeddings"), index.fc7), io.BytesIO()
     # hloc ranks by dot product, so they must be unit vectors.
-    embeddings /= np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
+    embeddings = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
     with h5py.File(buffer, "w") as file:
         file.attrs["model"] = index.manifest.model_id  # hloc would take a dataset for an image
         for photo in np.flatnonzero(present).tolist():

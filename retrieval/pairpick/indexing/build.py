@@ -2,17 +2,25 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from pairpick.core.errors import PairpickError
+from pairpick.core.errors import PairpickError, warn
 from pairpick.core.options import BuildOptions
 from pairpick.core.records import DESCRIPTION
 from pairpick.core.results import Progress, Skipped
-from pairpick.embedding.models import DEFAULT_MODEL, Model, find_model, recall_model
-from pairpick.photos.finding import choose_photos, mask_of
+from pairpick.embedding.models import (
+    DEFAULT_MODEL,
+    OWN_DESCRIPTORS,
+    Model,
+    find_model,
+    recall_model,
+)
+from pairpick.indexing.descriptors import descriptors_of, read_descriptors
+from pairpick.photos.finding import choose_among, mask_of
 from pairpick.store.catalog import Photos, read_index, write_catalog
-from pairpick.store.manifest import MANIFEST, Manifest, write_manifest
+from pairpick.store.manifest import MANIFEST, Manifest, read_manifest, write_manifest
 from pairpick.store.writer import RecordStore, claim, commit
 
 
@@ -27,17 +35,25 @@ class _Folder:
     skipped: list[Skipped]
 
 
-def update_index(images: Path, index: Path, options: BuildOptions, progress: Progress) -> int:
+def update_index(
+    images: Sequence[Path], index: Path, options: BuildOptions, progress: Progress
+) -> int:
     """Returns how many photos had to be described."""
     folder = _survey(images, options)
-    if index.resolve().is_relative_to(folder.root):
-        raise PairpickError(f"{index} is inside the photo folder; put the index outside {images}.")
+    for place in {path if path.is_dir() else path.parent for path in images}:
+        if index.resolve().is_relative_to(place.resolve()):
+            raise PairpickError(
+                f"{index} is inside the photo folder; put the index outside {place}."
+            )
     # Weights first: a run that can't get them should leave nothing behind.
     model = None if (index / MANIFEST).exists() else _model(options, None)
-    with claim(index, options.overwrite) as old:
-        if old and _up_to_date(old, folder, options):
-            _enforce_strict(options, [Skipped(**entry) for entry in old.skipped])
+    # Before the lock, which an index that is read-only can't give.
+    if model is None and not (options.overwrite or options.recompute):
+        current = read_manifest(index)
+        if _up_to_date(current, folder, options):
+            _enforce_strict(options, [Skipped(**entry) for entry in current.skipped])
             return 0
+    with claim(index, options.overwrite) as old:
         model = model or _model(options, old)
         if old and old.model_id != model.id and (old.catalog or any(index.glob("shard-*.h5"))):
             raise PairpickError(
@@ -52,18 +68,18 @@ def update_index(images: Path, index: Path, options: BuildOptions, progress: Pro
             rerank=options.rerank,
             rig=options.rig,
             description=DESCRIPTION,
+            settings=ascii((options.rerank, options.rig, options.keep_fixed, DESCRIPTION)),
         )
         if not (index / MANIFEST).exists() or (old and not old.catalog):
             write_manifest(index, manifest)
         return _update(index, folder, model, manifest, old, options, progress)
 
 
-def _survey(images: Path, options: BuildOptions) -> _Folder:
+def _survey(images: Sequence[Path], options: BuildOptions) -> _Folder:
     image_list = None if options.image_list is None else Path(options.image_list)
     exclude = list(options.exclude)
     mask_folder = None if options.masks is None else Path(options.masks).resolve()
-    names, skipped = choose_photos(images, options.include, exclude, image_list)
-    root = images.resolve()
+    root, names, skipped = choose_among(images, options.include, exclude, image_list)
     masks: list[Path | None] = [None] * len(names)
     if mask_folder is not None:
         if mask_folder == root:  # masks beside their photos
@@ -113,6 +129,8 @@ def _up_to_date(old: Manifest, folder: _Folder, options: BuildOptions) -> bool:
 def _same_model(options: BuildOptions, old: Manifest) -> bool:
     """By names and paths alone, so that a run with nothing to do opens no weights."""
     given = [str(Path(file).absolute()) for file in options.weights]
+    if options.descriptors is not None:
+        return [str(Path(options.descriptors).absolute())] == old.weights
     if options.model is None:
         return given in ([], old.weights)
     if options.model == old.model:
@@ -122,7 +140,12 @@ def _same_model(options: BuildOptions, old: Manifest) -> bool:
 
 def _model(options: BuildOptions, old: Manifest | None) -> Model:
     weights = [Path(file) for file in options.weights]
+    if options.descriptors is not None:
+        given = (str(Path(options.descriptors).absolute()),)
+        return Model(OWN_DESCRIPTORS, given, OWN_DESCRIPTORS, published=False)
     if options.model is None and old and old.catalog:
+        if old.model == OWN_DESCRIPTORS:
+            return Model(old.model, tuple(old.weights), old.model_id, published=False)
         return recall_model(old.model, weights or old.weights)
     return find_model(os.fspath(options.model or DEFAULT_MODEL), weights)
 
@@ -151,8 +174,13 @@ def _update(
     from pairpick.photos.reading import PhotoFile
     from pairpick.runtime.workers import start_workers
 
-    store = RecordStore(index, manifest, old)
-    keys = _unchanged(folder, read_index(index).photos, store) if old and old.catalog else {}
+    own = read_descriptors(Path(model.files[0])) if model.name == OWN_DESCRIPTORS else None
+    store, before = RecordStore(index, manifest, old), None
+    keys: dict[int, bytes] = {}
+    if old and old.catalog:
+        before = read_index(index)
+        _warn_of_dropped(before.photos, folder, old)
+        keys = _unchanged(folder, before.photos, store)
     todo = [number for number in range(len(folder.names)) if number not in keys]
     files = [PhotoFile(folder.root / folder.names[n], folder.masks[n]) for n in todo]
     skipped, described, retry = list(folder.skipped), 0, False
@@ -185,11 +213,26 @@ def _update(
             [folder.stamps[n] for n in kept],
         )
 
-        from pairpick.pairing.candidates import find_candidates
+        if own:
+            photos = replace(
+                photos, descriptors=descriptors_of(photos.names, own, Path(model.files[0]))
+            )
 
-        findings, candidates, search = find_candidates(
-            photos, options, describer.device, workers, progress
-        )
+        from pairpick.pairing.candidates import Pairing
+        from pairpick.pairing.growth import carry_over
+        from pairpick.pairing.nominate import Searcher
+
+        def file_of(photo: int) -> PhotoFile:
+            return PhotoFile(folder.root / photos.names[photo], folder.masks[kept[photo]])
+
+        growing = before and not options.recompute and before.manifest.settings == manifest.settings
+        earlier = carry_over(before, photos) if before and growing else None
+        searcher = Searcher(options.search, describer.device)
+        pairing = Pairing(photos, file_of, options, earlier, searcher, workers, progress)
+        findings, candidates = pairing.run()
+    last = searcher.last
+    assert last
+    search = {"search": last.kind, "search_device": last.device, "search_recall": last.recall}
     catalog = write_catalog(photos, findings, candidates)
     finished = replace(
         manifest,
@@ -200,6 +243,15 @@ def _update(
     )
     commit(index, finished, [catalog, *photos.shards])
     return described
+
+
+def _warn_of_dropped(before: Photos, folder: _Folder, old: Manifest) -> None:
+    """By names, before any work. A folder that has only moved keeps its names."""
+    if str(folder.root) != old.images and set(before.names).isdisjoint(folder.names):
+        warn(
+            f"The index {before.folder} held {len(before):,} photos of {old.images}, none named as "
+            f"those of {folder.root}; it now drops them. Press Ctrl-C to keep it as it is."
+        )
 
 
 def _unchanged(folder: _Folder, before: Photos, store: RecordStore) -> dict[int, bytes]:

@@ -4,8 +4,10 @@ from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain, islice
 
+import numpy as np
+
 from pairpick.embedding.embedder import Embedder
-from pairpick.embedding.models import Model, recall_model
+from pairpick.embedding.models import OWN_DESCRIPTORS, Model, recall_model
 from pairpick.photos.reading import PhotoFile, Reading, read_photo
 from pairpick.runtime.helper import keep_freed_memory
 from pairpick.runtime.workers import Workers, core_count, one_thread_each
@@ -25,9 +27,23 @@ class Describer:
         self, files: Sequence[PhotoFile], known: Container[bytes] = ()
     ) -> Iterator[Reading]:
         """One for each file, in order. Files whose key is `known` are not decoded."""
+        if self._model.name == OWN_DESCRIPTORS:
+            self.device = "cpu"
+            return self._without_network(files, known)
         if self._workers.remote:
             return self._remote(files)
         return self._local(files, known)
+
+    def _without_network(
+        self, files: Sequence[PhotoFile], known: Container[bytes]
+    ) -> Iterator[Reading]:
+        known = () if self._workers.remote else known
+        read = partial(read_photo, side=1, with_features=self._with_features, known=known)
+        with one_thread_each():
+            for reading in self._workers.map(read, files):
+                if reading.record:
+                    reading.record.embedding = np.zeros(1, np.float32)
+                yield reading
 
     def _local(self, files: Sequence[PhotoFile], known: Container[bytes]) -> Iterator[Reading]:
         side, cores = self._model.spec.side, self._workers.count
@@ -38,7 +54,7 @@ class Describer:
             self.device = embedder.device
             size = 16 * cores if self.device == "cpu" else READ_AHEAD
             while batch := list(islice(readings, size)):
-                yield from _embedded(batch, embedder, cores)
+                yield from embedded(batch, embedder, cores)
 
     def _remote(self, files: Sequence[PhotoFile]) -> Iterator[Reading]:
         work = partial(_describe_remotely, self._model, self.device, self._with_features)
@@ -47,11 +63,13 @@ class Describer:
         return chain.from_iterable(self._workers.map(work, batches))
 
 
-def _embedded(batch: list[Reading], embedder: Embedder, threads: int) -> list[Reading]:
+def embedded(
+    batch: list[Reading], embedder: Embedder, threads: int, padded: bool = True
+) -> list[Reading]:
     records = [reading.record for reading in batch if reading.record]
     inputs = [reading.network_input for reading in batch if reading.network_input is not None]
     if records:
-        for record, embedding in zip(records, embedder.embed(inputs, threads), strict=True):
+        for record, embedding in zip(records, embedder.embed(inputs, threads, padded), strict=True):
             record.embedding = embedding
     return [reading._replace(network_input=None) for reading in batch]
 
@@ -67,4 +85,4 @@ def _describe_remotely(
     model: Model, device: str, with_features: bool, files: Sequence[PhotoFile]
 ) -> list[Reading]:
     batch = [read_photo(file, model.spec.side, with_features) for file in files]
-    return _embedded(batch, _worker_embedder(model, device), core_count())
+    return embedded(batch, _worker_embedder(model, device), core_count())

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import cv2
 import numpy as np
@@ -78,11 +79,10 @@ def require_features(index: Index) -> None:
 
 
 def stored_estimates(index: Index, a: Array, b: Array) -> Iterator[Estimate | None]:
-    members, rows = np.unique(np.column_stack([a, b]), return_inverse=True)
-    sizes = index.photos.facts["thumbnail"][members]
-    with open_bank(len(members)) as bank:
-        bank.fill(free_features(index.photos, members, index.fixed), index.projection)
-        for pair in rows.reshape(-1, 2):
+    sizes = index.photos.facts["thumbnail"]
+    with open_bank(partial(free_features, index.photos, index.fixed), index.projection) as bank:
+        bank.fill(np.r_[a, b])
+        for pair in np.column_stack([a, b]):
             yield estimate(bank.read(pair), sizes[pair])
 
 

@@ -12,21 +12,24 @@ from pairpick.overlap.boxes import Estimate, as_stored
 from pairpick.overlap.matches import estimate
 from pairpick.pairing.bank import compact, fit_projection, slot_type
 from pairpick.photos.decoding import Decoded, Unreadable, decode_file
-from pairpick.photos.features import find_features, grey_thumbnail, resized
+from pairpick.photos.features import (
+    CLOSER_AREA,
+    CLOSER_FEATURES,
+    find_features,
+    grey_thumbnail,
+    resized,
+)
 from pairpick.photos.sheets import GAP, require_picture_path, save_picture
 from pairpick_index import Array
 
-# More than an index keeps: one pair can afford it, and a close-up needs the wide shot's detail.
-AREA = 640 * 480
-FEATURES = 2048
 DRAWN_SIDE = 640
 
 
 def by_matches(pixels_a: Array, pixels_b: Array) -> Estimate | None:
-    greys = [grey_thumbnail(pixels, AREA) for pixels in (pixels_a, pixels_b)]
-    features = [find_features(grey, FEATURES) for grey in greys]
+    greys = [grey_thumbnail(pixels, CLOSER_AREA) for pixels in (pixels_a, pixels_b)]
+    features = [find_features(grey, CLOSER_FEATURES) for grey in greys]
     projection = fit_projection(np.concatenate([found.descriptors for found in features]))
-    slots = np.stack([compact(found, projection, slot_type(FEATURES)) for found in features])
+    slots = np.stack([compact(found, projection, slot_type(CLOSER_FEATURES)) for found in features])
     return estimate(slots, np.array([grey.shape[::-1] for grey in greys]))
 
 
@@ -51,7 +54,7 @@ def overlap_of(a: Path, b: Path, head: Path | None = None, draw: Path | None = N
 
 def _decoded(path: Path) -> Decoded:
     try:
-        return decode_file(path, AREA)
+        return decode_file(path, CLOSER_AREA)
     except Unreadable as error:
         raise PairpickError(f"{path}: {error}; give a readable photo.") from error
 

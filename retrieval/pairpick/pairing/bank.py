@@ -1,8 +1,10 @@
 """Local features made compact for matching, in a temporary file rather than in memory."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -16,6 +18,8 @@ from pairpick_index import Array
 DIMENSIONS = 48  # of SIFT's 128; a check's time and the bank's size grow in step
 UNIT = 127  # the length of a compact descriptor
 PROJECTION_PHOTOS = 200  # enough for a steady PCA, and read in a moment
+
+Source = Callable[[Array], Iterable[tuple[int, Features]]]
 
 
 def slot_type(count: int) -> np.dtype[np.void]:
@@ -63,35 +67,37 @@ def compact(features: Features, projection: Array, slot: np.dtype[np.void] = SLO
 
 
 class Bank:
-    """Slots by number. Not for use from several threads."""
+    """Slots by number. `source` gives the features of those not yet filled, as `Photos` would."""
 
-    def __init__(self, file: IO[bytes], count: int, slot: np.dtype[np.void]) -> None:
-        self._file, self.count, self._slot = file, count, slot
+    def __init__(
+        self, file: IO[bytes], slot: np.dtype[np.void], projection: Array, source: Source
+    ) -> None:
+        self._file, self._slot, self._projection, self._source = file, slot, projection, source
+        self._filled: set[int] = set()
+        self._lock = threading.RLock()
 
-    def fill(self, features: Iterable[tuple[int, Features]], projection: Array) -> None:
-        for number, found in features:
-            self._file.seek(number * self._slot.itemsize)
-            self._file.write(compact(found, projection, self._slot).tobytes())
-
-    def keep_only(self, numbers: Array) -> None:
-        """Renumber the slots `numbers`, which rise, from 0."""
-        for place in np.flatnonzero(numbers != np.arange(len(numbers))).tolist():
-            slot = self.read(numbers[place : place + 1])
-            self._file.seek(place * self._slot.itemsize)
-            self._file.write(slot.tobytes())
-        self.count = len(numbers)
+    def fill(self, numbers: Array) -> None:
+        """Ahead of `read`, since many at once open each shard only once."""
+        with self._lock:
+            lacking = np.array(sorted(set(numbers.tolist()) - self._filled), int)
+            for place, features in self._source(lacking) if len(lacking) else ():
+                self._file.seek(int(lacking[place]) * self._slot.itemsize)
+                self._file.write(compact(features, self._projection, self._slot).tobytes())
+                self._filled.add(int(lacking[place]))
 
     def read(self, numbers: Array) -> Array:
         slots = np.empty(len(numbers), self._slot)
-        for number, target in zip(numbers.tolist(), slots.reshape(-1, 1), strict=True):
-            self._file.seek(number * self._slot.itemsize)
-            self._file.readinto(target.view(np.uint8))  # type: ignore[attr-defined]
+        with self._lock:
+            self.fill(numbers)
+            for number, target in zip(numbers.tolist(), slots.reshape(-1, 1), strict=True):
+                self._file.seek(number * self._slot.itemsize)
+                self._file.readinto(target.view(np.uint8))  # type: ignore[attr-defined]
         return slots
 
 
 @contextmanager
 def open_bank(
-    count: int, folder: str | None = None, slot: np.dtype[np.void] = SLOT
+    source: Source, projection: Array, folder: Path | None = None, slot: np.dtype[np.void] = SLOT
 ) -> Iterator[Bank]:
     with tempfile.TemporaryFile(dir=folder, prefix=".", suffix=PARTIAL_SUFFIX) as file:
-        yield Bank(file, count, slot)
+        yield Bank(file, slot, projection, source)

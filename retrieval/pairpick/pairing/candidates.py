@@ -1,7 +1,8 @@
-"""From an index's photos to its scored candidates: nominate, check, look further, score."""
+"""From an index's photos to its scored candidates: nominate, check, fit, look closer, score."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,211 +16,156 @@ from pairpick.core.records import (
     Nominator,
 )
 from pairpick.core.results import Progress
-from pairpick.pairing import nominate
 from pairpick.pairing.bank import collection_projection, open_bank
 from pairpick.pairing.check import Checker
+from pairpick.pairing.closer import look_closer, worth_a_look
 from pairpick.pairing.context import Clips
-from pairpick.pairing.duplicates import find_originals
-from pairpick.pairing.edges import (
-    Edges,
-    best_per_photo,
-    decode,
-    encode,
-    from_lists,
-    look_up,
-    two_steps,
-)
+from pairpick.pairing.duplicates import COMPARED, find_originals
+from pairpick.pairing.edges import decode, encode
+from pairpick.pairing.fitting import NO_FC7, through_fc7
 from pairpick.pairing.fixed import find_fixed, free_features
+from pairpick.pairing.growth import Earlier
 from pairpick.pairing.look_alikes import evidence, find_suspects
 from pairpick.pairing.motion import Ends, centred
-from pairpick.pairing.nominate import VOTE_LIMIT, count_votes, nearest, similarity
+from pairpick.pairing.nominate import Searcher, shortlisted
+from pairpick.pairing.rounds import SHORTLIST, Checks, Collection, find_partners
+from pairpick.pairing.scoring import scored
 from pairpick.pairing.spots import find_leaders
+from pairpick.photos.reading import PhotoFile
 from pairpick.runtime.workers import Workers
 from pairpick.store.catalog import Photos
 from pairpick_index import Array, Neighbours
-from pairpick_index.search import Search
-
-SHORTLIST = 50  # neighbours kept a photo; those left unchecked serve large budgets and repair
-BY_NEIGHBOURS = 4  # partners of partners checked a photo, in the second round
-WEAK_PARTNERS = 4  # a photo with fewer confident partners gets a longer look
-LONGER_LOOK = 12  # further checks for such a photo; most of them fail, so only the needy get them
-PATH_PARTNERS = 12  # a photo's best partners, through which paths are counted
-
-Scored = tuple[Array, Array]  # sorted pair codes, and a value for each
-NO_PAIRS: Scored = np.empty(0, np.int64), np.empty(0, np.float32)
 
 
-def find_candidates(
-    photos: Photos, options: BuildOptions, device: str, workers: Workers, progress: Progress
-) -> tuple[Findings, Candidates, dict[str, Any]]:
-    """The last result says how the search went, for `info`."""
-    progress("Searching", 0, 1)
-    sketches = photos.column("sketches")
-    originals, members, embeddings, search = _distinct_photos(photos, sketches, options, device)
-    projection = collection_projection(photos, members) if options.rerank else np.empty(0)
-    fixed, leaders = FixedContent.none(len(photos)), np.arange(len(photos), dtype=np.int32)
-    # From here on photos are numbered by their place in `members`.
-    if options.rerank and len(members) > 1:
-        fixed = fixed if options.keep_fixed else find_fixed(photos, members, sketches)
-        with open_bank(len(members), str(photos.folder)) as bank:
-            bank.fill(free_features(photos, members, fixed), projection)
-            checker = Checker(bank, workers, device, progress)
-            leaders[members] = members[find_leaders(photos, members, fixed, checker)]
-            if len(leading := np.flatnonzero(leaders[members] == members)) < len(members):
-                bank.keep_only(leading)
-                members, embeddings = members[leading], embeddings[leading]
-                search = _shortlist(embeddings, options, device)
-            found, suspect = _checked_candidates(
-                photos, members, embeddings, search, options, checker
+@dataclass(frozen=True)
+class Pairing:
+    """One run. With `earlier`, only the photos that it lacks look for partners."""
+
+    photos: Photos
+    file_of: Callable[[int], PhotoFile]
+    options: BuildOptions
+    earlier: Earlier | None
+    searcher: Searcher
+    workers: Workers
+    progress: Progress
+
+    def run(self) -> tuple[Findings, Candidates]:
+        photos, count = self.photos, len(self.photos)
+        self.progress("Searching", 0, 1)
+        embeddings, sketches = photos.column("embeddings"), photos.column("sketches")
+        originals, members, nearest = self._distinct(embeddings, sketches)
+        self.progress("Searching", 1, 1)
+        if not self.options.rerank:
+            projection = np.empty(0)
+        elif self.earlier:
+            projection = self.earlier.index.projection
+        else:
+            projection = collection_projection(photos, members)
+        nothing = FixedContent.none(count), np.empty(0, np.int64), NO_FC7, 0
+        findings = Findings(originals, originals, projection, *nothing)
+        if not self.options.rerank or len(members) < 2:
+            codes, score = shortlisted(nearest, members)
+            unchecked, unknown = np.float32([[UNCHECKED], [np.nan]]).repeat(len(codes), 1)
+            by = np.full(len(codes), Nominator.EMBEDDING, np.uint8)
+            return findings, Candidates(*decode(codes), score, unchecked, by, unknown)
+        if not self.options.keep_fixed:
+            findings = replace(findings, fixed=find_fixed(photos, members, sketches))
+        source = partial(free_features, photos, findings.fixed)
+        with open_bank(source, projection, photos.folder) as bank:
+            checker = Checker(bank, self.workers, self.searcher.device, self.progress)
+            return self._checked(findings, embeddings, members, nearest, checker)
+
+    def _distinct(self, embeddings: Array, sketches: Array) -> tuple[Array, Array, Neighbours]:
+        """Each photo's original; those neither blank nor duplicates; their neighbours, if new."""
+        facts, count = self.photos.facts, len(self.photos)
+        originals = members = np.arange(count, dtype=np.int32)
+        before = self.earlier.originals if self.earlier else np.full(count, -1)
+        k = COMPARED if self.options.rerank else SHORTLIST
+        # Twice, since many copies are each other's nearest neighbours and hide their original.
+        for passes_left in (2, 1, 0):
+            new = members[before[members] < 0]
+            found = self.searcher.among(embeddings, members, new, k)
+            if not passes_left:
+                break
+            suspects = np.full((count, COMPARED + 1), -1)
+            if found.ids.size:  # an old photo may be the copy of a new one
+                suspects[found.ids[:, 0], 1] = new
+            suspects[:, 0], near = before, found.ids[:, :COMPARED]
+            suspects[new, 1 : 1 + near.shape[1]] = near
+            place = np.full(count + 1, -1)
+            place[members] = np.arange(len(members))
+            leaders = np.arange(count, dtype=np.int32)
+            own = find_originals(facts[members], sketches[members], place[suspects[members]])
+            leaders[members] = members[own]
+            originals = leaders[originals]
+            kept = (leaders[members] == members) & ~facts["blank"][members]
+            members = members[kept]
+            if kept.all() or not kept.any():
+                break
+        return originals, members, found if len(members) else Neighbours(*(x[:0] for x in found))
+
+    def _leaders(
+        self, members: Array, fixed: FixedContent, checker: Checker
+    ) -> tuple[Array, Array]:
+        """Each photo's leader, and the leaders that have not looked for partners before."""
+        leaders, new = np.arange(len(self.photos), dtype=np.int32), members
+        if self.earlier:
+            settled = np.isin(self.earlier.leaders[members], members)
+            leaders[members[settled]], new = (
+                self.earlier.leaders[members[settled]],
+                members[~settled],
             )
-    else:
-        progress("Searching", 1, 1)
-        codes, score = _as_pairs(search.neighbours.without_self()) if len(members) else NO_PAIRS
-        unchecked, suspect = np.full(len(codes), UNCHECKED, np.float32), np.zeros(len(codes), bool)
-        found = Candidates(*decode(codes), score, unchecked, np.ones(len(codes), np.uint8))
-    a, b = members[found.a].astype(np.int32), members[found.b].astype(np.int32)
-    findings = Findings(originals, leaders[originals], projection, fixed, encode(a, b)[suspect])
-    report = {"search": search.kind, "search_device": search.device, "search_recall": search.recall}
-    return findings, replace(found, a=a, b=b), report
+        leaders[new] = find_leaders(self.photos, new, fixed, checker)
+        return leaders, new[leaders[new] == new]
 
-
-def _checked_candidates(
-    photos: Photos,
-    members: Array,
-    embeddings: Array,
-    search: Search,
-    options: BuildOptions,
-    checker: Checker,
-) -> tuple[Candidates, Array]:
-    """The candidates, and which of them are suspected look-alikes."""
-    neighbours, facts = search.neighbours.without_self(), photos.facts[members]
-    clips = Clips.of([photos.names[member] for member in members], options.rig)
-    gpu, voting = options.device != "cpu", len(members) <= VOTE_LIMIT
-    votes = count_votes(checker.bank, gpu) if voting else NO_PAIRS
-    by_embedding = nominate.BY_EMBEDDING if voting else nominate.BY_EMBEDDING_ALONE
-    nominations = [
-        (Nominator.EMBEDDING, from_lists(neighbours.ids[:, :by_embedding])),
-        nominate.by_far_embeddings(embeddings, clips, gpu),
-        nominate.by_votes(*votes, np.full(len(members), nominate.BY_VOTES)),
-        nominate.by_far_votes(*votes, clips),
-        *nominate.by_context(facts, clips),
-    ]
-    checker.progress("Searching", 1, 1)
-    found, matches = check_and_score(nominations, _as_pairs(neighbours), votes, checker)
-    sure, sizes = found.take(found.check >= CONFIDENT), facts["thumbnail"]
-
-    def ends(row: int) -> Ends:
-        points = matches[row, ~np.isnan(matches[row, :, 0])] + np.float32(0.5)
-        return centred(points[:, :2], sizes[sure.a[row]]), centred(
-            points[:, 2:], sizes[sure.b[row]]
+    def _checked(
+        self, found: Findings, embeddings: Array, members: Array, near: Neighbours, checker: Checker
+    ) -> tuple[Findings, Candidates]:
+        photos, earlier, count = self.photos, self.earlier, len(self.photos)
+        leaders, asking = self._leaders(members, found.fixed, checker)
+        if earlier or len(asking) < len(members):
+            members = members[leaders[members] == members]
+            near = self.searcher.among(embeddings, members, asking, COMPARED)
+        leaders = leaders[found.originals]
+        clips, checks = (
+            Clips.of(photos.names, self.options.rig).take(leaders),
+            Checks(checker, count),
         )
+        if earlier:
+            kept = np.isin(np.array(decode(earlier.codes)), members).all(0)
+            old = earlier.candidates.take(kept)
+            checks.note(earlier.codes[kept], old.nominators, old.check)
+        settled = encode(*checks.confident)
+        collection = Collection(photos.facts, embeddings, clips, members, asking)
+        given = earlier.index.fc7 if earlier else None
+        fc7 = find_partners(collection, near.ids, checks, self.searcher, given)
+        vectors = through_fc7(embeddings, fc7)
 
-    edges, suspect = Edges(sure.a, sure.b), found.check >= CONFIDENT
-    trust = evidence(edges, sure.check, clips, facts["position"])
-    focals = np.full(len(members), np.nan)
-    suspect[suspect] = find_suspects(edges, trust, ends, focals, checker.progress)
-    return found, suspect
+        def file_of(photo: int) -> PhotoFile:
+            return replace(self.file_of(photo), fixed=found.fixed.mask(photo))
 
+        candidates = scored(checks.codes, checks.checks, checks.nominators, vectors, clips)
+        if len((edges := worth_a_look(candidates, asking, count)).a):
+            closer = look_closer(edges, file_of, photos.facts, found.projection, checker)
+            checks.record(encode(*edges), closer)
+            candidates = scored(checks.codes, checks.checks, checks.nominators, vectors, clips)
+        look_alikes = self._look_alikes(checks, clips, settled)
+        changed = earlier.changed if earlier else 0
+        return replace(
+            found, leaders=leaders, look_alikes=look_alikes, fc7=fc7, changed=changed
+        ), candidates
 
-def _shortlist(embeddings: Array, options: BuildOptions, device: str) -> Search:
-    return nearest(embeddings, embeddings, SHORTLIST + 1, options.search, options.device, device)
+    def _look_alikes(self, checks: Checks, clips: Clips, settled: Array) -> Array:
+        """Sorted codes. The pairs `settled` keep the finding of the earlier build."""
+        edges, facts = checks.confident, self.photos.facts
+        codes, sizes = encode(*edges), facts["thumbnail"]
 
+        def ends(row: int) -> Ends:
+            points, a, b = checks.matches(codes[row]) + np.float32(0.5), edges.a[row], edges.b[row]
+            return centred(points[:, :2], sizes[a]), centred(points[:, 2:], sizes[b])
 
-def _distinct_photos(
-    photos: Photos, sketches: Array, options: BuildOptions, device: str
-) -> tuple[Array, Array, Array, Search]:
-    """Each photo's original; those neither blank nor duplicates; their embeddings and search."""
-    embeddings = photos.column("embeddings")
-    originals = members = np.arange(len(photos), dtype=np.int32)
-    # Twice, since many copies are each other's nearest neighbours and hide their original.
-    for passes_left in (2, 1, 0):
-        found = _shortlist(embeddings, options, device)
-        if not passes_left:
-            break
-        facts, leaders = photos.facts[members], np.arange(len(photos), dtype=np.int32)
-        suspects = found.neighbours.without_self().ids
-        leaders[members] = members[find_originals(facts, sketches[members], suspects)]
-        originals, kept = leaders[originals], (leaders[members] == members) & ~facts["blank"]
-        if kept.all() or not kept.any():
-            return originals, members[kept], embeddings, found
-        members, embeddings = members[kept], embeddings[kept]
-    return originals, members, embeddings, found
-
-
-def _as_pairs(neighbours: Neighbours) -> Scored:
-    codes, first = np.unique(encode(*from_lists(neighbours.ids)), return_index=True)
-    return codes, similarity(neighbours.distances[neighbours.ids >= 0][first])
-
-
-def check_and_score(
-    nominations: list[nominate.Nomination],
-    shortlist: Scored,
-    votes: Scored,
-    checker: Checker,
-    look_further: bool = True,
-) -> tuple[Candidates, Array]:
-    """The steps that building an index and answering a query share.
-
-    Also returns the matches of the confident candidates, as `Checked` has them.
-    """
-    count = checker.bank.count
-    checked = nominate.merge(nominations)[0]
-    checks, matches = checker.check(decode(checked))
-    further = _look_further(checked, checks, shortlist, votes, count) if look_further else []
-    if further:
-        more = nominate.merge(further)[0]
-        more_checks, more_matches = checker.check(decode(more), "Checking around the results")
-        checked, checks = np.r_[checked, more], np.r_[checks, more_checks]
-        matches = np.concatenate([matches, more_matches])
-    matches = matches[np.argsort(checked[checks >= CONFIDENT])]
-    order = np.argsort(checked)
-    checked, checks = checked[order], checks[order]
-
-    unchecked = decode(shortlist[0][~np.isin(shortlist[0], checked, assume_unique=True)])
-    codes, nominators = nominate.merge([*nominations, *further, (Nominator.EMBEDDING, unchecked)])
-    check = look_up(checked, checks, codes, UNCHECKED)
-    paths = look_up(*_paths(checked, checks, count), codes)
-    context = (nominators & (Nominator.GPS | Nominator.TIME | Nominator.ORDER)) > 0
-    hints = 4 * np.sqrt(paths) + context + look_up(*shortlist, codes)
-    score = _pair_score(check, look_up(*votes, codes) if len(votes[0]) else None, hints)
-    return Candidates(*decode(codes), score, check, nominators), matches
-
-
-def _paths(codes: Array, checks: Array, count: int) -> Scored:
-    """Pairs that share confident partners, with about how many they share."""
-    confident = checks >= CONFIDENT
-    edges = best_per_photo(
-        decode(codes[confident]), checks[confident], np.full(count, PATH_PARTNERS)
-    )
-    # A hub that thousands of photos like best would give millions of paths.
-    degree = np.bincount(np.r_[edges.a, edges.b], minlength=count)
-    edges = edges.take(np.maximum(degree[edges.a], degree[edges.b]) <= 10 * PATH_PARTNERS)
-    weights = look_up(codes, checks, encode(*edges))
-    return two_steps(edges, weights / (weights + 2 * CONFIDENT), count)
-
-
-def _look_further(
-    codes: Array, checks: Array, shortlist: Scored, votes: Scored, count: int
-) -> list[nominate.Nomination]:
-    """Partners of partners for every photo, and the next in line for those still weakly held."""
-    held = np.bincount(np.concatenate(decode(codes[checks >= CONFIDENT])), minlength=count)
-    longer = np.where(held < WEAK_PARTNERS, LONGER_LOOK, 0)
-
-    def best_unchecked(scored: Scored, quota: Array) -> Edges:
-        new = ~np.isin(scored[0], codes, assume_unique=True)
-        return best_per_photo(decode(scored[0][new]), scored[1][new], quota)
-
-    paths = _paths(codes, checks, count)
-    return [
-        (Nominator.NEIGHBOURS, best_unchecked(paths, np.full(count, BY_NEIGHBOURS))),
-        (Nominator.VOTES, best_unchecked(votes, longer)),
-        (Nominator.EMBEDDING, best_unchecked(shortlist, longer // 2)),
-    ]
-
-
-def _pair_score(check: Array, votes: Array | None, hints: Array) -> Array:
-    """Led by the check. `hints` are worth a few matches, so they order the doubtful pairs."""
-    evidence = np.maximum(check, 0.5) + hints
-    # The geometric mean: a look-alike fools the check more often than it fools both.
-    score = evidence if votes is None else np.sqrt(evidence * 3 * np.sqrt(votes + 0.1))
-    return score.astype(np.float32)
+        trust = evidence(edges, checks.checks[checks.checks >= CONFIDENT], clips, facts["position"])
+        before = np.isin(codes, self.earlier.look_alikes if self.earlier else [])
+        known = np.isin(codes, settled), before
+        focals = np.full(len(facts), np.nan)
+        return codes[find_suspects(edges, trust, ends, focals, self.progress, known)]

@@ -160,6 +160,7 @@ class Checker:
 
     def check(self, edges: Edges, stage: str = "Checking pairs") -> Checked:
         results: Iterator[Checked]
+        self.bank.fill(np.concatenate(edges))
         if self.device in ACCELERATORS:
             results = map(self._run_on_gpu, tasks(self.bank, edges, GPU_PAIRS))
         else:
@@ -169,6 +170,10 @@ class Checker:
             parts.append(part)
             self.progress(stage, done := done + len(part.checks), len(edges.a))
         return Checked.join(parts)
+
+    def check_one(self, a: Array, b: Array) -> Checked:
+        """On this thread, which for a single pair is quicker than handing it on."""
+        return check_pairs(self.bank.read(np.r_[a, b]), np.array([0]), np.array([1]))
 
     def _run_on_workers(self, edges: Edges) -> Iterator[Checked]:
         with one_thread_each():

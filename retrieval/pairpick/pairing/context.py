@@ -10,11 +10,21 @@ from pairpick.pairing.edges import Edges
 from pairpick_index import Array
 
 EARTH_RADIUS = 6_371_000.0  # metres
+MOST_REPEATS = 100  # of one position or time; a second of video, or a rig's burst, has fewer
+
+
+def without_stuck(values: Array) -> Array:
+    """(n, d), with NaN in the rows that a stale GPS fix or a reset clock keeps repeating."""
+    known = np.flatnonzero(~np.isnan(values).any(axis=1))
+    _, kind, uses = np.unique(values[known], axis=0, return_inverse=True, return_counts=True)
+    values = values.copy()
+    values[known[uses[kind] > MOST_REPEATS]] = np.nan
+    return values
 
 
 def in_space(positions: Array) -> Array:
     """(n, 2) degrees as (n, 3) metres from the Earth's centre, where there is no date line."""
-    latitude, longitude = np.radians(positions).T
+    latitude, longitude = np.radians(without_stuck(positions)).T
     ring = np.cos(latitude)
     return EARTH_RADIUS * np.stack(
         [ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)], axis=1
@@ -61,9 +71,9 @@ class Clips:
         clip = [clips.setdefault(shot.rpartition("/")[0], len(clips)) for shot in shots]
         return cls(np.array(clip, int), np.array([numbers[shot] for shot in shots], int))
 
-    def by_spots(self, leaders: Array) -> "Clips":
-        """With all the frames of one spot counted as one step."""
-        return Clips(self.clip[leaders], np.unique(self.shot[leaders], return_inverse=True)[1])
+    def take(self, photos: Array) -> "Clips":
+        """As if only these had been taken. Given all leaders, a spot counts as one shot."""
+        return Clips(self.clip[photos], np.unique(self.shot[photos], return_inverse=True)[1])
 
     def gaps(self, edges: Edges) -> Array:
         """Shots from one photo to the other; infinite between clips."""

@@ -27,7 +27,7 @@ def find_originals(facts: Array, sketches: Array, neighbours: Array) -> Array:
     photos = np.arange(count, dtype=np.int32)
     _, first, copy_of = np.unique(facts["key"], return_index=True, return_inverse=True)
     # The previous frame too: a long pause fills a list of neighbours with later frames.
-    suspects = np.column_stack([first[copy_of], photos - 1, neighbours[:, :COMPARED]])
+    suspects = np.column_stack([first[copy_of], photos - 1, neighbours])
     alike = (suspects >= 0) & (suspects < photos[:, None])
     alike &= ~facts["blank"][suspects] & ~facts["blank"][:, None]
     for start in range(0, count, 512):

@@ -26,10 +26,10 @@ def decode(codes: Array) -> Edges:
     return Edges((codes >> 32).astype(np.int32), (codes & 0xFFFFFFFF).astype(np.int32))
 
 
-def from_lists(partners: Array) -> Edges:
-    """(n, k) partners of each photo, -1 for none, as edges."""
+def from_lists(partners: Array, owners: Array | None = None) -> Edges:
+    """(n, k) partners of each photo, or of each of `owners`, as edges. -1 is for none."""
     photo, place = np.nonzero(partners >= 0)
-    return Edges(photo, partners[photo, place])
+    return Edges(photo if owners is None else owners[photo], partners[photo, place])
 
 
 def look_up(codes: Array, values: Array, wanted: Array, missing: float = 0) -> Array:

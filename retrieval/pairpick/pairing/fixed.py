@@ -20,6 +20,8 @@ FAINT_EDGE = 6.0  # grey levels a cell; a fainter edge counts for less, since it
 STEADY = 0.7  # the mean of an edge's directions is this long; lower takes in horizons
 # Grey levels must vary this much, over this share of the frame; else the camera only paused.
 CHANGING, LEAST_CHANGING = 12.0, 0.04
+# Steady edges that share their orientation this well are a horizon, or a wall passed sideways.
+ONE_WAY = 0.9
 LEAST_FIXED = 0.002  # of the frame; less is a speck of dust
 REACH = 1.5  # times a feature's size; its descriptor weighs most what lies this near
 
@@ -65,8 +67,11 @@ def _steady_part(previews: list[bytes]) -> Array:
     )
     down, across = np.gradient(greys, axis=(1, 2))
     edges = across + 1j * down
-    steadiness = np.abs((edges / np.hypot(np.abs(edges), FAINT_EDGE / 2)).mean(0))
-    steady = (steadiness > STEADY).astype(np.uint8)
+    direction = (edges / np.hypot(np.abs(edges), FAINT_EDGE / 2)).mean(0)
+    steady = (np.abs(direction) > STEADY).astype(np.uint8)
+    doubled = direction[steady > 0] ** 2  # opposite directions are one orientation
+    if abs(doubled.sum()) >= ONE_WAY * np.abs(doubled).sum():
+        return np.zeros(size, bool)
     # Closed, to take in the digits that change between letters that don't.
     mask = (
         cv2.dilate(cv2.morphologyEx(steady, cv2.MORPH_CLOSE, np.ones((5, 9))), np.ones((3, 3))) > 0
@@ -83,7 +88,7 @@ def clear_of(mask: Array, points: Array, sizes: Array) -> Array:
 
 
 def free_features(
-    photos: Photos, members: Array, fixed: FixedContent
+    photos: Photos, fixed: FixedContent, members: Array
 ) -> Iterator[tuple[int, Features]]:
     """As `photos.features`, without those on fixed content."""
     for place, features in photos.features(members):

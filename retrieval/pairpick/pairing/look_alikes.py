@@ -63,15 +63,27 @@ def find_suspects(
     ends: Callable[[int], Ends],
     focals: Array,
     progress: Progress = silent,
+    known: tuple[Array, Array] | None = None,
 ) -> Array:
-    """(pairs,) bool. `ends` gives a row's matches; `focals` are in longer sides, or NaN."""
+    """(pairs,) bool. `ends` gives a row's matches; `focals` are in longer sides, or NaN.
+
+    `known` says which pairs were judged before, and which of those are suspects.
+    """
+    settled, suspect = np.zeros((2, len(trust)), bool) if known is None else np.array(known)
     order, focals = np.argsort(-trust, kind="stable"), focals.copy()
     if np.isnan(focals).any():
         unknown = np.isnan(focals[edges.a[order]]) & np.isnan(focals[edges.b[order]])
         focals[np.isnan(focals)] = guess_focal(edges, order[unknown], ends)
     graph = _Kept(edges, ends, focals)
     joined = DisjointSet(range(len(focals)))
-    suspect, closing, kept = np.zeros((3, len(trust)), bool)
+    closing, kept = np.zeros((2, len(trust)), bool)
+    for row in order[(settled & ~suspect)[order]].tolist():
+        if (
+            joined.merge(*graph.photos[row])
+            or min(map(graph.partners, graph.photos[row])) < PARTNERS
+        ):
+            graph.keep(row, trust[row])
+    order = order[~settled[order]]
     for done, row in enumerate(order.tolist(), 1):
         progress("Looking for look-alikes", done, len(order))
         way = [] if joined.merge(*graph.photos[row]) else graph.way(row)
@@ -83,7 +95,7 @@ def find_suspects(
     # One look-alike let in would vouch for all the others. So a pair that closes a long loop is
     # kept only now, and only if the pairs that run beside it were mostly found sound.
     outvoted = _suspect_beside(edges, suspect, graph) > OUTVOTED
-    suspect |= outvoted & ~kept
+    suspect |= outvoted & ~kept & ~settled
     for row in order[(closing & ~suspect)[order]].tolist():
         way = graph.way(row)
         suspect[row] = graph.contradicts(row, way)
@@ -122,7 +134,7 @@ class _Kept:
 
     def __init__(self, edges: Edges, ends: Callable[[int], Ends], focals: Array) -> None:
         self.photos = list(zip(edges.a.tolist(), edges.b.tolist(), strict=True))
-        self._ends, self._focals = ends, focals
+        self._ends, self._focals = (ends := lru_cache(256)(ends)), focals
         self._links: list[dict[int, tuple[float, Step]]] = [{} for _ in focals]
         self._flow = lru_cache(1 << 16)(lambda row: Flow.of(ends(row)))
         self._turn = lru_cache(1 << 16)(
@@ -142,7 +154,7 @@ class _Kept:
         return len(self._links[photo])
 
     def contradicts(self, row: int, way: list[Step]) -> bool:
-        if not way or (turned := self._turns_along(way)) is None:
+        if not way or len(self._ends(row)[0]) == 0 or (turned := self._turns_along(way)) is None:
             return False
         total, turning, furthest = turned
         if furthest < FLAT_TURN:

@@ -63,7 +63,7 @@ def centred(points: Array, size: Array) -> Array:
 
 def fit_turn(ends: Ends, focal_a: float, focal_b: float) -> Array | None:
     """(3, 3) the rotation from a pair's first camera to its second."""
-    step = -(-len(ends[0]) // TURN_POINTS)
+    step = -(-len(ends[0]) // TURN_POINTS) or 1
     first, second = ends[0][::step].astype(float) / focal_a, ends[1][::step].astype(float) / focal_b
     if len(first) < FEWEST_POINTS:
         return None

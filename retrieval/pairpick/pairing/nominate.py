@@ -1,36 +1,37 @@
-"""The signals that put pairs forward for the check: embedding, votes, GPS, time and order."""
+"""The signals that put pairs forward for the check: embedding, neighbours, GPS, time and order."""
+
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from pairpick.core.options import ACCELERATORS
-from pairpick.core.records import Nominator
-from pairpick.pairing.bank import Bank
-from pairpick.pairing.context import Clips, in_space, nearest_known
-from pairpick.pairing.edges import Edges, best_per_photo, decode, encode, from_lists, upper_entries
+from pairpick.core.records import CONFIDENT, Nominator
+from pairpick.pairing.context import Clips, in_space, nearest_known, without_stuck
+from pairpick.pairing.edges import (
+    Edges,
+    best_per_photo,
+    decode,
+    encode,
+    from_lists,
+    look_up,
+    two_steps,
+)
+from pairpick.runtime.gpu import faiss_runs_on_gpu
 from pairpick.runtime.helper import torch_helper
 from pairpick_index import Array, Neighbours
-from pairpick_index.gpu import gpu_count
-from pairpick_index.search import Lists, Search, search
+from pairpick_index.search import Search, search
 
 # Partners a photo, by signal. Each one more costs a check a photo, and finds less than the last.
-BY_VOTES = 14  # the best signal, so the largest share
-BY_EMBEDDING = 5
-BY_EMBEDDING_ALONE = 24  # where there are no votes
 BY_GPS = 8  # the ring of neighbours in a survey's grid
 BY_TIME = 2
 BY_ORDER = 2  # shots, each way
 FAR_PARTNERS = 2  # kept for loop closures, which near frames would crowd out
 FAR_SHOTS = 20  # nearer frames of a video usually overlap without any loop
 MAX_SECONDS = 300.0  # after a longer break, the camera may be anywhere
-
-# A photo's votes cost √n, and past this size more than a longer shortlist's checks would.
-VOTE_LIMIT = 4000
-VOTE_DIMENSIONS = 32  # of a descriptor's 48; fewer search more quickly and vote less surely
-NEIGHBOURS = 9  # the feature itself among them; more reach more views, and more strangers
-PROBES = 3  # inverted lists searched; the time grows in step
+PATH_PARTNERS = 12  # a photo's best partners, through which paths are counted
 
 Nomination = tuple[Nominator, Edges]
+Scored = tuple[Array, Array]  # sorted pair codes, and a value for each
 
 
 def merge(nominations: list[Nomination]) -> tuple[Array, Array]:
@@ -44,56 +45,58 @@ def merge(nominations: list[Nomination]) -> tuple[Array, Array]:
     return codes[starts], np.bitwise_or.reduceat(bits[order], starts)
 
 
-def by_position(positions: Array, asking: Array, count: int = BY_GPS) -> Nomination:
-    """Edges from each of `asking` to its nearest `positions`. Both are (n, 2) degrees."""
-    return Nominator.GPS, from_lists(nearest_known(in_space(positions), in_space(asking), count))
-
-
-def by_context(facts: Array, clips: Clips) -> list[Nomination]:
-    times = facts["time"][:, None]
+def by_context(facts: Array, clips: Clips, members: Array) -> list[Nomination]:
+    """Among `members`, whose `clips` these are."""
+    points, times = (
+        in_space(facts["position"][members]),
+        without_stuck(facts["time"][members, None]),
+    )
+    near = from_lists(nearest_known(points, points, BY_GPS + 1))  # itself among them
     soon = from_lists(nearest_known(times, times, BY_TIME + 1))
-    return [
-        by_position(facts["position"], facts["position"], BY_GPS + 1),  # itself among them
-        (Nominator.TIME, soon.take(np.abs(times[soon.a] - times[soon.b])[:, 0] <= MAX_SECONDS)),
-        (Nominator.ORDER, clips.within(BY_ORDER)),
-    ]
+    found = {
+        Nominator.GPS: near,
+        Nominator.TIME: soon.take(np.abs(times[soon.a] - times[soon.b])[:, 0] <= MAX_SECONDS),
+        Nominator.ORDER: clips.within(BY_ORDER),
+    }
+    return [(by, Edges(members[edges.a], members[edges.b])) for by, edges in found.items()]
 
 
-def by_votes(codes: Array, votes: Array, quota: Array) -> Nomination:
-    """Each photo's `quota[photo]` partners with the most votes."""
-    return Nominator.VOTES, best_per_photo(decode(codes), votes, quota)
+def paths(codes: Array, checks: Array, count: int) -> Scored:
+    """Pairs that share confident partners, with about how many they share."""
+    confident = checks >= CONFIDENT
+    quota = np.full(count, PATH_PARTNERS)
+    edges = best_per_photo(decode(codes[confident]), checks[confident], quota)
+    # A hub that thousands of photos like best would give millions of paths.
+    degree = np.bincount(np.r_[edges.a, edges.b], minlength=count)
+    edges = edges.take(np.maximum(degree[edges.a], degree[edges.b]) <= 10 * PATH_PARTNERS)
+    weights = look_up(codes, checks, encode(*edges))
+    return two_steps(edges, weights / (weights + 2 * CONFIDENT), count)
 
 
-def by_far_votes(codes: Array, votes: Array, clips: Clips) -> Nomination:
-    far = clips.gaps(decode(codes)) > FAR_SHOTS
-    return by_votes(codes[far], votes[far], np.full(len(clips.shot), FAR_PARTNERS))
+@dataclass
+class Searcher:
+    """FAISS, on the device that the network ran on. It remembers how the last search went."""
 
+    kind: str
+    device: str
+    last: Search | None = None
 
-def by_far_embeddings(embeddings: Array, clips: Clips, gpu: bool) -> Nomination:
-    """Each key frame's most similar key frames far along the clip, or in another.
+    def nearest(self, vectors: Array, queries: Array, k: int) -> Neighbours:
+        gpu = self.device == "cuda" and faiss_runs_on_gpu()
+        if self.device in ACCELERATORS and not gpu and self.kind in ("auto", "exact"):
+            found = torch_helper().call(_search_in_torch, vectors, queries, k, self.device)
+            self.last = Search(found, "exact", self.device, 1.0)
+        else:
+            self.last = search(vectors, queries, k, self.kind, gpu)
+        return self.last.neighbours
 
-    In slow video a frame's neighbours are all near frames, which would hide loop closures.
-    """
-    keys = np.arange(0, len(embeddings), 5)
-    vectors = embeddings[keys]
-    found = search(vectors, vectors, 40, "auto", gpu).neighbours
-    edges = from_lists(found.ids)
-    edges = Edges(keys[edges.a], keys[edges.b])
-    gaps, chosen = clips.gaps(edges), []
-    for least in (FAR_SHOTS, 5 * FAR_SHOTS):
-        far = edges.take(gaps > least)  # photo by photo, nearest first
-        place = np.arange(len(far.a)) - np.searchsorted(far.a, far.a)
-        chosen.append(far.take(place < FAR_PARTNERS))
-    return Nominator.EMBEDDING, Edges(*map(np.concatenate, zip(*chosen, strict=True)))
-
-
-def nearest(
-    vectors: Array, queries: Array, k: int, kind: str, asked_device: str, torch_device: str
-) -> Search:
-    if torch_device in ACCELERATORS and gpu_count() == 0 and kind in ("auto", "exact"):
-        found = torch_helper().call(_search_in_torch, vectors, queries, k, torch_device)
-        return Search(found, "exact", torch_device, 1.0)
-    return search(vectors, queries, k, kind, gpu=asked_device != "cpu")
+    def among(self, vectors: Array, members: Array, asking: Array, k: int) -> Neighbours:
+        """The k nearest other `members` of each of `asking`, which are members too."""
+        stored = vectors if len(members) == len(vectors) else vectors[members]
+        queries = stored if len(asking) == len(members) else vectors[asking]
+        found = self.nearest(stored, queries, k + 1)
+        ids = np.where(found.ids < 0, -1, members[found.ids])
+        return Neighbours(ids, found.distances).without(asking)
 
 
 def _search_in_torch(vectors: Array, queries: Array, k: int, device: str) -> Neighbours:
@@ -102,32 +105,30 @@ def _search_in_torch(vectors: Array, queries: Array, k: int, device: str) -> Nei
     return torch_search.search(vectors, queries, k, device)
 
 
+def by_far_embeddings(
+    vectors: Array, members: Array, asking: Array, clips: Clips, device: str
+) -> Nomination:
+    """Each key frame's most similar key frames far along the clip, or in another.
+
+    In slow video a frame's neighbours are all near frames, which would hide loop closures.
+    """
+    keys = members[::5]
+    asked = np.intersect1d(keys, asking)
+    found = Searcher("auto", device).among(vectors, keys, asked, 40)
+    edges = from_lists(found.ids, asked)
+    gaps, chosen = clips.gaps(edges), []
+    for least in (FAR_SHOTS, 5 * FAR_SHOTS):
+        far = edges.take(gaps > least)  # photo by photo, nearest first
+        place = np.arange(len(far.a)) - np.searchsorted(far.a, far.a)
+        chosen.append(far.take(place < FAR_PARTNERS))
+    return Nominator.EMBEDDING, Edges(*map(np.concatenate, zip(*chosen, strict=True)))
+
+
 def similarity(distances: Array) -> Array:
     """In (0, 1], higher for nearer embeddings, whether or not they are unit vectors."""
     return 1 / (1 + distances)
 
 
-def count_votes(bank: Bank, gpu: bool, targets: int | None = None) -> tuple[Array, Array]:
-    """Sorted pair codes and their votes.
-
-    With `targets`, that many photos at the bank's start only get votes; the rest only cast them.
-    """
-    slots = bank.read(np.arange(bank.count))
-    present = np.arange(slots["descriptors"].shape[1]) < slots["count"][:, None]
-    vectors = slots["descriptors"][..., :VOTE_DIMENSIONS][present].astype(np.float32)
-    owners = np.repeat(np.arange(bank.count, dtype=np.int32), slots["count"])
-    split = len(vectors) if targets is None else int(slots["count"][:targets].sum())
-    del slots
-    if split <= NEIGHBOURS:
-        return np.empty(0, np.int64), np.empty(0, np.float32)
-    stored = vectors[:split]
-    lists = Lists(stored, NEIGHBOURS + 1, gpu=gpu, rough=True)
-    lists.probe(PROBES)
-    ids, distances = lists.search(stored if targets is None else vectors[split:])
-    voters = owners if targets is None else owners[split:]
-    # A neighbour counts by how much nearer it is than the first one that gets no vote.
-    limit = np.where(ids < 0, 0, distances).max(axis=1, keepdims=True, initial=1e-6)
-    weights = np.maximum(1 - distances / limit, 0) ** 2
-    ends = np.repeat(voters, ids.shape[1]), owners[ids.ravel()]
-    votes = sparse.csr_array((weights.ravel(), ends), shape=(bank.count, bank.count))
-    return upper_entries(votes + votes.T)
+def shortlisted(neighbours: Neighbours, asking: Array) -> Scored:
+    codes, first = np.unique(encode(*from_lists(neighbours.ids, asking)), return_index=True)
+    return codes, similarity(neighbours.distances[neighbours.ids >= 0][first])

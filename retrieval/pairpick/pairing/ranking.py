@@ -62,7 +62,7 @@ def nearest_first(candidates: Candidates, count: int) -> Ranking:
     return Ranking(rows, np.zeros(len(rows), np.uint8), int((rank == 0).sum()), len(rows))
 
 
-def holding_together(candidates: Candidates, clips: Clips, leaders: Array | None = None) -> Ranking:
+def holding_together(candidates: Candidates, clips: Clips) -> Ranking:
     """One tree through each group first. Then by merit: a high score, and a photo that needs it.
 
     Further trees, loop closures and bridges get their share by counting as better ranked.
@@ -78,7 +78,7 @@ def holding_together(candidates: Candidates, clips: Clips, leaders: Array | None
     for number, tree in enumerate(trees):
         rank[tree], roles[tree] = np.minimum(rank[tree], 2 * number), Role.TREE
 
-    loops = confident[_loop_closures(edges.take(confident), clips, leaders)]
+    loops = confident[_loop_closures(edges.take(confident), clips)]
     loop_rank = np.minimum(*ranks(edges.take(loops), count))
     loops, loop_rank = loops[loop_rank < 2], loop_rank[loop_rank < 2]
     roles[loops[rank[loops] > 3]] = Role.LOOP
@@ -107,13 +107,13 @@ def _bridge(edges: Edges, group: Array, merit: Array, roles: Array) -> None:
     merit[rounds[0]] = np.maximum(merit[rounds[0]], -2.5)
 
 
-def _loop_closures(confident: Edges, clips: Clips, leaders: Array | None) -> Array:
-    """Which pairs see the same place although the frame midway between them does not."""
+def _loop_closures(confident: Edges, clips: Clips) -> Array:
+    """Which pairs see the same place although the shot midway between them does not."""
     far = clips.gaps(confident) > LOOP_SHOTS
     rows = np.flatnonzero(far)
     a, b = confident.take(rows)
-    middle, linked = (a + b) // 2, encode(*confident)
-    middle = middle if leaders is None else leaders[middle]
-    via_middle = np.isin(encode(a, middle), linked) & np.isin(encode(middle, b), linked)
+    first, last, linked = clips.shot[a], clips.shot[b], encode(*clips.shot[np.array(confident)])
+    middle = (first + last) // 2
+    via_middle = np.isin(encode(first, middle), linked) & np.isin(encode(middle, last), linked)
     far[rows] = ~via_middle | (clips.clip[a] != clips.clip[b])
     return far

@@ -1,5 +1,6 @@
 """Spend a budget of pairs on an index's candidates, within the user's rules."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -21,6 +22,8 @@ ALL_PAIRS_PHOTOS = 20  # up to here all pairs match in seconds, so choosing gain
 DEFAULT_PER_PHOTO = 15  # enough for the models of exhaustive matching; matching time grows in step
 DEFAULT_SHARE = 0.58  # of all pairs, for collections so small that 15 a photo would be most
 BY_SPOT_FRAME = 2  # pairs to other spots for a frame that is no leader; they add little depth
+HOPELESS = 0.02  # chance; a higher limit saves failed matches, and loses the odd pair that joins
+FEW_FRAMES, EARLY_PER_PHOTO = 0.15, 4  # a share of the photos; pairs for each leader
 MAX_EXHAUSTIVE = 20_000_000  # pairs; more would not fit in memory
 
 
@@ -47,9 +50,11 @@ class Selection:
 
     def __iter__(self) -> Iterator[Pair]:
         names, pairs = self.index.photos.names, self.pairs
-        columns = pairs.a, pairs.b, pairs.score, self.roles, pairs.nominators
-        for a, b, score, role, nominators in zip(*(c.tolist() for c in columns), strict=True):
-            yield Pair(names[a], names[b], round(score, 4), reason(role, nominators))
+        columns = pairs.a, pairs.b, pairs.score, self.roles, pairs.nominators, pairs.chance
+        for a, b, score, role, by, chance in zip(*(c.tolist() for c in columns), strict=True):
+            pair = Pair(names[a], names[b], round(score, 4), reason(role, by))
+            pair.chance = None if math.isnan(chance) else round(chance, 3)
+            yield pair
 
 
 @cache
@@ -81,18 +86,27 @@ def select_pairs(
             "raise --max-pairs."
         )
     known, leaders, suspect = with_stand_ins(index, present)
-    clips = Clips.of(index.photos.names, index.manifest.rig).by_spots(leaders)
+    clips = Clips.of(index.photos.names, index.manifest.rig).take(leaders)
     aside = suspect & (not options.keep_look_alikes)
     doubts = Doubts(known, aside, clips)
-    candidates = known.take(rules.permit(known.a, known.b) & doubts.spare(known.a, known.b))
+    likely = ~(known.chance < (options.min_chance or 0))
+    if options.min_chance and np.isnan(known.chance).any():
+        raise PairpickError(
+            "This index has no chances for --min-chance; run `build-index --recompute`, "
+            "without --no-rerank."
+        )
+    candidates = known.take(
+        likely & rules.permit(known.a, known.b) & doubts.spare(known.a, known.b)
+    )
     if index.manifest.rerank:
-        ranking = holding_together(candidates, clips, leaders)
+        ranking = holding_together(candidates, clips)
     else:
         ranking = nearest_first(candidates, count)
 
-    def ranked(start: int, stop: int) -> tuple[Array, Array]:
-        rows = ranking.rows[start : min(stop, budget)]
-        return encode(candidates.a[rows], candidates.b[rows]), ranking.roles[start:][: len(rows)]
+    def ranked(start: int, stop: int, least: float = 0) -> tuple[Array, Array]:
+        places = start + np.flatnonzero(~(candidates.chance[ranking.rows[start:stop]] < least))
+        rows = ranking.rows[places[:budget]]
+        return encode(candidates.a[rows], candidates.b[rows]), ranking.roles[places[:budget]]
 
     def permitted(a: Array, b: Array, role: Role) -> tuple[Array, Array]:
         codes = encode(a, b)[rules.permit(a, b)]
@@ -103,20 +117,28 @@ def select_pairs(
     frames = copies[~repeated & present[copies]]
     # The other frames of the spots get their turn once the leaders have a full share.
     turn = min(ranking.worthwhile, DEFAULT_PER_PHOTO * (count - len(copies)))
-    # Unasked, the budget is not spent on pairs between scenes that seem unrelated.
+    # Where they are few, they cost little, and get the best of those pairs sooner.
+    few = frames[: len(frames) * (len(frames) < FEW_FRAMES * photos)]
+    early = max(ranking.essential, min(turn, EARLY_PER_PHOTO * (count - len(copies))))
+    # Unasked, the budget is not spent between scenes that seem unrelated, nor on hopeless pairs.
     asked = options.k or options.max_pairs
+    least = 0 if asked or options.min_chance is not None else HOPELESS
     parts = [
         (rules.allowed, np.full(len(rules.allowed), Role.ALLOWED, np.uint8)),
         ranked(0, ranking.essential),
         permitted(leaders[copies[repeated]], copies[repeated], Role.DUPLICATE),
         permitted(leaders[frames], frames, Role.SPOT),
-        ranked(ranking.essential, turn),
+        ranked(ranking.essential, early, least),
+        permitted(
+            *_between_frames(candidates.take(ranking.rows[:early]), leaders, few), Role.PARTNER
+        ),
+        ranked(early, turn, least),
         permitted(
             *_between_frames(candidates.take(ranking.rows[:turn]), leaders, frames), Role.PARTNER
         ),
-        ranked(turn, len(candidates) if asked else ranking.worthwhile),
+        ranked(turn, len(candidates) if asked else ranking.worthwhile, least),
     ]
-    if budget >= all_pairs(photos):
+    if budget >= all_pairs(photos) and not options.min_chance:
         members = np.flatnonzero(
             present if photos <= ALL_PAIRS_PHOTOS else present & index.distinct
         )
@@ -137,9 +159,13 @@ def select_pairs(
     rows = np.sort(np.unique(codes, return_index=True)[1])[:budget]
     old = np.isin(codes[rows], rules.old)
     pairs = _with_scores(codes[rows[~old]], known)
-    pairs.score[np.isin(roles[rows[~old]], (Role.DUPLICATE, Role.SPOT))] = candidates.score.max(
-        initial=1
-    )
+    tied = np.isin(roles[rows[~old]], (Role.DUPLICATE, Role.SPOT))
+    pairs.score[tied] = candidates.score.max(initial=1)
+    if not np.isnan(known.chance).any() and index.manifest.rerank:
+        # A spot's other frames do as its leader does, and a pair that nothing nominated fails.
+        leading = encode(leaders[pairs.a], leaders[pairs.b])
+        pairs.chance[:] = look_up(encode(known.a, known.b), known.chance, leading)
+        pairs.chance[leaders[pairs.a] == leaders[pairs.b]] = 1
     return Selection(index, present, pairs, roles[rows[~old]], rules.old, look_alikes)
 
 
@@ -193,6 +219,7 @@ def _with_scores(codes: Array, candidates: Candidates) -> Candidates:
         look_up(known, candidates.score, codes),
         look_up(known, candidates.check, codes, UNCHECKED),
         look_up(known, candidates.nominators, codes),
+        look_up(known, candidates.chance, codes, np.nan),
     )
 
 

@@ -25,7 +25,7 @@ SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away g
 
 
 def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: Checker) -> Array:
-    """Each member's leader, both as places in `members`, whose features the checker has."""
+    """Each member's leader. Only frames that follow each other in a folder share a spot."""
     count, sizes = len(members), photos.facts["thumbnail"][members]
     clips = Clips.of([photos.names[member] for member in members], rig=False)
 
@@ -44,7 +44,9 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
         asking = asking[asking + lag < count]
         alike = (sizes[asking] == sizes[asking + lag]).all(1)
         asking = asking[alike & (clips.gaps(Edges(asking, asking + lag)) == lag)]
-        checks, matches = checker.check(Edges(asking, asking + lag), "Looking for bursts")
+        checks, matches = checker.check(
+            Edges(members[asking], members[asking + lag]), "Looking for bursts"
+        )
         found, still = iter(matches), np.zeros(len(asking), bool)
         for row, photo in enumerate(asking.tolist()):
             points = next(found) if checks[row] >= CONFIDENT else np.empty((0, 4))
@@ -62,7 +64,7 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
         frames = slice(start, start + reach[start] + 1)
         leaders[frames] = start + merit[frames].argmax()  # the one most like the others
         start = frames.stop
-    return leaders
+    return members[leaders]
 
 
 def _without_parallax(points: Array, side: float) -> bool:

@@ -5,7 +5,8 @@ import math
 import stat
 import threading
 import warnings
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from PIL import Image, UnidentifiedImageError
 from pairpick.core.names import RAW_SUFFIXES, suffix_of
 from pairpick.photos import exif
 from pairpick.photos.orientation import turn_upright, upright_size, valid_orientation
+from pairpick.runtime.shared import shared
 from pairpick_index import Array
 
 MAX_PIXELS = 210_000_000  # a phone's "200 megapixels" is up to 16384 × 12288
@@ -27,10 +29,20 @@ _LIBRAW_ORIENTATIONS = {0: 1, 1: 2, 2: 4, 3: 3, 4: 5, 5: 8, 6: 6, 7: 7}
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "BMP", "PPM")
 
 pillow_heif.register_heif_opener()
-if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below a 200-megapixel photo
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", module=r"PIL\.")  # on odd EXIF, and on sizes that we check
 _large_decode = threading.Lock()
+
+
+@shared
+@contextmanager
+def _own_limits() -> Iterator[None]:
+    """Pillow's limit is below a 200-megapixel photo, and it warns of odd EXIF that we cope with."""
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
 
 
 class Unreadable(Exception):
@@ -60,7 +72,8 @@ def read_file(path: Path) -> bytes:
 def decode(data: bytes, suffix: str, area: int) -> Decoded:
     """Decode at the cheapest size that still has `area` pixels, if the photo has that many."""
     try:
-        return _decode_raw(data, area) if suffix in RAW_SUFFIXES else _decode_image(data, area)
+        with _own_limits():
+            return _decode_raw(data, area) if suffix in RAW_SUFFIXES else _decode_image(data, area)
     except Unreadable:
         raise
     except Image.DecompressionBombError as error:
@@ -85,7 +98,7 @@ def read_tags(path: Path) -> exif.Tags:
     with suppress(OSError, Unreadable, Image.DecompressionBombError):
         if suffix_of(path.name) in RAW_SUFFIXES:
             return exif.tags_of_raw(read_file(path))
-        with Image.open(path, formats=_formats()) as image:
+        with _own_limits(), Image.open(path, formats=_formats()) as image:
             return exif.tags_of_image(image)
     return {}
 

@@ -10,6 +10,8 @@ from pairpick_index import Array
 
 THUMBNAIL_AREA = 320 * 240  # an area, so that a panorama gets as much detail as a square
 FEATURE_COUNT = 512  # a check's time grows with its square
+# For the few photos that can afford more: a close-up needs the wide shot's detail.
+CLOSER_AREA, CLOSER_FEATURES = 640 * 480, 2048
 MAX_ENLARGEMENT = 3.0  # of a tiny photo; any more only adds features of the blur
 
 
@@ -25,6 +27,10 @@ def grey_thumbnail(pixels: Array, area: int = THUMBNAIL_AREA) -> Array:
     return resized(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), size)
 
 
+def no_features() -> Features:
+    return Features(np.empty((0, 4), np.float32), np.empty((0, 128), np.uint8))
+
+
 def find_features(
     grey: Array, count: int = FEATURE_COUNT, mask: Array | None = None, exact: bool = False
 ) -> Features:
@@ -38,7 +44,7 @@ def find_features(
     )
     found, descriptors = sift.detectAndCompute(grey, mask)
     if not found:
-        return Features(np.empty((0, 4), np.float32), np.empty((0, 128), np.uint8))
+        return no_features()
     table = np.array([(*k.pt, k.size, math.radians(k.angle), -k.response) for k in found], "f4")
     order = np.lexsort(table.T)[:count]
     root = np.sqrt(descriptors[order] / np.maximum(descriptors[order].sum(1, keepdims=True), 1))

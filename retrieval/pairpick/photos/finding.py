@@ -28,7 +28,17 @@ def choose_photos(
     image_list: Path | None = None,
 ) -> tuple[list[str], list[Skipped]]:
     """Names in natural order, never none, and the folders that could not be read."""
-    names, skipped = find_photos(root)
+    return _narrowed(root, *find_photos(root), include, exclude, image_list)
+
+
+def _narrowed(
+    root: Path,
+    names: list[str],
+    skipped: list[Skipped],
+    include: Sequence[str],
+    exclude: Sequence[str],
+    image_list: Path | None,
+) -> tuple[list[str], list[Skipped]]:
     if not names:
         cause = f" ({skipped[0].reason})" if skipped else ""
         raise PairpickError(
@@ -44,6 +54,30 @@ def choose_photos(
             f"--include, --exclude or --image-list leaves no photo of {root}; loosen them."
         )
     return without_raw_twins(names), [s for s in skipped if not matches_any(s.name, exclude)]
+
+
+def choose_among(
+    inputs: Sequence[Path], include: Sequence[str], exclude: Sequence[str], image_list: Path | None
+) -> tuple[Path, list[str], list[Skipped]]:
+    """As `choose_photos`, for any files and folders. Names are below the folder that holds all."""
+    if len(inputs) == 1 and not (inputs[0].is_file() and is_photo_name(inputs[0].name)):
+        return inputs[0].resolve(), *choose_photos(inputs[0], include, exclude, image_list)
+    if not inputs:
+        raise PairpickError("`images` is empty; give a photo folder, or several, or photo files.")
+    paths = [Path(os.path.abspath(path)) for path in inputs]
+    root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+    names: set[str] = set()
+    skipped: list[Skipped] = []
+    for path in paths:
+        below = path.relative_to(root)
+        if path.is_file() and is_photo_name(path.name):
+            names.add(below.as_posix())
+        else:
+            found, unread = find_photos(path)
+            names.update((below / name).as_posix() for name in found)
+            skipped += [Skipped((below / entry.name).as_posix(), entry.reason) for entry in unread]
+    chosen = _narrowed(root, natural_order(list(names)), skipped, include, exclude, image_list)
+    return root.resolve(), *chosen
 
 
 def _listed(image_list: Path, names: list[str], root: Path) -> list[str]:

@@ -12,10 +12,18 @@ import numpy as np
 from PIL import Image
 
 from pairpick.core.names import suffix_of
-from pairpick.core.records import FACTS, SKETCH_SIDE, Record
+from pairpick.core.records import FACTS, SKETCH_SIDE, Features, Record
 from pairpick.photos import exif
-from pairpick.photos.decoding import Decoded, Unreadable, decode, read_file
-from pairpick.photos.features import THUMBNAIL_AREA, find_features, grey_thumbnail, resized
+from pairpick.photos.decoding import Decoded, Unreadable, decode, decode_file, read_file
+from pairpick.photos.features import (
+    CLOSER_AREA,
+    CLOSER_FEATURES,
+    THUMBNAIL_AREA,
+    find_features,
+    grey_thumbnail,
+    no_features,
+    resized,
+)
 from pairpick.photos.orientation import turn_upright
 from pairpick_index import Array
 
@@ -46,10 +54,7 @@ def read_photo(
     try:
         data = read_file(file.path)
         mask_data = read_file(file.mask) if file.mask else b""
-        digest = hashlib.sha256(data)
-        digest.update(mask_data)
-        key = digest.hexdigest()[:32].encode()
-        if key in known:
+        if (key := key_of(data, mask_data)) in known:
             return Reading(key)
         photo = decode(data, suffix_of(file.path.name), THUMBNAIL_AREA)
         usable = usable_pixels(file.mask, mask_data, photo) if file.mask else None
@@ -57,11 +62,47 @@ def read_photo(
         return Reading(failure=str(error), passing=isinstance(error.__cause__, MemoryError))
     except OSError as error:
         return Reading(failure=f"cannot be read: {error.strerror}", passing=True)
+    return read_decoded(key, photo, usable, side, with_features)
+
+
+def key_of(data: bytes, mask_data: bytes = b"") -> bytes:
+    digest = hashlib.sha256(data)
+    digest.update(mask_data)
+    return digest.hexdigest()[:32].encode()
+
+
+def read_decoded(
+    key: bytes, photo: Decoded, usable: Array | None, side: int, with_features: bool
+) -> Reading:
     pixels = photo.pixels
     if usable is not None:
         pixels = np.where(usable[..., None], pixels, np.uint8(128))
     record = _record(key, photo, pixels, usable, with_features)
     return Reading(key, record, resized(pixels, (side, side)))
+
+
+def grey_and_mask(file: PhotoFile, area: int, enlarge: bool) -> tuple[Decoded, Array, Array | None]:
+    """The photo, its grey picture of about `area` pixels, and where features may lie in that."""
+    photo = decode_file(file.path, area)
+    height, width = photo.pixels.shape[:2]
+    grey = grey_thumbnail(photo.pixels, area if enlarge else min(area, height * width))
+    size, mask = (grey.shape[1], grey.shape[0]), None
+    if file.mask:
+        mask = resized(usable_pixels(file.mask, read_file(file.mask), photo), size) // 255
+    if file.fixed is not None:
+        free = cv2.resize((~file.fixed).astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
+        mask = free if mask is None else mask * free
+    return photo, grey, mask
+
+
+def closer_features(file: PhotoFile) -> tuple[Features, int]:
+    """And the width of the picture that they were found on. None, if the file has gone bad."""
+    try:
+        _, grey, mask = grey_and_mask(file, CLOSER_AREA, enlarge=True)
+    except (Unreadable, OSError):
+        return no_features(), 1
+    mask = None if mask is None else cv2.erode(mask, np.ones((13, 13)))
+    return find_features(grey, CLOSER_FEATURES, mask), grey.shape[1]
 
 
 def _record(

@@ -62,7 +62,7 @@ def suspects_in(
         first, second = outcomes.matches[rows[row]].T
         return points(edges.a[row])[first], points(edges.b[row])[second]
 
-    clips = Clips.of(index.photos.names, index.manifest.rig).by_spots(index.leaders)
+    clips = Clips.of(index.photos.names, index.manifest.rig).take(index.leaders)
     inliers, positions = outcomes.inliers[rows], index.photos.facts["position"]
     trust, codes = evidence(edges, inliers, clips, positions), encode(*edges)
     suspect = find_suspects(edges, trust, ends, focals, progress) & ~np.isin(codes, rules.allowed)

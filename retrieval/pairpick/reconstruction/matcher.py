@@ -17,10 +17,10 @@ from pairpick.colmap.database import MIN_INLIERS, Database, Geometry
 from pairpick.core.options import ACCELERATORS
 from pairpick.core.records import Features
 from pairpick.pairing.bank import fit_projection
-from pairpick.photos.decoding import Unreadable, decode_file, read_file
-from pairpick.photos.features import find_features, resized
+from pairpick.photos.decoding import Unreadable
+from pairpick.photos.features import find_features
 from pairpick.photos.orientation import points_as_stored
-from pairpick.photos.reading import PhotoFile, usable_pixels
+from pairpick.photos.reading import PhotoFile, grey_and_mask
 from pairpick.runtime.helper import torch_helper
 from pairpick.runtime.workers import Workers, one_thread_each
 from pairpick_index import Array
@@ -40,18 +40,11 @@ _UNCALIBRATED = 3  # COLMAP's number for a geometry that has only a fundamental 
 def find_in_file(file: PhotoFile, most: int) -> Features | None:
     """In COLMAP's frame: pixels of the file as stored, the first one's centre at (0.5, 0.5)."""
     try:
-        photo = decode_file(file.path, AREA)
-        usable = usable_pixels(file.mask, read_file(file.mask), photo) if file.mask else None
+        photo, grey, mask = grey_and_mask(file, AREA, enlarge=False)
     except (Unreadable, OSError):
         return None
-    grey = cv2.cvtColor(photo.pixels, cv2.COLOR_RGB2GRAY)
-    shrink = math.sqrt(max(1, grey.size / AREA))
-    size = max(1, round(grey.shape[1] / shrink)), max(1, round(grey.shape[0] / shrink))
-    mask = None if usable is None else resized(usable, size) // 255
-    if file.fixed is not None:  # or its many strong features would take up the count
-        free = cv2.resize((~file.fixed).astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
-        mask = free if mask is None else mask * free
-    keypoints, descriptors = find_features(resized(grey, size), most, mask, exact=True)
+    size = grey.shape[::-1]
+    keypoints, descriptors = find_features(grey, most, mask, exact=True)
     keypoints[:, :2] = (
         points_as_stored((keypoints[:, :2] + 0.5) / size, photo.orientation) * photo.size
     )

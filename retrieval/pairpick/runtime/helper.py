@@ -16,16 +16,18 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import IO, Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from pairpick.core.errors import PairpickError
+from pairpick.core.errors import PairpickError, PairpickWarning, warn
 from pairpick.core.results import Progress, silent
+from pairpick.runtime.shared import shared
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -97,8 +99,8 @@ class Helper(Executor):
             )
         assert process.stdin and process.stdout
         _send(process.stdin, task)
-        while (message := pickle.load(process.stdout))[0] == "progress":
-            self._progress(*message[1])
+        while (message := pickle.load(process.stdout))[0] in ("progress", "warning"):
+            self._progress(*message[1]) if message[0] == "progress" else warn(message[1])
         return message[0] == "error", message[1]
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -121,6 +123,16 @@ def _torch_helper(process: int) -> Helper:
 def torch_helper() -> Helper:
     """The helper that keeps torch loaded between calls. A forked process gets its own."""
     return _torch_helper(os.getpid())
+
+
+@shared
+@contextmanager
+def torch_kept() -> Iterator[None]:
+    """Ends that helper afterwards, since it holds a gigabyte."""
+    try:
+        yield
+    finally:
+        torch_helper().shutdown()
 
 
 def tell_parent(stage: str, done: int, total: int) -> None:
@@ -156,6 +168,11 @@ def _serve() -> None:
         finally:
             os._exit(0)
 
+    def pass_on(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        if category is PairpickWarning:
+            _answer("warning", str(message))
+
+    warnings.showwarning = pass_on
     threading.Thread(target=listen, daemon=True).start()
     while True:
         try:

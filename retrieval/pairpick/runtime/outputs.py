@@ -17,6 +17,7 @@ from pairpick.core.names import is_photo_name
 
 PARTIAL_SUFFIX = ".pairpick-partial"
 
+CHECKPOINT_FILE = b""
 _HDF5 = b"\x89HDF"  # starts the one kind of export that is not text
 
 
@@ -114,7 +115,9 @@ def require_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
             )
 
 
-def require_spare_path(path: Path, index: Path, inputs: Iterable[Path | None] = ()) -> None:
+def require_spare_path(
+    path: Path, index: Path, inputs: Iterable[Path | None] = (), replaces: bytes = b""
+) -> None:
     """Refuse an output that would replace an input, a photo or a part of the index."""
     require_output(path, inputs)
     if path.resolve().is_relative_to(index.resolve()):

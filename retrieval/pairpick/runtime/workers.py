@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from pairpick.core.errors import PairpickError
 from pairpick.runtime.helper import keep_freed_memory
+from pairpick.runtime.shared import shared
 
 CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
 
@@ -26,6 +27,7 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@shared
 @contextmanager
 def one_thread_each() -> Iterator[None]:
     """Keep BLAS and OpenCV from starting pools of their own inside ours."""

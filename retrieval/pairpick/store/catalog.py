@@ -1,7 +1,7 @@
 """The catalog: which photos an index holds now, where their records are, and the candidates."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -29,6 +29,7 @@ class Photos:
     stamps: Array  # (n,) int64 digest of the file's size and times
     shards: list[str]
     places: Array  # (n, 2) int32: a shard's number, and a row in it
+    descriptors: Array | None = None  # the user's own, which stand in for the embeddings
 
     def __len__(self) -> int:
         return len(self.names)
@@ -46,6 +47,8 @@ class Photos:
 
     def column(self, name: str) -> Array:
         """`embeddings` or `sketches`, a row a photo."""
+        if name == "embeddings" and self.descriptors is not None:
+            return self.descriptors
         table = np.empty(0)
         everyone = np.arange(len(self))
         for photo, row in self._read(everyone, lambda f, r: list(shards.read_column(f, r, name))):
@@ -70,7 +73,9 @@ class Index(Findings):
     @cached_property
     def candidates(self) -> Candidates:
         with reading(self.photos.folder, self.manifest.catalog) as file:
-            return Candidates(*(file["candidates"][f.name][()] for f in fields(Candidates)))
+            columns = {name: column[()] for name, column in file["candidates"].items()}
+            columns.setdefault("chance", np.full(len(columns["a"]), np.nan, np.float32))
+            return Candidates(**columns)
 
     @property
     def distinct(self) -> Array:
@@ -92,6 +97,9 @@ def write_catalog(photos: Photos, findings: Findings, candidates: Candidates) ->
         "fixed_masks": findings.fixed.masks,
         "fixed_mask_of": findings.fixed.mask_of,
         "look_alikes": findings.look_alikes,
+        "fc7": findings.fc7,
+        "changed": np.array([findings.changed]),
+        "descriptors": np.empty(0) if photos.descriptors is None else photos.descriptors,
     } | {f"candidates/{f.name}": getattr(candidates, f.name) for f in fields(candidates)}
     return publish(photos.folder, "catalog", arrays, {})
 
@@ -111,8 +119,14 @@ def read_index(folder: Path) -> Index:
         )
         originals = leaders = file["originals"][()]
         fixed, look_alikes = FixedContent.none(len(photos)), np.empty(0, np.int64)
+        fc7, changed = np.empty((0, 0), np.float32), 0
         if manifest.format_version > 1:
+            fc7, changed = file["fc7"][()], int(file["changed"][0])
+            if file["descriptors"].size:
+                photos = replace(photos, descriptors=file["descriptors"][()])
             leaders, look_alikes = file["leaders"][()], file["look_alikes"][()]
             fixed = FixedContent(file["fixed_masks"][()], file["fixed_mask_of"][()])
         projection = file["projection"][()]
-        return Index(originals, leaders, projection, fixed, look_alikes, manifest, photos)
+        return Index(
+            originals, leaders, projection, fixed, look_alikes, fc7, changed, manifest, photos
+        )

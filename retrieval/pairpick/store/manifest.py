@@ -28,6 +28,7 @@ class Manifest:
     skipped: list[dict[str, str]] = field(default_factory=list)
     run: dict[str, Any] = field(default_factory=dict)  # devices and the kind of search
     description: int = 1  # of its records; format version 1 knew no other
+    settings: str = ""  # those that the stored checks depend on
     format_version: int = FORMAT_VERSION
 
 

@@ -1,0 +1,51 @@
+"""Each candidate's chance of verifying, and its score."""
+
+import numpy as np
+from scipy.special import expit
+
+from pairpick.core.records import CONFIDENT, UNCHECKED, Candidates, Nominator
+from pairpick.pairing import nominate
+from pairpick.pairing.context import Clips
+from pairpick.pairing.edges import Edges, components, decode, look_up, ranks
+from pairpick_index import Array
+
+# A logistic regression on the columns of `measures`, fitted by scripts/fit_chance.py.
+WEIGHTS = (1.47, -1.36, 0.8, 2.82, -0.04, -0.17, 0.88, 1.31, 1.53, 0.52, -1.34, -5.23)
+CHANCE_WORTH = 10.0  # matches; so the chance orders the doubtful pairs, and the check the sure ones
+
+
+def measures(codes: Array, checks: Array, nominators: Array, vectors: Array, clips: Clips) -> Array:
+    """(pairs, len(WEIGHTS)), for sorted `codes`."""
+    count, edges = len(vectors), decode(codes)
+    unit = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    blocks = np.array_split(np.arange(len(codes)), 1 + len(codes) // 4096)
+    cosine = np.concatenate([(unit[edges.a[r]] * unit[edges.b[r]]).sum(1) for r in blocks])
+    order, rank = np.argsort(-cosine, kind="stable"), np.empty(len(codes))
+    rank[order] = np.minimum(*ranks(edges.take(order), count))
+    confident: Edges = edges.take(checks >= CONFIDENT)
+    group = components(confident, count)
+    held = np.bincount(np.concatenate(confident), minlength=count)
+    paths, checked = look_up(*nominate.paths(codes, checks, count), codes), checks != UNCHECKED
+    columns = (
+        np.log(np.maximum(checks, 1)),
+        checked,
+        np.clip(checks, 0, 2 * CONFIDENT) / CONFIDENT,
+        np.sqrt(paths),
+        cosine,
+        np.log1p(rank),
+        1 / np.maximum(clips.gaps(edges), 1),
+        (nominators & Nominator.GPS) > 0,
+        group[edges.a] == group[edges.b],
+        np.log1p(np.minimum(held[edges.a], held[edges.b])),
+        np.sqrt(paths) * checked,
+        np.ones(len(codes)),
+    )
+    return np.stack(columns, axis=1, dtype=np.float32)
+
+
+def scored(
+    codes: Array, checks: Array, nominators: Array, vectors: Array, clips: Clips
+) -> Candidates:
+    chance = expit(measures(codes, checks, nominators, vectors, clips) @ np.float32(WEIGHTS))
+    score = np.maximum(checks, 0) * chance + CHANCE_WORTH * chance
+    return Candidates(*decode(codes), score, checks, nominators, chance)

@@ -1,0 +1,31 @@
+"""Process-wide settings and resources that last only while some call, on any thread, needs them."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+Setting = Callable[[], AbstractContextManager[None]]
+
+
+def shared(setting: Setting) -> Setting:
+    """The first to enter makes the setting, and the last to leave undoes it.
+
+    Were each to undo its own, the last would put back what an earlier one had set.
+    """
+    lock, stack, users = threading.Lock(), ExitStack(), 0
+
+    @contextmanager
+    def use() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if users == 0:
+                stack.enter_context(setting())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                if (users := users - 1) == 0:
+                    stack.close()
+
+    return use
