@@ -32,7 +32,10 @@ def measure(scene: str, case: str) -> list[object]:
     folder, budget = rewritten(scene, case), pairpick.PairOptions(k=5)
     with tempfile.TemporaryDirectory() as scratch:
         pairs = Path(scratch, "pairs.txt")
-        verdict = pairpick.write_pairs(folder / "images", pairs, pairs=budget)
+        build = pairpick.BuildOptions(recompute=True)
+        verdict = pairpick.write_pairs(
+            folder / "images", pairs, index=folder / "index", build=build, pairs=budget
+        )
         scores = json.loads(capture_case("score", SCENES[scene].images.parent, folder, pairs))
     return [scene, case, scores["useful"], scores["strong"], scores["inside"], verdict.groups]
 

@@ -21,8 +21,9 @@ from pairpick.overlap.boxes import WHOLE
 from pairpick.overlap.giou import score_boxes
 from pairpick.overlap.head import summaries
 from pairpick.overlap.matches import stored_estimates
-from pairpick.overlap.two_photos import AREA, by_matches
+from pairpick.overlap.two_photos import by_matches
 from pairpick.photos.decoding import decode_file
+from pairpick.photos.features import CLOSER_AREA
 from pairpick.runtime.workers import one_thread_each, start_workers
 from pairpick.store.catalog import read_index
 from pairpick.training import overlap_head
@@ -46,7 +47,7 @@ def boxes_path(scene: Scene) -> Path:
 
 @lru_cache(1024)
 def pixels(path: Path) -> Array:
-    return decode_file(path, AREA).pixels
+    return decode_file(path, CLOSER_AREA).pixels
 
 
 def real_pairs(scene: Scene) -> tuple[list[Crops], Array]:

@@ -69,13 +69,13 @@ def hloc(images: str, pairs: str) -> None:
 def decode(images: str) -> None:
     """The floor: pairpick's own reduced decode on all cores, and nothing else."""
     from pairpick.photos.decoding import decode_file
-    from pairpick.photos.features import THUMBNAIL_AREA
+    from pairpick.photos.features import DECODED_AREA
     from pairpick.photos.finding import find_photos
     from pairpick.runtime.workers import start_workers
 
     paths, start = [Path(images, n) for n in find_photos(Path(images))[0]], time.perf_counter()
     with start_workers() as workers:
-        list(workers.map(lambda path: decode_file(path, THUMBNAIL_AREA).size, paths))
+        list(workers.map(lambda path: decode_file(path, DECODED_AREA).size, paths))
     print(time.perf_counter() - start)
 
 

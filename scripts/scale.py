@@ -73,7 +73,7 @@ def rank_graph() -> dict[str, object]:
     steps = np.arange(len(a)) % per_photo * 10 + random.integers(1, 11, len(a))
     edges = decode(np.sort(encode(a, (a + steps) % GRAPH_PHOTOS)))
     checks = random.exponential(10, len(a)).astype(np.float32)
-    candidates = Candidates(*edges, checks + 1, checks, np.ones(len(a), np.uint8))
+    candidates = Candidates(*edges, checks + 1, checks, np.ones(len(a), np.uint8), checks / 99)
     start = time.perf_counter()
     ranking = holding_together(candidates, Clips(np.zeros(GRAPH_PHOTOS, int), np.unique(a)))
     return {"edges": len(ranking.rows), "seconds": time.perf_counter() - start}

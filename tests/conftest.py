@@ -9,6 +9,8 @@ from filelock import FileLock
 from hypothesis import settings
 from pictures import strip
 
+from pairpick.runtime.helper import torch_kept
+
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -26,6 +28,13 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_network():
+    """As an open index would, keep torch loaded between calls: each start takes seconds."""
+    with torch_kept():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,53 +3,57 @@
 The names in `__all__` are the public API. Every submodule is internal, and may change.
 """
 
-from pairpick.api.demo import run_demo
-from pairpick.api.pairs import (
-    build_index,
-    export_pairs,
-    find_pairs,
-    info,
-    write_pairs,
-    write_report,
-)
-from pairpick.api.querying import OpenIndex, find_overlap, localise, open_index, query
-from pairpick.api.reconstruction import (
-    extract_frames,
-    map_database,
-    match,
-    reconstruct,
-    repair,
-    restore,
-)
-from pairpick.api.training import evaluate, make_labels, save_model, train, train_overlap
-from pairpick.core.errors import PairpickError, PairpickWarning
-from pairpick.core.options import (
-    BuildOptions,
-    ExportOptions,
-    LabelOptions,
-    MatchOptions,
-    PairOptions,
-    QueryOptions,
-    TrainOptions,
-)
-from pairpick.core.results import (
-    Answers,
-    Demo,
-    Frames,
-    IndexInfo,
-    Labelled,
-    LookAlikes,
-    Match,
-    Overlap,
-    Pair,
-    Reconstruction,
-    Skipped,
-    SparseModel,
-    Standing,
-    Trained,
-    Verdict,
-)
-from pairpick.training.recipes import Recipe
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pairpick.api.demo import run_demo
+    from pairpick.api.pairs import (
+        build_index,
+        export_pairs,
+        find_pairs,
+        info,
+        write_pairs,
+        write_report,
+    )
+    from pairpick.api.querying import OpenIndex, find_overlap, localise, open_index, query
+    from pairpick.api.reconstruction import (
+        extract_frames,
+        map_database,
+        match,
+        reconstruct,
+        repair,
+        restore,
+    )
+    from pairpick.api.training import evaluate, make_labels, save_model, train, train_overlap
+    from pairpick.core.errors import PairpickError, PairpickWarning
+    from pairpick.core.options import (
+        BuildOptions,
+        ExportOptions,
+        LabelOptions,
+        MatchOptions,
+        PairOptions,
+        QueryOptions,
+        TrainOptions,
+    )
+    from pairpick.core.results import (
+        Answers,
+        Demo,
+        Frames,
+        IndexInfo,
+        Labelled,
+        LookAlikes,
+        Match,
+        Overlap,
+        Pair,
+        Reconstruction,
+        Skipped,
+        SparseModel,
+        Standing,
+        Trained,
+        Verdict,
+    )
+    from pairpick.training.recipes import Recipe
 
 __all__ = [
     "Answers",
@@ -101,3 +105,27 @@ __all__ = [
     "write_pairs",
     "write_report",
 ]
+
+_HOMES = [
+    "core.errors",
+    "core.options",
+    "core.results",
+    "api.demo",
+    "api.pairs",
+    "api.querying",
+    "api.reconstruction",
+    "api.training",
+    "training.recipes",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Names load at first use, so that the program can handle Ctrl-C before numpy imports."""
+    for home in _HOMES if name in __all__ else ():
+        if found := getattr(import_module(f"pairpick.{home}"), name, None):
+            return found
+    raise AttributeError(f"module 'pairpick' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

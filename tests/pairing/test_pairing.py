@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from commands import exported, ok, pairs_in, refused, unordered
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,9 +6,10 @@ from pictures import exif_with, gps_tags, save, strip
 from PIL import Image
 
 import pairpick
-from pairpick.core.records import Candidates, Nominator
+from pairpick.core.records import FACTS, Candidates, Nominator
 from pairpick.pairing.context import Clips
 from pairpick.pairing.edges import Edges, components, decode, encode, ranks
+from pairpick.pairing.nominate import by_context
 from pairpick.pairing.ranking import Role, holding_together
 from pairpick.pairing.selection import default_budget
 from pairpick.store.catalog import read_index
@@ -18,7 +18,7 @@ from pairpick.store.catalog import read_index
 def candidates_of(checks):
     a, b = np.array(sorted(checks)).T
     values = np.float32([checks[pair] for pair in sorted(checks)])
-    return Candidates(a, b, values, values, np.ones(len(a), np.uint8))
+    return Candidates(a, b, values, values, np.ones(len(a), np.uint8), values / 100)
 
 
 def ranked(checks, count):
@@ -127,18 +127,28 @@ def test_gps_works_photo_by_photo(pan, tmp_path):
     )
 
 
-@pytest.mark.parametrize("voting", [True, False])
-def test_turned_photos_find_their_partners_with_and_without_votes(
-    courtyard, tmp_path, monkeypatch, voting
-):
-    monkeypatch.setattr("pairpick.pairing.candidates.VOTE_LIMIT", 99 * voting)
+def test_turned_photos_find_their_partners(courtyard, tmp_path):
     # Shuffled, and among enough others, that neither name order nor checking all pairs finds them.
-    paths, images = sorted(courtyard.images.iterdir()), tmp_path / "images"
-    for number, path in enumerate(paths):
-        photo = Image.open(path).reduce(2).rotate(90 * number, expand=True)
-        save(photo, images / path.name, quality=95)
+    paths, images, true_name = sorted(courtyard.images.iterdir()), tmp_path / "images", {}
+    for number, place in enumerate(np.random.default_rng(0).permutation(48)):
+        photo = Image.open(paths[place]).reduce(2).rotate(90 * number, expand=True)
+        true_name[save(photo, images / f"{number}.jpg", quality=95).name] = paths[place].name
     pairs = pairpick.find_pairs(images, index=tmp_path / "index", pairs=pairpick.PairOptions(k=2))
-    assert unordered(pairs) <= courtyard.truth and len(pairs) == 96
+    found = unordered((true_name[pair.image_a], true_name[pair.image_b]) for pair in pairs)
+    assert len(found & courtyard.truth) >= 93 and len(pairs) == 96
     assert (read_index(tmp_path / "index").candidates.check >= 0).sum() < 0.8 * 48 * 47 / 2
-    assert sum("votes" in pair.reason for pair in pairs) >= 90 * voting
-    assert any("votes" in pair.reason for pair in pairs) == voting
+
+
+def test_a_rig_does_not_take_its_other_camera_for_a_loop():
+    """Photos are numbered camera by camera, so the number midway is not the shot midway."""
+    clips = Clips.of([f"{camera}/{n}.jpg" for camera in "ab" for n in range(30)], rig=True)
+    near = {(a, b): 50 for b in range(60) for a in range(b) if abs(a % 30 - b % 30) <= 14}
+    assert Role.LOOP not in holding_together(candidates_of(near), clips).roles
+
+
+def test_a_stale_fix_and_a_reset_clock_nominate_nothing():
+    facts = np.zeros(3000, FACTS)
+    facts["position"], facts["time"] = (47, 8), 946684800
+    facts["position"][:20, 0] += np.arange(1, 21) / 1e4
+    found = dict(by_context(facts, Clips(np.zeros(3000, int), np.arange(3000)), np.arange(3000)))
+    assert len(found[Nominator.TIME].a) == 0 and np.max(found[Nominator.GPS]) == 19

@@ -47,13 +47,13 @@ def test_the_kind_follows_the_size():
 @pytest.mark.parametrize("kind", ["exact", "ivf", "compressed"])
 def test_k_may_exceed_a_tiny_collection(kind):
     vectors = np.float32([[0, 0], [3, 4], [0, 1]])
-    found = search(vectors, vectors, 50, kind).neighbours.without_self()
+    found = search(vectors, vectors, 50, kind).neighbours.without(np.arange(3))
     assert found.ids[0].tolist() == [2, 1] and found.distances[0].tolist() == [1, 5]
 
 
 def test_the_query_is_dropped_by_id_not_by_place():
     ids = np.array([[1, 0], [0, 2], [2, -1]])
-    assert Neighbours(ids, np.zeros((3, 2))).without_self().ids.tolist() == [[1], [0], [-1]]
+    assert Neighbours(ids, np.zeros((3, 2))).without(np.arange(3)).ids.tolist() == [[1], [0], [-1]]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -81,8 +81,7 @@ def test_running_out_of_memory_shrinks_the_batch():
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_batched_check_equals_the_plain_one(pan, device):
     index = read_index(pan.index)
-    with open_bank(12) as bank:
-        bank.fill(index.photos.features(np.arange(12)), index.projection)
+    with open_bank(index.photos.features, index.projection) as bank:
         slots = bank.read(np.arange(12))
     slots["count"][[2, 3, 4]] = 0, 1, 40
     a, b = np.triu_indices(12, 1)

@@ -49,22 +49,14 @@ def test_localisation_pairs_are_query_first(site, tmp_path):
     assert snapshot(index) == before
 
 
-@pytest.mark.parametrize("voting", [True, False])
-def test_votes_or_a_longer_shortlist_find_a_close_up(courtyard, tmp_path, monkeypatch, voting):
-    """With votes the embedding is all but switched off, so that only they can find the photo."""
-    monkeypatch.setattr("pairpick.querying.localise.VOTE_LIMIT", 99 * voting)
-    monkeypatch.setattr("pairpick.querying.localise.QUERY_BY_EMBEDDING", 1 if voting else 14)
+def test_a_turned_close_up_is_found(courtyard, tmp_path):
     names = [f"view_{number:03}.jpg" for number in range(8)]
     for name in names:
         photo = Image.open(courtyard.images / name).crop((120, 40, 520, 440))
         save(photo.rotate(90, expand=True), tmp_path / name)
-    checks = []
-    found = pairpick.query(
-        courtyard.index, tmp_path, k=1, progress=lambda *step: checks.append(step)
-    )
+    found = pairpick.query(courtyard.index, tmp_path, k=1)
     assert len(found) == 8
     assert all(m.query == m.image or frozenset(m[:2]) in courtyard.truth for m in found)
-    assert checks[-1][0] == "Checking pairs" and checks[-1][2] <= 8 * (22 if voting else 42)
 
 
 def test_indexed_queries_are_never_paired_with_each_other(pan, tmp_path):

@@ -20,7 +20,8 @@ from pairpick.core.options import (
 from pairpick.core.results import IndexInfo, Pair, Progress, Skipped, Verdict, silent
 from pairpick.indexing.build import update_index
 from pairpick.runtime.commands import own_command
-from pairpick.runtime.outputs import default_index, require_spare_path
+from pairpick.runtime.outputs import default_index
+from pairpick.runtime.overwriting import require_output
 from pairpick.store.catalog import read_index
 
 
@@ -33,7 +34,9 @@ def build_index(
     progress: Progress = silent,
 ) -> IndexInfo:
     """Make the index of a photo folder, or of several folders and files; or bring it up to date."""
-    described = update_index(as_paths(images), Path(index), options or BuildOptions(), progress)
+    described = update_index(
+        as_paths(images), Path(index), options or BuildOptions(), progress, named=True
+    )
 
     from pairpick.pairing.selection import select_pairs, verdict_on
 
@@ -95,7 +98,7 @@ def find_pairs(
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(index or Path(scratch, "index"))
-        update_index(as_paths(images), folder, build or BuildOptions(), progress)
+        update_index(as_paths(images), folder, build or BuildOptions(), progress, named=True)
         return list(select_pairs(read_index(folder), pairs or PairOptions()))
 
 
@@ -112,6 +115,8 @@ def write_pairs(
     progress: Progress = silent,
 ) -> Verdict:
     """`build_index` and `export_pairs` in one. By default the index is kept beside the output."""
+    from pairpick.export.pair_list import choose_pairs, kind_written
+
     build, pairs, options = (
         build or BuildOptions(),
         pairs or PairOptions(),
@@ -120,14 +125,15 @@ def write_pairs(
     images, output, page = Path(images), Path(output), optional_path(report)
     folder = Path(index or default_index(images, output))
     inputs = [optional_path(build.image_list), *as_paths(build.weights), *pairs.files()]
-    for path in filter(None, (output, page)):
-        require_spare_path(path, folder, [*inputs, optional_path(options.project)])
+    inputs += map(optional_path, (options.project, build.descriptors))
+    require_output(output, kind_written(options), inputs, index=folder)
+    if page:
+        require_output(page, inputs=inputs, index=folder)
     if page and page.resolve() == output.resolve():
         raise PairpickError("--report would replace the pair list; give it another file.")
-    update_index([images], folder, build, progress)
+    update_index([images], folder, build, progress, named=index is not None)
     verdict = export_pairs(folder, output, options, pairs=pairs)
     if page:
-        from pairpick.export.pair_list import choose_pairs
         from pairpick.report.page import write_page
 
         write_page(choose_pairs(read_index(folder), pairs, options), None, page)
@@ -154,7 +160,7 @@ def write_report(
         pairs or PairOptions(),
         optional_path(project),
     )
-    require_spare_path(Path(output), Path(index), [database, *pairs.files()])
+    require_output(Path(output), inputs=[database, *pairs.files()])
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     selection = choose_pairs(opened, pairs, naming)
     outcomes = read_outcomes(database, written_names(opened, naming)) if database else None

@@ -11,7 +11,7 @@ from pairpick.core.options import PathName, QueryOptions, as_paths, optional_pat
 from pairpick.core.records import Record
 from pairpick.core.results import Answers, Match, Overlap, Progress, silent
 from pairpick.querying.partners import best_partners
-from pairpick.runtime.outputs import require_spare_path
+from pairpick.runtime.overwriting import PICTURE, require_output
 from pairpick.store.catalog import read_index
 
 if TYPE_CHECKING:
@@ -48,11 +48,9 @@ def localise(
         warn("`photos` is empty, so these are the index's own matches; `open_index` gives none.")
     opened = read_index(Path(index))
     if output:
-        require_spare_path(output, Path(index))
+        require_output(output, inputs=paths)
     if sheet:
-        from pairpick.photos.sheets import require_picture_path
-
-        require_picture_path(sheet, [Path(opened.manifest.images), *paths])
+        require_output(sheet, PICTURE, paths, [Path(opened.manifest.images), *paths])
     records: dict[str, Record] = {}
     if paths:
         from pairpick.querying.localise import open_localiser

@@ -8,7 +8,7 @@ import numpy as np
 
 from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError
-from pairpick.core.formats import require_holdable
+from pairpick.core.formats import require_holdable, warn_of_unreadable
 from pairpick.core.options import (
     BuildOptions,
     ExportOptions,
@@ -26,10 +26,10 @@ from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import (
     default_index,
     replacing_folder,
-    require_spare_path,
     sole_writer,
     write_lines,
 )
+from pairpick.runtime.overwriting import require_output, require_outside
 from pairpick.store.catalog import read_index
 
 
@@ -146,8 +146,7 @@ def map_database(
         pairs = database.pair_ids(names, outcomes_in(database, names, project).verified)
     if not any((images / name).is_file() for name in names):
         raise PairpickError(f"{images} has no {names[0]!r}; give the database's photo folder.")
-    if folder.resolve().is_relative_to(images.resolve()):
-        raise PairpickError(f"{folder} is inside the photo folder; write the models elsewhere.")
+    require_outside(folder, [images])
     ours = (folder / STAMP).exists() and all(e.name.isdigit() for e in folder.glob("[!.]*"))
     if folder.is_file() or (any(folder.glob("*")) and not ours):
         raise PairpickError(f"{folder} holds files that would be replaced; choose a new folder.")
@@ -192,14 +191,14 @@ def match(
     )
     images, project = Path(images), Path(project)
     folder = Path(index or default_index(images, project))
-    if project.resolve().is_relative_to(images.resolve()):
-        raise PairpickError(f"{project} is inside the photo folder; keep the database outside it.")
+    require_outside(project, [images], folder)
     names = choose_photos(images, build.include, build.exclude, optional_path(build.image_list))[0]
     require_holdable("colmap", names, "Rename the files, or match a tree from --safe-names DIR.")
     require_same_photos(project, names)
+    warn_of_unreadable("colmap", names, "`pairpick reconstruct` reads them.")
     with Helper("COLMAP") as colmap:
         colmap.call(sift.require_camera, options.camera_model, options.camera_params)
-        update_index([images], folder, build, progress)
+        update_index([images], folder, build, progress, named=index is not None)
         opened, masks, path = read_index(folder), _masks(build), project.absolute()
         with (
             sole_writer(folder / "match.lock", f"matching {project}"),
@@ -260,7 +259,7 @@ def repair(
     names = written_names(opened, naming)
     listed = optional_path(look_alikes)
     for path in filter(None, (output, listed)):
-        require_spare_path(path, Path(index), [Path(project), *pairs.files()])
+        require_output(path, inputs=[Path(project), *pairs.files()])
     if listed and listed.resolve() == output.resolve():
         raise PairpickError("--look-alikes would replace the pair list; give it another file.")
     outcomes = read_outcomes(Path(project), names)
@@ -285,5 +284,5 @@ def repair(
         look_alikes=found,
         index=str(Path(index)),
         proposed=proposal.by_reason(),
-        next_command=next_command(naming, output, opened, len(proposal.reasons)),
+        next_command=next_command(naming, output, opened, len(proposal.reasons), names),
     )

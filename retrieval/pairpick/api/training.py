@@ -17,8 +17,9 @@ from pairpick.core.options import (
 from pairpick.core.results import Labelled, Progress, Trained, silent
 from pairpick.embedding.embedder import NEEDS_RESNET, save_fitted
 from pairpick.embedding.models import CHECKPOINT, DEFAULT_MODEL, RESNETS, find_model, recall_model
+from pairpick.runtime import overwriting
 from pairpick.runtime.helper import torch_helper
-from pairpick.runtime.outputs import CHECKPOINT_FILE, require_spare_path
+from pairpick.runtime.overwriting import require_output
 from pairpick.training.recipes import Recipe
 
 
@@ -31,10 +32,11 @@ def make_labels(
     progress: Progress = silent,
 ) -> Labelled:
     """Write ground truth as `name name strength` lines, from photos or from a COLMAP project."""
-    from pairpick.evaluation.labels import require_labels_path, write_labels
+    from pairpick.evaluation.labels import write_labels
 
     options, output = options or LabelOptions(), Path(output)
-    require_labels_path(output, project := optional_path(options.project))
+    project = optional_path(options.project)
+    require_output(output, inputs=[project, *(project.glob("**/*") if project else ())])
     if options.source == "colmap":
         from pairpick.evaluation.colmap_labels import colmap_labels
 
@@ -97,7 +99,6 @@ def train_overlap(
     tell: Callable[[str], None] = lambda line: None,
 ) -> None:
     """Train an overlap head on `pairs` warped pairs a scene, and up to as many real ones."""
-    from pairpick.embedding.checkpoint import require_checkpoint_path
     from pairpick.overlap.head import save_head
     from pairpick.training.overlap_head import fit_head, gather_examples, starting_network
     from pairpick.training.scenes import find_sources
@@ -107,7 +108,7 @@ def train_overlap(
     require_positive("--epochs", epochs)
     require_positive("--pairs", pairs)
     sources = find_sources(as_paths(scenes), as_paths(options.labels), output)
-    require_checkpoint_path(output)
+    require_output(output, overwriting.CHECKPOINT)
     network = starting_network(as_paths(options.weights), options.device)
     examples = gather_examples(network, sources, pairs, options.seed, progress, tell)
     tell(f"Training the head on {examples.boxes.device.type}, with the {loss} loss")
@@ -139,9 +140,7 @@ def save_model(index: PathName, output: PathName) -> None:
         )
     if manifest.model not in (*RESNETS, CHECKPOINT):
         raise PairpickError(NEEDS_RESNET)
-    require_spare_path(
-        Path(output), Path(index), as_paths(manifest.weights), replaces=CHECKPOINT_FILE
-    )
+    require_output(Path(output), overwriting.CHECKPOINT, as_paths(manifest.weights))
     model = recall_model(manifest.model, manifest.weights)
     if model.id != manifest.model_id:
         raise PairpickError(f"The weights of {index} have changed; build it with --overwrite.")

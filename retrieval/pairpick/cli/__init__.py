@@ -66,4 +66,6 @@ def _fail(message: str, status: int = 1) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal can't show
-    sys.exit(run(sys.argv[1:]))
+    if (status := run(sys.argv[1:])) == 130:
+        os._exit(status)  # without waiting for the threads that are still at work
+    sys.exit(status)

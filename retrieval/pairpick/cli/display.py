@@ -3,6 +3,7 @@
 import re
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,7 @@ from pairpick.core.results import (
 )
 
 LOG_SECONDS = 10.0
+SHOWN_FILES = 10  # one a line; `info --json` and the report have them all
 
 
 def printable(text: str) -> str:
@@ -99,8 +101,11 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def show_skipped(skipped: Sequence[Skipped], err: bool = True) -> None:
-    for entry in skipped:
+    for entry in skipped[:SHOWN_FILES]:
         say(f"  skipped {entry.name}: {entry.reason}", err)
+    if rest := Counter(entry.reason for entry in skipped[SHOWN_FILES:]):
+        [(reason, most)] = rest.most_common(1)
+        say(f"  skipped {rest.total():,} more, {most:,} of them for: {reason}", err)
 
 
 def show_fixed(photos: int, err: bool = True) -> None:
@@ -177,7 +182,7 @@ def show_reconstruction(result: Reconstruction) -> None:
     reasons: dict[str, list[str]] = {}
     for photo in result.left_out:
         reasons.setdefault(photo.reason, []).append(photo.name)
-    for reason, names in reasons.items():
+    for reason, names in list(reasons.items())[:SHOWN_FILES]:
         say(f"Left out, {reason}: {len(names):,} ({listing(names)})")
     places = {
         "Model": result.sparse and Path(result.sparse, "0"),

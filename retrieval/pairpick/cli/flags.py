@@ -144,6 +144,7 @@ exporting = _all(
     path("--project", "The COLMAP database, sfm_data.json or cameraInit.sfm to check names with."),
     respelling,
     path("--safe-names", "Link the photos into DIR under names that any format holds.", "DIR"),
+    flag("--convert", "With --safe-names, make JPEG copies of what the pipeline may not decode."),
     path("--write-masks", "Write COLMAP-style masks of the fixed content into DIR.", "DIR"),
     flag("--overlap", "With --format json, add each pair's overlap boxes."),
 )

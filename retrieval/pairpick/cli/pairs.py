@@ -31,6 +31,7 @@ def build_index(images: Path, output: Path, **given: Any) -> None:
 @click.command()
 @click.argument("index", type=PATH)
 @flags.output("The pair list.")
+@flags.path("--image-list", "Only the photos named in FILE, one a line. The index stays whole.")
 @flags.exporting
 @flags.choosing
 def export(index: Path, output: Path, **given: Any) -> None:
@@ -57,7 +58,7 @@ def pairs(
         verdict = pairpick.write_pairs(
             images,
             output,
-            gather(ExportOptions, given),
+            gather(ExportOptions, given | {"image_list": None}),
             index=index,
             report=report,
             build=gather(BuildOptions, given),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import click
 import pairpick
 from pairpick import Match, PairpickError, QueryOptions
 from pairpick.cli import flags
-from pairpick.cli.display import count, progress_display, say, show_skipped, show_table
+from pairpick.cli.display import SHOWN_FILES, count, progress_display, say, show_skipped, show_table
 from pairpick.cli.flags import COUNT, PATH, gather
 from pairpick.core.options import QUERY_FORMATS
 
@@ -42,7 +43,7 @@ def query(index: Path, photos: tuple[Path, ...], as_json: bool, **given: Any) ->
     else:
         say(f"Wrote {count(len(answers.matches), 'pair')} to {options.output}")
     show_skipped(answers.skipped)
-    for name in answers.unmatched:
+    for name in answers.unmatched[:SHOWN_FILES]:
         say(f"  unmatched {name}")
     if asked := len(answers.asked):
         say(f"Matched {asked - len(answers.unmatched)} of {asked} on {answers.device}")
@@ -51,9 +52,7 @@ def query(index: Path, photos: tuple[Path, ...], as_json: bool, **given: Any) ->
 def _serve(index: Path, options: QueryOptions, as_json: bool) -> None:
     """An empty line ends each answer, so that a program knows when to stop reading."""
     with pairpick.open_index(index, options) as opened:
-        for line in filter(
-            None, (line.rstrip(b"\r\n") for line in click.get_binary_stream("stdin"))
-        ):
+        for line in filter(None, (line.rstrip(b"\r\n") for line in sys.stdin.buffer)):
             try:
                 _print(opened.query(os.fsdecode(line)), as_json)
             except PairpickError as error:

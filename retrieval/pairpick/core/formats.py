@@ -7,10 +7,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from posixpath import basename
+from posixpath import basename, dirname
 from typing import Any, NamedTuple
 
-from pairpick.core.errors import PairpickError, listing
+from pairpick.core.errors import PairpickError, listing, warn
+from pairpick.core.names import JPEG_SUFFIXES, SUFFIXES, suffix_of
 
 DESCRIPTORS = "hloc-descriptors"
 _CONTROL = r"\x00-\x1f"
@@ -80,37 +81,48 @@ def json_list(entries: Iterable[Entry]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Format:
-    command: str  # what reads the file; {pairs} and {project} are filled in
+    command: str  # what reads the file; `next_command` fills it in
     lines: Callable[[Iterable[Entry]], Iterator[str]] = name_pairs
     forbidden: str = "(?!)"  # a regular expression for what a name can't have
     rule: str = ""  # the same in words
     identity: Callable[[str], str] = str  # two names with one identity clash
     id_file: str = ""  # the project file, if the format lists ids from it rather than names
     flat: bool = False  # the consumer wants all photos in one folder
+    reads: frozenset[str] = SUFFIXES  # the photo files that its consumer surely decodes
     with_reasons: bool = False  # it says why each pair is there, so it can show look-alikes
 
 
+_HLOC_NAMES: dict[str, Any] = {
+    "forbidden": rf"^#|[\s{_CONTROL}{_NOT_UTF8}]",
+    "rule": "white space, a leading #, or the same name once / is read as -",
+    "identity": lambda name: name.replace("/", "-"),
+    "reads": frozenset({".jpg", ".jpeg", ".png"}),
+}
 FORMATS = {
     "colmap": Format(
         "colmap matches_importer --database_path {project} --match_list_path {pairs} "
         "--match_type pairs",
         forbidden=rf"^#|[ \\{_CONTROL}]",
         rule="a space, a backslash or a leading #",
+        reads=JPEG_SUFFIXES | {".png", ".tif", ".tiff", ".bmp", ".ppm", ".pgm"},
     ),
     "hloc": Format(
-        "python -m hloc.match_features --pairs {pairs} --features FEATURES --export_dir outputs",
-        forbidden=rf"^#|[\s{_CONTROL}{_NOT_UTF8}]",
-        rule="white space, a leading #, or the same name once / is read as -",
-        identity=lambda name: name.replace("/", "-"),
+        # Together with --export_dir, the features must be a bare name: that of the default ones.
+        "python -m hloc.extract_features --image_dir {images} --export_dir outputs && "
+        "python -m hloc.match_features --pairs {pairs} --export_dir outputs "
+        "--features feats-superpoint-n4096-r1024",
+        **_HLOC_NAMES,
     ),
     "openmvg": Format(
-        "openMVG_main_ComputeMatches -i {project} -p {pairs} -o matches.putative.bin -f 1",
+        "openMVG_main_ComputeMatches -i {project} -p {pairs} -o {beside} -f 1",
         id_lists,
         id_file="sfm_data.json",
         flat=True,
     ),
     "meshroom": Format(
-        "aliceVision_featureMatching -i {project} -f FEATURES -l {pairs} -o matches",
+        "{make} features matches && aliceVision_featureExtraction -i {project} -d dspsift "
+        "-o features && "
+        "aliceVision_featureMatching -i {project} -f features -d dspsift -l {pairs} -o matches",
         id_lists,
         id_file="cameraInit.sfm",
     ),
@@ -121,7 +133,7 @@ FORMATS = {
         rule="a comma, a leading # or a leading space",
     ),
     "micmac": Format(
-        "mm3d Tapioca File {pairs} 1500",
+        "cd {folder} && mm3d Tapioca File {absolute} 1500",
         micmac,
         forbidden=rf"[\s&<>{_CONTROL}{_NOT_UTF8}][^/]*$",
         rule="white space, & < >, or the same base name twice",
@@ -132,18 +144,26 @@ FORMATS = {
     "json": Format("python -m json.tool {pairs}", json_list, with_reasons=True),
     DESCRIPTORS: Format(
         "python -m hloc.pairs_from_retrieval --descriptors {pairs} --output pairs.txt "
-        "--num_matched 20",
-        forbidden=f"[{_NOT_UTF8}]",
-        rule="bytes that are not UTF-8",
+        "--num_matched {partners}",
+        **_HLOC_NAMES,
     ),
 }
 
 
 def require_holdable(format: str, names: Iterable[str], remedy: str) -> None:
     rules, names = FORMATS[format], list(names)
+    if format == "micmac" and len(folders := {dirname(name) for name in names}) > 1:
+        raise PairpickError(
+            f"MicMac reads one folder, but the photos are in {listing(sorted(folders), 3)}. {remedy}"
+        )
     uses = Counter(map(rules.identity, names))
     bad = [n for n in names if re.search(rules.forbidden, n) or uses[rules.identity(n)] > 1]
     if bad:
         raise PairpickError(
             f"The {format} format can't hold names with {rules.rule}: {listing(bad, 20)}. {remedy}"
         )
+
+
+def warn_of_unreadable(format: str, names: Iterable[str], remedy: str) -> None:
+    if odd := [name for name in names if suffix_of(name) not in FORMATS[format].reads]:
+        warn(f"The reader of the {format} format may not decode {listing(odd, 3)}. {remedy}")

@@ -1,92 +1,148 @@
 """Read the text files in which users name photos: pair lists, label files and image lists."""
 
 import csv
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from posixpath import basename, splitext
 
-from pairpick.core.errors import PairpickError, listing
-from pairpick.core.names import Spellings, is_photo_name
+from pairpick.core.errors import PairpickError, listing, warn
+from pairpick.core.names import QUOTES, Spellings, is_photo_name
 
-_WORD = re.compile(r'"([^"]*)"|(\S+)')
+_WORD = re.compile(r""""([^"]*)"|['‘“„]([^'’“”]*)['’“”](?!\S)|(\S+)""")  # noqa: RUF001
+_BETWEEN = ("↔", "<->", "-", "|")  # what people put between two names
+_OWN_HEADER = "image_a,image_b"
 
 
 def read_lines(path: Path, remedy: str = "give a list of photo names") -> Iterator[tuple[int, str]]:
     """Each line that holds more than separators, trimmed, with its number."""
-    not_text = f"{path} is not UTF-8 text; {remedy}, and save it as UTF-8."
     try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise PairpickError(not_text) from error
+        data = path.read_bytes()
+        text = data.decode("utf-8-sig")
     except OSError as error:
         raise PairpickError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError:
+        text = "\0"
     if "\0" in text:
-        raise PairpickError(not_text)
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip(',;" \t\xa0\x1a'):
-            yield number, line.strip()
+        wide = json.detect_encoding(data).upper()
+        found = "Windows-1252 or another old encoding, or no text" if "8" in wide else wide
+        raise PairpickError(
+            f"{path} is not UTF-8 text but {found}; {remedy}, and save it as UTF-8."
+        )
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        if line.strip(',;" \t\xa0\x1a\ufeff'):
+            yield number, line.replace("\ufeff", "").strip()  # lists joined by `cat` keep each mark
 
 
 @dataclass(frozen=True)
 class Row:
     line: int
-    a: int  # positions in the names that the file was read against
-    b: int
-    rest: list[str]
+    photos: list[int]  # positions in the names that the file was read against
+    rest: list[str]  # the cells after the names; an empty one keeps its place
 
 
-def _splits(line: str) -> Iterator[list[str]]:
-    """The fields of a line under each separator that it holds."""
-    for separator in "\t;,":
-        if separator in line:
-            fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            yield [field.strip() for field in fields if field.strip()]
-    yield [quoted or bare for quoted, bare in _WORD.findall(line)]
+def _splits(line: str, width: int) -> Iterator[list[str]]:
+    """The ways to read a line as cells, of which the first `width` should be names."""
+    ways = [
+        [cell.strip() for cell in next(csv.reader([line], delimiter=mark, skipinitialspace=True))]
+        for mark in "\t;,↔"
+        if mark in line
+    ]
+    ways.append([a or b or bare for a, b, bare in _WORD.findall(line)])
+    if width == 1:
+        ways = [[line], [line.partition(" #")[0].strip()], *ways]
+    for cells in ways:
+        filled = [n for n, cell in enumerate(cells) if cell and cell not in _BETWEEN]
+        for start in (0, 1):  # 1 passes over a row number, as pandas writes it
+            if len(names := filled[start : start + width]) and (
+                not start or cells[filled[0]].isdigit()
+            ):
+                yield [cells[n] for n in names] + cells[names[-1] + 1 : filled[-1] + 1]
 
 
-def _photo_count(fields: list[str]) -> int:
-    return sum(is_photo_name(field) for field in fields[:2])
+def _could_be_data(line: str, stems: set[str]) -> bool:
+    words = [word.strip(QUOTES + "()[]:") for word in re.split(r"[\s,;↔]+", line) if word]
+    numbered = words[:2] != ["0", "1"] and all(word.isdigit() for word in words[:2])  # not pandas'
+    named = all(word.casefold() in stems for word in words[:2])
+    return numbered or named or any(map(is_photo_name, words))
 
 
-def read_pairs(path: Path, names: Sequence[str], ignore_unknown: bool = False) -> list[Row]:
-    """Rows of two names and any further columns, apart by spaces, tabs, commas or semicolons.
+def read_rows(
+    path: Path, names: Sequence[str], width: int, lenient: bool = False, root: Path | None = None
+) -> list[Row]:
+    """Rows of `width` names and any further cells, apart by spaces, tabs, commas or semicolons.
 
-    Comments, and titles or a header above the first pair, are passed over.
+    A line that can't be data, such as a header, is passed over with a warning. So is an unknown
+    name, if `lenient`.
     """
-    spellings = Spellings(names)
+    spellings = Spellings(names, root)
+    stems = {splitext(part)[0].casefold() for name in names for part in (name, basename(name))}
     rows: list[Row] = []
     unknown: dict[str, int] = {}
-    headers = 0
+    passed: dict[int, str] = {}
+    example = " ".join([names[0], names[-1]][:width])
 
-    def known(fields: list[str]) -> list[int]:
-        return [found for field in fields[:2] if (found := spellings.find(field)) is not None]
+    def known(cells: list[str]) -> list[int]:
+        return [found for cell in cells[:width] if (found := spellings.find(cell)) is not None]
+
+    def photo_count(cells: list[str]) -> int:
+        return sum(is_photo_name(cell.strip(QUOTES)) for cell in cells[:width])
 
     for number, line in read_lines(path):
         try:
-            fields = max(_splits(line), key=lambda f: (len(known(f)), _photo_count(f)))
+            cells = max(
+                _splits(line, width), key=lambda c: (len(known(c)), photo_count(c)), default=[]
+            )
         except csv.Error as error:
-            raise PairpickError(f"{path}, line {number}: {error}. Give a pair list.") from error
-        if len(found := known(fields)) == 2:
-            rows.append(Row(number, found[0], found[1], fields[2:]))
-        elif line.startswith("#"):
+            raise PairpickError(f"{path}, line {number}: {error}. Give a list of names.") from error
+        if len(found := known(cells)) == width:
+            rows.append(Row(number, found, cells[width:]))
+        elif line.startswith(("#", _OWN_HEADER)):
             continue
-        elif _photo_count(fields) == 2:
-            unknown |= {f: number for f in fields[:2] if spellings.find(f) is None}
-        elif rows or unknown or any(map(is_photo_name, re.split(r'[\s,;"]+', line))):
+        elif photo_count(cells) == width:
+            unknown |= {cell: number for cell in cells[:width] if spellings.find(cell) is None}
+        elif _could_be_data(line, stems):
+            what = "two photo names" if width == 2 else "a photo's name"
             raise PairpickError(
-                f"{path}, line {number}: {line[:80]!r} does not start with two photo names; "
-                "write `name name`, and quote a name that has spaces."
+                f"{path}, line {number}: {line[:80]!r} does not start with {what}; write it like "
+                f"{example!r}, and quote a name that has spaces."
             )
         else:
-            headers += 1
-    if unknown and not (ignore_unknown and rows):
+            passed[number] = line[:40]
+    if unknown and not (lenient and rows):
         raise PairpickError(
             f"{path}, from line {min(unknown.values())}, has unknown names: {listing(unknown, 3)}. "
             f"Names are relative to the photo folder, like {names[0]!r}."
         )
-    if headers > 1 and not rows:
-        raise PairpickError(
-            f"{path} has no line with two photo names; write them like {names[0]!r}."
-        )
+    if len(passed) > 1 and not rows:
+        raise PairpickError(f"{path} has no line of photo names; write them like {example!r}.")
+    if unknown:
+        warn(f"{path} names photos that the index lacks: {listing(unknown, 3)}.")
+    if passed:
+        warn(f"{path}, from line {min(passed)}: passed over {listing(passed.values(), 3)}.")
     return rows
+
+
+def read_pairs(path: Path, names: Sequence[str], lenient: bool = False) -> list[Row]:
+    rows = read_rows(path, names, 2, lenient)
+    for row in rows:
+        if row.rest and is_photo_name(row.rest[0].strip(QUOTES)):
+            raise PairpickError(f"{path}, line {row.line}, has three names; write one pair a line.")
+    return rows
+
+
+def read_image_list(path: Path, names: Sequence[str], root: Path) -> list[int]:
+    """Sorted positions in `names`. A further column is refused: it might say to drop the photo."""
+    rows = read_rows(path, names, 1, root=root)
+    for row in rows:
+        if row.rest and not row.rest[0].startswith("#"):
+            raise PairpickError(
+                f"{path}, line {row.line}, has {' '.join(row.rest)[:40]!r} after the name; "
+                "list only "
+                "the photos to take, one name a line."
+            )
+    if not rows:
+        raise PairpickError(f"{path} names no photo; give one name a line, like {names[0]!r}.")
+    return sorted({row.photos[0] for row in rows})

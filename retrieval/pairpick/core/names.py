@@ -1,6 +1,5 @@
 """Photo names: which are photos', their order, and finding them under other spellings."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -14,6 +13,8 @@ from natsort import natsort_keygen, ns
 from pairpick.core.errors import PairpickError
 from pairpick_index import Array
 
+MANIFEST = "pairpick-manifest.json"  # marks a folder as an index
+QUOTES = "\"'\u2018\u2019\u201c\u201d\u201e"  # straight and curly
 ABSENT = -1  # the id of a photo that a project lacks
 
 _RAW_KINDS = (
@@ -60,18 +61,34 @@ def matches_any(name: str, patterns: Sequence[str]) -> bool:
 
 
 class Spellings:
-    """Finds a photo by name, as typed on any system: either Unicode form, `\\`, a leading `./`."""
+    """Finds a photo by name as people type it: in either Unicode form, with `\\`, a leading `./`,
+    quotes or the folder `root`; and in other letter case, where only one photo fits.
+    """
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], root: Path | None = None) -> None:
         self._exact = {name: number for number, name in enumerate(names)}
         self._plain = {self._plainly(name): number for name, number in self._exact.items()}
+        self._folded: dict[str, int | None] = {}
+        for name, number in self._plain.items():
+            self._folded[name.casefold()] = None if name.casefold() in self._folded else number
+        self._roots = (
+            [self._plainly(f"{r}/") for r in (root.absolute(), root.resolve())] if root else []
+        )
 
     @staticmethod
     def _plainly(name: str) -> str:
-        return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+        return normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
     def find(self, name: str) -> int | None:
-        return self._exact.get(name, self._plain.get(self._plainly(name)))
+        if name in self._exact:
+            return self._exact[name]
+        for form in map(self._plainly, (name, name.strip(QUOTES))):
+            for short in (form, *(form.removeprefix(root) for root in self._roots)):
+                if (
+                    found := self._plain.get(short, self._folded.get(short.casefold()))
+                ) is not None:
+                    return found
+        return None
 
 
 def ids_by_name(

@@ -88,6 +88,8 @@ class ExportOptions:
     safe_names: PathName | None = None
     overlap: bool = False
     write_masks: PathName | None = None
+    convert: bool = False
+    image_list: PathName | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -97,6 +99,8 @@ class ExportOptions:
                 f"The {self.format} format lists the project's own ids; pass --project "
                 f"{FORMATS[self.format].id_file}."
             )
+        if self.convert and self.safe_names is None:
+            raise PairpickError("--convert needs a folder for its copies; add --safe-names DIR.")
         if self.overlap and self.format != "json":
             raise PairpickError("Only JSON has room for overlap boxes; pass --format json.")
 

@@ -51,11 +51,3 @@ def is_checkpoint(path: Path) -> bool:
             return _KEY in (file.metadata() or {})
     except safetensors.SafetensorError:
         return False
-
-
-def require_checkpoint_path(path: Path) -> None:
-    """A checkpoint replaces only an earlier one, never a photo or a label file."""
-    if path.is_dir():
-        raise PairpickError(f"{path} is a folder; give a file name to write to.")
-    if path.is_file() and path.stat().st_size and not is_checkpoint(path):
-        raise PairpickError(f"{path} exists and is not a checkpoint; write to another file.")

@@ -1,5 +1,6 @@
 """The table of models, and finding each one's weights. Loads no torch."""
 
+import errno
 import hashlib
 import logging
 from collections.abc import Sequence
@@ -13,6 +14,15 @@ DEFAULT_MODEL = "resnet18"
 CHECKPOINT = "checkpoint"
 OWN_DESCRIPTORS = "descriptors"  # no network: the user gives a vector for each photo
 SIDE = 227
+_DISK_ERRORS = (
+    errno.EACCES,
+    errno.EPERM,
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.EEXIST,
+    errno.EROFS,
+    errno.ENOSPC,
+)
 
 
 @dataclass(frozen=True)
@@ -112,6 +122,12 @@ def _download(model: str) -> Path:
     except PairpickError:
         raise
     except Exception as error:  # each layer of the network stack has errors of its own
+        if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+            raise PairpickError(
+                f"Cannot keep the {model} weights in {error.filename or 'the cache'}: "
+                f"{error.strerror}. "
+                f"Set {'HF_HOME' if source.repository else 'TORCH_HOME'} to a writable folder."
+            ) from error
         raise PairpickError(
             f"The {model} weights are not cached and can't be downloaded from "
             f"{source.url or 'huggingface.co/' + source.repository}; connect to the network once, "

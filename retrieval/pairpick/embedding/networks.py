@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable, Sequence
 
 import torch
-import torchvision
 from torch import Tensor, nn
 from torch.nn import functional
 
 from pairpick.embedding.dinov2 import Dinov2
 from pairpick.embedding.models import MODELS
+from pairpick.embedding.resnet import ResNet
 from pairpick.embedding.weights import fill, read_tensors
 
 
@@ -39,13 +39,9 @@ def as_images(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
-def _resnet(name: str) -> nn.Module:
-    trunk = torchvision.models.get_model(name)
-    trunk.fc = nn.Identity()
-    return trunk
-
-
 def _alexnet(name: str) -> nn.Module:
+    import torchvision
+
     trunk = torchvision.models.alexnet(dropout=0.0)
     trunk.classifier = trunk.classifier[:-1]  # up to fc7 and its ReLU
     return trunk
@@ -58,7 +54,7 @@ def _caffenet(name: str) -> nn.Module:
 
 
 TRUNKS: dict[str, Callable[[str], nn.Module]] = {
-    "resnet": _resnet,
+    "resnet": ResNet,
     "alexnet": _alexnet,
     "caffenet": _caffenet,
     "dinov2": lambda name: Dinov2(),

@@ -1,6 +1,7 @@
 """Measure indexes against a label file, and write the figures, rows and plots."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ from pairpick.evaluation.measures import Measured, measure
 from pairpick.evaluation.plots import draw_curves, draw_histograms
 from pairpick.photos.sheets import Cell, draw_sheet
 from pairpick.runtime.outputs import write_lines
+from pairpick.runtime.overwriting import require_output, require_outside
 from pairpick.store.catalog import read_index
 
 HARDEST = 8
+OUTPUTS = ("metrics.json", "roc.png", "pr.png", "recall.png", "histogram.png", "hardest.png")
 
 
 def write_evaluation(
@@ -30,10 +33,12 @@ def write_evaluation(
             raise PairpickError(
                 f"{path} and {paths[0]} hold different photos; index the same ones."
             )
-        if folder.resolve().is_relative_to(index.manifest.images):
-            raise PairpickError(f"{folder} is inside the photo folder; write the plots elsewhere.")
-    if folder.is_file() or truth.resolve() == (folder / "scores.csv").resolve():
+        require_outside(folder, [Path(index.manifest.images)])
+    if folder.is_file():
         raise PairpickError(f"Writing to {folder} would replace a file; give a new folder.")
+    require_output(folder / "scores.csv", inputs=[truth])
+    if not (folder / "scores.csv").exists() and any(os.path.exists(folder / n) for n in OUTPUTS):
+        raise PairpickError(f"{folder} holds files that would be replaced; give a new folder.")
     labels = read_labels(truth, names)
     sample = sample_pairs(labels.codes, len(names), 1.0, np.random.default_rng(seed))
     results = [

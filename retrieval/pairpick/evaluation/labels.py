@@ -13,10 +13,11 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.lists import Row, read_pairs
 from pairpick.overlap.boxes import box_upright
 from pairpick.pairing.edges import decode, encode
-from pairpick.runtime.outputs import require_output, write_lines
+from pairpick.runtime.outputs import write_lines
 from pairpick_index import Array
 
 Label = tuple[str, str, Sequence[float]]  # two names; the strength, then any boxes
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")  # or else a decimal comma
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #N/A or #REF! is none
 
 
@@ -26,10 +27,6 @@ class Labels:
 
     codes: Array  # sorted
     boxes: Array  # (pairs, 2, 4) x0, y0, x1, y1 as stored, the lower-numbered photo's first; or NaN
-
-
-def require_labels_path(path: Path, project: Path | None) -> None:
-    require_output(path, [project, *(project.glob("**/*") if project else ())])
 
 
 def write_labels(path: Path, labels: Iterable[Label]) -> None:
@@ -45,9 +42,10 @@ def read_labels(path: Path, names: Sequence[str]) -> Labels:
     strongest: dict[int, list[float]] = {}
     for row in read_pairs(path, names):
         strength, *box = _numbers(row, path)
-        code = int(encode(np.array(row.a), np.array(row.b)))
-        if row.a != row.b and strength > strongest.get(code, [0])[0]:
-            strongest[code] = [strength, *(box if row.a < row.b else box[4:] + box[:4])]
+        a, b = row.photos
+        code = int(encode(np.array(a), np.array(b)))
+        if a != b and strength > strongest.get(code, [0])[0]:
+            strongest[code] = [strength, *(box if a < b else box[4:] + box[:4])]
     if not strongest:
         raise PairpickError(
             f"{path} has no matching pair, so its labels are of one class only; list some pairs "
@@ -66,9 +64,18 @@ def read_labels(path: Path, names: Sequence[str]) -> Labels:
 def _numbers(row: Row, path: Path) -> list[float]:
     """The strength and eight box coordinates, with defaults for those left out."""
     cells = row.rest[: 9 if len(row.rest) >= 9 and not _COMMENT.match(row.rest[1]) else 1]
+    for cell in filter(_THOUSANDS.fullmatch, cells):
+        raise PairpickError(
+            f"{path}, line {row.line}: {cell!r} could be {cell.replace(',', '')} or "
+            f"{cell.replace(',', '.')}; write one of those."
+        )
+    defaults = [1.0, *[math.nan] * 8]
     try:
-        # A comma left inside a cell is a decimal comma, or groups thousands: above 0 either way.
-        numbers = [float(cell.replace(",", ".")) for cell in cells if not _COMMENT.match(cell)]
+        numbers = [
+            float(cell.replace(",", ".")) if cell else default
+            for cell, default in zip(cells, defaults, strict=False)
+            if not _COMMENT.match(cell)
+        ]
         if numbers and not numbers[0] >= 0:
             raise ValueError
     except ValueError as error:
@@ -76,7 +83,7 @@ def _numbers(row: Row, path: Path) -> list[float]:
             f"{path}, line {row.line}: {' '.join(cells)!r} is not a strength; write a number, "
             "0 for a pair that doesn't match, or nothing."
         ) from error
-    return numbers + [1, *[math.nan] * 8][len(numbers) :]
+    return numbers + defaults[len(numbers) :]
 
 
 def boxed_pairs(labels: Labels, facts: Array) -> tuple[Array, Array]:

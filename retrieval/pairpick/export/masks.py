@@ -10,6 +10,7 @@ import numpy as np
 from pairpick.core.errors import PairpickError
 from pairpick.photos.orientation import turn_as_stored
 from pairpick.runtime.outputs import write_bytes, write_lines
+from pairpick.runtime.overwriting import require_outside
 from pairpick.store.catalog import Index
 
 _MARKER = ".pairpick-masks"
@@ -17,12 +18,7 @@ _MARKER = ".pairpick-masks"
 
 def write_masks(index: Index, names: Sequence[str], folder: Path) -> None:
     """`folder/NAME.png`, black where to ignore. All get one: COLMAP drops photos without."""
-    for what, other in (
-        ("photo folder", Path(index.manifest.images)),
-        ("index", index.photos.folder),
-    ):
-        if folder.resolve().is_relative_to(other.resolve()):
-            raise PairpickError(f"{folder} is inside the {what}; give --write-masks a new folder.")
+    require_outside(folder, [Path(index.manifest.images)])
     if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / _MARKER).exists()):
         raise PairpickError(f"{folder} holds other files; give --write-masks a new folder.")
     if any(name.startswith("/") or ".." in name.split("/") for name in names):

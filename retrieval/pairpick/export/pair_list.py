@@ -1,35 +1,46 @@
 """Choose pairs for a consumer, and write them."""
 
 import io
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
+from posixpath import dirname
 from typing import Any
 
 import h5py
 import numpy as np
 
-from pairpick.core.formats import DESCRIPTORS, FORMATS, Entry, require_holdable
-from pairpick.core.names import ABSENT
-from pairpick.core.options import ExportOptions, PairOptions
+from pairpick.core.errors import PairpickError, listing, warn
+from pairpick.core.formats import DESCRIPTORS, FORMATS, Entry, require_holdable, warn_of_unreadable
+from pairpick.core.lists import read_image_list
+from pairpick.core.names import ABSENT, SUFFIXES
+from pairpick.core.options import ExportOptions, PairOptions, optional_path
 from pairpick.core.results import Verdict
 from pairpick.export.projects import ids_in_project
 from pairpick.export.safe_names import link_photos, safe_names
 from pairpick.pairing.fitting import through_fc7
 from pairpick.pairing.selection import Selection, select_pairs, verdict_on
+from pairpick.runtime import overwriting
 from pairpick.runtime.commands import colmap_cpu_flags, own_command, quoted
-from pairpick.runtime.outputs import require_spare_path, write_bytes, write_lines
+from pairpick.runtime.outputs import is_stream, write_bytes, write_lines
+from pairpick.runtime.overwriting import require_output
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
+HLOC_PARTNERS = 20  # its own examples' number; it fails on more than there are photos
 RENAME = "Rename the files, or export with --safe-names DIR."
 
 
 def written_names(index: Index, options: ExportOptions) -> list[str]:
-    names = index.photos.names
-    if options.safe_names is not None:
-        names = safe_names(names, FORMATS[options.format].flat)
+    names = index.photos.names if options.safe_names is None else _safe(index, options)
     return [options.prefix + name.removeprefix(options.strip_prefix) for name in names]
+
+
+def _safe(index: Index, options: ExportOptions) -> list[str]:
+    rules = FORMATS[options.format]
+    return safe_names(index.photos.names, rules.flat, rules.reads if options.convert else SUFFIXES)
 
 
 def choose_pairs(index: Index, choice: PairOptions, options: ExportOptions) -> Selection:
@@ -39,24 +50,44 @@ def choose_pairs(index: Index, choice: PairOptions, options: ExportOptions) -> S
 
 
 def _project_ids(index: Index, names: Sequence[str], options: ExportOptions) -> Array:
-    if options.project is None:
-        return np.arange(len(names))
-    root = Path(options.safe_names or index.manifest.images).resolve()
-    return ids_in_project(options.format, Path(options.project), names, root)
+    """ABSENT too for the photos that the image list leaves out."""
+    ids = np.arange(len(names))
+    if options.project is not None:
+        root = Path(options.safe_names or index.manifest.images).resolve()
+        ids = ids_in_project(options.format, Path(options.project), names, root)
+    if options.image_list is not None:
+        listed = read_image_list(
+            Path(options.image_list), index.photos.names, Path(index.manifest.images)
+        )
+        ids = np.where(np.isin(np.arange(len(names)), listed), ids, ABSENT)
+    return ids
+
+
+def kind_written(options: ExportOptions) -> overwriting.Kind:
+    return overwriting.DESCRIPTORS if options.format == DESCRIPTORS else overwriting.TEXT
 
 
 def write_list(index: Index, path: Path, choice: PairOptions, options: ExportOptions) -> Verdict:
     project = None if options.project is None else Path(options.project)
-    require_spare_path(path, index.photos.folder, [project, *choice.files()])
+    require_output(
+        path, kind_written(options), [project, optional_path(options.image_list), *choice.files()]
+    )
     names, rules = written_names(index, options), FORMATS[options.format]
     ids = _project_ids(index, names, options)
     present = ids != ABSENT
-    require_holdable(options.format, (names[n] for n in np.flatnonzero(present)), RENAME)
+    used = [names[n] for n in np.flatnonzero(present)]
+    if len(used) < 2:
+        raise PairpickError(
+            f"There is only {listing(used) or 'nothing'} to pair; give two photos or more."
+        )
+    require_holdable(options.format, used, RENAME)
+    warn_of_unreadable(options.format, used, "--safe-names DIR --convert makes JPEG copies.")
+    if options.format == "colmap" and (kind := path.suffix.lower()[1:]) in ("csv", "json"):
+        warn(f"{path} gets COLMAP's `name name` lines; for {kind.upper()}, add --format {kind}.")
     selection = select_pairs(index, choice, present, names, rules.with_reasons)
     extras = _overlaps(selection) if options.overlap else repeat(None)
     if options.safe_names is not None:
-        safe = safe_names(index.photos.names, rules.flat)
-        originals = dict(zip(safe, index.photos.names, strict=True))
+        originals = dict(zip(_safe(index, options), index.photos.names, strict=True))
         link_photos(Path(index.manifest.images), Path(options.safe_names), originals)
     if options.write_masks is not None:
         from pairpick.export.masks import write_masks
@@ -67,7 +98,9 @@ def write_list(index: Index, path: Path, choice: PairOptions, options: ExportOpt
     else:
         labels = ids.tolist() if rules.id_file else names
         write_lines(path, rules.lines(_entries(selection, labels, extras)))
-    return verdict_on(selection, next_command(options, path, index, len(selection)))
+    command = "" if is_stream(path) else next_command(options, path, index, len(selection), used)
+    verdict = verdict_on(selection, command)
+    return replace(verdict, not_in_project=[]) if options.image_list and not project else verdict
 
 
 def _entries(selection: Selection, labels: Sequence[Any], extras: Iterable[Any]) -> Iterator[Entry]:
@@ -84,10 +117,23 @@ def _overlaps(selection: Selection) -> Iterable[dict[str, Any]]:
     return (found._asdict() for found in stored_overlaps(selection.index, pairs.a, pairs.b))
 
 
-def next_command(options: ExportOptions, path: Path, index: Index, pairs: int) -> str:
-    """What reads a list of so many `pairs`."""
+def next_command(
+    options: ExportOptions, path: Path, index: Index, pairs: int, names: Sequence[str]
+) -> str:
+    """What reads a list of so many `pairs`, among these `names`."""
     project, images = options.project or "database.db", options.safe_names or index.manifest.images
-    command = FORMATS[options.format].command.format(pairs=quoted(path), project=quoted(project))
+    words = {
+        "pairs": path,
+        "absolute": path.absolute(),
+        "project": project,
+        "images": images,
+        "folder": Path(images, dirname(names[0])),
+        "beside": Path(project).with_name("matches.putative.bin"),  # OpenMVG's features lie there
+        "partners": min(HLOC_PARTNERS, len(names) - 1),
+    }
+    command = FORMATS[options.format].command.format(
+        make="mkdir" if os.name == "nt" else "mkdir -p", **{k: quoted(v) for k, v in words.items()}
+    )
     if options.format != "colmap":
         return command
     flags = colmap_cpu_flags()

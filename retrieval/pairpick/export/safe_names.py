@@ -6,17 +6,22 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from posixpath import splitext
 from unicodedata import normalize
 
 from pairpick.core.errors import PairpickError
+from pairpick.core.names import SUFFIXES, suffix_of
 from pairpick.runtime.outputs import write_lines, writing
+from pairpick.runtime.overwriting import require_outside
 
 
-def safe_names(names: Sequence[str], flat: bool) -> list[str]:
-    """Plain ASCII, and distinct even as base names in any case. Safe names stay as they are."""
+def safe_names(names: Sequence[str], flat: bool, kept: Container[str] = SUFFIXES) -> list[str]:
+    """Plain ASCII, and distinct even as base names in any case. Safe names stay as they are.
+
+    A name whose suffix is not `kept` gets `.jpg` added, and stands for a converted copy.
+    """
 
     def plain(part: str) -> str:
         letters = re.sub(r"[\u0300-\u036f]", "", normalize("NFKD", part))  # without accents
@@ -30,6 +35,7 @@ def safe_names(names: Sequence[str], flat: bool) -> list[str]:
         return f"{stem}_{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}{suffix}"
 
     plains = [("_" if flat else "/").join(map(plain, name.split("/"))) for name in names]
+    plains = [name if suffix_of(name) in kept else f"{name}.jpg" for name in plains]
     uses = Counter(map(identity, plains))
     pairs = zip(plains, names, strict=True)
     return [safe if uses[identity(safe)] == 1 else marked(safe, name) for safe, name in pairs]
@@ -44,6 +50,7 @@ def link_photos(root: Path, folder: Path, originals: dict[str, str]) -> None:
     """`originals` maps each safe name to its name under `root`."""
     if folder.resolve().is_relative_to(root) or root.is_relative_to(folder.resolve()):
         raise PairpickError(f"{folder} overlaps the photo folder; give --safe-names a new folder.")
+    require_outside(folder, [])
     earlier = _earlier_links(folder)
     for name in originals.values():
         if not (root / name).is_file():
@@ -55,7 +62,8 @@ def link_photos(root: Path, folder: Path, originals: dict[str, str]) -> None:
         if link.is_file() and (link.stat().st_nlink > 1 or (root / earlier[safe]).exists()):
             link.unlink()  # otherwise it may be the last copy of a deleted photo
     for safe, name in originals.items():
-        _link((root / name).resolve(), folder / safe)
+        make = _link if suffix_of(safe) == suffix_of(name) else _convert
+        make((root / name).resolve(), folder / safe)
     kept = {safe: name for safe, name in (earlier | originals).items() if (folder / safe).exists()}
     write_lines(map_path(folder), [json.dumps(kept, indent=1)])
 
@@ -85,3 +93,24 @@ def _link(source: Path, link: Path) -> None:
     except OSError:  # another disk, or one without links
         with source.open("rb") as original, writing(link) as copy:
             shutil.copyfileobj(original, copy)
+
+
+def _convert(source: Path, copy: Path) -> None:
+    """Its pixels lie as the source stores them, so that boxes and masks still fit."""
+    from PIL import Image
+
+    from pairpick.photos import exif
+    from pairpick.photos.decoding import MAX_PIXELS, Unreadable, decode_file
+    from pairpick.photos.orientation import turn_as_stored
+
+    if copy.exists() and copy.stat().st_mtime_ns > source.stat().st_ctime_ns:
+        return
+    try:
+        photo = decode_file(source, MAX_PIXELS)
+    except Unreadable as error:
+        raise PairpickError(f"{source}: {error}; run `build-index` again.") from error
+    picture = Image.fromarray(turn_as_stored(photo.pixels, photo.orientation))
+    with writing(copy) as stream:
+        picture.save(
+            stream, "JPEG", quality=95, exif=exif.essentials(photo.tags, photo.orientation)
+        )

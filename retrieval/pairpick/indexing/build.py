@@ -3,12 +3,14 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from pairpick.core.errors import PairpickError, warn
+from pairpick.core.errors import PairpickError
+from pairpick.core.names import MANIFEST
 from pairpick.core.options import BuildOptions
-from pairpick.core.records import DESCRIPTION
+from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
 from pairpick.core.results import Progress, Skipped
 from pairpick.embedding.models import (
     DEFAULT_MODEL,
@@ -20,8 +22,10 @@ from pairpick.embedding.models import (
 from pairpick.indexing.descriptors import descriptors_of, read_descriptors
 from pairpick.photos.finding import choose_among, mask_of
 from pairpick.store.catalog import Photos, read_index, write_catalog
-from pairpick.store.manifest import MANIFEST, Manifest, read_manifest, write_manifest
+from pairpick.store.manifest import Manifest, read_manifest, write_manifest
 from pairpick.store.writer import RecordStore, claim, commit
+
+SAMPLED_FILES = 100  # hashed to see whether another folder has an index's photos
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,16 @@ class _Folder:
 
 
 def update_index(
-    images: Sequence[Path], index: Path, options: BuildOptions, progress: Progress
+    images: Sequence[Path],
+    index: Path,
+    options: BuildOptions,
+    progress: Progress,
+    named: bool = False,
 ) -> int:
-    """Returns how many photos had to be described."""
+    """Returns how many photos had to be described.
+
+    An index that the user `named` is not emptied for an unrelated folder; a default one is.
+    """
     folder = _survey(images, options)
     for place in {path if path.is_dir() else path.parent for path in images}:
         if index.resolve().is_relative_to(place.resolve()):
@@ -60,6 +71,9 @@ def update_index(
                 f"The index {index} was made with another model ({old.model_id}, not {model.id}); "
                 "choose another path, or pass --overwrite."
             )
+        if named and old and old.catalog:
+            _require_related(read_index(index).photos, folder, old)
+        description = old.description if old and old.description in THUMBNAIL_AREAS else DESCRIPTION
         manifest = Manifest(
             model=model.name,
             model_id=model.id,
@@ -67,8 +81,8 @@ def update_index(
             images=str(folder.root),
             rerank=options.rerank,
             rig=options.rig,
-            description=DESCRIPTION,
-            settings=ascii((options.rerank, options.rig, options.keep_fixed, DESCRIPTION)),
+            description=description,
+            settings=ascii((options.rerank, options.rig, options.keep_fixed, description)),
         )
         if not (index / MANIFEST).exists() or (old and not old.catalog):
             write_manifest(index, manifest)
@@ -123,7 +137,7 @@ def _digest_inputs(folder: _Folder, options: BuildOptions, manifest: Manifest) -
 
 def _up_to_date(old: Manifest, folder: _Folder, options: BuildOptions) -> bool:
     same_inputs = old.inputs == _digest_inputs(folder, options, old)
-    return same_inputs and old.description == DESCRIPTION and _same_model(options, old)
+    return same_inputs and old.description in THUMBNAIL_AREAS and _same_model(options, old)
 
 
 def _same_model(options: BuildOptions, old: Manifest) -> bool:
@@ -171,7 +185,7 @@ def _update(
 ) -> int:
     # Imported here so that a run with nothing to do loads no OpenCV or FAISS.
     from pairpick.indexing.describing import Describer
-    from pairpick.photos.reading import PhotoFile
+    from pairpick.photos.reading import PhotoFile, Wanted
     from pairpick.runtime.workers import start_workers
 
     own = read_descriptors(Path(model.files[0])) if model.name == OWN_DESCRIPTORS else None
@@ -179,13 +193,13 @@ def _update(
     keys: dict[int, bytes] = {}
     if old and old.catalog:
         before = read_index(index)
-        _warn_of_dropped(before.photos, folder, old)
         keys = _unchanged(folder, before.photos, store)
     todo = [number for number in range(len(folder.names)) if number not in keys]
     files = [PhotoFile(folder.root / folder.names[n], folder.masks[n]) for n in todo]
     skipped, described, retry = list(folder.skipped), 0, False
+    wanted = Wanted(model.spec.side, manifest.description, options.rerank)
     with start_workers(options.scheduler) as workers:
-        describer = Describer(model, options.device, options.rerank, workers)
+        describer = Describer(model, options.device, wanted, workers)
         progress("Describing photos", 0, len(files))
         try:
             for done, reading in enumerate(describer.readings(files, store)):
@@ -245,13 +259,25 @@ def _update(
     return described
 
 
-def _warn_of_dropped(before: Photos, folder: _Folder, old: Manifest) -> None:
-    """By names, before any work. A folder that has only moved keeps its names."""
-    if str(folder.root) != old.images and set(before.names).isdisjoint(folder.names):
-        warn(
-            f"The index {before.folder} held {len(before):,} photos of {old.images}, none named as "
-            f"those of {folder.root}; it now drops them. Press Ctrl-C to keep it as it is."
-        )
+def _require_related(before: Photos, folder: _Folder, old: Manifest) -> None:
+    """A folder that has only moved or been renamed still has some of the index's photos."""
+    if str(folder.root) == old.images:
+        return
+    from pairpick.photos.decoding import Unreadable, read_file
+    from pairpick.photos.reading import key_of
+
+    keys, names = set(before.facts["key"].tolist()), set(before.names)
+    everyone = range(len(folder.names))
+    likeliest = [n for n in everyone if folder.names[n] in names][:SAMPLED_FILES]
+    for n in (*likeliest, *everyone[:: -(-len(everyone) // SAMPLED_FILES)]):
+        with suppress(OSError, Unreadable):
+            mask, data = folder.masks[n], read_file(folder.root / folder.names[n])
+            if {key_of(data), key_of(data, mask.read_bytes() if mask else b"")} & keys:
+                return
+    raise PairpickError(
+        f"The index {before.folder} holds {len(before):,} photos of {old.images}, and would drop "
+        f"them for those of {folder.root}; choose another path, or pass --overwrite."
+    )
 
 
 def _unchanged(folder: _Folder, before: Photos, store: RecordStore) -> dict[int, bytes]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pairpick.embedding.embedder import Embedder
 from pairpick.embedding.models import OWN_DESCRIPTORS, Model, recall_model
-from pairpick.photos.reading import PhotoFile, Reading, read_photo
+from pairpick.photos.reading import PhotoFile, Reading, Wanted, read_photo
 from pairpick.runtime.helper import keep_freed_memory
 from pairpick.runtime.workers import Workers, core_count, one_thread_each
 
@@ -19,9 +19,9 @@ REMOTE_BATCH = 16  # photos a task; more spare the scheduler, and lose more with
 class Describer:
     """`device` is "auto" or a device's name until `readings` has begun, and then the one used."""
 
-    def __init__(self, model: Model, device: str, with_features: bool, workers: Workers) -> None:
+    def __init__(self, model: Model, device: str, wanted: Wanted, workers: Workers) -> None:
         self.device = device
-        self._model, self._with_features, self._workers = model, with_features, workers
+        self._model, self._wanted, self._workers = model, wanted, workers
 
     def readings(
         self, files: Sequence[PhotoFile], known: Container[bytes] = ()
@@ -38,7 +38,7 @@ class Describer:
         self, files: Sequence[PhotoFile], known: Container[bytes]
     ) -> Iterator[Reading]:
         known = () if self._workers.remote else known
-        read = partial(read_photo, side=1, with_features=self._with_features, known=known)
+        read = partial(read_photo, wanted=self._wanted, known=known)
         with one_thread_each():
             for reading in self._workers.map(read, files):
                 if reading.record:
@@ -46,8 +46,8 @@ class Describer:
                 yield reading
 
     def _local(self, files: Sequence[PhotoFile], known: Container[bytes]) -> Iterator[Reading]:
-        side, cores = self._model.spec.side, self._workers.count
-        read = partial(read_photo, side=side, with_features=self._with_features, known=known)
+        cores = self._workers.count
+        read = partial(read_photo, wanted=self._wanted, known=known)
         with one_thread_each():
             readings = self._workers.map(read, files, ahead=READ_AHEAD)
             embedder = Embedder.start(self._model, self.device)
@@ -57,7 +57,7 @@ class Describer:
                 yield from embedded(batch, embedder, cores)
 
     def _remote(self, files: Sequence[PhotoFile]) -> Iterator[Reading]:
-        work = partial(_describe_remotely, self._model, self.device, self._with_features)
+        work = partial(_describe_remotely, self._model, self.device, self._wanted)
         batches = (files[i : i + REMOTE_BATCH] for i in range(0, len(files), REMOTE_BATCH))
         self.device = "cluster"
         return chain.from_iterable(self._workers.map(work, batches))
@@ -82,7 +82,7 @@ def _worker_embedder(model: Model, device: str) -> Embedder:
 
 
 def _describe_remotely(
-    model: Model, device: str, with_features: bool, files: Sequence[PhotoFile]
+    model: Model, device: str, wanted: Wanted, files: Sequence[PhotoFile]
 ) -> list[Reading]:
-    batch = [read_photo(file, model.spec.side, with_features) for file in files]
+    batch = [read_photo(file, wanted) for file in files]
     return embedded(batch, _worker_embedder(model, device), core_count())

@@ -19,7 +19,8 @@ from pairpick.photos.features import (
     grey_thumbnail,
     resized,
 )
-from pairpick.photos.sheets import GAP, require_picture_path, save_picture
+from pairpick.photos.sheets import GAP, save_picture
+from pairpick.runtime.overwriting import PICTURE, require_output
 from pairpick_index import Array
 
 DRAWN_SIDE = 640
@@ -35,7 +36,7 @@ def by_matches(pixels_a: Array, pixels_b: Array) -> Estimate | None:
 
 def overlap_of(a: Path, b: Path, head: Path | None = None, draw: Path | None = None) -> Overlap:
     if draw:
-        require_picture_path(draw)
+        require_output(draw, PICTURE, [a, b])
     photos = [_decoded(path) for path in (a, b)]
     pixels = [photo.pixels for photo in photos]
     found = by_matches(*pixels)

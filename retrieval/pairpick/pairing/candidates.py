@@ -65,7 +65,7 @@ class Pairing:
         findings = Findings(originals, originals, projection, *nothing)
         if not self.options.rerank or len(members) < 2:
             codes, score = shortlisted(nearest, members)
-            unchecked, unknown = np.float32([[UNCHECKED], [np.nan]]).repeat(len(codes), 1)
+            unchecked, unknown = np.array([[UNCHECKED], [np.nan]], np.float32).repeat(len(codes), 1)
             by = np.full(len(codes), Nominator.EMBEDDING, np.uint8)
             return findings, Candidates(*decode(codes), score, unchecked, by, unknown)
         if not self.options.keep_fixed:
@@ -132,7 +132,7 @@ class Pairing:
             Checks(checker, count),
         )
         if earlier:
-            kept = np.isin(np.array(decode(earlier.codes)), members).all(0)
+            kept = np.logical_and(*(np.isin(side, members) for side in decode(earlier.codes)))
             old = earlier.candidates.take(kept)
             checks.note(earlier.codes[kept], old.nominators, old.check)
         settled = encode(*checks.confident)

@@ -92,8 +92,11 @@ def spanning_forest(edges: Edges, count: int) -> Array:
     return np.sort(csgraph.minimum_spanning_tree(graph, overwrite=True).data).astype(np.int64) - 1
 
 
-def number_by_size(labels: Array) -> Array:
-    """Component labels as groups: 0 is the largest, and a photo on its own gets -1."""
-    sizes = np.bincount(labels)
+def number_by_size(labels: Array, originals: Array | None = None) -> Array:
+    """Component labels as groups: 0 is the largest. A photo alone, or with its copies, gets -1."""
+    pictures = encode(
+        labels, len(labels) + (np.arange(len(labels)) if originals is None else originals)
+    )
+    sizes = np.bincount(labels) * (np.bincount(decode(np.unique(pictures)).a) > 1)
     place = np.argsort(np.argsort(-sizes, kind="stable"))
     return np.where(sizes[labels] > 1, place[labels], -1)

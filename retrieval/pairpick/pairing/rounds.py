@@ -21,7 +21,7 @@ ROUNDS = 6  # after the first; each further one finds a few more weak pairs
 FITS = (0, 2)  # the rounds before which fc7 is fitted; each fit costs a search
 # A photo goes on while it has under FEW partners, or under ENOUGH and this share of its last
 # round's checks were confident. Lower finds more weak partners, for more failed checks.
-FEW, ENOUGH, PAYING = 5, 22, 0.2
+FEW, ENOUGH, PAYING = 8, 22, 0.2
 
 
 class Checks:

@@ -22,8 +22,8 @@ NEXT_SHOTS = 2
 def listed_codes(files: Sequence[PathName], names: Sequence[str], lenient: bool = False) -> Array:
     """The distinct pairs in pair lists, as sorted codes."""
     rows = [row for file in files for row in read_pairs(Path(file), names, lenient)]
-    a, b = np.array([(row.a, row.b) for row in rows if row.a != row.b], int).reshape(-1, 2).T
-    return np.unique(encode(a, b))
+    a, b = np.array([row.photos for row in rows], int).reshape(-1, 2).T
+    return np.unique(encode(a, b)[a != b])
 
 
 class Rules:

@@ -10,7 +10,7 @@ from pairpick.pairing.edges import Edges, components, decode, look_up, ranks
 from pairpick_index import Array
 
 # A logistic regression on the columns of `measures`, fitted by scripts/fit_chance.py.
-WEIGHTS = (1.47, -1.36, 0.8, 2.82, -0.04, -0.17, 0.88, 1.31, 1.53, 0.52, -1.34, -5.23)
+WEIGHTS = (1.36, -1.19, 0.82, 2.52, 0.0, -0.33, 1.03, 1.28, 1.38, 0.7, -1.1, -5.13)
 CHANCE_WORTH = 10.0  # matches; so the chance orders the doubtful pairs, and the check the sure ones
 
 
@@ -46,6 +46,8 @@ def measures(codes: Array, checks: Array, nominators: Array, vectors: Array, cli
 def scored(
     codes: Array, checks: Array, nominators: Array, vectors: Array, clips: Clips
 ) -> Candidates:
-    chance = expit(measures(codes, checks, nominators, vectors, clips) @ np.float32(WEIGHTS))
+    chance = expit(
+        measures(codes, checks, nominators, vectors, clips) @ np.array(WEIGHTS, np.float32)
+    )
     score = np.maximum(checks, 0) * chance + CHANCE_WORTH * chance
     return Candidates(*decode(codes), score, checks, nominators, chance)

@@ -232,11 +232,13 @@ def trusted(selection: Selection) -> Array:
 
 
 def photo_groups(selection: Selection) -> Array:
-    """(n,) each photo's group under the trusted pairs, and any left out only as already listed."""
+    """(n,) each photo's group under the trusted pairs, those already listed among them."""
     pairs = selection.pairs
-    codes = np.r_[encode(pairs.a, pairs.b)[trusted(selection)], selection.old]
-    edges: Edges = decode(codes)
-    return number_by_size(components(edges, len(selection.present)))
+    index, (a, b) = selection.index, decode(selection.old)
+    known = _with_scores(encode(index.leaders[a], index.leaders[b]), index.candidates)
+    holding = (known.check >= CONFIDENT) | (known.a == known.b) | (not index.manifest.rerank)
+    codes = np.r_[encode(pairs.a, pairs.b)[trusted(selection)], selection.old[holding]]
+    return number_by_size(components(decode(codes), len(selection.present)), index.originals)
 
 
 def verdict_on(selection: Selection, command: str = "") -> Verdict:

@@ -3,6 +3,7 @@
 import io
 import math
 import stat
+import struct
 import threading
 import warnings
 from collections.abc import Iterator
@@ -112,7 +113,30 @@ def _too_many_pixels() -> Unreadable:
     return Unreadable(f"over the limit of {MAX_PIXELS // 10**6} megapixels; save it smaller")
 
 
+def _decode_deep_tiff(data: bytes, area: int) -> Decoded | None:
+    """Colour of more than 8 bits that is planar or float, which Pillow and OpenCV get wrong."""
+    import tifffile
+
+    try:
+        page = tifffile.TiffFile(io.BytesIO(data)).pages.first
+    except (ValueError, IndexError, struct.error):  # Pillow will say what is wrong with it
+        return None
+    planar, floating = page.axes == "SYX", page.dtype is not None and page.dtype.kind == "f"
+    if page.samplesperpixel < 3 or page.bitspersample <= 8 or not (planar or floating):
+        return None
+    size = page.imagewidth, page.imagelength
+    if math.prod(size) > MAX_PIXELS:
+        raise _too_many_pixels()
+    with _large_decode if math.prod(size) > LARGE_PIXELS else nullcontext():
+        values = np.moveaxis(page.asarray(), 0, 2) if planar else page.asarray()
+        pixels = _stretch(values[..., :3], max(1, int(math.sqrt(math.prod(size) / area))))
+    orientation = valid_orientation(int(page.tags.valueof("Orientation", 1)))
+    return Decoded(turn_upright(pixels, orientation), size, orientation, exif.tags_of_raw(data))
+
+
 def _decode_image(data: bytes, area: int) -> Decoded:
+    if data.startswith((b"II", b"MM")) and (deep := _decode_deep_tiff(data, area)):
+        return deep
     try:
         return _load(data, area)
     except OSError as error:

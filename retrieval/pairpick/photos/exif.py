@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -41,10 +42,32 @@ def tags_of_image(image: Image.Image) -> Tags:
 def tags_of_raw(data: bytes) -> Tags:
     """Pillow can't open most RAW files, so exifread reads theirs."""
     with suppress(Exception):
+        if data.startswith(b"FUJIFILM"):  # a RAF keeps them in the JPEG that its header points to
+            start, length = struct.unpack_from(">II", data, 84)
+            return tags_of_image(
+                Image.open(io.BytesIO(data[start : start + length]), formats=["JPEG"])
+            )
+        if data[4:11] == b"ftypcrx":
+            return _tags_of_cr3(data)
         # Maker notes crash exifread on some drones' files.
         found = exifread.process_file(io.BytesIO(data), details=False, extract_thumbnail=False)
         return {name.split()[-1]: tag.values for name, tag in found.items()}
     return {}
+
+
+def _tags_of_cr3(data: bytes) -> Tags:
+    """Each of these boxes is a small TIFF file of one directory."""
+    tags: Tags = {}
+    for box, names in (
+        (b"CMT1", ExifTags.TAGS),
+        (b"CMT2", ExifTags.TAGS),
+        (b"CMT4", ExifTags.GPSTAGS),
+    ):
+        with suppress(Exception):
+            start, directory = data.index(box), Image.Exif()
+            directory.load(data[start + 4 : start - 4 + int.from_bytes(data[start - 4 : start])])
+            tags |= {names[number]: directory[number] for number in names.keys() & directory.keys()}
+    return tags
 
 
 def capture_time(tags: Tags) -> float:
@@ -98,3 +121,19 @@ def _number(tag: Any) -> float:
     if not math.isfinite(number):
         raise ValueError(number)
     return number
+
+
+def essentials(tags: Tags, orientation: int) -> Image.Exif:
+    """For a copy of the photo: what an SfM pipeline reads of its camera and position."""
+    exif, base = Image.Exif(), ExifTags.Base
+    exif[base.Orientation], lens = orientation, exif.get_ifd(ExifTags.IFD.Exif)
+    exif.update({base[name]: str(tags[name]) for name in ("Make", "Model") if name in tags})
+    with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
+        lens[base.FocalLength] = _number(tags["FocalLength"])
+    if film_focal(tags):
+        lens[base.FocalLengthIn35mmFilm] = round(film_focal(tags))
+    if math.isfinite((place := position(tags))[0]):
+        height, gps = altitude(tags), exif.get_ifd(ExifTags.IFD.GPSInfo)
+        gps.update({1: "NS"[place[0] < 0], 2: (abs(place[0]), 0.0, 0.0), 3: "EW"[place[1] < 0]})
+        gps.update({4: (abs(place[1]), 0.0, 0.0), 5: bytes([height < 0]), 6: abs(height)})
+    return exif

@@ -8,7 +8,7 @@ import numpy as np
 from pairpick.core.records import Features
 from pairpick_index import Array
 
-THUMBNAIL_AREA = 320 * 240  # an area, so that a panorama gets as much detail as a square
+DECODED_AREA = 320 * 240  # enough for a thumbnail, and for the network's input
 FEATURE_COUNT = 512  # a check's time grows with its square
 # For the few photos that can afford more: a close-up needs the wide shot's detail.
 CLOSER_AREA, CLOSER_FEATURES = 640 * 480, 2048
@@ -20,7 +20,7 @@ def resized(pixels: Array, size: tuple[int, int]) -> Array:
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 
-def grey_thumbnail(pixels: Array, area: int = THUMBNAIL_AREA) -> Array:
+def grey_thumbnail(pixels: Array, area: int) -> Array:
     height, width = pixels.shape[:2]
     scale = min(MAX_ENLARGEMENT, math.sqrt(area / (width * height)))
     size = max(1, round(width * scale)), max(1, round(height * scale))

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from posixpath import splitext
 
-from pairpick.core.errors import PairpickError, listing
-from pairpick.core.lists import read_lines
+from pairpick.core.errors import PairpickError
+from pairpick.core.lists import read_image_list
 from pairpick.core.names import (
     HEIF_SUFFIXES,
     JPEG_SUFFIXES,
     RAW_SUFFIXES,
-    Spellings,
     is_photo_name,
     matches_any,
     natural_order,
@@ -46,7 +45,7 @@ def _narrowed(
             "files. A video goes to `pairpick reconstruct` or `pairpick frames`."
         )
     if image_list is not None:
-        names = _listed(image_list, names, root)
+        names = [names[number] for number in read_image_list(image_list, names, root)]
     names = [name for name in names if not include or matches_any(name, include)]
     names = [name for name in names if not matches_any(name, exclude)]
     if not names:
@@ -78,24 +77,6 @@ def choose_among(
             skipped += [Skipped((below / entry.name).as_posix(), entry.reason) for entry in unread]
     chosen = _narrowed(root, natural_order(list(names)), skipped, include, exclude, image_list)
     return root.resolve(), *chosen
-
-
-def _listed(image_list: Path, names: list[str], root: Path) -> list[str]:
-    spellings = Spellings(names)
-    chosen: set[int] = set()
-    unknown: list[str] = []
-    for _, line in read_lines(image_list):
-        name = line.strip('",;\t').removeprefix(f"{root.absolute()}/")
-        if (found := spellings.find(name)) is not None:
-            chosen.add(found)
-        elif not line.startswith("#") and (chosen or is_photo_name(name)):  # else it is a header
-            unknown.append(name)
-    if unknown:
-        raise PairpickError(
-            f"{image_list} names photos that are not in {root}: {listing(unknown, 3)}. "
-            f"Give one name a line, like {names[0]!r}."
-        )
-    return [names[number] for number in sorted(chosen)]
 
 
 # Where file servers, zip and Windows keep copies and thumbnails of the photos.

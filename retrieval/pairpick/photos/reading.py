@@ -12,13 +12,13 @@ import numpy as np
 from PIL import Image
 
 from pairpick.core.names import suffix_of
-from pairpick.core.records import FACTS, SKETCH_SIDE, Features, Record
+from pairpick.core.records import FACTS, SKETCH_SIDE, THUMBNAIL_AREAS, Features, Record
 from pairpick.photos import exif
 from pairpick.photos.decoding import Decoded, Unreadable, decode, decode_file, read_file
 from pairpick.photos.features import (
     CLOSER_AREA,
     CLOSER_FEATURES,
-    THUMBNAIL_AREA,
+    DECODED_AREA,
     find_features,
     grey_thumbnail,
     no_features,
@@ -38,6 +38,14 @@ class PhotoFile:
     fixed: Array | None = None  # its fixed content, once the collection has shown it
 
 
+class Wanted(NamedTuple):
+    """What an index asks of each photo."""
+
+    side: int  # of the network's input
+    description: int
+    features: bool
+
+
 class Reading(NamedTuple):
     """A photo's record and network input; or its key alone, if known; or why it failed."""
 
@@ -48,21 +56,19 @@ class Reading(NamedTuple):
     passing: bool = False  # the failure was the system's, so the next run should try again
 
 
-def read_photo(
-    file: PhotoFile, side: int, with_features: bool, known: Container[bytes] = ()
-) -> Reading:
+def read_photo(file: PhotoFile, wanted: Wanted, known: Container[bytes] = ()) -> Reading:
     try:
         data = read_file(file.path)
         mask_data = read_file(file.mask) if file.mask else b""
         if (key := key_of(data, mask_data)) in known:
             return Reading(key)
-        photo = decode(data, suffix_of(file.path.name), THUMBNAIL_AREA)
+        photo = decode(data, suffix_of(file.path.name), DECODED_AREA)
         usable = usable_pixels(file.mask, mask_data, photo) if file.mask else None
     except Unreadable as error:
         return Reading(failure=str(error), passing=isinstance(error.__cause__, MemoryError))
     except OSError as error:
         return Reading(failure=f"cannot be read: {error.strerror}", passing=True)
-    return read_decoded(key, photo, usable, side, with_features)
+    return read_decoded(key, photo, usable, wanted)
 
 
 def key_of(data: bytes, mask_data: bytes = b"") -> bytes:
@@ -71,14 +77,12 @@ def key_of(data: bytes, mask_data: bytes = b"") -> bytes:
     return digest.hexdigest()[:32].encode()
 
 
-def read_decoded(
-    key: bytes, photo: Decoded, usable: Array | None, side: int, with_features: bool
-) -> Reading:
+def read_decoded(key: bytes, photo: Decoded, usable: Array | None, wanted: Wanted) -> Reading:
     pixels = photo.pixels
     if usable is not None:
         pixels = np.where(usable[..., None], pixels, np.uint8(128))
-    record = _record(key, photo, pixels, usable, with_features)
-    return Reading(key, record, resized(pixels, (side, side)))
+    record = _record(key, photo, pixels, usable, wanted)
+    return Reading(key, record, resized(pixels, (wanted.side, wanted.side)))
 
 
 def grey_and_mask(file: PhotoFile, area: int, enlarge: bool) -> tuple[Decoded, Array, Array | None]:
@@ -106,9 +110,9 @@ def closer_features(file: PhotoFile) -> tuple[Features, int]:
 
 
 def _record(
-    key: bytes, photo: Decoded, pixels: Array, usable: Array | None, with_features: bool
+    key: bytes, photo: Decoded, pixels: Array, usable: Array | None, wanted: Wanted
 ) -> Record:
-    grey = grey_thumbnail(pixels)
+    grey = grey_thumbnail(pixels, THUMBNAIL_AREAS[wanted.description])
     size = grey.shape[1], grey.shape[0]
     # Eroded, since the edge of a mask would itself make features that match everywhere.
     mask = None if usable is None else cv2.erode(resized(usable, size) // 255, np.ones((7, 7)))
@@ -118,7 +122,7 @@ def _record(
         facts=np.array(facts, FACTS),
         sketch=resized(grey, (SKETCH_SIDE, SKETCH_SIDE)),
         preview=_preview(photo.pixels),
-        features=find_features(grey, mask=mask) if with_features else None,
+        features=find_features(grey, mask=mask) if wanted.features else None,
     )
 
 

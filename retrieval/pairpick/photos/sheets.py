@@ -1,7 +1,7 @@
 """Contact sheets: rows of small photos with captions."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ from PIL.PngImagePlugin import PngInfo
 from pairpick.core.errors import PairpickError
 from pairpick.photos.reading import PREVIEW_SIDE
 from pairpick.runtime.outputs import writing
+from pairpick.runtime.overwriting import MARK
 
 GAP, LINE = 10, 14  # pixels
 CAPTION_LETTERS = 24
 MAX_CELLS = 5000
-_MARK = "pairpick"
 
 
 class Cell(NamedTuple):
@@ -25,20 +25,9 @@ class Cell(NamedTuple):
     note: str = ""
 
 
-def require_picture_path(path: Path, folders: Iterable[Path] = ()) -> None:
-    """A picture never replaces a photo, nor lands in `folders`, where it would pass for one."""
-    for folder in folders:
-        if path.parent.resolve().is_relative_to(folder.resolve()):
-            raise PairpickError(f"{path} is inside the photo folder {folder}; draw it elsewhere.")
-    if path.suffix.lower() != ".png":
-        raise PairpickError(f"{path} would be a PNG picture; end its name with .png.")
-    if path.is_file() and f"Software\0{_MARK}".encode() not in path.read_bytes()[:256]:
-        raise PairpickError(f"{path} exists and may be a photo; draw to another file.")
-
-
 def save_picture(picture: Image.Image, path: Path) -> None:
     details = PngInfo()
-    details.add_text("Software", _MARK)
+    details.add_text("Software", MARK)
     with writing(path) as stream:
         picture.save(stream, "PNG", pnginfo=details)
 

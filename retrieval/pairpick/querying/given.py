@@ -14,9 +14,9 @@ from PIL import Image, ImageOps
 from pairpick.core.errors import PairpickError
 from pairpick.photos import exif
 from pairpick.photos.decoding import Decoded, Unreadable, decode, eight_bit_rgb
-from pairpick.photos.features import THUMBNAIL_AREA
+from pairpick.photos.features import DECODED_AREA
 from pairpick.photos.finding import choose_photos
-from pairpick.photos.reading import PhotoFile, Reading, key_of, read_decoded, read_photo
+from pairpick.photos.reading import PhotoFile, Reading, Wanted, key_of, read_decoded, read_photo
 
 _ONE = (str, PathLike, bytes, bytearray, memoryview, Image.Image)
 
@@ -30,27 +30,27 @@ def name_photos(given: Any, images: Path, root: Path | None) -> dict[str, Any]:
     return name_queries(paths, images, root) | others
 
 
-def read_given(photo: Any, side: int, with_features: bool) -> Reading:
+def read_given(photo: Any, wanted: Wanted) -> Reading:
     if isinstance(photo, Path):
-        return read_photo(PhotoFile(photo), side, with_features)
+        return read_photo(PhotoFile(photo), wanted)
     if isinstance(photo, io.TextIOBase):
         raise PairpickError("`photos` has a file that is open as text; open it with 'rb'.")
     data = photo.read() if hasattr(photo, "read") else photo
     try:
         if isinstance(data, bytes | bytearray | memoryview):
-            key, decoded = key_of(bytes(data)), decode(bytes(data), "", THUMBNAIL_AREA)
+            key, decoded = key_of(bytes(data)), decode(bytes(data), "", DECODED_AREA)
         else:
             key, decoded = b"", _from_pixels(photo)
     except Unreadable as error:
         return Reading(failure=str(error))
-    return read_decoded(key, decoded, None, side, with_features)
+    return read_decoded(key, decoded, None, wanted)
 
 
 def _from_pixels(photo: Any) -> Decoded:
     try:
         image = photo if isinstance(photo, Image.Image) else Image.fromarray(np.asarray(photo))
         tags, upright = exif.tags_of_image(image), ImageOps.exif_transpose(image)
-        shrink = max(1, int((upright.width * upright.height / THUMBNAIL_AREA) ** 0.5))
+        shrink = max(1, int((upright.width * upright.height / DECODED_AREA) ** 0.5))
         if isinstance(photo, Image.Image | np.ndarray) and min(upright.size) > 0:
             return Decoded(eight_bit_rgb(upright, shrink), upright.size, 1, tags)
     except OSError as error:

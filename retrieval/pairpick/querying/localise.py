@@ -12,7 +12,7 @@ from pairpick.colmap.model import registered_names
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import ABSENT, ids_by_name
 from pairpick.core.options import QueryOptions, as_paths, optional_path
-from pairpick.core.records import CONFIDENT, DESCRIPTION, Record
+from pairpick.core.records import CONFIDENT, THUMBNAIL_AREAS, Record
 from pairpick.core.results import Answers, Match, Progress, Skipped
 from pairpick.embedding.embedder import Embedder
 from pairpick.embedding.models import OWN_DESCRIPTORS, Model, recall_model
@@ -25,6 +25,7 @@ from pairpick.pairing.edges import Edges, adjacency
 from pairpick.pairing.fitting import through_fc7
 from pairpick.pairing.fixed import free_features
 from pairpick.pairing.nominate import BY_GPS, Searcher, similarity
+from pairpick.photos.reading import Wanted
 from pairpick.querying.given import name_photos, read_given
 from pairpick.runtime.helper import torch_kept
 from pairpick.runtime.workers import Workers, one_thread_each, start_workers
@@ -48,7 +49,7 @@ def open_localiser(index: Index, options: QueryOptions) -> Iterator["Localiser"]
 
 def _model_of(index: Index, options: QueryOptions) -> Model:
     manifest = index.manifest
-    if manifest.description != DESCRIPTION:
+    if manifest.description not in THUMBNAIL_AREAS:
         raise PairpickError(
             f"The index {index.photos.folder} describes photos otherwise than this pairpick does; "
             "run `build-index` on it again."
@@ -110,8 +111,9 @@ class Localiser:
     def _described(
         self, photos: dict[str, Any], progress: Progress
     ) -> tuple[dict[str, Record], list[Skipped]]:
-        side, names = self._embedder.model.spec.side, list(photos)
-        read = partial(read_given, side=side, with_features=self._index.manifest.rerank)
+        manifest, names = self._index.manifest, list(photos)
+        wanted = Wanted(self._embedder.model.spec.side, manifest.description, manifest.rerank)
+        read = partial(read_given, wanted=wanted)
         records, skipped = {}, []
         for start in range(0, len(names), BATCH):
             batch = names[start : start + BATCH]

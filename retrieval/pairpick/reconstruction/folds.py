@@ -48,7 +48,7 @@ def suspects_in(
         return Suspects(outcomes.codes[:0])
     ids, cameras, camera_of = database.ids(), database.cameras(), database.camera_ids()
     sizes, focals = np.ones((len(names), 2), np.float32), np.ones(len(names))
-    for photo in np.flatnonzero(outcomes.present):
+    for photo in np.flatnonzero(outcomes.present).tolist():
         camera = cameras[camera_of[ids[names[photo]]]]
         sizes[photo] = camera.width, camera.height
         focal = np.frombuffer(camera.params)[0] if camera.prior_focal_length else np.nan

@@ -12,6 +12,7 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.names import is_photo_name
 from pairpick.core.results import Frames, Progress
 from pairpick.runtime.outputs import sole_writer, write_lines
+from pairpick.runtime.overwriting import require_outside
 
 DATABASE, SPARSE, SPLAT, REPORT, INDEX, IMAGES = OUTPUTS = (
     "database.db",
@@ -38,6 +39,7 @@ def require_inputs(inputs: Sequence[Path], folder: Path) -> list[Path]:
         for name in (SPARSE, SPLAT, INDEX):
             if path.resolve().is_relative_to(folder.resolve() / name):
                 raise PairpickError(f"{path} would be replaced by the output; choose another -o.")
+    require_outside(folder, [])
     if folder.exists() and not folder.is_dir():
         raise PairpickError(f"{folder} is a file; give a folder to write to.")
     theirs = [name for name in OUTPUTS if name != IMAGES and (folder / name).exists()]

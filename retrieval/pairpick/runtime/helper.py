@@ -67,10 +67,10 @@ class Helper(Executor):
             try:
                 failed, value = self._exchange(partial(function, *args, **kwargs))
             except (EOFError, BrokenPipeError, pickle.UnpicklingError) as error:
+                cause = self._cause_of_end()
                 self.shutdown()
                 raise PairpickError(
-                    f"The process that runs {self._runs} stopped, most often for lack of memory; "
-                    "free some and run again."
+                    f"The process that runs {self._runs} {cause} and run again."
                 ) from error
             except BaseException:  # interrupted in mid-message: the pipe is out of step
                 self.shutdown()
@@ -90,6 +90,12 @@ class Helper(Executor):
 
         threading.Thread(target=run, daemon=True).start()
         return future
+
+    def _cause_of_end(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            if self._process and (status := self._process.wait(5)) != -9:
+                return f"crashed with status {status}; see that the disk is not full,"
+        return "was killed, most often for lack of memory; free some"
 
     def _exchange(self, task: Callable[[], Any]) -> tuple[bool, Any]:
         if (process := self._process) is None:
@@ -179,5 +185,10 @@ def _serve() -> None:
             _answer("result", tasks.get()())
         except (PairpickError, MemoryError, OSError) as error:
             _answer("error", error)
-        except Exception:  # as text, since the error's own class may need torch
-            _answer("error", RuntimeError(traceback.format_exc()))
+        except Exception as error:  # as text, since the error's own class may need torch
+            failure = PairpickError(
+                f"A helper process failed with {type(error).__name__}: {str(error).strip()[:300]}. "
+                "Check what it names, and run again."
+            )
+            failure.add_note(traceback.format_exc())
+            _answer("error", failure)

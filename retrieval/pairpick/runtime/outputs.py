@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,20 +14,22 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.names import is_photo_name
 
 PARTIAL_SUFFIX = ".pairpick-partial"
 
-CHECKPOINT_FILE = b""
-_HDF5 = b"\x89HDF"  # starts the one kind of export that is not text
+
+def is_stream(path: Path) -> bool:
+    """`-`, a pipe, a device, or a name for an open file, such as /dev/stdout."""
+    named = re.fullmatch(r"-|/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+", str(path))
+    return bool(named) or (path.exists() and not path.is_file() and not path.is_dir())
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose contents replace `path` only if the block ends well."""
     try:
-        if path.exists() and not path.is_file():  # a pipe or a device can't be replaced
-            with path.open("wb") as stream:
+        if is_stream(path):  # appending, since behind it may be a log that the shell has open
+            with open(os.dup(1), "wb") if str(path) == "-" else path.open("ab") as stream:
                 yield stream
             return
         target = path.resolve()
@@ -34,6 +37,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         partial = target.with_name(f".{secrets.token_hex(6)}{PARTIAL_SUFFIX}")
         try:
             with partial.open("xb") as stream:
+                with suppress(OSError):  # there is none yet, or the disk keeps no modes
+                    shutil.copymode(target, partial)
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
@@ -95,42 +100,10 @@ def sole_writer(lock: Path, work: str) -> Iterator[None]:
         raise PairpickError(f"Another pairpick is {work}; wait for it to finish.") from error
 
 
-def require_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
-    """Refuse, before any slow work, an output file that is a folder, an input, or users' data."""
-    if path.is_dir():
-        raise PairpickError(f"{path} is a folder; give a file name to write to.")
-    if parent := next(filter(Path.is_file, path.parents), None):
-        raise PairpickError(f"{parent} is a file, so {path} can't be in it; choose another path.")
-    if path.exists() and any(p and p.exists() and path.samefile(p) for p in inputs):
-        raise PairpickError(f"{path} is also an input, and would be lost; write to another file.")
-    if is_photo_name(path.name) and path.exists():
-        raise PairpickError(f"{path} is a photo, and would be lost; write to another file.")
-    if path.is_file() and os.access(path, os.R_OK):
-        with path.open("rb") as stream:
-            start = stream.read(512)
-        if b"\0" in start and not start.startswith(_HDF5):
-            raise PairpickError(
-                f"{path} holds a database, a model or other data that would be lost; write to "
-                "another file."
-            )
-
-
-def require_spare_path(
-    path: Path, index: Path, inputs: Iterable[Path | None] = (), replaces: bytes = b""
-) -> None:
-    """Refuse an output that would replace an input, a photo or a part of the index."""
-    require_output(path, inputs)
-    if path.resolve().is_relative_to(index.resolve()):
-        raise PairpickError(f"{path} is inside the index; write it elsewhere.")
-
-
 def default_index(images: Path, output: Path) -> Path:
     """Beside the output, unless that is among the photos or the output is no ordinary file."""
     beside = output.absolute().parent.resolve() / f"{output.name}.pairpick"
-    streamed = output.absolute().is_relative_to("/dev") or (
-        output.exists() and not output.is_file()
-    )
-    if not streamed and not beside.is_relative_to(images.resolve()):
+    if not is_stream(output) and not beside.is_relative_to(images.resolve()):
         return beside
     digest = hashlib.sha256(os.fsencode(images.resolve())).hexdigest()[:16]
     return user_cache_path("pairpick") / "indexes" / digest

@@ -1,8 +1,8 @@
 """The catalog: which photos an index holds now, where their records are, and the candidates."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 from pairpick.core.errors import PairpickError
 from pairpick.core.records import Candidates, Features, Findings, FixedContent
 from pairpick.store import shards
-from pairpick.store.hdf5 import publish, reading
+from pairpick.store.hdf5 import RebuiltIndex, publish, reading
 from pairpick.store.manifest import Manifest, read_manifest
 from pairpick_index import Array
 
@@ -69,13 +69,7 @@ class Photos:
 class Index(Findings):
     manifest: Manifest
     photos: Photos
-
-    @cached_property
-    def candidates(self) -> Candidates:
-        with reading(self.photos.folder, self.manifest.catalog) as file:
-            columns = {name: column[()] for name, column in file["candidates"].items()}
-            columns.setdefault("chance", np.full(len(columns["a"]), np.nan, np.float32))
-            return Candidates(**columns)
+    candidates: Candidates
 
     @property
     def distinct(self) -> Array:
@@ -105,9 +99,17 @@ def write_catalog(photos: Photos, findings: Findings, candidates: Candidates) ->
 
 
 def read_index(folder: Path) -> Index:
+    with suppress(RebuiltIndex):
+        return _read_index(folder)
+    return _read_index(folder)
+
+
+def _read_index(folder: Path) -> Index:
     manifest = read_manifest(folder)
     if not manifest.catalog:
-        raise PairpickError(f"The index {folder} is unfinished; run `build-index` again to resume.")
+        raise PairpickError(
+            f"The index {folder} is unfinished; wait for its build, or run that again to resume."
+        )
     with reading(folder, manifest.catalog) as file:
         photos = Photos(
             folder,
@@ -126,7 +128,18 @@ def read_index(folder: Path) -> Index:
                 photos = replace(photos, descriptors=file["descriptors"][()])
             leaders, look_alikes = file["leaders"][()], file["look_alikes"][()]
             fixed = FixedContent(file["fixed_masks"][()], file["fixed_mask_of"][()])
+        columns = {name: column[()] for name, column in file["candidates"].items()}
+        columns.setdefault("chance", np.full(len(columns["a"]), np.nan, np.float32))
         projection = file["projection"][()]
         return Index(
-            originals, leaders, projection, fixed, look_alikes, fc7, changed, manifest, photos
+            originals,
+            leaders,
+            projection,
+            fixed,
+            look_alikes,
+            fc7,
+            changed,
+            manifest,
+            photos,
+            Candidates(**columns),
         )

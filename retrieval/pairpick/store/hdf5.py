@@ -3,12 +3,13 @@
 import hashlib
 import io
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
 
 from pairpick.core.errors import PairpickError
+from pairpick.core.names import MANIFEST
 from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
@@ -20,6 +21,23 @@ class DamagedIndex(PairpickError):
         super().__init__(
             f"The index {folder} is damaged: {cause}. Rebuild it with `build-index --overwrite`."
         )
+
+
+class RebuiltIndex(PairpickError):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"The index {folder} was rebuilt while it was being read; run again.")
+
+
+def name_of(kind: str, data: bytes) -> str:
+    return f"{kind}-{hashlib.sha256(data).hexdigest()[:20]}.h5"
+
+
+def missing(folder: Path, name: str, cause: str) -> PairpickError:
+    """A writer removes a file only once the manifest no longer names it."""
+    with suppress(OSError):
+        if not (folder / name).exists() and name.encode() not in (folder / MANIFEST).read_bytes():
+            return RebuiltIndex(folder)
+    return DamagedIndex(folder, f"{name} {cause}")
 
 
 def publish(
@@ -37,8 +55,7 @@ def publish(
             rows = min(len(array), max(1, CHUNK_BYTES * len(array) // array.nbytes))
             file.create_dataset(name, data=array, chunks=(rows, *array.shape[1:]), fletcher32=True)
     data = buffer.getvalue()
-    name = f"{kind}-{hashlib.sha256(data).hexdigest()[:20]}.h5"
-    write_bytes(folder / name, data)
+    write_bytes(folder / (name := name_of(kind, data)), data)
     return name
 
 
@@ -48,4 +65,4 @@ def reading(folder: Path, name: str) -> Iterator[h5py.File]:
         with h5py.File(folder / name, "r", locking=False) as file:
             yield file
     except (OSError, KeyError, RuntimeError) as error:
-        raise DamagedIndex(folder, f"{name} can't be read") from error
+        raise missing(folder, name, "can't be read") from error

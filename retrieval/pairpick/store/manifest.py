@@ -1,16 +1,17 @@
 """The manifest: the one file of an index that is ever replaced, and that names all the others."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pairpick.core.errors import PairpickError
+from pairpick.core.names import MANIFEST
 from pairpick.runtime.outputs import write_lines
-from pairpick.store.hdf5 import DamagedIndex
+from pairpick.store.hdf5 import DamagedIndex, missing
 
 FORMAT_VERSION = 2
-MANIFEST = "pairpick-manifest.json"
 LOCK = "pairpick.lock"
 
 
@@ -59,6 +60,8 @@ def read_manifest(folder: Path) -> Manifest:
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise DamagedIndex(folder, f"{MANIFEST} can't be read") from error
     for path, size in files:
-        if not path.is_file() or path.stat().st_size != size:
-            raise DamagedIndex(folder, f"{path.name} is missing or cut short")
+        with suppress(OSError):
+            if path.stat().st_size == size:
+                continue
+        raise missing(folder, path.name, "is missing or cut short")
     return manifest

@@ -10,11 +10,12 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from pairpick.core.errors import PairpickError
+from pairpick.core.names import MANIFEST
 from pairpick.core.records import Record
 from pairpick.runtime.outputs import PARTIAL_SUFFIX
 from pairpick.store.catalog import Photos
-from pairpick.store.hdf5 import DamagedIndex
-from pairpick.store.manifest import LOCK, MANIFEST, Manifest, read_manifest, write_manifest
+from pairpick.store.hdf5 import DamagedIndex, name_of
+from pairpick.store.manifest import LOCK, Manifest, read_manifest, write_manifest
 from pairpick.store.shards import read_records, shard_facts, write_shard
 from pairpick_index import Array
 
@@ -59,6 +60,18 @@ def commit(folder: Path, manifest: Manifest, files: Sequence[str]) -> None:
                     path.unlink()
 
 
+def _newer_shards(folder: Path) -> list[Path]:
+    """Under --overwrite: the sound shards that an earlier, interrupted overwrite has made."""
+    manifest = folder / MANIFEST
+    return [
+        path
+        for path in sorted(folder.glob("shard-*.h5"))
+        if path.name.encode() not in manifest.read_bytes()
+        and path.stat().st_mtime_ns >= manifest.stat().st_mtime_ns
+        and path.name == name_of("shard", path.read_bytes())
+    ]
+
+
 class RecordStore:
     """Every finished record in the folder, by key, including those of a run that was killed."""
 
@@ -68,7 +81,7 @@ class RecordStore:
         self._places: dict[bytes, tuple[str, int]] = {}
         self._pending: dict[bytes, Record] = {}
         self._flushed = time.monotonic()
-        for path in sorted(folder.glob("shard-*.h5")) if old else ():
+        for path in sorted(folder.glob("shard-*.h5")) if old else _newer_shards(folder):
             try:
                 facts = shard_facts(folder, path.name, manifest)
             except DamagedIndex:

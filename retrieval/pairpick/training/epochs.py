@@ -13,12 +13,14 @@ from sklearn.metrics import roc_auc_score
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.results import Progress, silent
-from pairpick.embedding.checkpoint import is_checkpoint, require_checkpoint_path
+from pairpick.embedding.checkpoint import is_checkpoint
 from pairpick.embedding.fc7 import Fc7Network, Layout, load_network, save_network
 from pairpick.embedding.models import CHECKPOINT, RESNETS, TRAINABLE, Model, find_model
 from pairpick.embedding.networks import pretrained
 from pairpick.embedding.weights import read_tensors
+from pairpick.runtime import overwriting
 from pairpick.runtime.devices import choose_device
+from pairpick.runtime.overwriting import require_output
 from pairpick.training.pairs import Split, epoch_batches, split_scene
 from pairpick.training.recipes import Recipe
 from pairpick.training.resuming import State, discard_state, resume, save_state, working_folder
@@ -62,7 +64,7 @@ def run_epochs(
     progress: Progress = silent,
     tell: Callable[[str], None] = lambda line: None,
 ) -> State:
-    require_checkpoint_path(output)
+    require_output(output, overwriting.CHECKPOINT)
     device = choose_device(device)
     network = starting_network(model, recipe, seed).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     siamese, optimiser = Siamese(network, device), make_optimiser(network, recipe)

@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from pairpick.core.errors import PairpickError
+from pairpick.core.records import DESCRIPTION
 from pairpick.core.results import Progress, Skipped
 from pairpick.embedding.models import SIDE
 from pairpick.evaluation.labels import Labels, read_labels
 from pairpick.photos.finding import choose_photos
-from pairpick.photos.reading import PhotoFile, read_photo
+from pairpick.photos.reading import PhotoFile, Wanted, read_photo
 from pairpick.runtime.helper import Helper
+from pairpick.runtime.overwriting import require_outside
 from pairpick.runtime.workers import one_thread_each, start_workers
 from pairpick_index import Array
 
@@ -52,10 +54,7 @@ def find_sources(folders: Sequence[Path], labels: Sequence[Path], output: Path) 
     sources = []
     for number, folder in enumerate(folders):
         images = folder / "images" if (folder / "images").is_dir() else folder
-        if output.resolve().is_relative_to(images.resolve()):
-            raise PairpickError(
-                f"{output} is inside the photo folder {images}; write it elsewhere."
-            )
+        require_outside(output, [images])
         places = [place / name for place in (folder, images) for name in LABEL_FILES]
         if images.resolve().name == "images":
             places += [images.resolve().parent / name for name in LABEL_FILES]
@@ -91,7 +90,7 @@ def load_scene(source: Source, progress: Progress, side: int = SIDE) -> Scene:
     with tempfile.TemporaryFile() as file:
         pixels = np.memmap(file, np.uint8, "w+", shape=(len(names), side, side, 3))
     (grey, readable), facts = np.zeros((2, len(names)), bool), np.empty(len(names), object)
-    read = partial(read_photo, side=side, with_features=False)
+    read = partial(read_photo, wanted=Wanted(side, DESCRIPTION, features=False))
     with start_workers() as workers, one_thread_each():
         files = (PhotoFile(source.images / name) for name in names)
         for photo, reading in enumerate(workers.map(read, files)):

@@ -1,0 +1,93 @@
+"""The one rule for what an output may replace: only a file of the kind that it is itself."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from pairpick.core.errors import PairpickError
+from pairpick.core.names import MANIFEST, is_photo_name
+from pairpick.runtime.outputs import is_stream
+
+MARK = "pairpick"  # in the pictures and checkpoints that we write
+HEAD_BYTES = 1 << 16
+
+
+class Kind(NamedTuple):
+    name: str
+    recognises: Callable[[Path, bytes], bool]  # given a file, and its first bytes
+
+
+def _is_text(path: Path, head: bytes) -> bool:
+    """A JSON object is some project's file, or our name map; our own JSON is a list."""
+    structured = head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+    return b"\0" not in head and not structured and not is_photo_name(path.name)
+
+
+def _holds_our_descriptors(path: Path, head: bytes) -> bool:
+    import h5py
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return list(file.attrs) == ["model"] and all(
+                isinstance(g, h5py.Group) for g in file.values()
+            )
+    except OSError:
+        return False
+
+
+TEXT = Kind("a list or a page", _is_text)
+DESCRIPTORS = Kind("descriptors from pairpick", _holds_our_descriptors)
+PICTURE = Kind(
+    "a picture from pairpick", lambda _, head: f"Software\0{MARK}".encode() in head[:256]
+)
+CHECKPOINT = Kind(
+    "a checkpoint", lambda _, head: f'"__metadata__":{{"{MARK}"'.encode() in head[:64]
+)
+
+
+def require_output(
+    path: Path,
+    kind: Kind = TEXT,
+    inputs: Iterable[Path | None] = (),
+    photo_folders: Iterable[Path] = (),
+    index: Path | None = None,
+) -> None:
+    """Refuse, before any slow work, an output that would lose something or can't be written.
+
+    It may not lie in `photo_folders`, in any index, or where `index` is about to be made.
+    """
+    if is_stream(path):
+        return
+    if path.is_dir():
+        raise PairpickError(f"{path} is a folder; give a file name to write to.")
+    if parent := next(filter(Path.is_file, path.parents), None):
+        raise PairpickError(f"{parent} is a file, so {path} can't be in it; choose another path.")
+    require_outside(path, photo_folders, index)
+    if kind is PICTURE and path.suffix.lower() != ".png":
+        raise PairpickError(f"{path} would be a PNG picture; end its name with .png.")
+    if not path.exists():
+        return
+    if any(given and given.exists() and path.samefile(given) for given in inputs):
+        raise PairpickError(f"{path} is also an input, and would be lost; write to another file.")
+    # The mode too, since root may write anything.
+    if not (os.access(path, os.R_OK | os.W_OK) and path.stat().st_mode & 0o222):
+        raise PairpickError(f"{path} is write-protected; write to another file, or unprotect it.")
+    with path.open("rb") as stream:
+        head = stream.read(HEAD_BYTES)
+    if head and not kind.recognises(path, head):
+        what = "may be a photo" if is_photo_name(path.name) else "holds other data"
+        raise PairpickError(
+            f"{path} is not {kind.name}: it {what}, which would be lost; write to another file."
+        )
+
+
+def require_outside(path: Path, photo_folders: Iterable[Path], index: Path | None = None) -> None:
+    """For a file, or a folder of outputs."""
+    place = path.resolve()
+    for folder in photo_folders:
+        if place.is_relative_to(folder.resolve()):
+            raise PairpickError(f"{path} is inside the photo folder {folder}; write it elsewhere.")
+    coming = index is not None and place.is_relative_to(index.resolve())
+    if coming or any(os.path.exists(folder / MANIFEST) for folder in (place, *place.parents)):
+        raise PairpickError(f"{path} is inside an index; write it elsewhere.")
