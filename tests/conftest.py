@@ -7,7 +7,8 @@ import pytest
 from commands import Result, ok, pairs_in, unordered
 from filelock import FileLock
 from hypothesis import settings
-from pictures import strip
+from pictures import as_stored, exif_with, render, save, strip
+from PIL import Image
 
 from pairpick.runtime.helper import torch_kept
 
@@ -100,3 +101,22 @@ def alexnet_weights(once):
         torch.save(tensors, folder / "alexnet.pth")
 
     return once("weights", write)[0] / "alexnet.pth"
+
+
+@pytest.fixture(scope="session")
+def built(once):
+    """Eight photos in `images`, one of them stored sideways, and their model in `out`."""
+
+    def build(folder):
+        for number, pixels in enumerate(render(8)[1]):
+            orientation = 6 if number == 3 else 1
+            photo = as_stored(Image.fromarray(pixels), orientation)
+            path = folder / "images" / "day 1" / f"v.{number}.jpg"
+            save(photo, path, quality=95, exif=exif_with(orientation))
+        save(Image.new("RGB", (640, 480)), folder / "images" / "cap.jpg")
+        (folder / "images" / "empty.jpg").touch()
+        return ok(
+            "reconstruct", folder / "images", "-o", folder / "out", "--splat", "--max-features", 700
+        ).err
+
+    return once("built", build)

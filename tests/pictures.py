@@ -2,12 +2,14 @@
 
 import io
 import shutil
+from functools import cache
 
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image
+from scipy.spatial.transform import Rotation
 
-from pairpick.demo.scene import paint
+from pairpick.demo.scene import Camera, paint, photograph
 
 # What makes the stored pixels from the upright ones, for each EXIF orientation.
 STORING = {
@@ -96,3 +98,19 @@ def likeness(a, b):
 def encoded(image, **options):
     image.save(stream := io.BytesIO(), "JPEG", **options)
     return stream.getvalue()
+
+
+@cache
+def murals():
+    random = np.random.default_rng(0)
+    return np.concatenate([paint(random) for _ in range(6)])
+
+
+def render(count, step=0.4):
+    """A walk past a corner of the demo's courtyard, in steps of so many metres; and its photos."""
+    cameras = []
+    for way in step * np.arange(count) - 2:
+        turn = Rotation.from_euler("YX", [0.785 - 0.12 * way, -0.1 + 0.08 * np.sin(2 * way)])
+        centre = np.array([1 + 0.7 * way, -1.7 + 0.3 * np.cos(2 * way), 1 - 0.7 * way])
+        cameras.append(Camera(centre, turn.as_matrix()))
+    return cameras, [photograph(camera, murals()) for camera in cameras]

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pairpick.api.demo import run_demo
+    from pairpick.api.groups import write_groups, write_report
     from pairpick.api.pairs import (
         build_index,
         export_pairs,
         find_pairs,
         info,
         write_pairs,
-        write_report,
     )
     from pairpick.api.querying import OpenIndex, find_overlap, localise, open_index, query
     from pairpick.api.reconstruction import (
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         Answers,
         Demo,
         Frames,
+        Groups,
         IndexInfo,
         Labelled,
         LookAlikes,
@@ -61,6 +62,7 @@ __all__ = [
     "Demo",
     "ExportOptions",
     "Frames",
+    "Groups",
     "IndexInfo",
     "LabelOptions",
     "Labelled",
@@ -102,6 +104,7 @@ __all__ = [
     "save_model",
     "train",
     "train_overlap",
+    "write_groups",
     "write_pairs",
     "write_report",
 ]
@@ -111,6 +114,7 @@ _HOMES = [
     "core.options",
     "core.results",
     "api.demo",
+    "api.groups",
     "api.pairs",
     "api.querying",
     "api.reconstruction",

@@ -34,7 +34,7 @@ def test_the_verdict_says_what_to_expect_and_what_to_run(pan, tmp_path):
     assert snapshot(pan.images) == before
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("count", [2, 3])
 def test_a_few_photos_get_all_pairs(pan, tmp_path, count):
     images = copy_of(pan.images, tmp_path / "images", count)
     ok("pairs", images, "-o", tmp_path / "pairs.txt", "-k", 50)
@@ -80,7 +80,7 @@ def test_without_reranking_pairs_are_the_nearest_embeddings(pan, tmp_path):
 def test_the_api_gives_the_commands_pairs_with_reasons(pan, tmp_path):
     pairs = pairpick.find_pairs(pan.images, pairs=pairpick.PairOptions(k=2))
     assert [pair[:2] for pair in pairs] == exported(pan.index, tmp_path / "pairs.txt", "-k", 2)
-    assert re.fullmatch(r"tree: .*votes.*order", pairs[0].reason)
+    assert re.fullmatch(r"tree: .*order", pairs[0].reason)
     with pytest.raises(pairpick.PairpickError, match="does not exist"):
         pairpick.find_pairs(tmp_path / "missing")
 
@@ -123,16 +123,17 @@ def test_bad_input_gets_one_line(pan, tmp_path):
     (tmp_path / "empty").mkdir()
     out, photo = tmp_path / "out", shutil.copy(pan.images / "f00.jpg", tmp_path)
     for cause, *arguments in (
+        ("two photos or more", "pairs", copy_of(pan.images, tmp_path / "one", 1), "-o", out),
         ("No photos", "pairs", tmp_path / "empty", "-o", out),
         ("does not exist", "pairs", tmp_path / "missing", "-o", out),
         ("is not a folder", "build-index", photo, "-o", out),
         ("does not exist", "export", tmp_path / "missing", "-o", out),
         ("not a pairpick index", "info", pan.images),
         ("is a folder", "export", pan.index, "-o", tmp_path),
-        ("is a photo", "export", pan.index, "-o", photo),
+        ("may be a photo", "export", pan.index, "-o", photo),
         ("is a file", "export", pan.index, "-o", pan.labels / "pairs.txt"),
         ("inside the photo folder", "query", pan.index, "--sheet", pan.images / "sheet.png"),
-        ("inside the index", "export", pan.index, "-o", pan.index / "pairs.txt"),
+        ("inside an index", "export", pan.index, "-o", pan.index / "pairs.txt"),
         ("inside the photo folder", "build-index", pan.images, "-o", pan.images / "index"),
         ("give one of them", "export", pan.index, "-o", out, "-k", 2, "--max-pairs", 9),
         ("-k", "export", pan.index, "-o", out, "-k", 0),

@@ -64,7 +64,7 @@ def test_csv_and_json_carry_score_and_reason(pan, tmp_path, expected):
     listed = json.loads(written(pan, tmp_path, "json"))
     assert [(pair["image_a"], pair["image_b"]) for pair in listed] == expected
     rows = csv.DictReader(written(pan, tmp_path, "csv").splitlines())
-    assert [row | {"score": float(row["score"])} for row in rows] == listed
+    assert [row | {n: float(row[n]) for n in ("score", "chance")} for row in rows] == listed
     assert all(pair["score"] > 0 and pair["reason"] for pair in listed)
 
 
@@ -110,7 +110,7 @@ def test_ids_come_from_the_project(pan, tmp_path, expected, format, project, mos
         ("colmap", {"a b.jpg", "#1.jpg"}),
         ("hloc", {"a b.jpg", "#1.jpg", "x/e.jpg", "x-e.jpg"}),
         ("kapture", {"#1.jpg", "c,d.jpg"}),
-        ("micmac", {"a b.jpg", "x/e.jpg", "y/e.jpg", "é&.jpg"}),
+        ("micmac", set()),  # it names the folders
     ],
 )
 def test_names_that_a_format_cannot_hold(odd, tmp_path, format, bad):
@@ -162,6 +162,23 @@ def test_the_budget_goes_to_the_photos_that_the_project_has(pan, tmp_path):
     assert len(pairs) == 15 and {name for pair in pairs for name in pair} == set(names)
     assert "also an input" in refused("export", pan.index, "-o", tmp_path / "db", *flags)
     for command in ("export", "report"):  # -o typed for --project
-        assert "holds a database" in refused(command, pan.index, "-o", tmp_path / "db")
+        assert "holds other data" in refused(command, pan.index, "-o", tmp_path / "db")
     flags = "-o", tmp_path / "out", "--project", pan.labels
     assert "as a COLMAP database" in refused("export", pan.index, *flags)
+
+
+def test_the_next_lines_follow_their_programs_rules(pan, odd, tmp_path):
+    def next_line(format, *flags):
+        return ok("export", pan.index, "-o", tmp_path / format, "--format", format, *flags).err
+
+    ids = {f"f{n:02}.jpg": n for n in range(12)}
+    (project := tmp_path / "matches" / "scene.json").parent.mkdir()
+    project.write_text(json.dumps(openmvg_project(ids)))
+    assert f"-o {project.parent}/matches." in next_line("openmvg", "--project", project)
+    project.write_text(json.dumps(meshroom_project(ids)))
+    line = next_line("meshroom", "--project", project)
+    assert "Next: mkdir -p features matches" in line and line.count("-d dspsift") == 2
+    assert "--num_matched 11" in next_line("hloc-descriptors")
+    assert "--features feats-" in next_line("hloc")
+    flags = "-o", tmp_path / "odd.h5", "--format", "hloc-descriptors"
+    assert "'a b.jpg'" in refused("export", odd, *flags)

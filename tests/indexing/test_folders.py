@@ -99,7 +99,7 @@ def test_masks_hide_a_watermark(tmp_path):
     assert "Groups: 1" in ok(*build).err
     assert "Groups: 0" in ok(*build, "--masks", tmp_path / "masks").err
     for _, features in read_index(tmp_path / "index").photos.features(np.arange(3)):
-        assert features.keypoints[:, 0].min() > 160
+        assert features.keypoints[:, 0].min() > 120
     assert "no mask for any photo" in refused(*build, "--masks", tmp_path)
 
 

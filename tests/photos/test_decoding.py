@@ -124,3 +124,12 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
     assert reasons.keys() == {"large.png", "vast.png", "long.tif"}
     assert "210 megapixels" in reasons["large.png"] == reasons["vast.png"]
     assert "1 GB" in reasons["long.tif"]
+
+
+@pytest.mark.parametrize(("planes", "kind"), [("separate", "u2"), ("contig", "f4")])
+def test_planar_and_float_colour_tiffs_keep_their_picture(tmp_path, planes, kind):
+    values = (np.asarray(mural(0)) * (16.0 if kind == "u2" else 1 / 255)).astype(kind)
+    values = np.moveaxis(values, 2, 0) if planes == "separate" else values
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", planarconfig=planes)
+    pixels = decode_file(tmp_path / "a.tif", 320 * 240).pixels
+    assert np.corrcoef(pixels.ravel(), np.ravel(mural(0)))[0, 1] > 0.99

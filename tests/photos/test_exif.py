@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pictures import as_stored, encoded, exif_with, gps_tags, likeness, mural, save
+from PIL import Image
 from PIL.TiffImagePlugin import IFDRational
 
 from pairpick.pairing.context import in_space, metres_apart, nearest_known
@@ -70,3 +71,17 @@ def test_distances_cross_the_date_line():
     assert metres_apart(positions, [0], [1]) == pytest.approx(111.2, abs=0.1)
     points = in_space(positions)
     assert nearest_known(points, points, 2)[:, 1].tolist() == [1, 0, 0, -1]
+
+
+def test_cr3_and_raf_keep_their_position_and_time():
+    def box(name, tags):
+        (directory := Image.Exif()).update(tags)
+        data = directory.tobytes().removeprefix(b"Exif\0\0")
+        return (8 + len(data)).to_bytes(4) + name + data
+
+    moment, place = "2001:09:09 01:46:40", gps_tags(-33.5, 18.25)
+    jpeg = encoded(mural(0, 32, 32), exif=exif_with(gps=place, time=moment))
+    raf = b"FUJIFILM".ljust(84) + (92).to_bytes(4) + len(jpeg).to_bytes(4) + jpeg
+    cr3 = b"\0\0\0\x0cftypcrx " + box(b"CMT2", {36867: moment}) + box(b"CMT4", place)
+    for tags in map(exif.tags_of_raw, (raf, cr3)):
+        assert exif.position(tags) == (-33.5, 18.25) and exif.capture_time(tags) == 1e9

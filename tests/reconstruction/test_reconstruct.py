@@ -1,7 +1,6 @@
 import json
 import shutil
 import signal
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +8,12 @@ import pycolmap
 import pytest
 from commands import attempt, in_new_process, ok, refused, snapshot
 from databases import rows
-from pictures import as_stored, copy_of, exif_with, likeness, save
+from pictures import copy_of, likeness, render, save
 from PIL import Image
-from scipy.spatial.transform import Rotation
 from videos import save_video
 
 import pairpick
-from pairpick.demo.scene import FOCAL, Camera, paint, photograph
+from pairpick.demo.scene import FOCAL
 from pairpick.reconstruction import matcher
 
 QUICK = "--max-features", 700
@@ -30,39 +28,6 @@ def dying(*arguments):
         os.kill(os.getpid(), signal.SIGKILL)
 Writer.add_geometry = dying
 """
-
-
-@cache
-def murals():
-    random = np.random.default_rng(0)
-    return np.concatenate([paint(random) for _ in range(6)])
-
-
-def render(count, step=0.4):
-    """A walk past a corner of the demo's courtyard, in steps of so many metres; and its photos."""
-    cameras = []
-    for way in step * np.arange(count) - 2:
-        turn = Rotation.from_euler("YX", [0.785 - 0.12 * way, -0.1 + 0.08 * np.sin(2 * way)])
-        centre = np.array([1 + 0.7 * way, -1.7 + 0.3 * np.cos(2 * way), 1 - 0.7 * way])
-        cameras.append(Camera(centre, turn.as_matrix()))
-    return cameras, [photograph(camera, murals()) for camera in cameras]
-
-
-@pytest.fixture(scope="module")
-def built(once):
-    """Eight photos in `images`, one of them stored sideways, and their model in `out`."""
-
-    def build(folder):
-        for number, pixels in enumerate(render(8)[1]):
-            orientation = 6 if number == 3 else 1
-            photo = as_stored(Image.fromarray(pixels), orientation)
-            path = folder / "images" / "day 1" / f"v.{number}.jpg"
-            save(photo, path, quality=95, exif=exif_with(orientation))
-        save(Image.new("RGB", (640, 480)), folder / "images" / "cap.jpg")
-        (folder / "images" / "empty.jpg").touch()
-        return ok("reconstruct", folder / "images", "-o", folder / "out", "--splat", *QUICK).err
-
-    return once("built", build)
 
 
 @pytest.fixture

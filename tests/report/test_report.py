@@ -1,19 +1,68 @@
 import os
+import shlex
 import shutil
+import time
 
 import pytest
-from commands import ok
+from commands import attempt, ok, pairs_in, unordered
 from databases import extracted, match, verified
-from pictures import exif_with, gps_tags, save, strip
+from pictures import exif_with, gps_tags, mural, save, strip
 from PIL import Image
 from selenium import webdriver
+from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import WebDriverWait
 
-HOSTILE = ["<img src=x onerror=alert(1)>.jpg", "<!--<script>$js.jpg", "</script>'\".jpg"]
+HOSTILE = ["<img src=x onerror=alert(1)>.jpg", "<!--<script>$js.jpg", "</script>'\" - Copy.jpg"]
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,1000"
+    "--disable-component-update --disable-sync --disable-dev-shm-usage"
 )
+SCREENS = {"desktop": (1280, 900), "phone": (390, 780)}
+
+
+class Page:
+    def __init__(self, driver):
+        self.driver, self.run, self.tell = driver, driver.execute_script, driver.execute_cdp_cmd
+
+    def open(self, path, screen="desktop"):
+        (width, height), phone = SCREENS[screen], screen == "phone"
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": phone}
+        self.driver.get("about:blank")
+        self.tell("Emulation.setDeviceMetricsOverride", size)
+        self.tell("Emulation.setTouchEmulationEnabled", {"enabled": phone})
+        self.driver.get(path.as_uri())
+
+    def all(self, selector):
+        return self.driver.find_elements(By.CSS_SELECTOR, selector)
+
+    def text(self, selector):
+        return self.all(selector)[0].text
+
+    def click(self, selector):
+        self.run("arguments[0].scrollIntoView({block: 'center'})", found := self.all(selector)[0])
+        found.click()
+
+    def search(self, words):
+        self.all("#search")[0].clear()
+        self.all("#search")[0].send_keys(words)
+
+    def press(self, key):
+        webdriver.ActionChains(self.driver).send_keys(key).perform()
+
+    def until(self, script):
+        return WebDriverWait(self.driver, 10, 0.05).until(lambda _: self.run(f"return {script}"))
+
+    def box(self, selector):
+        return self.run("return arguments[0].getBoundingClientRect()", self.all(selector)[0])
+
+    def swipe(self, *steps):
+        """Each step is where the fingers are."""
+        for number, fingers in enumerate([*steps, []]):
+            kind = "touchEnd" if not fingers else "touchMove" if number else "touchStart"
+            points = [{"x": x, "y": y, "id": n} for n, (x, y) in enumerate(fingers)]
+            self.tell("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            time.sleep(0.03)
 
 
 @pytest.fixture(scope="module")
@@ -27,58 +76,164 @@ def browser():
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
         yield driver
-        assert driver.get_log("browser") == []
 
 
-def text(browser, selector):
-    return browser.find_element(By.CSS_SELECTOR, selector).text
+@pytest.fixture
+def page(browser):
+    yield Page(browser)
+    assert browser.get_log("browser") == []
+    browser.execute_script("localStorage.clear()")
 
 
-def test_the_verdict_comes_first_and_a_click_shows_partners(browser, demo):
-    browser.get((demo[0] / "report.html").as_uri())
-    assert text(browser, "body").startswith("All 48 photos should hold together")
-    assert len(browser.find_elements(By.CSS_SELECTOR, "#joins figure .box")) == 24
-    name, x, y = browser.execute_script(
+@pytest.fixture(scope="module")
+def heap(once):
+    """Eight photos heading north 22 m apart, four of another wall, a stray and an empty file."""
+
+    def build(folder):
+        images = strip(folder / "images", [f"north/Shot{n}.jpg" for n in range(8)], step=80)
+        for number, path in enumerate(sorted(images.glob("north/*"))):
+            tags = exif_with(gps=gps_tags(50 + number / 5000, 8))
+            save(Image.open(path).copy(), path, quality=95, exif=tags)
+        strip(images, [f"yard/{n}.jpg" for n in range(4)], seed=100, step=80)
+        save(mural(77), images / "stray.jpg")
+        (images / "empty.jpg").touch()
+        listed = "-o", folder / "pairs.txt", "--index", folder / "index"
+        ok("pairs", images, *listed, "--report", folder / "expected.html")
+        match(database := extracted(images, folder / "db"), folder / "pairs.txt")
+        ok("report", folder / "index", "-o", folder / "verified.html", "--project", database)
+
+    return once("heap", build)[0]
+
+
+@pytest.mark.parametrize("screen", SCREENS)
+@pytest.mark.parametrize("kind", ["expected", "verified"])
+def test_the_questions_that_people_bring(page, heap, tmp_path, kind, screen):
+    page.open(heap / f"{kind}.html", screen)
+    assert page.text("h1") == "The photos fall into 2 groups, of 8, 4"
+    assert f"This is {kind}" in page.text("#advice")
+    assert page.text("#source").startswith(f"{heap / 'images'}, 20")
+    assert page.run("return document.documentElement.scrollWidth") <= SCREENS[screen][0]
+    if kind == "verified":
+        assert f"Tried\n78\nVerified\n{len(verified(heap / 'db'))}" in page.text("#figures")
+
+    page.click("#cards .card:nth-child(2)")
+    assert [card.text for card in page.all("#details .card")] == [f"yard/{n}.jpg" for n in range(4)]
+    assert page.box("#title")["top"] >= 0 and page.box("#title")["bottom"] < SCREENS[screen][1]
+    page.click("#close")
+
+    assert page.text(".alone") == "stray.jpg"
+    page.click(".alone .card")
+    assert "partner." in page.text("#details") and page.all("#details .partners") == []
+    page.click("#close")
+
+    page.search("  C:\\Photos\\NORTH\\shot 3.JPG")
+    page.click("#hits button")
+    assert page.text("#title") == "north/Shot3.jpg"
+    page.click("#details .partners .card")
+    assert page.box("#sides img")["width"] > 250 and len(page.all("#sides .point")) >= 2 * 15
+    assert "GPS distance\n22 m" in page.text("#facts") and "%" in page.text("#facts")
+    page.driver.refresh()  # the URL holds the selection
+    wrong = page.text("#pair-title").split(" ↔ ")
+    assert "north/Shot3.jpg" in wrong and page.text("#title") == "north/Shot3.jpg"
+
+    page.click("#mark")
+    page.click("#pair-close")
+    page.click("#close")
+    page.tell("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+    page.click("#save")
+    WebDriverWait(page.driver, 10, 0.05).until(lambda _: (tmp_path / "deny.txt").exists())
+    command = shlex.split(page.text("#command"))
+    assert command[-2:] == ["--deny", "deny.txt"]
+    assert ("match" if kind == "verified" else "export") in command
+    ok("export", heap / "index", "-o", tmp_path / "p", "--deny", tmp_path / "deny.txt")
+    lost = unordered(pairs_in(heap / "pairs.txt")) - unordered(pairs_in(tmp_path / "p"))
+    assert lost == {frozenset(wrong)}
+
+
+def test_search_lists_every_hit_and_skipped_files(page, heap):
+    page.open(heap / "expected.html")
+    page.search("SHOT")
+    assert len(page.all("#hits button")) == 8
+    page.search("empty")
+    assert "empty.jpg: skipped, the file is empty" in page.text("#hits")
+
+
+def test_the_map_is_north_up_and_its_scale_is_true(page, heap):
+    page.open(heap / "expected.html")
+    for _ in range(2):
+        page.until("!view.waiting")
+        rows = page.run("return members[0].map(photo => onScreen(photo)[1])")
+        per_pixel = float(page.text("#scale").removesuffix(" m")) / page.box("#scale")["width"]
+        assert (rows[0] - rows[7]) * per_pixel == pytest.approx(7 * 22.24, rel=0.02)
+        page.click("#zoom-in")
+    assert "50.0" in page.text("#coordinates") and "8 photos on GPS" in page.text("#legend")
+
+
+def test_on_a_phone_one_finger_scrolls_and_two_zoom(page, heap):
+    page.open(heap / "expected.html", "phone")
+    page.run("canvas.scrollIntoView({block: 'center'})")
+    scale, scrolled = page.run("return [view.scale, scrollY]")
+    page.swipe(*([(195 - gap, 400), (195 + gap, 400)] for gap in (30, 45, 60)))
+    assert page.run("return view.scale") == pytest.approx(2 * scale, rel=0.05)
+    page.swipe(*([(195, 450 - way)] for way in (0, 40, 80, 120)))
+    assert page.until(f"scrollY > {scrolled + 50}")
+
+
+def test_by_keyboard_the_focus_goes_to_the_panel_and_comes_back(page, demo):
+    page.open(demo[0] / "report.html")
+    for _ in range(20):
+        page.press(Keys.TAB)
+        if page.run("return document.activeElement.closest('#cards')"):
+            break
+    card = page.driver.switch_to.active_element
+    page.press(Keys.ENTER)
+    assert page.driver.switch_to.active_element.text == "Group 1"
+    page.press(Keys.ESCAPE)
+    assert page.driver.switch_to.active_element == card
+    stops = "[...document.querySelectorAll('button, input, canvas')].filter(e => e.tabIndex >= 0)"
+    assert page.run(f"return {stops}.length") < 25
+
+
+def test_the_demos_page_is_offline_follows_dark_mode_and_takes_a_click(page, demo):
+    page.open(demo[0] / "report.html")
+    assert page.text("body").startswith("All 48 photos should hold together")
+    assert len(page.all("#joins .box")) == 12
+    name, x, y = page.run(
         "const [x, y] = onScreen(7);"
         "return [data.names[7], x - canvas.clientWidth / 2, y - canvas.clientHeight / 2]"
     )
-    graph = browser.find_element(By.ID, "graph")
-    webdriver.ActionChains(browser).move_to_element_with_offset(graph, x, y).click().perform()
-    assert text(browser, "#photo h3") == name
-    partners = sum(name in line for line in (demo[0] / "pairs.txt").read_text().splitlines())
-    assert len(browser.find_elements(By.CSS_SELECTOR, "#photo figure")) == partners
-    assert "tree: " in text(browser, "#photo figcaption")
-    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+    actions = webdriver.ActionChains(page.driver)
+    actions.move_to_element_with_offset(page.all("#map")[0], x, y).click().perform()
+    assert page.text("#title") == name
+    partners = sum(name in pair for pair in pairs_in(demo[0] / "pairs.txt"))
+    assert len(page.all("#details .card")) == partners
+    assert page.run("return performance.getEntriesByType('resource')") == []
+    for scheme, shade in (("dark", "(20, "), ("light", "(247, ")):
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        page.tell("Emulation.setEmulatedMedia", {"features": features})
+        assert shade in page.all("body")[0].value_of_css_property("background-color")
 
 
-def test_names_stay_text(browser, tmp_path):
+def test_a_models_page_shows_its_cameras_and_points(page, built):
+    page.open(built[0] / "out" / "report.html")
+    assert page.text("h1").startswith("8 of 9 photos are in the model")
+    assert page.run("return photos.filter(onScreen).length") == 8
+    assert page.run("return data.model.points.length") > 300
+    assert "cap.jpg: blank" in page.text("#lists")
+    page.click("#layer")
+    assert "verified pair" in page.text("#legend")
+
+
+def test_names_stay_text_and_those_that_the_list_cannot_hold_do_not_cost_the_page(page, tmp_path):
     images = strip(tmp_path / "images", HOSTILE)
     shutil.copy(images / HOSTILE[0], images / "z<b>copy.jpg")
     (images / "<i>empty.jpg").touch()
-    flags = "--format", "json", "--report", tmp_path / "report.html"
-    ok("pairs", images, "-o", tmp_path / "pairs", *flags)
-    browser.get((tmp_path / "report.html").as_uri())
+    result = attempt("pairs", images, "-o", tmp_path / "p", "--report", tmp_path / "report.html")
+    assert result.status == 1 and "can't hold" in result.err
+    page.open(tmp_path / "report.html")
     for name in HOSTILE:
-        browser.find_element(By.ID, "search").clear()
-        browser.find_element(By.ID, "search").send_keys(name)
-        assert text(browser, "#photo h3") == name
-    assert "<i>empty.jpg: the file is empty" in text(browser, "#lists")
-    assert f"z<b>copy.jpg repeats {HOSTILE[0]}" in text(browser, "#lists")
-    assert browser.find_elements(By.CSS_SELECTOR, "img[src=x], b, i") == []
-
-
-def test_gps_positions_and_what_verified(browser, pan, tmp_path):
-    for number in range(6):  # heading north
-        exif = exif_with(gps=gps_tags(50 + number / 5000, 8))
-        photo = Image.open(pan.images / f"f{number:02}.jpg")
-        save(photo, tmp_path / "images" / f"{number}.jpg", exif=exif)
-    ok("build-index", tmp_path / "images", "-o", tmp_path / "index")
-    (tmp_path / "pairs").write_text("0.jpg 1.jpg\n1.jpg 2.jpg\n4.jpg 5.jpg\n0.jpg 5.jpg\n")
-    match(database := extracted(tmp_path / "images", tmp_path / "db"), tmp_path / "pairs")
-    ok("report", tmp_path / "index", "-o", tmp_path / "report.html", "--project", database)
-    browser.get((tmp_path / "report.html").as_uri())
-    assert text(browser, "h1") == "The photos fall into 2 groups, of 3, 2"
-    assert f"Tried\n4\nVerified\n{len(verified(database))}" in text(browser, "#figures")
-    heights = [y for _, y in browser.execute_script("return photos.map(onScreen)")]
-    assert heights == sorted(set(heights), reverse=True)
-    assert "6 photos on GPS positions" in text(browser, "#legend")
+        page.search(name + Keys.ENTER)
+        assert page.text("#title") == name
+    assert "<i>empty.jpg: the file is empty" in page.text("#lists")
+    assert f"z<b>copy.jpg repeats {HOSTILE[0]}" in page.text("#lists")
+    assert page.all("img[src=x], b, i") == []

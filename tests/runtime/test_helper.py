@@ -27,9 +27,9 @@ def test_results_errors_and_progress_come_back():
         helper.call(tell_parent, "Counting", 1, 2)
         with pytest.raises(PairpickError, match="k is 0"):
             helper.call(require_positive, "k", 0)
-        with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        with pytest.raises(PairpickError, match="ZeroDivisionError"):
             helper.call(divmod, 1, 0)
-        with pytest.raises(PairpickError, match="runs a test stopped"):
+        with pytest.raises(PairpickError, match="runs a test crashed with status 1"):
             helper.call(os._exit, 1)
         assert helper.call(divmod, 7, 2) == (3, 1)
     assert heard == [("Counting", 1, 2)]

@@ -19,7 +19,7 @@ from pairpick.core.options import (
 )
 from pairpick.core.results import IndexInfo, Pair, Progress, Skipped, Verdict, silent
 from pairpick.indexing.build import update_index
-from pairpick.runtime.commands import own_command
+from pairpick.runtime.commands import DENYING, own_command
 from pairpick.runtime.outputs import default_index
 from pairpick.runtime.overwriting import require_output
 from pairpick.store.catalog import read_index
@@ -132,36 +132,20 @@ def write_pairs(
     if page and page.resolve() == output.resolve():
         raise PairpickError("--report would replace the pair list; give it another file.")
     update_index([images], folder, build, progress, named=index is not None)
-    verdict = export_pairs(folder, output, options, pairs=pairs)
-    if page:
+    if page:  # first, since it can show names that the list's format can't hold
+        from pairpick.report.contents import Subject
         from pairpick.report.page import write_page
 
-        write_page(choose_pairs(read_index(folder), pairs, options), None, page)
-    return verdict
-
-
-@public
-def write_report(
-    index: PathName,
-    output: PathName,
-    *,
-    project: PathName | None = None,
-    pairs: PairOptions | None = None,
-    prefix: str = "",
-    strip_prefix: str = "",
-) -> None:
-    """Write one offline page on an index's pairs, and on what a COLMAP `project` verified."""
-    from pairpick.colmap.outcomes import read_outcomes
-    from pairpick.export.pair_list import choose_pairs, written_names
-    from pairpick.report.page import write_page
-
-    opened, pairs, database = (
-        read_index(Path(index)),
-        pairs or PairOptions(),
-        optional_path(project),
-    )
-    require_output(Path(output), inputs=[database, *pairs.files()])
-    naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
-    selection = choose_pairs(opened, pairs, naming)
-    outcomes = read_outcomes(database, written_names(opened, naming)) if database else None
-    write_page(selection, outcomes, Path(output))
+        command = own_command(
+            "export",
+            folder.absolute(),
+            "--format",
+            options.format,
+            "-o",
+            output.absolute(),
+            *DENYING,
+        )
+        write_page(
+            Subject(choose_pairs(read_index(folder), pairs, options), command), page, progress
+        )
+    return export_pairs(folder, output, options, pairs=pairs)

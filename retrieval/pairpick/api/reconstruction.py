@@ -21,7 +21,7 @@ from pairpick.core.options import (
 from pairpick.core.results import Frames, Progress, Reconstruction, Skipped, Standing, silent
 from pairpick.indexing.build import update_index
 from pairpick.photos.finding import choose_photos
-from pairpick.runtime.commands import own_command
+from pairpick.runtime.commands import DENYING, own_command
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import (
     default_index,
@@ -47,6 +47,7 @@ def reconstruct(
 ) -> Reconstruction:
     """From photo folders and videos to COLMAP models in the folder `output`."""
     from pairpick.colmap import sift
+    from pairpick.colmap.overview import overview
     from pairpick.colmap.splat import write_splat
     from pairpick.colmap.writing import write_database
     from pairpick.pairing.rules import Rules
@@ -56,6 +57,7 @@ def reconstruct(
     from pairpick.reconstruction.matcher import OwnMatcher
     from pairpick.reconstruction.matching import Filler
     from pairpick.reconstruction.rounds import budget_of, run_rounds
+    from pairpick.report.contents import Subject
     from pairpick.report.page import write_page
     from pairpick.runtime.workers import start_workers
 
@@ -96,9 +98,19 @@ def reconstruct(
                 look_alikes=suspects.named(index.photos.names),
                 with_fixed_content=int((index.fixed.mask_of >= 0).sum()),
             )
-            write_page(
-                select_pairs(index, pairs, outcomes.present), outcomes, Path(result.report), result
+            command = own_command(
+                "reconstruct", *map(Path.absolute, sources), "-o", folder, *DENYING
             )
+            subject = Subject(
+                select_pairs(index, pairs, outcomes.present),
+                command,
+                outcomes,
+                suspects,
+                colmap.call(overview, sparse / "0", index.photos.names) if models else None,
+                [len(model.registered) for model in models],
+                result.left_out,
+            )
+            write_page(subject, Path(result.report), progress)
             _require_model(result, f" {result.report} shows what matched.")
             if splat:
                 with replacing_folder(folder / workspace.SPLAT) as fresh:
@@ -213,7 +225,7 @@ def match(
             rules = Rules(opened, pairs, outcomes.present, opened.photos.names)
             found = filler.set_look_alikes_aside(outcomes, rules).named(opened.photos.names)
     command = own_command("map", images, "--project", project, "-o", project.with_name("sparse"))
-    standing = outcomes.standing(opened.photos.names)
+    standing = outcomes.standing(opened.photos.names, opened.originals)
     return replace(
         standing, index=str(folder), rounds=rounds, next_command=command, look_alikes=found
     )
@@ -246,12 +258,10 @@ def repair(
 
     The file `look_alikes` gets the verified pairs that are suspected of folding the model.
     """
-    from pairpick.colmap.database import open_database
-    from pairpick.colmap.outcomes import read_outcomes
     from pairpick.export.pair_list import next_command, written_names
     from pairpick.pairing.rules import Rules
     from pairpick.pairing.selection import DEFAULT_PER_PHOTO
-    from pairpick.reconstruction.folds import suspects_in
+    from pairpick.reconstruction.folds import read_verified
     from pairpick.reconstruction.repair import propose
 
     opened, pairs, output = read_index(Path(index)), pairs or PairOptions(), Path(output)
@@ -262,7 +272,7 @@ def repair(
         require_output(path, inputs=[Path(project), *pairs.files()])
     if listed and listed.resolve() == output.resolve():
         raise PairpickError("--look-alikes would replace the pair list; give it another file.")
-    outcomes = read_outcomes(Path(project), names)
+    outcomes, suspects = read_verified(Path(project), names, opened, pairs)
     if len(outcomes.codes) == 0:
         raise PairpickError(
             f"{project} has no matched pairs to repair; match the list from `export` first."
@@ -271,8 +281,6 @@ def repair(
     proposal = propose(
         opened, outcomes, rules, pairs.max_pairs or (pairs.k or DEFAULT_PER_PHOTO) * len(names)
     )
-    with open_database(Path(project)) as database:
-        suspects = suspects_in(database, names, opened, outcomes, rules)
     used = np.unique(np.concatenate([*proposal.edges, *(suspects.edges if listed else ())]))
     require_holdable("colmap", (names[n] for n in used), "Rename the files.")
     write_lines(output, (f"{names[a]} {names[b]}" for a, b in zip(*proposal.edges, strict=True)))
@@ -280,7 +288,7 @@ def repair(
     if listed:
         write_lines(listed, map(" ".join, found.pairs))
     return replace(
-        outcomes.standing(names),
+        outcomes.standing(names, opened.originals),
         look_alikes=found,
         index=str(Path(index)),
         proposed=proposal.by_reason(),

@@ -147,16 +147,20 @@ def show_verdict(verdict: Verdict) -> None:
     exhaustive = verdict.images * (verdict.images - 1) // 2
     share = f" ({verdict.pairs / exhaustive:.1%})" if exhaustive else ""
     say(f"Pairs: {verdict.pairs:,} of {exhaustive:,} for exhaustive matching{share}")
-    show_groups(verdict.groups, verdict.without_partner, verdict.not_in_project, "likely")
+    show_groups(verdict.members, verdict.without_partner, verdict.not_in_project, "likely")
     show_look_alikes(verdict.look_alikes, "left out")
     if verdict.next_command:
         say(f"Next: {verdict.next_command}")
 
 
-def show_groups(groups: list[int], alone: list[str], missing: list[str], partner: str) -> None:
-    sizes = f" ({listing(groups)} photos)" if groups else ""
+def show_groups(
+    groups: list[list[str]], alone: list[str], missing: list[str], partner: str
+) -> None:
+    sizes = f" ({listing(map(len, groups))} photos)" if groups else ""
     warning = "; expect a model for each" if len(groups) > 1 else ""
     say(f"Groups: {len(groups):,}{sizes}{warning}")
+    for number, members in enumerate(groups[:SHOWN_FILES] if groups[1:] else [], 1):
+        say(f"  group {number}: {listing(members, 3)}")
     say(f"Without a {partner} partner: {len(alone):,}" + (f" ({listing(alone)})" if alone else ""))
     if missing:
         say(f"Not in the project, so left out: {len(missing):,} ({listing(missing)})")

@@ -10,7 +10,14 @@ import click
 import pairpick
 from pairpick import BuildOptions, ExportOptions, PairOptions
 from pairpick.cli import flags
-from pairpick.cli.display import progress_display, say, show_info, show_reconstruction, show_verdict
+from pairpick.cli.display import (
+    progress_display,
+    say,
+    show_groups,
+    show_info,
+    show_reconstruction,
+    show_verdict,
+)
 from pairpick.cli.flags import PATH, gather
 
 
@@ -109,14 +116,28 @@ def demo(output: Path | None, mapping: bool) -> None:
 @click.argument("index", type=PATH)
 @flags.output("The page.", "FILE.html")
 @flags.path("--project", "Show what verified in this COLMAP database.", "DATABASE")
+@flags.path("--sparse", "Show the cameras and points of this COLMAP model.", "MODEL")
 @flags.choosing
 @flags.respelling
-def report(
-    index: Path, output: Path, project: Path | None, prefix: str, strip_prefix: str, **given: Any
-) -> None:
+def report(index: Path, output: Path, **given: Any) -> None:
     """Write one offline page that shows the pairs of INDEX and how they hold together."""
-    pairs = gather(PairOptions, given)
-    pairpick.write_report(
-        index, output, project=project, pairs=pairs, prefix=prefix, strip_prefix=strip_prefix
-    )
+    named = {name: given[name] for name in ("project", "sparse", "prefix", "strip_prefix")}
+    with progress_display() as progress:
+        pairpick.write_report(
+            index, output, pairs=gather(PairOptions, given), progress=progress, **named
+        )
     say(f"Report: {output}")
+
+
+@click.command()
+@click.argument("index", type=PATH)
+@flags.output("The folder for the lists.", "DIR")
+@flags.path("--project", "Group by what verified in this COLMAP database.", "DATABASE")
+@flags.choosing
+@flags.respelling
+def groups(index: Path, output: Path, **given: Any) -> None:
+    """Write the photos and the pairs of each scene in INDEX, and the photos that are in none."""
+    named = {name: given[name] for name in ("project", "prefix", "strip_prefix")}
+    found = pairpick.write_groups(index, output, pairs=gather(PairOptions, given), **named)
+    show_groups(found.members, found.unplaced, [], "verified" if given["project"] else "likely")
+    say(f"Lists: {output}")

@@ -24,7 +24,7 @@ from pairpick.runtime.commands import own_command
 
 def _show(standing: Standing) -> None:
     say(f"Verified: {standing.verified:,} of {count(standing.tried, 'pair')} tried")
-    show_groups(standing.groups, standing.without_partner, standing.not_in_project, "verified")
+    show_groups(standing.members, standing.without_partner, standing.not_in_project, "verified")
 
 
 @click.command()

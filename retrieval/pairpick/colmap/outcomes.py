@@ -9,7 +9,7 @@ import numpy as np
 from pairpick.colmap.database import Database, open_database
 from pairpick.core.names import ABSENT, ids_by_name
 from pairpick.core.results import Standing
-from pairpick.pairing.edges import Edges, components, decode, encode, number_by_size
+from pairpick.pairing.edges import Edges, components, decode, encode, members_of, number_by_size
 from pairpick_index import Array
 
 
@@ -31,16 +31,17 @@ class Outcomes:
         rows = np.flatnonzero(np.isin(self.codes, codes))
         return Outcomes(self.present, self.codes[rows], [self.matches[row] for row in rows])
 
-    def groups(self) -> Array:
+    def groups(self, originals: Array | None = None) -> Array:
         """(photos,) each photo's group under the verified pairs, or -1."""
-        return number_by_size(components(self.verified, len(self.present)))
+        return number_by_size(components(self.verified, len(self.present)), originals)
 
-    def standing(self, names: list[str]) -> Standing:
-        groups = self.groups()
+    def standing(self, names: list[str], originals: Array) -> Standing:
+        groups = self.groups(originals)
         return Standing(
             tried=len(self.codes),
             verified=len(self.verified.a),
             groups=np.bincount(groups[groups >= 0]).tolist(),
+            members=members_of(groups, names),
             without_partner=[names[n] for n in np.flatnonzero(self.present & (groups < 0))],
             not_in_project=[names[n] for n in np.flatnonzero(~self.present)],
         )

@@ -120,8 +120,8 @@ FORMATS = {
         flat=True,
     ),
     "meshroom": Format(
-        "{make} features matches && aliceVision_featureExtraction -i {project} -d dspsift "
-        "-o features && "
+        "{make} features matches && "
+        "aliceVision_featureExtraction -i {project} -d dspsift -o features && "
         "aliceVision_featureMatching -i {project} -f features -d dspsift -l {pairs} -o matches",
         id_lists,
         id_file="cameraInit.sfm",
@@ -154,7 +154,8 @@ def require_holdable(format: str, names: Iterable[str], remedy: str) -> None:
     rules, names = FORMATS[format], list(names)
     if format == "micmac" and len(folders := {dirname(name) for name in names}) > 1:
         raise PairpickError(
-            f"MicMac reads one folder, but the photos are in {listing(sorted(folders), 3)}. {remedy}"
+            f"MicMac reads one folder, but the photos are in {listing(sorted(folders), 3)}. "
+            + remedy
         )
     uses = Counter(map(rules.identity, names))
     bad = [n for n in names if re.search(rules.forbidden, n) or uses[rules.identity(n)] > 1]

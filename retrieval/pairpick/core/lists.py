@@ -140,8 +140,7 @@ def read_image_list(path: Path, names: Sequence[str], root: Path) -> list[int]:
         if row.rest and not row.rest[0].startswith("#"):
             raise PairpickError(
                 f"{path}, line {row.line}, has {' '.join(row.rest)[:40]!r} after the name; "
-                "list only "
-                "the photos to take, one name a line."
+                "list only the photos to take, one name a line."
             )
     if not rows:
         raise PairpickError(f"{path} names no photo; give one name a line, like {names[0]!r}.")

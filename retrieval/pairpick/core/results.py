@@ -78,6 +78,7 @@ class Verdict:
     next_command: str
     index: str = field(default="", compare=False)  # the folder of the index
     look_alikes: list[tuple[str, str]] = field(default_factory=list)  # left out, strongest first
+    members: list[list[str]] = field(default_factory=list, repr=False)  # of each of `groups`
 
 
 class Overlap(NamedTuple):
@@ -130,7 +131,16 @@ class Standing:
     index: str = ""  # the folder of the index
     rounds: list[Round] = field(default_factory=list)  # that `match` has just run
     proposed: dict[str, int] = field(default_factory=dict)  # by `repair`: pairs for each reason
+    members: list[list[str]] = field(default_factory=list, repr=False)  # of each of `groups`
     look_alikes: LookAlikes = field(default_factory=LookAlikes)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The scenes that a heap of photos falls into."""
+
+    members: list[list[str]]  # largest first, as the files are numbered
+    unplaced: list[str]
 
 
 @dataclass(frozen=True)

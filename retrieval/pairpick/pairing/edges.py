@@ -1,5 +1,6 @@
 """Array operations on sparse sets of photo pairs. Nothing here is N×N."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -100,3 +101,10 @@ def number_by_size(labels: Array, originals: Array | None = None) -> Array:
     sizes = np.bincount(labels) * (np.bincount(decode(np.unique(pictures)).a) > 1)
     place = np.argsort(np.argsort(-sizes, kind="stable"))
     return np.where(sizes[labels] > 1, place[labels], -1)
+
+
+def members_of(groups: Array, names: Sequence[str]) -> list[list[str]]:
+    members: list[list[str]] = [[] for _ in range(groups.max(initial=-1) + 1)]
+    for photo in np.flatnonzero(groups >= 0).tolist():
+        members[groups[photo]].append(names[photo])
+    return members

@@ -35,18 +35,18 @@ class Rules:
         self._present, self._limit = present, options.max_gps_distance
         self.keep_look_alikes = options.keep_look_alikes
         self._positions = index.photos.facts["position"]
-        self._denied = listed_codes(options.deny, names)
+        self.denied = listed_codes(options.deny, names)
         self._shots = Clips.of(names, rig=True).shot if options.skip_same_shot else None
         # Photos may have been deleted since an earlier list was written.
         self.old = listed_codes(options.only_new, written, lenient=True)
-        allowed = np.setdiff1d(listed_codes(options.allow, names), self._denied)
+        allowed = np.setdiff1d(listed_codes(options.allow, names), self.denied)
         a, b = decode(allowed)
         self.allowed = allowed[present[a] & present[b]]
 
     def permit(self, a: Array, b: Array) -> Array:
         permitted = self._present[a] & self._present[b]
-        if len(self._denied):
-            permitted &= ~np.isin(encode(a, b), self._denied)
+        if len(self.denied):
+            permitted &= ~np.isin(encode(a, b), self.denied)
         if self._shots is not None:
             permitted &= self._shots[a] != self._shots[b]
         if self._limit is not None:  # an unknown distance is not too far

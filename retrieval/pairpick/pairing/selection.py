@@ -12,7 +12,16 @@ from pairpick.core.options import PairOptions
 from pairpick.core.records import CONFIDENT, UNCHECKED, Candidates, Nominator
 from pairpick.core.results import Pair, Verdict
 from pairpick.pairing.context import Clips
-from pairpick.pairing.edges import Edges, components, decode, encode, look_up, number_by_size, ranks
+from pairpick.pairing.edges import (
+    Edges,
+    components,
+    decode,
+    encode,
+    look_up,
+    members_of,
+    number_by_size,
+    ranks,
+)
 from pairpick.pairing.ranking import Role, holding_together, nearest_first
 from pairpick.pairing.rules import Doubts, Rules
 from pairpick.store.catalog import Index
@@ -250,6 +259,7 @@ def verdict_on(selection: Selection, command: str = "") -> Verdict:
         groups=np.bincount(groups[groups >= 0]).tolist(),
         without_partner=[names[n] for n in np.flatnonzero(selection.present & (groups < 0))],
         not_in_project=[names[n] for n in np.flatnonzero(~selection.present)],
+        members=members_of(groups, names),
         next_command=command,
         look_alikes=[(names[a], names[b]) for a, b in zip(aside.a, aside.b, strict=True)],
         index=str(selection.index.photos.folder),

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
-from pairpick.colmap.database import Database
-from pairpick.colmap.outcomes import Outcomes
+from pairpick.colmap.database import Database, open_database
+from pairpick.colmap.outcomes import Outcomes, outcomes_in
+from pairpick.core.options import PairOptions
 from pairpick.core.results import LookAlikes, Progress, silent
 from pairpick.pairing.context import Clips
 from pairpick.pairing.edges import Edges, decode, encode
@@ -43,6 +45,7 @@ def suspects_in(
     progress: Progress = silent,
 ) -> Suspects:
     """`names` are the index's photos as the database spells them."""
+    outcomes = outcomes.only(np.setdiff1d(outcomes.codes, rules.denied))
     rows, edges = np.flatnonzero(outcomes.inliers), outcomes.verified
     if rules.keep_look_alikes or len(rows) == 0:
         return Suspects(outcomes.codes[:0])
@@ -69,3 +72,16 @@ def suspects_in(
     order = np.argsort(-inliers, kind="stable")
     unsure = is_unsure(edges, inliers, suspect, clips, positions)
     return Suspects(codes[order[suspect[order]]], unsure)
+
+
+def read_verified(
+    project: Path,
+    names: Sequence[str],
+    index: Index,
+    choice: PairOptions,
+    progress: Progress = silent,
+) -> tuple[Outcomes, Suspects]:
+    with open_database(project) as database:
+        outcomes = outcomes_in(database, names, project)
+        rules = Rules(index, choice, outcomes.present, names)
+        return outcomes, suspects_in(database, names, index, outcomes, rules, progress)

@@ -222,8 +222,13 @@ class Filler:
         return (self.outcomes() if pairs else stored).only(wanted)
 
     def set_look_alikes_aside(self, outcomes: Outcomes, rules: Rules) -> Suspects:
+        """With any denied pair that an earlier run verified."""
         names = self.index.photos.names
         suspects = suspects_in(self.database, names, self.index, outcomes, rules, self.progress)
-        self.database.set_aside(self.database.pair_ids(names, suspects.edges))
+        denied = (
+            self.outcomes().only(rules.denied).verified if len(rules.denied) else suspects.edges
+        )
+        aside = decode(np.union1d(suspects.codes, encode(*denied)))
+        self.database.set_aside(self.database.pair_ids(names, aside))
         self.database.commit()
         return suspects

@@ -1,103 +1,150 @@
-"""Everything that the report shows, as plain data."""
+"""Everything that the report shows, as plain data. `web/data.js` reads it."""
 
-import base64
-import io
-from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from datetime import date
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from pairpick.colmap.outcomes import Outcomes
+from pairpick.colmap.overview import Overview
+from pairpick.core.results import Progress, Skipped
 from pairpick.overlap.matches import stored_estimates
 from pairpick.pairing.edges import Edges, decode, encode, look_up, spanning_forest
 from pairpick.pairing.ranking import Role
 from pairpick.pairing.selection import Selection, photo_groups, reason, trusted
+from pairpick.reconstruction.folds import Suspects
+from pairpick.report import pictures
 from pairpick.report.layout import place_photos
-from pairpick.store.catalog import Photos
+from pairpick.runtime.workers import start_workers
 from pairpick_index import Array
 
-SHOWN = 12  # pairs in each gallery
-ALL_BOXES = 3000  # pairs; past this, only the galleries' pairs get overlap boxes
-FULL_PREVIEWS = 2000  # photos; past this, previews shrink to keep the page small
-SMALL_PREVIEW = 72
+SHOWN = 12  # weak joins, and loop closures
 UNTRIED = -1
 
 
-def gather_contents(
-    selection: Selection, outcomes: Outcomes | None, quick: bool = False
-) -> dict[str, Any]:
-    """`quick` gives overlap boxes only to the galleries' pairs."""
-    index, chosen, photos = selection.index, selection.pairs, selection.index.photos
-    codes = encode(chosen.a, chosen.b)
-    reasons = list(map(reason, selection.roles.tolist(), chosen.nominators.tolist()))
-    if outcomes is None:
-        groups, holds, strength, inliers = photo_groups(selection), trusted(selection), None, []
-    else:
-        codes = np.r_[codes, np.setdiff1d(outcomes.codes, codes)]
-        reasons += ["tried in the project"] * (len(codes) - len(chosen))
-        strength = look_up(outcomes.codes, outcomes.inliers, codes, UNTRIED)
-        groups, holds, inliers = outcomes.groups(), strength > 0, strength.tolist()
-    edges, candidates = decode(codes), index.candidates
-    scores = look_up(encode(candidates.a, candidates.b), candidates.score, codes)
-    scores[: len(chosen)] = chosen.score
-    joins = _weakest_joins(edges, scores if strength is None else strength, holds, groups)
-    loops = np.flatnonzero(selection.roles == Role.LOOP)
-    loops = loops[np.argsort(-scores[loops], kind="stable")][:SHOWN]
-    boxed = np.arange(len(codes)) if len(codes) <= ALL_BOXES and not quick else np.r_[joins, loops]
-    boxed = boxed if index.manifest.rerank else boxed[:0]
-    estimates = stored_estimates(index, *edges.take(boxed)) if len(boxed) else []
-    places, located = place_photos(edges.take(holds), photos.facts["position"])
-    wordings, wording = np.unique(reasons, return_inverse=True)
-    copies = np.flatnonzero(index.originals != np.arange(len(photos)))
+@dataclass(frozen=True)
+class Subject:
+    """What a report is on: a list, and then what a database verified and what was mapped."""
+
+    selection: Selection
+    command: str  # makes it again, without the pairs in deny.txt
+    outcomes: Outcomes | None = None
+    suspects: Suspects | None = None
+    model: Overview | None = None
+    model_sizes: list[int] | None = None
+    left_out: list[Skipped] = field(default_factory=list)
+
+
+def gather_contents(subject: Subject, progress: Progress) -> dict[str, Any]:
+    selection = subject.selection
+    index, photos = selection.index, selection.index.photos
+    outcomes = subject.outcomes if subject.outcomes and len(subject.outcomes.codes) else None
+    suspects = encode(selection.look_alikes.a, selection.look_alikes.b)
+    suspects = subject.suspects.codes if outcomes and subject.suspects else suspects
+    pairs, edges, holds, groups = _pairs(selection, outcomes, suspects)
+    strength = np.array(pairs["inliers"] or pairs["scores"])
+    order = np.argsort(-strength, kind="stable")
+    tree = order[holds[order]][spanning_forest(edges.take(order[holds[order]]), len(photos))]
+    joins = _weakest_joins(edges, order, tree, groups)
+    loops = np.flatnonzero((selection.roles == Role.LOOP) & holds[: len(selection)])
+    loops = loops[np.argsort(-strength[loops], kind="stable")][:SHOWN]
+    by_code = np.argsort(codes := encode(*edges))
+    suspected = by_code[np.searchsorted(codes[by_code], suspects)]
+    shown = np.r_[suspected[:SHOWN], joins, loops]
+    boxed = shown[: len(shown) * index.manifest.rerank]
+    in_galleries = np.r_[np.column_stack(edges.take(shown)).ravel(), np.flatnonzero(groups < 0)]
+    with start_workers() as workers:
+        wanted = np.r_[shown, tree, suspected, np.flatnonzero(holds)]
+        points = pictures.matched_points(index, edges, wanted, workers, progress)
+        everyone = np.r_[
+            in_galleries, np.column_stack(edges.take(suspected)).ravel(), : len(photos)
+        ]
+        large = pictures.large_pictures(index, everyone, workers, progress)
+    layout, positions = (
+        place_photos(edges.take(holds), photos.facts["position"]),
+        photos.facts["position"],
+    )
     return {
+        "folder": index.manifest.images,
+        "date": date.today().isoformat(),
+        "command": subject.command,
         "names": photos.names,
-        "previews": list(_previews(photos)),
-        "places": places.round(3).tolist(),
-        "located": int(located.sum()),
+        "previews": pictures.previews(index),
+        "pictures": large,
+        "aspects": np.divide(*photos.facts["thumbnail"].T).round(3).tolist(),
+        "positions": [None if np.isnan(p[0]) else p for p in positions.round(6).tolist()],
+        "places": layout.places.round(3).tolist(),
+        "located": int(layout.located.sum()),
+        "sites": [site._asdict() for site in layout.sites],
         "groups": groups.tolist(),
+        "originals": index.originals.tolist(),
+        "leaders": index.leaders.tolist(),
         "absent": np.flatnonzero(~selection.present).tolist(),
         "blank": np.flatnonzero(photos.facts["blank"]).tolist(),
-        "duplicates": np.column_stack([copies, index.originals[copies]]).tolist(),
+        "fixed": int((index.fixed.mask_of >= 0).sum()),
         "skipped": index.manifest.skipped,
-        "chosen": len(chosen),
         "project": outcomes is not None,
-        "a": edges.a.tolist(),
-        "b": edges.b.tolist(),
-        "scores": scores.astype(float).round(2).tolist(),
-        "holds": holds.astype(int).tolist(),
-        "inliers": inliers,
-        "reasons": wording.tolist(),
-        "wordings": wordings.tolist(),
+        **pairs,
+        "tree": tree.tolist(),
         "joins": joins.tolist(),
         "loops": loops.tolist(),
+        "suspects": suspected.tolist(),
+        "unsure": bool(subject.suspects and subject.suspects.unsure),
+        "points": points,
         "boxes": {
             row: found.boxes.round(3).tolist()
-            for row, found in zip(boxed.tolist(), estimates, strict=True)
+            for row, found in zip(
+                boxed.tolist(), stored_estimates(index, *edges.take(boxed)), strict=True
+            )
             if found is not None
         },
+        "model": subject.model and subject.model._asdict(),
+        "models": subject.model_sizes,
+        "leftOut": list(map(asdict, subject.left_out)),
     }
 
 
-def _weakest_joins(edges: Edges, strength: Array, holds: Array, groups: Array) -> Array:
+def _pairs(
+    selection: Selection, outcomes: Outcomes | None, suspects: Array
+) -> tuple[dict[str, Any], Edges, Array, Array]:
+    """Columns for the list's pairs, then for the others that matter; which hold; and the groups."""
+    chosen, known = selection.pairs, selection.index.candidates
+    codes = encode(chosen.a, chosen.b)
+    others = np.setdiff1d(np.r_[suspects, outcomes.codes if outcomes else suspects[:0]], codes)
+    codes, stored = np.r_[codes, others], encode(known.a, known.b)
+    roles = [reason(role, 0) for role in selection.roles.tolist()]
+    roles += ["project" if outcomes else "look-alike"] * len(others)
+    if outcomes:
+        inliers = look_up(outcomes.codes, outcomes.inliers, codes, UNTRIED)
+        groups, holds = outcomes.groups(selection.index.originals), inliers > 0
+    else:
+        inliers, groups = np.empty(0, int), photo_groups(selection)
+        holds = np.r_[trusted(selection), np.zeros(len(others), bool)]
+    edges, (wordings, wording) = decode(codes), np.unique(roles, return_inverse=True)
+    holds &= ~np.isin(codes, suspects) & (groups[edges.a] >= 0)
+    chances = np.r_[chosen.chance, look_up(stored, known.chance, others, np.nan)].astype(float)
+    scores = np.r_[chosen.score, look_up(stored, known.score, others)].astype(float)
+    columns = {
+        "chosen": len(chosen),
+        "a": edges.a.tolist(),
+        "b": edges.b.tolist(),
+        "scores": scores.round(2).tolist(),
+        "chances": [None if np.isnan(chance) else chance for chance in chances.round(3).tolist()],
+        "holds": holds.astype(int).tolist(),
+        "inliers": inliers.tolist(),
+        "roles": wording.tolist(),
+        "wordings": wordings.tolist(),
+    }
+    return columns, edges, holds, groups
+
+
+def _weakest_joins(edges: Edges, order: Array, tree: Array, groups: Array) -> Array:
     """Rows: the best try at joining each group, then the weakest links of the strongest tree.
 
     No stronger pair crosses the cut that such a link spans.
     """
-    order = np.argsort(-strength, kind="stable")
-    held = order[holds[order]]
-    tree = held[spanning_forest(edges.take(held), len(groups))][::-1]
     a, b = groups[edges.a[order]], groups[edges.b[order]]
     across = (a != b) & (np.minimum(a, b) >= 0)
     gaps = order[across][np.unique(np.maximum(a, b)[across], return_index=True)[1]]
-    return np.r_[gaps[: SHOWN // 2], tree][:SHOWN]
-
-
-def _previews(photos: Photos) -> Iterator[str]:
-    for preview in photos.previews(np.arange(len(photos))):
-        if len(photos) > FULL_PREVIEWS:
-            picture, small = Image.open(io.BytesIO(preview), formats=["JPEG"]), io.BytesIO()
-            picture.thumbnail((SMALL_PREVIEW, SMALL_PREVIEW))
-            picture.save(small, "JPEG", quality=60, optimize=True)
-            preview = small.getvalue()
-        yield base64.b64encode(preview).decode()
+    return np.r_[gaps[: SHOWN // 2], tree[::-1][: 1 + len(tree) // 8]][:SHOWN]

@@ -1,6 +1,7 @@
 """Where to draw each photo: on its GPS position, or else near its partners."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,8 +16,22 @@ NEAR_METRES = 500.0  # groups this close share one map, so that the gap between 
 STRAY = 20.0  # times the usual distance from the middle: a wrong fix, which would shrink the map
 
 
-def place_photos(links: Edges, positions: Array) -> tuple[Array, Array]:
-    """(n, 2) x and y with y down, and (n,) bool for the photos that lie on their GPS position."""
+class Site(NamedTuple):
+    """A part of the map that is laid out by GPS, north up."""
+
+    box: list[float]  # its corners on the map
+    metres: float  # for one unit of the map
+    place: list[float]  # one of its photos, on the map
+    position: list[float]  # and in degrees
+
+
+class Layout(NamedTuple):
+    places: Array  # (n, 2) x and y, with y down
+    located: Array  # (n,) bool: the photos that lie on their GPS position
+    sites: list[Site]
+
+
+def place_photos(links: Edges, positions: Array) -> Layout:
     count, points = len(positions), in_space(positions)
     near = from_lists(nearest_known(points, points, 12))
     near = near.take(np.linalg.norm(points[near.a] - points[near.b], axis=1) < NEAR_METRES)
@@ -25,6 +40,7 @@ def place_photos(links: Edges, positions: Array) -> tuple[Array, Array]:
     graph = adjacency(links, np.ones(len(links.a)), count)
     places, located = np.zeros((count, 2)), np.zeros(count, bool)
     x = y = shelf = 0.0
+    surveyed = []
     for members in sorted(sites, key=len, reverse=True):
         spots = np.zeros((1, 2))
         if len(members) > 1:
@@ -32,13 +48,16 @@ def place_photos(links: Edges, positions: Array) -> tuple[Array, Array]:
             known = located[members] = ~np.isnan(spots[:, 0])
             spots = _near_partners(spots, known, inner) if known.any() else _by_paths(inner)
         spots -= spots.min(0)
-        spots *= math.sqrt(len(members)) / max(spots.max(), 1e-9)
+        spots /= (unit := max(spots.max(), 1e-9) / math.sqrt(len(members)))
         width, height = spots.max(0) + 0.6 + 0.1 * spots.max()
         if x + width > 1.9 * math.sqrt(count):
             x, y, shelf = 0, y + shelf, 0
         places[members] = spots + np.array([x, y])
         x, shelf = x + width, max(shelf, height)
-    return places, located
+        for photo in members[located[members]][:1]:
+            box = np.r_[places[members].min(0), places[members].max(0)].tolist()
+            surveyed.append(Site(box, unit, places[photo].tolist(), positions[photo].tolist()))
+    return Layout(places, located, surveyed)
 
 
 def _on_the_ground(points: Array) -> Array:

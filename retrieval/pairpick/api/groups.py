@@ -1,0 +1,99 @@
+"""How the photos hold together: as a page to look at, and as lists to work with."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pairpick.api.boundary import public
+from pairpick.core.errors import PairpickError
+from pairpick.core.options import ExportOptions, PairOptions, PathName, optional_path
+from pairpick.core.results import Groups, Progress, silent
+from pairpick.runtime.commands import DENYING, own_command
+from pairpick.runtime.helper import Helper
+from pairpick.runtime.overwriting import require_output, require_outside
+from pairpick.store.catalog import read_index
+
+
+@public
+def write_report(
+    index: PathName,
+    output: PathName,
+    *,
+    project: PathName | None = None,
+    sparse: PathName | None = None,
+    pairs: PairOptions | None = None,
+    prefix: str = "",
+    strip_prefix: str = "",
+    progress: Progress = silent,
+) -> None:
+    """Write one offline page on an index's pairs, on what a COLMAP `project` verified, and on the
+    model in `sparse`.
+    """
+    from pairpick.colmap.overview import overview
+    from pairpick.export.pair_list import choose_pairs, written_names
+    from pairpick.reconstruction.folds import read_verified
+    from pairpick.report.contents import Subject
+    from pairpick.report.page import write_page
+
+    opened, pairs, database = (
+        read_index(Path(index)),
+        pairs or PairOptions(),
+        optional_path(project),
+    )
+    require_output(Path(output), inputs=[database, *pairs.files()])
+    naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
+    selection, names = choose_pairs(opened, pairs, naming), written_names(opened, naming)
+    outcomes, suspects, model, sizes = None, None, None, None
+    words = ["export", Path(index).absolute(), "-o", "pairs.txt"]
+    if database:
+        outcomes, suspects = read_verified(database, names, opened, pairs, progress)
+        if not (prefix or strip_prefix):
+            words = ["match", opened.manifest.images, "--project", database.absolute()]
+    if sparse is not None:
+        with Helper("COLMAP") as colmap:
+            model = colmap.call(overview, Path(sparse), names)
+        sizes = [sum(camera is not None for camera in model.cameras)]
+    subject = Subject(selection, own_command(*words, *DENYING), outcomes, suspects, model, sizes)
+    write_page(subject, Path(output), progress)
+
+
+@public
+def write_groups(
+    index: PathName,
+    output: PathName,
+    *,
+    project: PathName | None = None,
+    pairs: PairOptions | None = None,
+    prefix: str = "",
+    strip_prefix: str = "",
+) -> Groups:
+    """Write each group's photos and pairs into a folder: those expected, or else those that a
+    COLMAP `project` verified.
+    """
+    from pairpick.export.groups import write_group_files
+    from pairpick.export.pair_list import choose_pairs, written_names
+    from pairpick.pairing.edges import Edges, encode
+    from pairpick.pairing.selection import photo_groups
+    from pairpick.reconstruction.folds import read_verified
+
+    opened, pairs, database = (
+        read_index(Path(index)),
+        pairs or PairOptions(),
+        optional_path(project),
+    )
+    require_outside(Path(output), [Path(opened.manifest.images)])
+    naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
+    names = written_names(opened, naming)
+    if database:
+        outcomes, suspects = read_verified(database, names, opened, pairs)
+        if len(outcomes.codes) == 0:
+            raise PairpickError(
+                f"{database} has no matched pairs; match it, or leave out --project."
+            )
+        groups, edges = outcomes.groups(opened.originals), outcomes.verified
+        edges = edges.take(np.argsort(-outcomes.inliers[outcomes.inliers > 0], kind="stable"))
+        edges = edges.take(~np.isin(encode(*edges), suspects.codes))
+    else:
+        selection = choose_pairs(opened, pairs, naming)
+        groups, edges = photo_groups(selection), Edges(selection.pairs.a, selection.pairs.b)
+    return write_group_files(Path(output), names, groups, edges, [database, *pairs.files()])

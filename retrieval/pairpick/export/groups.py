@@ -1,0 +1,57 @@
+"""Write each group's photos and pairs, so that a pipeline can take one scene at a time."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pairpick.core.errors import PairpickError, listing, warn
+from pairpick.core.formats import FORMATS
+from pairpick.core.results import Groups
+from pairpick.pairing.edges import Edges, members_of
+from pairpick.runtime.outputs import write_lines
+from pairpick.runtime.overwriting import require_output
+from pairpick_index import Array
+
+UNPLACED = "unplaced.txt"
+_OWN = re.compile(r"group-\d{2,}(\.pairs)?\.txt")
+
+
+def write_group_files(
+    folder: Path, names: Sequence[str], groups: Array, edges: Edges, inputs: Sequence[Path | None]
+) -> Groups:
+    """`edges` are best first. An earlier run's files go, since its groups may have been more."""
+    earlier = [path for path in folder.glob("group-*.txt") if _OWN.fullmatch(path.name)]
+    if earlier and not (folder / UNPLACED).exists():
+        raise PairpickError(
+            f"{earlier[0]} is not from `groups`, and would be lost; give a new folder."
+        )
+    for path in (*earlier, folder / UNPLACED):
+        require_output(path, inputs=inputs)
+    if broken := [name for name in names if re.search(r"[\r\n]", name)]:
+        raise PairpickError(
+            f"A list can't hold the line break in {listing(broken, 3)}; rename these."
+        )
+    found = Groups(
+        members_of(groups, names), [names[n] for n in np.flatnonzero(groups < 0).tolist()]
+    )
+    holdable = np.array([not re.search(FORMATS["colmap"].forbidden, name) for name in names])
+    if odd := np.flatnonzero(~holdable & (groups >= 0)).tolist():
+        warn(
+            f"The pair lists leave out {listing((names[n] for n in odd), 3)}, since COLMAP's can't "
+            f"hold {FORMATS['colmap'].rule}. Rename them, or export with --safe-names."
+        )
+    lines: list[list[str]] = [[] for _ in found.members]
+    inside = (groups[edges.a] == groups[edges.b]) & (groups[edges.a] >= 0)
+    for a, b in zip(*edges.take(inside & holdable[edges.a] & holdable[edges.b]), strict=True):
+        lines[groups[a]].append(f"{names[a]} {names[b]}")
+    files = {UNPLACED: found.unplaced}
+    for number, (members, pairs) in enumerate(zip(found.members, lines, strict=True), 1):
+        files |= {f"group-{number:02}.txt": members, f"group-{number:02}.pairs.txt": pairs}
+    for name, contents in files.items():
+        write_lines(folder / name, contents)
+    for path in earlier:
+        if path.name not in files:
+            path.unlink()
+    return found

@@ -1,0 +1,69 @@
+// The report's data, and what follows from it. Photos and pairs go by their numbers.
+const data = JSON.parse(document.getElementById("data").textContent);
+const photos = data.names.map((_, photo) => photo);
+const absent = new Set(data.absent);
+const suspects = new Set(data.suspects);
+const weakJoins = new Set(data.joins);
+const LIKELY = data.project ? "verified" : "likely";
+
+const members = [];
+for (const photo of photos) if (data.groups[photo] >= 0) (members[data.groups[photo]] ??= []).push(photo);
+const alone = photos.filter((photo) => data.groups[photo] < 0 && !absent.has(photo));
+
+const pairsOf = photos.map(() => []);
+data.a.forEach((a, pair) => {
+  pairsOf[a].push(pair);
+  pairsOf[data.b[pair]].push(pair);
+});
+const otherOf = (pair, photo) => (data.a[pair] === photo ? data.b[pair] : data.a[pair]);
+const isCopy = (pair) => data.originals[data.a[pair]] === data.originals[data.b[pair]];
+/** A copy of a photo that is alone is no partner. */
+const partnersOf = (photo) => (data.groups[photo] < 0 ? [] : pairsOf[photo].filter((pair) => data.holds[pair]));
+
+const number = (value) => value.toLocaleString("en");
+const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const percent = (chance) => (chance > 0.99 ? "over 99 %" : chance < 0.01 ? "under 1 %" : `${Math.round(100 * chance)} %`);
+const metres = (value) => (value >= 1000 ? `${number(+(value / 1000).toFixed(1))} km` : `${+value.toFixed(value < 10 ? 1 : 0)} m`);
+// Each hue is a golden angle from the last, so that no two groups share one.
+const colour = (group, tone = "var(--tone)") => `hsl(${(205 + 137.508 * group) % 360} 70% ${tone})`;
+
+/** How a pair stands, in a few words. */
+function standing(pair) {
+  if (suspects.has(pair)) return "suspected look-alike";
+  if (isCopy(pair)) return "the same picture";
+  if (data.inliers[pair] > 0) return `verified, by ${number(data.inliers[pair])} matches`;
+  if (data.inliers[pair] === 0) return "failed to verify";
+  const chance = data.chances[pair] === null ? "not checked" : `${percent(data.chances[pair])} chance of verifying`;
+  return data.project ? `not tried; ${chance}` : chance;
+}
+
+/** Along the ground, or null without both positions. */
+function distance(pair) {
+  const ends = [data.positions[data.a[pair]], data.positions[data.b[pair]]];
+  if (ends.includes(null)) return null;
+  const [[north1, east1], [north2, east2]] = ends.map((place) => place.map((degrees) => (degrees * Math.PI) / 180));
+  const half = Math.sin((north2 - north1) / 2) ** 2 + Math.cos(north1) * Math.cos(north2) * Math.sin((east2 - east1) / 2) ** 2;
+  return 2 * 6371000 * Math.asin(Math.sqrt(half));
+}
+
+/** [x, y in the first photo, x, y in the second] of each matched point, in shares of the sides. */
+function matchedPoints(pair) {
+  const shares = [...atob(data.points[pair] ?? "")].map((byte) => byte.charCodeAt(0) / 255);
+  return Array.from({ length: shares.length / 4 }, (_, point) => shares.slice(4 * point, 4 * point + 4));
+}
+
+/** Photos and skipped files whose names fit, whatever the case, the spaces, or the path before. */
+function find(query) {
+  const plain = (text) => text.normalize().toLowerCase().replaceAll("\\", "/").replace(/%20|[\s"']/g, "");
+  const wanted = plain(query);
+  const file = wanted.slice(wanted.lastIndexOf("/") + 1);
+  const whole = (name) => `/${wanted}`.endsWith(`/${plain(name)}`);
+  const tests = [(name) => whole(name) || plain(name).includes(wanted), (name) => file && plain(name).includes(file)];
+  for (const fits of wanted ? tests : []) {
+    const found = photos.filter((photo) => fits(data.names[photo]));
+    const skipped = data.skipped.filter((entry) => fits(entry.name));
+    found.sort((x, y) => whole(data.names[y]) - whole(data.names[x]));
+    if (found.length + skipped.length) return { found, skipped };
+  }
+  return { found: [], skipped: [] };
+}

@@ -1,0 +1,42 @@
+// The pairs marked as wrong, kept across reloads, and saved as a file for --deny.
+const marked = new Set();
+const STORE = `pairpick marks ${data.folder}`;
+const quoted = (photo) => `"${data.names[photo].replaceAll('"', '""')}"`;
+const denyLine = (pair) => `${quoted(data.a[pair])}\t${quoted(data.b[pair])}\n`;
+
+function stored(lines) {
+  try {
+    if (lines) localStorage.setItem(STORE, JSON.stringify([...lines]));
+    return new Set(JSON.parse(localStorage.getItem(STORE)) ?? []);
+  } catch {
+    return new Set(lines); // a browser may keep nothing for a local file
+  }
+}
+
+/** Marks from an earlier report of this folder stay, though their pairs are no longer listed. */
+const denied = stored();
+
+function mark(pair, wrong) {
+  const change = wrong ? "add" : "delete";
+  marked[change](pair);
+  denied[change](denyLine(pair));
+  stored(denied);
+  for (const card of document.querySelectorAll(`[data-pair="${pair}"]`)) card.classList.toggle("marked", wrong);
+  showMarked();
+}
+
+function showMarked() {
+  byId("marked-title").textContent = `Marked as wrong (${number(denied.size)})`;
+  fill(byId("marked"), [...marked], pairCard);
+  byId("saving").hidden = !denied.size;
+}
+
+function startMarks() {
+  if (denied.size) for (const pair of data.a.keys()) if (denied.has(denyLine(pair))) marked.add(pair);
+  byId("command").textContent = data.command;
+  byId("save").onclick = () => {
+    const href = URL.createObjectURL(new Blob([...denied], { type: "text/plain" }));
+    make("a", { href, download: "deny.txt" }).click();
+  };
+  showMarked();
+}

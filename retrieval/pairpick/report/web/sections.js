@@ -1,0 +1,87 @@
+// The headline, and a section for each question that people bring.
+const MOSTLY = 0.9; // of the photos in one piece is good news
+const FIRST_CARDS = 6;
+const FEW_PARTNERS = 2;
+
+function showVerdict() {
+  const total = photos.length - absent.size;
+  const sizes = data.models ?? members.map((own) => own.length);
+  const [largest = 0, whole = largest >= MOSTLY * total] = [sizes[0]];
+  const share = largest === total ? `All ${number(total)}` : `${number(largest)} of ${number(total)}`;
+  const state = data.models ? "are in the model" : data.project ? "hold together" : "should hold together";
+  const listed = sizes.slice(0, 6).map(number).join(", ") + (sizes.length > 6 ? ", …" : "");
+  const piece = data.models ? "model" : "group";
+  let headline = `${share} photos ${state}`;
+  if (!sizes.length) headline = data.models ? "No model could be made" : "No two photos seem to overlap";
+  else if (!whole && sizes.length > 1) headline = `The photos fall into ${sizes.length} ${piece}s, of ${listed}`;
+  const advice = [
+    data.project ? "This is verified: COLMAP's test was run on full-size matches." : "This is expected, from thumbnails; nothing has been matched yet.",
+    whole && largest < total && `${number(total - largest)} ${total - largest === 1 ? "is" : "are"} apart from the rest.`,
+    !whole && sizes.length > 1 && `Each ${piece} stands alone. If they show one place, add photos between them.`,
+    data.unsure && "Parts of the scene look alike, and nothing tells them apart, so the model may be folded.",
+    data.fixed && `An overlay or border that is fixed in the frame was masked in ${count(data.fixed, "photo")}.`,
+  ];
+  Object.assign(byId("verdict"), { textContent: headline, className: whole && !data.unsure ? "" : "split" });
+  byId("advice").textContent = advice.filter(Boolean).join(" ");
+  byId("source").textContent = `${data.folder}, ${data.date}`;
+  document.title = `${headline}: pairpick`;
+  const figures = [
+    ["Photos", total],
+    ["Possible pairs", (total * (total - 1)) / 2],
+    data.project ? ["Tried", data.inliers.filter((inliers) => inliers >= 0).length] : ["Pairs chosen", data.chosen],
+    [data.project ? "Verified" : "Likely to verify", data.holds.reduce((sum, holds) => sum + holds, 0)],
+    ["Without a partner", alone.length],
+    ["Suspected look-alikes", suspects.size],
+  ];
+  byId("figures").append(...figures.map(([name, value]) => figure([name, number(value)])));
+}
+
+function groupCard(group) {
+  const own = members[group];
+  const sample = new Set([0, 1, 2, 3].map((part) => own[Math.floor(((part + 0.5) * own.length) / 4)]));
+  return make(
+    "button",
+    { className: "card", onclick: () => choose({ group }) },
+    make("strong", {}, key(colour(group)), `Group ${group + 1}: ${count(own.length, "photo")}`),
+    make("span", { className: "row" }, ...[...sample].map((photo) => picture(photo))),
+    make("small", {}, `${data.names[own[0]]} to ${data.names[own.at(-1)]}`),
+  );
+}
+
+function showSections() {
+  const crossing = data.a.slice(0, data.chosen).filter((a, pair) => data.groups[a] !== data.groups[data.b[pair]]).length;
+  byId("between").textContent =
+    `A group is photos joined by ${LIKELY} pairs, and gives at most one model.` +
+    (crossing ? ` ${count(crossing, "pair")} of the list run between groups or to lone photos. They are guesses: most fail, and one that verifies joins the two.` : "");
+  byId("fate").textContent = suspects.size ? "These contradict surer pairs, and are left out unless you pass --keep-look-alikes or --allow." : "";
+  fill(byId("cards"), [...members.keys()], groupCard, 2 * FIRST_CARDS);
+  for (const id of ["joins", "suspects", "loops"]) fill(byId(id), data[id], pairCard, FIRST_CARDS);
+  for (const id of ["cards", "joins", "suspects", "loops"]) if (!byId(id).children.length) byId(id).append("None.");
+
+  const thin = members.flat().filter((photo) => data.leaders[photo] === photo && partnersOf(photo).length <= FEW_PARTNERS);
+  byId("needy").append(
+    ...titled("Without a partner", alone, photoCard, "gallery photos alone", 2 * FIRST_CARDS),
+    ...titled("With only one or two partners", thin, photoCard, "gallery photos", 2 * FIRST_CARDS),
+  );
+  const explained = (entry) => make("div", {}, `${entry.name}: ${entry.reason}`);
+  const tied = (words, to) => (photo) => photoLink(photo, ` ${words} ${data.names[to[photo]]}`);
+  const lists = [
+    ["Left out of the model", data.leftOut, explained],
+    ["Skipped files", data.skipped, explained],
+    ["Duplicates", photos.filter((photo) => data.originals[photo] !== photo), tied("repeats", data.originals)],
+    ["Frames without a baseline", photos.filter((photo) => data.leaders[photo] !== data.originals[photo]), tied("is from the spot of", data.leaders)],
+    ["Blank frames", data.blank, photoLink],
+    ["Not in the project", data.absent, photoLink],
+  ].flatMap((list) => titled(...list, "names", 2 * FIRST_CARDS));
+  byId("lists").append(...(lists.length ? lists : ["Nothing."]));
+  for (const button of document.querySelectorAll("nav button")) {
+    const heading = byId(button.dataset.to).querySelector("h2");
+    button.onclick = () => (heading.scrollIntoView(), heading.focus());
+  }
+}
+
+startMarks();
+showVerdict();
+showSections();
+startMap();
+startSelection();

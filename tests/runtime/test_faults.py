@@ -1,0 +1,102 @@
+"""Causes are named truly, and GPUs that can't work give way to the CPU."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from commands import in_new_process, ok, one_line
+from pictures import copy_of
+
+from pairpick import PairpickError, PairpickWarning
+from pairpick.runtime import commands, devices, gpu
+from pairpick.store.catalog import read_index
+from pairpick_index.search import Lists
+
+INTERRUPTED_START = """
+import signal, sys
+from pairpick.__main__ import main
+sys.addaudithook(lambda e, a: e == "import" and a[0] == "numpy" and signal.raise_signal(2))
+main()
+"""
+SWALLOWED = """
+import signal, time
+from pairpick import __main__, cli
+def deaf():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        time.sleep(60)
+cli.main, __main__.GRACE_SECONDS = deaf, 0.1
+__main__.main()
+"""
+
+
+@pytest.mark.parametrize("program", [INTERRUPTED_START, SWALLOWED], ids=["start", "swallowed"])
+def test_ctrl_c_always_ends_with_one_line(program):
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 128 + signal.SIGINT
+    assert done.stderr.startswith("Error: Interrupted") and done.stderr.count("\n") == 1
+
+
+def test_a_faiss_that_aborts_costs_one_line(monkeypatch):
+    crash = "import os; print('driver too old', file=sys.stderr); os._exit(134)"
+    monkeypatch.setattr(gpu, "_PROBE", crash)
+    with pytest.warns(PairpickWarning, match="driver too old"):
+        assert not gpu.faiss_runs_on_gpu.__wrapped__()
+
+
+def test_a_card_too_old_for_torch_is_not_blamed_on_memory(monkeypatch):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(devices, "_fault", devices._fault.__wrapped__)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (6, 1))
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    with pytest.warns(PairpickWarning, match=r"compute capability, 6\.1"):
+        assert devices.choose_device("auto") == "cpu"
+    with pytest.raises(PairpickError, match="--device cpu"):
+        devices.choose_device("cuda")
+
+
+@pytest.mark.parametrize(("room", "device"), [(600, "cuda"), (10, "cpu")])
+def test_a_search_that_runs_out_of_memory_is_halved_or_moved(room, device):
+    def cramped(queries, k):
+        if len(queries) > room:
+            raise RuntimeError("out of memory")
+        return lists._index.search(queries, k)
+
+    vectors = np.random.default_rng(0).normal(size=(2000, 8)).astype(np.float32)
+    expected = (lists := Lists(vectors, 5)).search(vectors).ids
+    lists._on_gpu, lists.device = SimpleNamespace(search=cramped), "cuda"
+    assert np.array_equal(lists.search(vectors).ids, expected) and lists.device == device
+
+
+def test_a_bad_cache_folder_is_not_blamed_on_the_network(pan, tmp_path):
+    result = in_new_process("pairs", pan.images, "-o", tmp_path / "p", HF_HOME=str(pan.labels))
+    assert "Set HF_HOME" in one_line(result)
+
+
+def test_an_index_rebuilt_under_a_reader_is_not_called_damaged(pan, tmp_path):
+    reader = read_index(index := shutil.copytree(pan.index, tmp_path / "index"))
+    ok("build-index", copy_of(pan.images, tmp_path / "two", 2), "-o", index)
+    with pytest.raises(PairpickError, match="was rebuilt"):
+        reader.photos.column("sketches")
+
+
+def test_many_skipped_files_take_few_lines(pan, tmp_path):
+    for number in range(200):
+        (copy_of(pan.images, tmp_path / "in", 2) / f"{number}.jpg").touch()
+    said = ok("build-index", tmp_path / "in", "-o", tmp_path / "index").err
+    assert "skipped 190 more" in said and said.count("\n") < 30
+
+
+def test_commands_are_quoted_for_the_systems_shell(monkeypatch):
+    assert commands.quoted("my photos") == "'my photos'"
+    monkeypatch.setattr(commands, "os", SimpleNamespace(name="nt"))
+    assert commands.quoted(r"C:\my photos") == r'"C:\my photos"'
