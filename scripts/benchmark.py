@@ -13,7 +13,7 @@ import numpy as np
 from colmap_runs import vocabulary_tree
 from matplotlib.figure import Figure
 from PIL import Image
-from scenes import CACHE, DATA, SCENES, mixed_folder, print_table
+from scenes import CACHE, DATA, mean_yield, mixed_folder, print_table
 from timing import Cost, run_pairpick, run_python
 
 import pairpick
@@ -21,21 +21,6 @@ import pairpick
 PEERS = Path(__file__).with_name("peers.py")
 LARGE_PHOTOS = 200
 TREE = "COLMAP vocabulary tree"
-
-
-def mean_yield(pairs: Path) -> float:
-    """Each scene gets the first 5 lines a photo that name one of its photos first.
-
-    A pair that leaves the scene uses up its place, and scores nothing.
-    """
-    lines = [[name.split("/") for name in line.split()] for line in pairs.read_text().splitlines()]
-    yields = []
-    for name, scene in SCENES.items():
-        own = [(a, b) for a, b in lines if a[0] == name][: 5 * len(scene.names())]
-        part = pairs.with_name("part.txt")
-        part.write_text("".join(f"{a[1]} {b[1]}\n" for a, b in own if b[0] == name))
-        yields.append(scene.score(part)["yield"])
-    return float(np.mean(yields))
 
 
 def large_folder() -> Path:

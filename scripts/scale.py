@@ -1,17 +1,14 @@
-"""Search, the graph stage and the whole pipeline, on large made-up collections.
+"""Search and the graph stage, on a million made-up photos.
 
-usage: scale.py [vectors|fc7|graph|pipeline ...]
+usage: scale.py [vectors|fc7|graph ...]
 """
 
 import json
-import os
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
-from timing import run_pairpick, run_python
+from timing import run_python
 
 from pairpick_index import Array
 
@@ -20,7 +17,6 @@ SAMPLE = 1000
 PER_CLUSTER = 200
 VECTORS = {"vectors": (1_000_000, 512), "fc7": (200_000, 4096)}
 GRAPH_PHOTOS, GRAPH_EDGES = 1_000_000, 20_000_000
-PIPELINE = (2_000, 20_000)
 
 
 def clustered(count: int, dimensions: int) -> Array:
@@ -79,49 +75,15 @@ def rank_graph() -> dict[str, object]:
     return {"edges": len(ranking.rows), "seconds": time.perf_counter() - start}
 
 
-def crops_folder(count: int) -> Path:
-    """Warped crops of the scenes' photos. A smaller folder has as many crops of fewer photos."""
-    import cv2
-    from scenes import CACHE, SCENES
-
-    from pairpick.photos.warps import random_window, relit, view_through
-
-    folder, random = CACHE / f"crops-{count}", np.random.default_rng(0)
-    if not folder.exists():
-        partial = Path(tempfile.mkdtemp(dir=CACHE))
-        photos = [scene.images / name for scene in SCENES.values() for name in scene.names()]
-        each = -(-max(PIPELINE) // len(photos))
-        for number in range(count):
-            if number % each == 0:
-                pixels = cv2.imread(str(photos[number // each]))
-            crop = view_through(pixels, random_window(random, 0.4, 0.9), (480, 360))
-            cv2.imwrite(f"{partial}/{number:06}.jpg", relit(crop, random))
-        os.replace(partial, folder)
-    return folder
-
-
-def pipeline() -> None:
-    walls = []
-    for count in PIPELINE:
-        with tempfile.TemporaryDirectory() as scratch:
-            cost = run_pairpick("pairs", crops_folder(count), "-o", Path(scratch, "pairs.txt"))
-        print(f"pipeline: {count} photos, {cost.wall:.1f} s, {cost.memory:.2f} GB", flush=True)
-        walls.append(cost.wall)
-    print(f"pipeline: time grows {walls[1] / walls[0]:.1f} times")
-
-
 def main(parts: list[str]) -> None:
     if parts[:1] == ["--alone"]:
         print(json.dumps(search_all(*VECTORS[parts[1]]) if parts[1] in VECTORS else rank_graph()))
         return
-    if set(parts) - {*VECTORS, "graph", "pipeline"}:
+    if set(parts) - {*VECTORS, "graph"}:
         sys.exit(__doc__)
-    for part in parts or [*VECTORS, "graph", "pipeline"]:
-        if part == "pipeline":
-            pipeline()
-        else:  # in a process of its own, whose peak memory is then the part's
-            cost = run_python(__file__, "--alone", part)
-            print(f"{part}: {cost.output.strip()}, {cost.memory:.2f} GB", flush=True)
+    for part in parts or [*VECTORS, "graph"]:
+        cost = run_python(__file__, "--alone", part)  # whose peak memory is then the part's
+        print(f"{part}: {cost.output.strip()}, {cost.memory:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

@@ -69,6 +69,21 @@ def mixed_folder() -> Path:
     return root
 
 
+def mean_yield(pairs: Path) -> float:
+    """Each scene gets the first 5 lines a photo that name one of its photos first.
+
+    A pair that leaves the scene uses up its place, and scores nothing.
+    """
+    lines = [[name.split("/") for name in line.split()] for line in pairs.read_text().splitlines()]
+    yields = []
+    for name, scene in SCENES.items():
+        own = [(a, b) for a, b in lines if a[0] == name][: 5 * len(scene.names())]
+        part = pairs.with_name("part.txt")
+        part.write_text("".join(f"{a[1]} {b[1]}\n" for a, b in own if b[0] == name))
+        yields.append(scene.score(part)["yield"])
+    return sum(yields) / len(yields)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print Markdown, a row as soon as it is known."""
     print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")

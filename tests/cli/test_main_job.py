@@ -126,7 +126,7 @@ def test_bad_input_gets_one_line(pan, tmp_path):
         ("two photos or more", "pairs", copy_of(pan.images, tmp_path / "one", 1), "-o", out),
         ("No photos", "pairs", tmp_path / "empty", "-o", out),
         ("does not exist", "pairs", tmp_path / "missing", "-o", out),
-        ("is not a folder", "build-index", photo, "-o", out),
+        ("is not a folder", "build-index", pan.labels, "-o", out),
         ("does not exist", "export", tmp_path / "missing", "-o", out),
         ("not a pairpick index", "info", pan.images),
         ("is a folder", "export", pan.index, "-o", tmp_path),

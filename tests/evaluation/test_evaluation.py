@@ -108,7 +108,8 @@ def test_the_figures_follow_from_the_rows(courtyard, tmp_path):
     hits = labels[distances.argsort()]
     precision = hits.cumsum() / np.arange(1, len(hits) + 1)
     assert metrics["average_precision"] == pytest.approx(precision[hits == 1].mean(), abs=1e-4)
-    assert metrics["pair_score"]["roc_auc"] > metrics["roc_auc"] == metrics["indexes"][1]["roc_auc"]
+    assert metrics["pair_score"]["roc_auc"] > metrics["roc_auc"]
+    assert metrics["before_fit"]["roc_auc"] == metrics["indexes"][1]["roc_auc"]
     recalls = [point["recall"] for point in metrics["recall_by_budget"]]
     assert recalls == sorted(recalls) and recalls[0] == pytest.approx(48 / len(courtyard.truth))
     for name in ("roc", "pr", "histogram", "recall", "hardest"):

@@ -68,11 +68,11 @@ def test_the_default_list_leaves_out_hopeless_pairs_and_min_chance_more(heap, tm
 def test_a_closer_look_places_a_close_up_that_thumbnails_miss(tmp_path, monkeypatch):
     wall = mural(5, 1400, 900)
     for number in range(4):
-        save(wall.crop((60 * number, 0, 1200 + 60 * number, 900)), tmp_path / f"in/{number}.jpg")
-    detail = wall.crop((500, 400, 660, 520)).resize((640, 480), Image.Resampling.BICUBIC)
+        save(wall.crop((100 * number, 0, 1100 + 100 * number, 900)), tmp_path / f"in/{number}.jpg")
+    detail = wall.crop((500, 400, 720, 565)).resize((640, 480), Image.Resampling.BICUBIC)
     save(detail, tmp_path / "in/detail.jpg")
     assert pairpick.build_index(tmp_path / "in", tmp_path / "close").verdict.groups == [5]
-    monkeypatch.setattr("pairpick.pairing.closer.LEAST_CHANCE", 2)
+    monkeypatch.setattr("pairpick.pairing.closer.TRIES", 0)
     assert pairpick.build_index(tmp_path / "in", tmp_path / "quick").verdict.groups == [4]
 
 

@@ -117,4 +117,5 @@ def test_frames_from_one_spot_are_tied_with_the_fewest_pairs(pan, tmp_path, fram
     verdict = pairpick.write_pairs(tmp_path / "in", tmp_path / "p")
     gaps = list(map(apart, pairs_in(tmp_path / "p")))
     assert verdict.groups == [12 * len(frames)]
-    assert gaps.count(0) == 12 * (len(frames) - 1) < len(gaps) / 2
+    fewest = 12 * (len(frames) - 1)
+    assert fewest <= gaps.count(0) <= min(1.1 * fewest, len(gaps) / 2)

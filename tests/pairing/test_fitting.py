@@ -18,14 +18,14 @@ from pairpick.store.catalog import read_index
 def test_the_fit_drops_what_differs_within_pairs():
     random = np.random.default_rng(0)
     places = random.normal(size=(200, 16)).repeat(2, 0)
-    vectors = np.float32(np.c_[places, 4 * random.normal(size=(400, 16))])
+    vectors = np.float32(np.c_[places, 2 * random.normal(size=(400, 16))])
     fc7 = fit_fc7(vectors, np.arange(400), Edges(np.arange(0, 200, 2), np.arange(1, 200, 2)))
 
     def twins_found(table):
         unseen = table[200:] / np.linalg.norm(table[200:], axis=1, keepdims=True)
         return np.mean((unseen @ unseen.T).argsort(1)[:, -2] == np.arange(200) ^ 1)
 
-    assert twins_found(vectors) < 0.1 and twins_found(through_fc7(vectors, fc7)) > 0.5
+    assert twins_found(vectors) < 0.15 and twins_found(through_fc7(vectors, fc7)) > 0.6
 
 
 def test_the_fit_ranks_better_and_its_checkpoint_gives_its_vectors(courtyard, tmp_path):

@@ -11,7 +11,7 @@ from PIL.TiffImagePlugin import IFDRational
 from pairpick.pairing.context import in_space, metres_apart, nearest_known
 from pairpick.photos import exif
 from pairpick.photos.decoding import decode, decode_file
-from pairpick.photos.features import THUMBNAIL_AREA as AREA
+from pairpick.photos.features import DECODED_AREA as AREA
 
 TIME = "2021:03:04 05:06:07"
 PHOTO = mural(0, 64, 48)

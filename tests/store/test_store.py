@@ -12,6 +12,8 @@ from commands import exported, in_new_process, ok, one_line, refused, scored, sn
 from pictures import copy_of, mural, save
 
 import pairpick
+from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
+from pairpick.pairing.fitting import through_fc7
 from pairpick.store.catalog import read_index
 from pairpick.store.manifest import MANIFEST
 from pairpick.store.writer import claim
@@ -179,13 +181,16 @@ def test_hloc_descriptors(pan, tmp_path):
         assert list(file) == ["db"] and list(file["db"]) == photos.names
         vectors = [file[f"db/{name}/global_descriptor"][()] for name in photos.names]
         assert file["db/f00.jpg/image_size"][()].tolist() == [320, 240]
-    np.testing.assert_allclose(vectors, photos.column("embeddings"), atol=1e-5)
+    fitted = through_fc7(photos.column("embeddings"), read_index(pan.index).fc7)
+    assert fitted.shape == (12, 128)
+    np.testing.assert_allclose(vectors, fitted, atol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
 
 
 def test_records_of_another_description_are_never_mixed_in(pan, half, tmp_path, monkeypatch):
-    for module in ("indexing.build", "querying.answering"):
-        monkeypatch.setattr(f"pairpick.{module}.DESCRIPTION", 99)
+    monkeypatch.setattr("pairpick.indexing.build.DESCRIPTION", 99)
+    monkeypatch.setitem(THUMBNAIL_AREAS, 99, THUMBNAIL_AREAS[DESCRIPTION])
+    monkeypatch.delitem(THUMBNAIL_AREAS, DESCRIPTION)
     assert "run `build-index`" in refused("query", half, pan.images / "f00.jpg")
     assert pairpick.build_index(tmp_path / "half", half).described == 6
     assert pairpick.query(half, pan.images / "f00.jpg")[0].image == "f00.jpg"

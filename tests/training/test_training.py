@@ -170,9 +170,10 @@ def test_the_whole_path(pan, tmp_path, alexnet_weights, recipe):
     found = ok("query", index, pan.images / "f05.jpg", "--json").out.splitlines()
     assert json.loads(found[0])["image"] == "f05.jpg"
     assert all(frozenset(p) in pan.truth for p in exported(index, tmp_path / "pairs", "-k", 1))
+    ok("build-index", images, "-o", index, "--device", "cpu", "--no-rerank")
     ok("evaluate", index, "--truth", labels, "-o", tmp_path / "plots")
 
-    # The distance that `evaluate` reports is the one that training took, raw or unit.
+    # Unfitted, the distance that `evaluate` reports is the one that training took, raw or unit.
     rows = list(csv.reader((tmp_path / "plots" / "scores.csv").read_text().splitlines()))[1:]
     pairs = Sample(*np.array([[int(a[1:3]), int(b[1:3]), 0] for a, b, *_ in rows]).T)
     siamese, scene = Siamese(load_network(model), "cpu"), load_scene(Source(images, None), silent)

@@ -25,7 +25,8 @@ def worth_a_look(candidates: Candidates, asking: Array, count: int) -> Edges:
     """The likeliest pairs between groups, each group's best first, sorted by code."""
     edges = Edges(candidates.a, candidates.b)
     group = components(edges.take(candidates.check >= CONFIDENT), count)
-    hopeful = (group[edges.a] != group[edges.b]) & (candidates.chance >= LEAST_CHANCE)
+    least = LEAST_CHANCE if count > FEWEST_PHOTOS else 0  # so few can all afford a look
+    hopeful = (group[edges.a] != group[edges.b]) & (candidates.chance >= least)
     rows = np.flatnonzero(hopeful & (np.isin(edges.a, asking) | np.isin(edges.b, asking)))
     edges = edges.take(rows[np.argsort(-candidates.chance[rows], kind="stable")])
     sizes, between = np.bincount(group), Edges(group[edges.a], group[edges.b])

@@ -48,6 +48,9 @@ Step = tuple[int, bool]  # a pair's row, and whether it is walked from its first
 def evidence(edges: Edges, strength: Array, clips: Clips, positions: Array) -> Array:
     """How far to trust each pair: its strength, weighed by capture order and by GPS."""
     gaps = np.clip(clips.gaps(edges), 1, len(IN_ORDER) + 1).astype(int)
+    # Past what one step usually gives, more matches mean richer texture rather than a surer pair.
+    step = np.median(strength[gaps == 1]) if (gaps == 1).any() else np.inf
+    strength = np.minimum(strength, np.sqrt(strength * step))
     weighed = strength * np.array([*IN_ORDER, 1.0])[gaps - 1]
     metres = metres_apart(positions, *edges)
     known = np.isfinite(metres)
@@ -94,8 +97,8 @@ def find_suspects(
             kept[row] = True
     # One look-alike let in would vouch for all the others. So a pair that closes a long loop is
     # kept only now, and only if the pairs that run beside it were mostly found sound.
-    outvoted = _suspect_beside(edges, suspect, graph) > OUTVOTED
-    suspect |= outvoted & ~kept & ~settled
+    for _ in range(2):  # the second vote reaches the weak pairs at a look-alike's fringe
+        suspect |= (_suspect_beside(edges, suspect, graph) > OUTVOTED) & ~kept & ~settled
     for row in order[(closing & ~suspect)[order]].tolist():
         way = graph.way(row)
         suspect[row] = graph.contradicts(row, way)

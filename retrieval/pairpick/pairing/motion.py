@@ -19,6 +19,9 @@ TURN_ERROR = 0.0025  # longer sides; about a pixel of a thumbnail
 FLAT_SHARE = 0.8  # of the matches fit one homography, where the scene is a plane
 FOCALS = (0.5, 0.65, 0.85, 1.1, 1.4, 1.8, 2.4)  # in longer sides; a step changes a turn by a third
 USUAL_FOCAL = 0.85
+# On a plane, triangles close under any focal length. So errors below TELLING count as equal, and
+# UNUSUAL leans towards the usual one; more would overrule a real wide or long lens.
+TELLING, UNUSUAL = 0.05, 0.4
 FOCAL_PAIRS, TRIANGLES = 600, 24  # more steady the guess, at a rotation a focal length each
 
 Ends = tuple[Array, Array]  # (n, 2) each: matched points, from the middle, in longer sides
@@ -109,7 +112,9 @@ def guess_focal(edges: Edges, rows: Array, ends: Callable[[int], Ends]) -> float
             whole = len(turns) == 3
             gap = angle(turns[2].T @ turns[1] @ turns[0]) if whole else math.pi
             errors.append(gap / (sum(map(tilt, turns)) + 1e-3))
-        return float(np.median(errors))
+        return (float(np.median(errors)) + TELLING) * (
+            1 + UNUSUAL * abs(math.log(focal / USUAL_FOCAL))
+        )
 
     return min(FOCALS, key=error)
 

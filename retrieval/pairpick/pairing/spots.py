@@ -19,9 +19,10 @@ from pairpick_index import Array
 MOST_FRAMES = 12  # of one spot; each further one costs a check a frame of slow video
 MOST_SHIFT = 0.05  # longer sides; more could be a step sideways over flat ground
 MOST_PARALLAX = 0.5  # thumbnail pixels off one homography; SIFT's own error is about half that
-FEWEST_MATCHES = 30  # with fewer, the pictures themselves are compared
+FEWEST_MATCHES = 30  # with fewer, as in another exposure, the edges decide
 PREVIEW_BLOCK = 256  # read together, since each reading opens a shard
 SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away gives far less
+OTHER_BAND = 0.22  # enough where the greys correlate less still; unrelated views reach 0.2
 
 
 def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: Checker) -> Array:
@@ -34,9 +35,9 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
         return photos.previews(members[block * PREVIEW_BLOCK :][:PREVIEW_BLOCK])
 
     @lru_cache(2 * MOST_FRAMES)
-    def edges_of(place: int) -> Array:
+    def maps_of(place: int) -> Array:
         block, row = divmod(place, PREVIEW_BLOCK)
-        return _edge_map(previews(block)[row], fixed.mask(members[place]))
+        return _greys_and_edges(previews(block)[row], fixed.mask(members[place]))
 
     reach, merit = np.zeros(count, int), np.zeros(count)  # how many next frames share each's spot
     asking = np.arange(count)
@@ -51,14 +52,17 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
         for row, photo in enumerate(asking.tolist()):
             points = next(found) if checks[row] >= CONFIDENT else np.empty((0, 4))
             points = points[~np.isnan(points[:, 0])].astype(np.float32)
-            if len(points) >= FEWEST_MATCHES:
-                still[row] = _without_parallax(points, sizes[photo].max())
-            else:  # another band or exposure shares few features
-                still[row] = _same_edges(edges_of(photo), edges_of(photo + lag))
-        asking = asking[still]
+            greys, edges = _likeness(maps_of(photo), maps_of(photo + lag))
+            # A step aside spoils the edges' likeness before the greys'; another band, the reverse.
+            still[row] = edges > max(OTHER_BAND, greys) or (
+                _without_parallax(points, sizes[photo].max())
+                if len(points) >= FEWEST_MATCHES
+                else edges > SAME_EDGES
+            )
+        asking, checks = asking[still], checks[still] * (checks[still] >= CONFIDENT)
         reach[asking] = lag
-        merit[asking] += checks[still]
-        merit[asking + lag] += checks[still]
+        merit[asking] += checks
+        merit[asking + lag] += checks
     leaders, start = np.arange(count), 0
     while start < count:
         frames = slice(start, start + reach[start] + 1)
@@ -78,20 +82,22 @@ def _without_parallax(points: Array, side: float) -> bool:
     return bool(np.percentile(errors, 80) < MOST_PARALLAX)
 
 
-def _edge_map(preview: bytes, fixed: Array | None) -> Array:
-    """Where a picture has edges, whichever side is the brighter and however bright it is."""
+def _greys_and_edges(preview: bytes, fixed: Array | None) -> Array:
+    """(2, side, side). Edges count whichever side is the brighter, and however bright it is."""
     grey = cv2.imdecode(np.frombuffer(preview, np.uint8), cv2.IMREAD_GRAYSCALE)
-    grey = cv2.resize(grey, (FIXED_SIDE, FIXED_SIDE), interpolation=cv2.INTER_AREA)
-    edges = np.sqrt(np.hypot(*np.gradient(grey.astype(np.float32))))
+    grey = cv2.resize(grey, (FIXED_SIDE, FIXED_SIDE), interpolation=cv2.INTER_AREA).astype("f4")
+    edges = np.sqrt(np.hypot(*np.gradient(grey)))
     edges = cv2.GaussianBlur(edges, (0, 0), 0.8) - cv2.GaussianBlur(edges, (0, 0), 3)
-    return (
-        edges
-        if fixed is None
-        else edges * (cv2.dilate(fixed.astype(np.uint8), np.ones((7, 7))) == 0)
-    )
+    if fixed is not None:
+        edges *= cv2.dilate(fixed.astype(np.uint8), np.ones((7, 7))) == 0
+    return np.stack([grey, edges])
 
 
-def _same_edges(a: Array, b: Array) -> bool:
+def _likeness(a: Array, b: Array) -> tuple[float, float]:
+    """How well two pictures' greys and edges correlate, where their edges line up best."""
     margin = round(MOST_SHIFT * FIXED_SIDE)
-    likeness = cv2.matchTemplate(a, b[margin:-margin, margin:-margin], cv2.TM_CCOEFF_NORMED)
-    return bool(likeness.max() > SAME_EDGES)
+    greys, edges = (
+        cv2.matchTemplate(one, other[margin:-margin, margin:-margin], cv2.TM_CCOEFF_NORMED).ravel()
+        for one, other in zip(a, b, strict=True)
+    )
+    return greys[edges.argmax()], edges.max()

@@ -106,9 +106,14 @@ function showHits() {
 function startSelection() {
   const closePair = () => choose({ ...chosen, pair: undefined });
   byId("search").oninput = showHits;
-  byId("search").onkeydown = (event) => event.key === "Enter" && byId("hits").querySelector("button")?.click();
+  // Listeners, since an `onkeydown` that returns false would swallow the key.
+  byId("search").addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    byId("hits").querySelector("button")?.click();
+  });
   byId("close").onclick = () => choose({});
-  byId("panel").onkeydown = (event) => event.key === "Escape" && choose({});
+  byId("panel").addEventListener("keydown", (event) => event.key === "Escape" && choose({}));
   byId("pair-close").onclick = closePair;
   byId("pair").onclose = () => chosen.pair !== undefined && !byId("pair").open && closePair();
   window.onhashchange = () => show(chosenInUrl());

@@ -1,0 +1,147 @@
+"""Test and time every GPU path against the CPU, on made-up data. It needs no network.
+
+usage: gpu_paths.py [cuda|mps|cpu]
+
+Without FAISS, its rows are left out. With `cpu`, the torch code runs on the processor, which
+tests the script and that code, but no GPU. Exits with 1 if any path disagrees.
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+import torchvision
+
+import pairpick
+from pairpick.demo.scene import render_scene
+from pairpick.embedding import inference
+from pairpick.embedding.models import Model, find_model
+from pairpick.pairing import check, check_gpu
+from pairpick.pairing.bank import compact, fit_projection, slot_type
+from pairpick.photos.features import FEATURE_COUNT, find_features, grey_thumbnail
+from pairpick.reconstruction.matcher import mutual_matches, mutual_matches_in_torch
+from pairpick.runtime.devices import choose_device
+from pairpick.runtime.gpu import faiss_runs_on_gpu
+from pairpick.runtime.workers import core_count
+from pairpick_index import Array, torch_search
+
+AGREEMENT = 0.97  # half precision and approximate search each cost a little
+VECTORS, WIDTH, K = 20_000, 128, 10
+# A name; the work on the CPU and on the device; and the share of their results that agree.
+Comparison = tuple[str, Callable[[], Any], Callable[[], Any], Callable[[Any, Any], float]]
+
+
+def shared_rows(a: Array, b: Array) -> float:
+    return float((a[:, :, None] == b[:, None, :]).any(2).mean())
+
+
+def embedding(model: Model, photos: list[Array], device: str) -> Comparison:
+    pixels = np.stack([cv2.resize(photo, (model.spec.side,) * 2) for photo in photos] * 10)
+    return (
+        "Embedding",
+        lambda: inference.embed(model, "cpu", pixels, core_count(), False),
+        lambda: inference.embed(model, device, pixels, core_count(), False),
+        lambda a, b: float(((a * b).sum(1) > 0.99).mean()),
+    )
+
+
+def pair_checks(photos: list[Array], device: str) -> Comparison:
+    features = [find_features(grey_thumbnail(photo, 240 * 180)) for photo in photos]
+    projection = fit_projection(np.concatenate([found.descriptors for found in features]))
+    slots = np.stack([compact(found, projection, slot_type(FEATURE_COUNT)) for found in features])
+    a, b = np.triu_indices(len(photos), 1)
+    return (
+        "Pair checks",
+        lambda: check.check_pairs(slots, a, b).checks,
+        lambda: check_gpu.check_pairs(slots, a, b, device).checks,
+        lambda one, other: float(np.isclose(one, other, rtol=0.05, atol=0.5).mean()),
+    )
+
+
+def matching(vectors: Array, device: str) -> Comparison:
+    a, b = vectors[:3000], vectors[1500:4500]
+    return (
+        "Feature matching",
+        lambda: mutual_matches(a, b),
+        lambda: mutual_matches_in_torch(a, b, device),
+        lambda one, other: float(np.isin(one @ (1, len(a)), other @ (1, len(a))).mean()),
+    )
+
+
+def searches(vectors: Array, device: str) -> Iterator[Comparison]:
+    yield (
+        "Search in torch",
+        lambda: torch_search.search(vectors, vectors, K, "cpu").ids,
+        lambda: torch_search.search(vectors, vectors, K, device).ids,
+        shared_rows,
+    )
+    if device == "cuda" and find_spec("faiss") and faiss_runs_on_gpu():
+        yield from (in_faiss(vectors, kind) for kind in ("exact", "ivf", "compressed"))
+
+
+def in_faiss(vectors: Array, kind: str) -> Comparison:
+    from pairpick_index.search import search
+
+    return (
+        f"FAISS, {kind}",
+        lambda: search(vectors, vectors, K, kind),
+        lambda: search(vectors, vectors, K, kind, gpu=True),
+        lambda a, b: shared_rows(a.neighbours.ids, b.neighbours.ids) * (b.device == "cuda"),
+    )
+
+
+def training(model: Model, scene: Path, device: str) -> Comparison:
+    def loss(on: str) -> float | None:
+        options = pairpick.TrainOptions(weights=model.files, device=on)
+        recipe = pairpick.Recipe.named("tuned", epochs=1)
+        trained = pairpick.train(scene, scene.with_name(on), options, recipe=recipe)
+        return trained.history[-1]["loss"]
+
+    return "Training", lambda: loss("cpu"), lambda: loss(device), lambda a, b: abs(b / a - 1) < 0.2
+
+
+def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
+    shares = render_scene(images := scratch / "scene" / "images", keep=24)
+    (images.parent / "labels.txt").write_text("".join(f"{a} {b}\n" for a, b in shares))
+    photos = [cv2.imread(str(path)) for path in sorted(images.iterdir())]
+    torch.manual_seed(0)
+    torch.save(torchvision.models.resnet18().state_dict(), weights := scratch / "random.pth")
+    random, model = np.random.default_rng(0), find_model("resnet18", [weights])
+    vectors = random.normal(size=(VECTORS // 40, WIDTH)).repeat(40, 0)
+    vectors = random.permutation(vectors + 0.5 * random.normal(size=vectors.shape)).astype("f4")
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    yield embedding(model, photos, device)
+    yield pair_checks(photos, device)
+    yield matching(vectors, device)
+    yield from searches(vectors, device)
+    yield training(model, images.parent, device)
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    work()  # the first call loads weights and compiles kernels
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def main(scratch: Path, device: str) -> bool:
+    print(f"| Path | CPU (s) | {device} (s) | Ratio | Agreeing |\n" + "|---" * 5 + "|")
+    shares = []
+    for name, on_cpu, on_device, agreeing in comparisons(scratch, device):
+        (expected, slow), (found, quick) = timed(on_cpu), timed(on_device)
+        shares.append(share := agreeing(expected, found))
+        print(
+            f"| {name} | {slow:.3f} | {quick:.3f} | {quick / slow:.3f} | {share:.3f} |", flush=True
+        )
+    return min(shares) >= AGREEMENT
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(not main(Path(folder), choose_device(sys.argv[1] if sys.argv[1:] else "cuda")))

@@ -1,0 +1,117 @@
+"""The real scenes among thousands of distractors: quality, time, growth and a warm query.
+
+usage: large_collections.py [size|growth ...]
+
+A distractor is a mirrored crop of one of the scenes' photos. It resembles that photo to any
+embedding, and verifies only with other distractors.
+"""
+
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+import cv2
+import numpy as np
+from scenes import CACHE, SCENES, mean_yield, print_table
+from timing import run_pairpick
+
+import pairpick
+from pairpick.core.records import DESCRIPTION
+from pairpick.embedding.embedder import Embedder
+from pairpick.embedding.models import DEFAULT_MODEL, find_model
+from pairpick.indexing.describing import embedded
+from pairpick.photos.reading import PhotoFile, Wanted, read_photo
+from pairpick.photos.warps import random_window, relit, view_through
+from pairpick.runtime.workers import core_count
+
+SOURCES = [scene.images / name for scene in SCENES.values() for name in scene.names()]
+SIZES = (len(SOURCES), 2_000, 20_000)
+GROWN, ADDED = 4_000, 40
+MIRRORED = "z-mirrored"  # last in name order, so that a pair with a scene's photo starts with that
+
+
+def distractor(number: int) -> Path:
+    if not (path := CACHE / MIRRORED / f"{number:05}.jpg").exists():
+        random = np.random.default_rng(number)
+        pixels = cv2.flip(cv2.imread(str(SOURCES[random.integers(len(SOURCES))])), 1)
+        crop = view_through(pixels, random_window(random, 0.4, 0.9), (480, 360))
+        path.parent.mkdir(exist_ok=True)
+        cv2.imwrite(str(path), relit(crop, random))
+    return path
+
+
+def collection(folder: Path, count: int) -> Path:
+    """Links to the scenes, and to as many distractors as make up `count` photos."""
+    (folder / MIRRORED).mkdir(parents=True)
+    for name, scene in SCENES.items():
+        (folder / name).mkdir()
+        for photo in scene.names():
+            (folder / name / photo).symlink_to(scene.images / photo)
+    with ThreadPoolExecutor() as pool:
+        for path in pool.map(distractor, range(count - len(SOURCES))):
+            (folder / MIRRORED / path.name).symlink_to(path)
+    return folder
+
+
+def at_size(scratch: Path, count: int) -> list[object]:
+    pairs = scratch / f"{count}.txt"
+    cost = run_pairpick("pairs", collection(scratch / str(count), count), "-o", pairs)
+    report = run_pairpick("report", f"{pairs}.pairpick", "-o", scratch / f"{count}.html").wall
+    ends = [[name.split("/")[0] for name in line.split()] for line in pairs.open()]
+    leaving = [a != b for a, b in ends if a != MIRRORED]
+    return [
+        count,
+        round(cost.wall),
+        cost.memory,
+        mean_yield(pairs),
+        f"{np.mean(leaving):.2%}",
+        report,
+    ]
+
+
+def size(scratch: Path) -> None:
+    header = ["Photos", "Wall (s)", "Peak (GB)", "Mean yield", "Leaving", "Report (s)"]
+    print_table(header, (at_size(scratch, count) for count in SIZES))
+
+
+def growth(scratch: Path) -> None:
+    images, pairs = collection(scratch / "grown", GROWN + ADDED), scratch / "grown.txt"
+    late = sorted(images.glob("[!z]*/*"))[:: len(SOURCES) // ADDED][:ADDED]
+    targets = [path.readlink() for path in late]
+    for path in late:
+        path.unlink()
+    first = run_pairpick("pairs", images, "-o", pairs).wall
+    warm_query(Path(f"{pairs}.pairpick"), targets)
+    for path, target in zip(late, targets, strict=True):
+        path.symlink_to(target)
+    added, grown = run_pairpick("pairs", images, "-o", pairs).wall, mean_yield(pairs)
+    print(f"{ADDED} more photos: {added:.1f} s, against {first:.1f} s: {added / first:.3f}")
+    run_pairpick("pairs", images, "-o", pairs, "--recompute")
+    print(f"Mean yield: {grown:.3f} grown, {mean_yield(pairs):.3f} recomputed")
+
+
+def warm_query(index: Path, photos: list[Path]) -> None:
+    model, asking, describing = find_model(DEFAULT_MODEL, []), [], []
+    wanted = Wanted(model.spec.side, DESCRIPTION, True)
+    with pairpick.open_index(index) as opened:
+        embedder = Embedder.start(model, "auto")
+        for photo in photos:
+            start = time.perf_counter()
+            embedded([read_photo(PhotoFile(photo), wanted)], embedder, core_count(), padded=False)
+            describing.append(time.perf_counter() - start)
+            opened.query(photo)
+            asking.append(time.perf_counter() - start - describing[-1])
+    ask, describe = 1000 * median(asking), 1000 * median(describing)
+    print(f"A warm query: {ask:.0f} ms, against {describe:.0f} to describe: {ask / describe:.1f}")
+
+
+if __name__ == "__main__":
+    parts = {"size": size, "growth": growth}
+    if set(sys.argv[1:]) - set(parts):
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as temporary:
+        for part in sys.argv[1:] or parts:
+            parts[part](Path(temporary))
