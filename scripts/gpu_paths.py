@@ -136,9 +136,7 @@ def main(scratch: Path, device: str) -> bool:
     for name, on_cpu, on_device, agreeing in comparisons(scratch, device):
         (expected, slow), (found, quick) = timed(on_cpu), timed(on_device)
         shares.append(share := agreeing(expected, found))
-        print(
-            f"| {name} | {slow:.3f} | {quick:.3f} | {quick / slow:.3f} | {share:.3f} |", flush=True
-        )
+        print(f"| {name} | {slow:.3f} | {quick:.3f} | {quick / slow:.3f} | {share:.3f} |")
     return min(shares) >= AGREEMENT
 
 

@@ -25,7 +25,7 @@ def alone(scene: Scene, scratch: Path) -> list[object]:
     largest = max(joined.subsets(), key=len)
     held = max(len(largest.intersection(group)) for group in verdict.members)
     metrics = pairpick.evaluate(scratch / scene.name, scene.verified, scratch / "curves")
-    aucs = metrics["before_fit"]["roc_auc"], metrics["roc_auc"]
+    aucs = (part["roc_auc"] for part in (metrics["before_fit"], metrics, metrics["pair_score"]))
     return [scene.name, verdict.groups, len(largest), held / len(largest), *aucs]
 
 
@@ -53,7 +53,7 @@ def heap(scratch: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        header = ["Scene", "Groups", "Largest verified", "Held", "AUC, trunk", "AUC, fc7"]
+        header = ["Scene", "Groups", "Largest verified", "Held", "Trunk", "fc7", "Score"]
         print_table(header, (alone(scene, Path(folder)) for scene in SCENES.values()))
         together(Path(folder))
         heap(Path(folder))

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from colmap_runs import cached_database
-from pairpick.overlap_head.scenes import Source
 from scenes import CACHE, SCENES, Scene, cached_index, print_table
 
 from pairpick.core.results import silent
@@ -28,6 +27,7 @@ from pairpick.runtime.workers import one_thread_each, start_workers
 from pairpick.store.catalog import read_index
 from pairpick.training import overlap_head
 from pairpick.training.overlap_head import Crops, warped_crops
+from pairpick.training.scenes import Source
 from pairpick_index import Array
 
 TRAINING = ("castle", "conch", "lund", "office", "seneca")

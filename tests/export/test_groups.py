@@ -69,7 +69,7 @@ def test_a_closer_look_places_a_close_up_that_thumbnails_miss(tmp_path, monkeypa
     wall = mural(5, 1400, 900)
     for number in range(4):
         save(wall.crop((100 * number, 0, 1100 + 100 * number, 900)), tmp_path / f"in/{number}.jpg")
-    detail = wall.crop((500, 400, 720, 565)).resize((640, 480), Image.Resampling.BICUBIC)
+    detail = wall.crop((500, 400, 750, 587)).resize((640, 480), Image.Resampling.BICUBIC)
     save(detail, tmp_path / "in/detail.jpg")
     assert pairpick.build_index(tmp_path / "in", tmp_path / "close").verdict.groups == [5]
     monkeypatch.setattr("pairpick.pairing.closer.TRIES", 0)

@@ -97,8 +97,7 @@ def find_suspects(
             kept[row] = True
     # One look-alike let in would vouch for all the others. So a pair that closes a long loop is
     # kept only now, and only if the pairs that run beside it were mostly found sound.
-    for _ in range(2):  # the second vote reaches the weak pairs at a look-alike's fringe
-        suspect |= (_suspect_beside(edges, suspect, graph) > OUTVOTED) & ~kept & ~settled
+    suspect |= (_suspect_beside(edges, suspect, graph) > OUTVOTED) & ~kept & ~settled
     for row in order[(closing & ~suspect)[order]].tolist():
         way = graph.way(row)
         suspect[row] = graph.contradicts(row, way)
@@ -129,7 +128,7 @@ def _suspect_beside(edges: Edges, suspect: Array, graph: "_Kept") -> Array:
         (near @ adjacency(edges, weights, near.shape[0]) @ near.T)[edges.a, edges.b]
         for weights in (suspect, np.ones(len(suspect)))
     )
-    return suspected / all_
+    return suspected / np.maximum(all_ - 1, 1)  # a pair has no vote on itself
 
 
 class _Kept:
