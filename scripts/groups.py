@@ -18,7 +18,7 @@ STRAYS = 12
 
 
 def alone(scene: Scene, scratch: Path) -> list[object]:
-    verdict = pairpick.build_index(scene.images, scratch / scene.name).verdict
+    verdict = pairpick.write_pairs(scene.images, scratch / "pairs", index=scratch / scene.name)
     joined = DisjointSet(scene.names())
     for pair in scene.truth():
         joined.merge(*pair)
@@ -30,7 +30,7 @@ def alone(scene: Scene, scratch: Path) -> list[object]:
 
 
 def together(scratch: Path) -> None:
-    groups = pairpick.build_index(mixed_folder(), scratch / "mixed").verdict.members
+    groups = pairpick.write_pairs(mixed_folder(), scratch / "mixed").members
     mixing = sum(len({name.split("/")[0] for name in group}) > 1 for group in groups)
     print(f"\nIn one folder, {mixing} of {len(groups)} groups mix scenes.")
 

@@ -1,6 +1,6 @@
 """What pairpick is timed against, each in a process of its own.
 
-usage: peers.py sift IMAGES DATABASE | tree DATABASE TREE PAIRS | hloc IMAGES PAIRS | decode IMAGES
+usage: peers.py tree DATABASE TREE PAIRS | hloc IMAGES PAIRS | decode IMAGES
 """
 
 import sys
@@ -20,12 +20,6 @@ def write_by_rank(partners: dict[str, list[str]], path: str) -> None:
         if other
     ]
     Path(path).write_text("".join(f"{line}\n" for line in dict.fromkeys(lines)))
-
-
-def sift(images: str, database: str) -> None:
-    from colmap_runs import extract
-
-    extract(Path(images), Path(database))
 
 
 def tree(database: str, vocabulary: str, pairs: str) -> None:
@@ -80,6 +74,6 @@ def decode(images: str) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] not in (["sift"], ["tree"], ["hloc"], ["decode"]):
+    if sys.argv[1:2] not in (["tree"], ["hloc"], ["decode"]):
         sys.exit(__doc__)
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -10,6 +10,7 @@ from pictures import strip
 
 from pairpick import PairpickError, PairpickWarning
 from pairpick.core.lists import read_image_list, read_pairs
+from pairpick.evaluation.labels import read_labels
 
 NAMES = ["0000.jpg", "0005.jpg", "0006.jpg", "day 1/é.jpg", "a,b.JPG", "Twin.jpg", "twin.jpg"]
 PAIRS = st.lists(st.lists(st.integers(0, 6), min_size=2, max_size=2), min_size=1, max_size=6)
@@ -106,3 +107,12 @@ def test_only_new_forgives_case_and_keeps_the_true_groups(pan, saved, tmp_path):
     assert whole.split("Groups")[1] == rest.split("Groups")[1] and "Groups: 1 (12" not in rest
     flags = "-o", tmp_path / "p", "--deny", saved("f00.jpg f01.jpg", "utf-16")
     assert "UTF-16" in refused("export", pan.index, *flags)
+
+
+def test_a_strength_before_the_names_is_not_taken_for_a_row_number(tmp_path):
+    names, path = ["a.jpg", "b.jpg", "c.jpg"], tmp_path / "labels.csv"
+    path.write_text("0,a.jpg,b.jpg\n1,a.jpg,c.jpg\n")
+    assert len(read_labels(path, names).codes) == 2
+    path.write_text("45,a.jpg,b.jpg\n0,a.jpg,c.jpg\n")
+    with pytest.raises(PairpickError, match="line 2: the 0 before the names may be a strength"):
+        read_labels(path, names)

@@ -41,6 +41,7 @@ class Row:
     line: int
     photos: list[int]  # positions in the names that the file was read against
     rest: list[str]  # the cells after the names; an empty one keeps its place
+    numbered: int | None  # a number before the names, such as pandas' index
 
 
 def _splits(line: str, width: int) -> Iterator[list[str]]:
@@ -98,7 +99,8 @@ def read_rows(
         except csv.Error as error:
             raise PairpickError(f"{path}, line {number}: {error}. Give a list of names.") from error
         if len(found := known(cells)) == width:
-            rows.append(Row(number, found, cells[width:]))
+            before = re.match(r"\W*(\d+)\W", line.partition(cells[0])[0])
+            rows.append(Row(number, found, cells[width:], int(before[1]) if before else None))
         elif line.startswith(("#", _OWN_HEADER)):
             continue
         elif photo_count(cells) == width:

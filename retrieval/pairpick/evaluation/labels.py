@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +41,14 @@ def write_labels(path: Path, labels: Iterable[Label]) -> None:
 
 def read_labels(path: Path, names: Sequence[str]) -> Labels:
     strongest: dict[int, list[float]] = {}
-    for row in read_pairs(path, names):
+    rows = read_pairs(path, names)
+    for above, row in pairwise(row for row in rows if row.numbered is not None and not row.rest):
+        if row.numbered != (above.numbered or 0) + 1:
+            raise PairpickError(
+                f"{path}, line {row.line}: the {row.numbered} before the names may be a strength; "
+                "put strengths after the names, or take the column out."
+            )
+    for row in rows:
         strength, *box = _numbers(row, path)
         a, b = row.photos
         code = int(encode(np.array(a), np.array(b)))

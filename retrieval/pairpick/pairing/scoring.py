@@ -10,7 +10,7 @@ from pairpick.pairing.edges import Edges, components, decode, look_up, ranks
 from pairpick_index import Array
 
 # A logistic regression on the columns of `measures`, fitted by scripts/fit_chance.py.
-WEIGHTS = (1.36, -1.19, 0.82, 2.52, 0.0, -0.33, 1.03, 1.28, 1.38, 0.7, -1.1, -5.13)
+WEIGHTS = (1.55, -0.98, 0.41, 2.61, 0.11, -0.36, 0.92, 0.96, 1.31, 0.59, -0.98, -4.44)
 CHANCE_WORTH = 10.0  # matches; so the chance orders the doubtful pairs, and the check the sure ones
 
 

@@ -82,7 +82,7 @@ function showPair(pair) {
     return make("div", {}, frame, photoLink(photo));
   });
   const facts = [
-    ["Stands", standing(pair)],
+    ...(data.project || suspects.has(pair) || isCopy(pair) ? [["Status", standing(pair)]] : []),
     ["Chance of verifying", data.chances[pair] === null ? "unknown" : percent(data.chances[pair])],
     ["Matched points", points.length ? `${points.length} shown, alike in colour` : "none to show"],
     ["GPS distance", apart === null ? "unknown" : metres(apart)],
