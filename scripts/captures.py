@@ -8,7 +8,6 @@ The data's own `capture-case` rewrites lewis and courthouse, and scores a list o
 import json
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from scenes import CACHE, DATA, SCENES, print_table
@@ -29,19 +28,19 @@ def rewritten(scene: str, case: str) -> Path:
 
 
 def measure(scene: str, case: str) -> list[object]:
-    folder, budget = rewritten(scene, case), pairpick.PairOptions(k=5)
-    with tempfile.TemporaryDirectory() as scratch:
-        pairs = Path(scratch, "pairs.txt")
-        build = pairpick.BuildOptions(recompute=True)
-        verdict = pairpick.write_pairs(
-            folder / "images", pairs, index=folder / "index", build=build, pairs=budget
-        )
-        scores = json.loads(capture_case("score", SCENES[scene].images.parent, folder, pairs))
-    return [scene, case, scores["useful"], scores["strong"], scores["inside"], verdict.groups]
+    folder, scores = rewritten(scene, case), []
+    pairpick.build_index(folder / "images", folder / "index", pairpick.BuildOptions(recompute=True))
+    for keep in (True, False):  # the labels count look-alikes among a shot's best partners
+        budget, pairs = pairpick.PairOptions(k=5, keep_look_alikes=keep), folder / "pairs.txt"
+        verdict = pairpick.export_pairs(folder / "index", pairs, pairs=budget)
+        scores.append(json.loads(capture_case("score", SCENES[scene].images.parent, folder, pairs)))
+    kept, usual = scores
+    figures = usual["useful"], usual["strong"], kept["strong"], usual["inside"]
+    return [scene, case, *figures, verdict.groups]
 
 
 if __name__ == "__main__":
     print_table(
-        ["Scene", "Case", "Useful", "Strong", "Inside", "Groups"],
+        ["Scene", "Case", "Useful", "Strong", "With look-alikes", "Inside", "Groups"],
         (measure(s, case) for s in ("lewis", "courthouse") for case in sys.argv[1:] or CASES),
     )

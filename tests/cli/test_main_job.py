@@ -129,6 +129,7 @@ def test_bad_input_gets_one_line(pan, tmp_path):
         ("is not a folder", "build-index", pan.labels, "-o", out),
         ("does not exist", "export", tmp_path / "missing", "-o", out),
         ("not a pairpick index", "info", pan.images),
+        ("writes a folder", "groups", pan.index, "-o", "-"),
         ("is a folder", "export", pan.index, "-o", tmp_path),
         ("may be a photo", "export", pan.index, "-o", photo),
         ("is a file", "export", pan.index, "-o", pan.labels / "pairs.txt"),

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from pairpick.core.errors import PairpickError
 from pairpick.core.formats import FORMATS
 from pairpick.core.options import CAMERA_MODES, DEVICES, SEARCHES, MatchOptions
 from pairpick.embedding.models import DEFAULT_MODEL, MODELS
@@ -41,7 +42,14 @@ def flag(name: str, help: str) -> Decorator:
 
 
 def output(help: str, metavar: str = "FILE", required: bool = True) -> Decorator:
-    return click.option("-o", "--output", type=PATH, metavar=metavar, required=required, help=help)
+    def fitting(_context: object, _flag: object, given: Path | None) -> Path | None:
+        if given == Path("-") and metavar in ("DIR", "INDEX"):
+            raise PairpickError("-o - is stdout, but this command writes a folder; name one.")
+        return given
+
+    return click.option(
+        "-o", "--output", type=PATH, metavar=metavar, required=required, help=help, callback=fitting
+    )
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

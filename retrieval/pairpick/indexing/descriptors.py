@@ -55,5 +55,5 @@ def _from_hloc(path: Path) -> tuple[list[str], list[Array]]:
 
 
 def _from_npz(path: Path) -> tuple[list[str], list[Array]]:
-    with np.load(path, allow_pickle=False) as arrays:
+    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
         return arrays["names"].astype(str).tolist(), list(arrays["descriptors"])

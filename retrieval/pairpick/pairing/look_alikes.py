@@ -40,7 +40,7 @@ NEARBY = 0.1  # longer sides; a match further from a point says little about its
 PROBES = 15  # matches carried round a loop; enough for a steady median
 # With this share of the pairs suspected, the scene has like parts, and not only some poor pairs.
 LIKE_PARTS = 0.03
-BACKED = 0.6  # of the photos have a next shot among their best partners, where order tells
+BACKED = 0.5  # of the photos, beyond chance, have the next among their best, where order tells
 
 Step = tuple[int, bool]  # a pair's row, and whether it is walked from its first photo
 
@@ -113,10 +113,13 @@ def is_unsure(
     if suspect.mean() < LIKE_PARTS:
         return False
     count = len(positions)
-    best = best_per_photo(edges.take(~suspect), strength[~suspect], np.full(count, PARTNERS))
+    # Among the suspects too, since the order itself has helped to say which those are.
+    best = best_per_photo(edges, strength, np.full(count, min(PARTNERS, 1 + count // 8)))
     backed = np.isfinite(positions[:, 0])
-    backed[np.concatenate(best.take(clips.gaps(best) == 1))] = True
-    return bool(backed[np.unique(np.concatenate(edges.take(suspect)))].mean() < BACKED)
+    backed[best.a[clips.gaps(best) == 1]] = True
+    by_chance = len(best.a) / (count * (count - 1) / 2)  # which among few photos is large
+    share = backed[np.unique(np.concatenate(edges.take(suspect)))].mean()
+    return bool(share < by_chance + BACKED * (1 - by_chance))
 
 
 def _suspect_beside(edges: Edges, suspect: Array, graph: "_Kept") -> Array:

@@ -23,6 +23,8 @@ FEWEST_MATCHES = 30  # with fewer, as in another exposure, the edges decide
 PREVIEW_BLOCK = 256  # read together, since each reading opens a shard
 SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away gives far less
 OTHER_BAND = 0.22  # enough where the greys correlate less still; unrelated views reach 0.2
+EVENLY = 0.5  # the median part's share of the mean likeness; more misses bands under a wide sky
+SAME_GREY = 3  # levels; about the noise of a JPEG
 
 
 def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: Checker) -> Array:
@@ -52,9 +54,10 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
         for row, photo in enumerate(asking.tolist()):
             points = next(found) if checks[row] >= CONFIDENT else np.empty((0, 4))
             points = points[~np.isnan(points[:, 0])].astype(np.float32)
-            greys, edges = _likeness(maps_of(photo), maps_of(photo + lag))
-            # A step aside spoils the edges' likeness before the greys'; another band, the reverse.
-            still[row] = edges > max(OTHER_BAND, greys) or (
+            edges, other_band = _likeness(maps_of(photo), maps_of(photo + lag))
+            if fixed.mask_of[members[photo]] >= 0 and edges <= SAME_EDGES:
+                points = points[:0]  # what the mask missed stays put, though an object has turned
+            still[row] = other_band or (
                 _without_parallax(points, sizes[photo].max())
                 if len(points) >= FEWEST_MATCHES
                 else edges > SAME_EDGES
@@ -93,11 +96,21 @@ def _greys_and_edges(preview: bytes, fixed: Array | None) -> Array:
     return np.stack([grey, edges])
 
 
-def _likeness(a: Array, b: Array) -> tuple[float, float]:
-    """How well two pictures' greys and edges correlate, where their edges line up best."""
+def _likeness(a: Array, b: Array) -> tuple[float, bool]:
+    """How well two pictures' edges correlate once lined up, and whether they are two bands."""
     margin = round(MOST_SHIFT * FIXED_SIDE)
     greys, edges = (
         cv2.matchTemplate(one, other[margin:-margin, margin:-margin], cv2.TM_CCOEFF_NORMED).ravel()
         for one, other in zip(a, b, strict=True)
     )
-    return greys[edges.argmax()], edges.max()
+    # A step aside spoils the edges' likeness before the greys'. Another band does the reverse.
+    if edges.max() <= max(OTHER_BAND, greys[edges.argmax()]):
+        return edges.max(), False
+    # So does a watermark, but only in a part of the picture, or with the very same greys.
+    top, left = divmod(int(edges.argmax()), 2 * margin + 1)
+    b = b[:, margin:-margin, margin:-margin]
+    a = a[:, top : top + b.shape[1], left : left + b.shape[2]]
+    products, same = a[1] * b[1], np.abs(a[0] - b[0]) < SAME_GREY
+    parts = cv2.resize(products, (4, 4), interpolation=cv2.INTER_AREA)
+    even = np.median(parts) > EVENLY * parts.mean()
+    return edges.max(), bool(even and products[same].sum() < products[~same].sum())

@@ -36,10 +36,14 @@ def propose(
     count = len(outcomes.present)
     candidates, leaders, _ = with_stand_ins(index, outcomes.present)
     codes, chance = chances(outcomes, candidates)
-    # A duplicate or a burst's frame adds no viewpoint, so it is only ever paired with its leader.
+    # A duplicate adds no viewpoint, so it is only paired with its leader. A spot's other frames
+    # get just enough other leaders to register, in case they do have a baseline.
     copy = leaders != np.arange(count)
+    partners = np.bincount(np.concatenate(outcomes.verified), minlength=count)
+    wanting = copy & (index.originals == np.arange(count)) & (partners < FEW_VERIFIED)
     a, b = decode(codes)
-    kept = ~copy[a] & ~copy[b]
+    kept = (~copy[a] | wanting[a]) & (~copy[b] | wanting[b]) & ~(copy[a] & copy[b])
+    kept &= leaders[a] != leaders[b]
     twins = np.setdiff1d(encode(leaders[copy], np.flatnonzero(copy)), outcomes.codes)
     codes, chance = np.r_[twins, codes[kept]], np.r_[np.ones(len(twins)), chance[kept]]
     order = np.argsort(-chance, kind="stable")
@@ -47,11 +51,14 @@ def propose(
     edges, chance = decode(codes[order]), chance[order]
 
     failed = decode(outcomes.codes[outcomes.inliers == 0])
-    weak = np.bincount(np.concatenate(outcomes.verified), minlength=count) < FEW_VERIFIED
-    tries = weak * (WEAK_FAILURES - np.bincount(np.concatenate(failed), minlength=count))
+    tries = WEAK_FAILURES - np.bincount(np.concatenate(failed), minlength=count)
+    tries = np.where(copy, np.minimum(tries, FEW_VERIFIED - partners), tries)
+    tries *= partners < FEW_VERIFIED
+    tying, leading = leaders[edges.a] == leaders[edges.b], ~copy[edges.a] & ~copy[edges.b]
+    promising = (chance >= least_chance) & (tying | leading)
     cut = _across_cuts(edges, failed, components(outcomes.verified, count))
     # Each reason is a queue, and the queues take turns, so that a small budget serves them all.
-    queues = cut, _within(edges, tries), np.flatnonzero(chance >= least_chance)
+    queues = cut, _within(edges, tries), np.flatnonzero(promising)
     turns = np.argsort(np.concatenate([np.arange(len(q)) for q in queues]), kind="stable")
     rows = np.concatenate(queues)[turns]
     rows = rows[np.sort(np.unique(rows, return_index=True)[1])][:most]
