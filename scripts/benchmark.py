@@ -65,7 +65,7 @@ def main(scratch: Path, plot: str) -> None:
     lists = [scratch / f"{number}.txt" for number in range(4)]
     pairing = run_python(PEERS, "tree", mixed_features(), tree, lists[0])
     costs: dict[str, Cost] = {
-        TREE: pairing._replace(wall=float(pairing.output)),
+        TREE: pairing._replace(wall=float(pairing.output.split("seconds")[1].split()[0])),
         "hloc-style baseline": run_python(PEERS, "hloc", images, lists[1]),
         "pairpick --no-rerank": run_pairpick("pairs", images, "-o", lists[2], "--no-rerank"),
         "pairpick": run_pairpick("pairs", images, "-o", lists[3]),

@@ -1,10 +1,11 @@
 """Fit the weights that give each candidate its chance of verifying, and test the calibration.
 
 Each scene is judged under weights fitted without it. The weights come from the index of all scenes
-in one folder too, so that they also know the pairs that cross scenes.
+in one folder, with and without distractors, so that they also know the pairs that cross scenes.
 """
 
 import numpy as np
+from large_collections import MIRRORED, collection
 from scenes import CACHE, SCENES, mixed_folder, print_table
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
@@ -13,10 +14,11 @@ import pairpick
 from pairpick.pairing.context import Clips
 from pairpick.pairing.edges import encode
 from pairpick.pairing.fitting import through_fc7
-from pairpick.pairing.scoring import measures
+from pairpick.pairing.scoring import FIRM, measures
 from pairpick.store.catalog import Index, read_index
 from pairpick_index import Array
 
+DISTRACTED = 3000  # photos, the scenes' among them
 BOUNDS = (0, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.01)
 TRUE = {frozenset(f"{s.name}/{n}" for n in pair) for s in SCENES.values() for pair in s.truth()}
 
@@ -29,7 +31,10 @@ def examples(index: Index) -> tuple[Array, Array, Array]:
     table = measures(encode(found.a, found.b), found.check, found.nominators, vectors, clips)
     pairs = np.column_stack([names[found.a], names[found.b]])
     true = np.array([frozenset(pair) in TRUE for pair in pairs.tolist()])
-    return table, true, np.char.partition(pairs, "/")[..., 0]
+    scenes = np.char.partition(pairs, "/")[..., 0]
+    # Distractors have no labels among themselves, and a symmetric facade does match its mirror.
+    known = (scenes[:, 0] != MIRRORED) & ((scenes[:, 1] != MIRRORED) | (found.check < FIRM))
+    return table[known], true[known], scenes[known]
 
 
 def fit(table: Array, true: Array) -> Array:
@@ -57,4 +62,8 @@ if __name__ == "__main__":
         options = pairpick.BuildOptions(include=include, recompute=True)
         pairpick.build_index(mixed_folder(), path := CACHE / f"chance-{include or 'all'}", options)
         opened.append(read_index(path))
-    report(opened)
+    if not (images := CACHE / "distracted").exists():
+        collection(images, DISTRACTED)
+    path, options = CACHE / "chance-distracted", pairpick.BuildOptions(recompute=True)
+    pairpick.build_index(images, path, options)
+    report([*opened, read_index(path)])

@@ -15,7 +15,7 @@ from statistics import median
 
 import cv2
 import numpy as np
-from scenes import CACHE, SCENES, mean_yield, print_table
+from scenes import CACHE, SCENES, mean_yield, print_table, yields_in
 from timing import run_pairpick
 
 import pairpick
@@ -56,25 +56,18 @@ def collection(folder: Path, count: int) -> Path:
     return folder
 
 
-def at_size(scratch: Path, count: int) -> list[object]:
-    pairs = scratch / f"{count}.txt"
-    cost = run_pairpick("pairs", collection(scratch / str(count), count), "-o", pairs)
-    report = run_pairpick("report", f"{pairs}.pairpick", "-o", scratch / f"{count}.html").wall
-    ends = [[name.split("/")[0] for name in line.split()] for line in pairs.open()]
-    leaving = [a != b for a, b in ends if a != MIRRORED]
-    return [
-        count,
-        round(cost.wall),
-        cost.memory,
-        mean_yield(pairs),
-        f"{np.mean(leaving):.2%}",
-        report,
-    ]
-
-
 def size(scratch: Path) -> None:
-    header = ["Photos", "Wall (s)", "Peak (GB)", "Mean yield", "Leaving", "Report (s)"]
-    print_table(header, (at_size(scratch, count) for count in SIZES))
+    for count in SIZES:
+        pairs = scratch / f"{count}.txt"
+        cost = run_pairpick("pairs", collection(scratch / str(count), count), "-o", pairs)
+        report = run_pairpick("report", f"{pairs}.pairpick", "-o", pairs.with_suffix(".html")).wall
+        print(f"\n{count} photos: {cost.wall:.0f} s, {cost.memory:.2f} GB; report {report:.1f} s")
+        ends = np.char.partition(np.loadtxt(pairs, str), "/")[..., 0]
+        leaving = {name: np.mean(ends[ends[:, 0] == name, 1] != name) for name in SCENES}
+        rows = [[name, found, leaving[name]] for name, found in yields_in(pairs).items()]
+        own = ends[ends[:, 0] != MIRRORED]
+        total = ["all", mean_yield(pairs), np.mean(own[:, 0] != own[:, 1])]
+        print_table(["Scene", "Yield", "Share that leaves the scene"], [*rows, total])
 
 
 def growth(scratch: Path) -> None:

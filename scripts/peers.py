@@ -30,7 +30,7 @@ def tree(database: str, vocabulary: str, pairs: str) -> None:
     with pycolmap.Database.open(database) as opened:
         start = time.perf_counter()
         found = pycolmap.VocabTreePairGenerator(options, opened).all_pairs()
-        print(time.perf_counter() - start)
+        print("seconds", time.perf_counter() - start)  # marked, since BLAS may print too
         names = {image.image_id: image.name for image in opened.read_all_images()}
     partners: dict[str, list[str]] = {}
     for query, other in found:

@@ -69,19 +69,23 @@ def mixed_folder() -> Path:
     return root
 
 
-def mean_yield(pairs: Path) -> float:
+def yields_in(pairs: Path) -> dict[str, float]:
     """Each scene gets the first 5 lines a photo that name one of its photos first.
 
     A pair that leaves the scene uses up its place, and scores nothing.
     """
     lines = [[name.split("/") for name in line.split()] for line in pairs.read_text().splitlines()]
-    yields = []
+    yields = {}
     for name, scene in SCENES.items():
         own = [(a, b) for a, b in lines if a[0] == name][: 5 * len(scene.names())]
         part = pairs.with_name("part.txt")
         part.write_text("".join(f"{a[1]} {b[1]}\n" for a, b in own if b[0] == name))
-        yields.append(scene.score(part)["yield"])
-    return sum(yields) / len(yields)
+        yields[name] = scene.score(part)["yield"]
+    return yields
+
+
+def mean_yield(pairs: Path) -> float:
+    return sum(yields_in(pairs).values()) / len(SCENES)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

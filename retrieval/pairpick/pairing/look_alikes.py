@@ -34,7 +34,10 @@ SHIFT_FLOOR, SHIFT_SHARE = 0.1, 0.4  # the floor in longer sides of the photo
 FLAT_TURN = math.radians(75)  # past this much turning, shifts in the picture no longer add up
 SHORT_LOOP = 2  # pairs; a way round this short whose shifts agree can't hide a half turn
 PARTNERS = 6  # kept a photo to judge others by; weaker ones have less sure rotations
-BESIDE, OUTVOTED = 2, 0.5  # partners that count as beside a photo; the share that outvotes a pair
+# In each vote, the partners that are beside a photo. A wide one reaches a look-alike's fringe,
+# but in a small scene it takes in the true pairs too.
+VOTES = (2, 6, 6, 6)
+OUTVOTED = 0.5  # of the pairs beside it must be suspects
 MOST_VISITS = 5000  # photos searched for a way round; a longer loop says nothing anyway
 NEARBY = 0.1  # longer sides; a match further from a point says little about its depth
 PROBES = 15  # matches carried round a loop; enough for a steady median
@@ -97,7 +100,8 @@ def find_suspects(
             kept[row] = True
     # One look-alike let in would vouch for all the others. So a pair that closes a long loop is
     # kept only now, and only if the pairs that run beside it were mostly found sound.
-    suspect |= (_suspect_beside(edges, suspect, graph) > OUTVOTED) & ~kept & ~settled
+    for beside in VOTES:
+        suspect |= (_suspect_beside(edges, suspect, graph, beside) > OUTVOTED) & ~kept & ~settled
     for row in order[(closing & ~suspect)[order]].tolist():
         way = graph.way(row)
         suspect[row] = graph.contradicts(row, way)
@@ -122,11 +126,11 @@ def is_unsure(
     return bool(share < by_chance + BACKED * (1 - by_chance))
 
 
-def _suspect_beside(edges: Edges, suspect: Array, graph: "_Kept") -> Array:
+def _suspect_beside(edges: Edges, suspect: Array, graph: "_Kept", beside: int) -> Array:
     """For each pair, the share suspected of the pairs between its photos' closest partners."""
     if len(suspect) == 0:
         return np.empty(0)
-    near = graph.closest(BESIDE)
+    near = graph.closest(beside)
     suspected, all_ = (
         (near @ adjacency(edges, weights, near.shape[0]) @ near.T)[edges.a, edges.b]
         for weights in (suspect, np.ones(len(suspect)))

@@ -10,7 +10,8 @@ from pairpick.pairing.edges import Edges, components, decode, look_up, ranks
 from pairpick_index import Array
 
 # A logistic regression on the columns of `measures`, fitted by scripts/fit_chance.py.
-WEIGHTS = (1.55, -0.98, 0.41, 2.61, 0.11, -0.36, 0.92, 0.96, 1.31, 0.59, -0.98, -4.44)
+WEIGHTS = (1.55, -1.05, 0.06, 2.05, -0.08, -0.15, 2.05, 1.12, 1.04, 0.03, -0.31, 1.45, 0.24, -5.17)
+FIRM = 12.0  # a check that chance hardly reaches even among thousands of like photos
 CHANCE_WORTH = 10.0  # matches; so the chance orders the doubtful pairs, and the check the sure ones
 
 
@@ -24,6 +25,7 @@ def measures(codes: Array, checks: Array, nominators: Array, vectors: Array, cli
     rank[order] = np.minimum(*ranks(edges.take(order), count))
     confident: Edges = edges.take(checks >= CONFIDENT)
     group = components(confident, count)
+    firm = components(edges.take(checks >= FIRM), count)
     held = np.bincount(np.concatenate(confident), minlength=count)
     paths, checked = look_up(*nominate.paths(codes, checks, count), codes), checks != UNCHECKED
     columns = (
@@ -38,6 +40,8 @@ def measures(codes: Array, checks: Array, nominators: Array, vectors: Array, cli
         group[edges.a] == group[edges.b],
         np.log1p(np.minimum(held[edges.a], held[edges.b])),
         np.sqrt(paths) * checked,
+        firm[edges.a] == firm[edges.b],
+        paths > 0,
         np.ones(len(codes)),
     )
     return np.stack(columns, axis=1, dtype=np.float32)

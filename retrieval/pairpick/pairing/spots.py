@@ -23,7 +23,7 @@ FEWEST_MATCHES = 30  # with fewer, as in another exposure, the edges decide
 PREVIEW_BLOCK = 256  # read together, since each reading opens a shard
 SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away gives far less
 OTHER_BAND = 0.22  # enough where the greys correlate less still; unrelated views reach 0.2
-EVENLY = 0.5  # the median part's share of the mean likeness; more misses bands under a wide sky
+EVENLY = 0.15  # the median part's share of the mean likeness; more misses bands under a wide sky
 SAME_GREY = 3  # levels; about the noise of a JPEG
 
 
