@@ -8,10 +8,8 @@ import pycolmap
 import pytest
 from commands import ok, pairs_in
 from databases import rows
-from pictures import copy_of, exif_with, gps_tags, save
-from PIL import Image
-
-from pairpick.demo.scene import render_scene
+from pictures import copy_of, exif_with, gps_tags, render, save
+from PIL import ExifTags, Image
 
 pytestmark = [
     pytest.mark.slow,
@@ -46,14 +44,15 @@ def layout(database):
 
 @pytest.fixture(scope="module")
 def images(once):
-    def render(folder):
-        render_scene(folder, keep=6)
-        for number, path in enumerate(sorted(folder.iterdir())):
+    def build(folder):
+        # A corner and a focal length: on one flat wall, the mapper's result is a matter of luck.
+        for number, pixels in enumerate(render(6)[1]):
             tags = exif_with(gps=gps_tags(50 + number / 1e5, 8))
-            tags[272] = "one camera"
-            save(Image.open(path).copy(), path, quality=95, exif=tags)
+            tags[ExifTags.Base.Model] = "one camera"
+            tags.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 30
+            save(Image.fromarray(pixels), folder / f"{number}.jpg", quality=95, exif=tags)
 
-    return once("six", render)[0]
+    return once("six", build)[0]
 
 
 def test_a_users_database_keeps_its_layout_and_its_colmap_goes_on_with_it(images, tmp_path):

@@ -251,4 +251,11 @@ def working_copy(
                     f"INSERT INTO main.{table} SELECT * FROM source.{table} "
                     f"WHERE {filters.get(table, '1')}"
                 )
+                # COLMAP 3.10 has no such column, and pycolmap's upgrade fails without it.
+                if table == "pose_priors" and "position_covariance" not in definition:
+                    unknown = np.full(9, np.nan).tobytes().hex()
+                    connection.execute(
+                        "ALTER TABLE main.pose_priors "
+                        f"ADD position_covariance BLOB DEFAULT x'{unknown}'"
+                    )
         connection.commit()

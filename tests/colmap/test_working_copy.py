@@ -1,0 +1,18 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pycolmap
+
+from pairpick.colmap.writing import working_copy
+
+
+def test_pycolmap_opens_the_copy_of_a_database_with_the_priors_of_3_10(built, tmp_path):
+    shutil.copy(built[0] / "out" / "database.db", theirs := tmp_path / "theirs.db")
+    with closing(sqlite3.connect(theirs)) as connection, connection:
+        connection.execute("ALTER TABLE pose_priors DROP position_covariance")
+        connection.execute("INSERT INTO pose_priors VALUES (1, ?, 0)", [np.ones(3).tobytes()])
+    working_copy(theirs, tmp_path / "copy.db")
+    with pycolmap.Database.open(tmp_path / "copy.db") as copy:
+        assert [prior.position.tolist() for prior in copy.read_all_pose_priors()] == [[1, 1, 1]]
