@@ -15,7 +15,7 @@ function showVerdict() {
   if (!sizes.length) headline = data.models ? "No model could be made" : "No two photos seem to overlap";
   else if (!whole && sizes.length > 1) headline = `The photos fall into ${sizes.length} ${piece}s, of ${listed}`;
   const advice = [
-    data.project ? "This is verified: COLMAP's test was run on full-size matches." : "This is expected, from thumbnails; nothing has been matched yet.",
+    data.project ? "This is verified, on full-size matches." : "This is expected, from thumbnails; nothing has been matched yet.",
     whole && largest < total && `${number(total - largest)} ${total - largest === 1 ? "is" : "are"} apart from the rest.`,
     !whole && sizes.length > 1 && `Each ${piece} stands alone. If they show one place, add photos between them.`,
     data.unsure && "Parts of the scene look alike, and nothing tells them apart, so the model may be folded.",
