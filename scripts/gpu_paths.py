@@ -20,12 +20,13 @@ import torch
 import torchvision
 
 import pairpick
+from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
 from pairpick.demo.scene import render_scene
 from pairpick.embedding import inference
 from pairpick.embedding.models import Model, find_model
 from pairpick.pairing import check, check_gpu
-from pairpick.pairing.bank import compact, fit_projection, slot_type
-from pairpick.photos.features import FEATURE_COUNT, find_features, grey_thumbnail
+from pairpick.pairing.bank import compact, fit_projection
+from pairpick.photos.features import find_features, grey_thumbnail
 from pairpick.reconstruction.matcher import mutual_matches, mutual_matches_in_torch
 from pairpick.runtime.devices import choose_device
 from pairpick.runtime.gpu import faiss_runs_on_gpu
@@ -53,9 +54,10 @@ def embedding(model: Model, photos: list[Array], device: str) -> Comparison:
 
 
 def pair_checks(photos: list[Array], device: str) -> Comparison:
-    features = [find_features(grey_thumbnail(photo, 240 * 180)) for photo in photos]
+    area = THUMBNAIL_AREAS[DESCRIPTION]
+    features = [find_features(grey_thumbnail(photo, area)) for photo in photos]
     projection = fit_projection(np.concatenate([found.descriptors for found in features]))
-    slots = np.stack([compact(found, projection, slot_type(FEATURE_COUNT)) for found in features])
+    slots = np.stack([compact(found, projection) for found in features])
     a, b = np.triu_indices(len(photos), 1)
     return (
         "Pair checks",

@@ -3,7 +3,7 @@
 usage: large_collections.py [size|growth ...]
 
 A distractor is a mirrored crop of one of the scenes' photos. It resembles that photo to any
-embedding, and verifies only with other distractors.
+embedding. It passes the pair check with that photo only where the subject is symmetric.
 """
 
 import sys
@@ -15,7 +15,7 @@ from statistics import median
 
 import cv2
 import numpy as np
-from scenes import CACHE, SCENES, mean_yield, print_table, yields_in
+from scenes import CACHE, SCENES, mean_yield, mixed_folder, print_table, yields_in
 from timing import run_pairpick
 
 import pairpick
@@ -45,11 +45,7 @@ def distractor(number: int) -> Path:
 
 def collection(folder: Path, count: int) -> Path:
     """Links to the scenes, and to as many distractors as make up `count` photos."""
-    (folder / MIRRORED).mkdir(parents=True)
-    for name, scene in SCENES.items():
-        (folder / name).mkdir()
-        for photo in scene.names():
-            (folder / name / photo).symlink_to(scene.images / photo)
+    (mixed_folder(folder) / MIRRORED).mkdir()
     with ThreadPoolExecutor() as pool:
         for path in pool.map(distractor, range(count - len(SOURCES))):
             (folder / MIRRORED / path.name).symlink_to(path)

@@ -58,9 +58,8 @@ def cached_index(scene: Scene) -> Path:
     return CACHE / scene.name / "index"
 
 
-def mixed_folder() -> Path:
+def mixed_folder(root: Path = CACHE / "mixed") -> Path:
     """Every scene as a subfolder of one folder, as links."""
-    root = CACHE / "mixed"
     for scene in SCENES.values():
         (root / scene.name).mkdir(parents=True, exist_ok=True)
         for name in scene.names():

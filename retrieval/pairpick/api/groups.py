@@ -46,7 +46,7 @@ def write_report(
     outcomes, suspects, model, sizes = None, None, None, None
     words = ["export", Path(index).absolute(), "-o", "pairs.txt"]
     if database:
-        outcomes, suspects = read_verified(database, names, opened, pairs, progress)
+        outcomes, _, suspects = read_verified(database, names, opened, pairs, progress)
         if not (prefix or strip_prefix):
             words = ["match", opened.manifest.images, "--project", database.absolute()]
     if sparse is not None:
@@ -85,7 +85,7 @@ def write_groups(
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     names = written_names(opened, naming)
     if database:
-        outcomes, suspects = read_verified(database, names, opened, pairs)
+        outcomes, _, suspects = read_verified(database, names, opened, pairs)
         if len(outcomes.codes) == 0:
             raise PairpickError(
                 f"{database} has no matched pairs; match it, or leave out --project."

@@ -259,7 +259,6 @@ def repair(
     The file `look_alikes` gets the verified pairs that are suspected of folding the model.
     """
     from pairpick.export.pair_list import next_command, written_names
-    from pairpick.pairing.rules import Rules
     from pairpick.pairing.selection import DEFAULT_PER_PHOTO
     from pairpick.reconstruction.folds import read_verified
     from pairpick.reconstruction.repair import propose
@@ -272,12 +271,11 @@ def repair(
         require_output(path, inputs=[Path(project), *pairs.files()])
     if listed and listed.resolve() == output.resolve():
         raise PairpickError("--look-alikes would replace the pair list; give it another file.")
-    outcomes, suspects = read_verified(Path(project), names, opened, pairs)
+    outcomes, rules, suspects = read_verified(Path(project), names, opened, pairs)
     if len(outcomes.codes) == 0:
         raise PairpickError(
             f"{project} has no matched pairs to repair; match the list from `export` first."
         )
-    rules = Rules(opened, pairs, outcomes.present, names)
     proposal = propose(
         opened, outcomes, rules, pairs.max_pairs or (pairs.k or DEFAULT_PER_PHOTO) * len(names)
     )

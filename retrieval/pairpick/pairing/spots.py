@@ -99,16 +99,15 @@ def _greys_and_edges(preview: bytes, fixed: Array | None) -> Array:
 def _likeness(a: Array, b: Array) -> tuple[float, bool]:
     """How well two pictures' edges correlate once lined up, and whether they are two bands."""
     margin = round(MOST_SHIFT * FIXED_SIDE)
-    greys, edges = (
-        cv2.matchTemplate(one, other[margin:-margin, margin:-margin], cv2.TM_CCOEFF_NORMED).ravel()
-        for one, other in zip(a, b, strict=True)
-    )
+    b = b[:, margin:-margin, margin:-margin]
+    edges = cv2.matchTemplate(a[1], b[1], cv2.TM_CCOEFF_NORMED)
+    if edges.max() <= OTHER_BAND:  # as for most photos, whose greys then need no comparing
+        return edges.max(), False
     # A step aside spoils the edges' likeness before the greys'. Another band does the reverse.
-    if edges.max() <= max(OTHER_BAND, greys[edges.argmax()]):
+    if edges.max() <= cv2.matchTemplate(a[0], b[0], cv2.TM_CCOEFF_NORMED).flat[edges.argmax()]:
         return edges.max(), False
     # So does a watermark, but only in a part of the picture, or with the very same greys.
     top, left = divmod(int(edges.argmax()), 2 * margin + 1)
-    b = b[:, margin:-margin, margin:-margin]
     a = a[:, top : top + b.shape[1], left : left + b.shape[2]]
     products, same = a[1] * b[1], np.abs(a[0] - b[0]) < SAME_GREY
     parts = cv2.resize(products, (4, 4), interpolation=cv2.INTER_AREA)

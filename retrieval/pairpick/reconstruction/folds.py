@@ -80,8 +80,8 @@ def read_verified(
     index: Index,
     choice: PairOptions,
     progress: Progress = silent,
-) -> tuple[Outcomes, Suspects]:
+) -> tuple[Outcomes, Rules, Suspects]:
     with open_database(project) as database:
         outcomes = outcomes_in(database, names, project)
         rules = Rules(index, choice, outcomes.present, names)
-        return outcomes, suspects_in(database, names, index, outcomes, rules, progress)
+        return outcomes, rules, suspects_in(database, names, index, outcomes, rules, progress)

@@ -225,10 +225,9 @@ class Filler:
         """With any denied pair that an earlier run verified."""
         names = self.index.photos.names
         suspects = suspects_in(self.database, names, self.index, outcomes, rules, self.progress)
-        denied = (
-            self.outcomes().only(rules.denied).verified if len(rules.denied) else suspects.edges
-        )
-        aside = decode(np.union1d(suspects.codes, encode(*denied)))
-        self.database.set_aside(self.database.pair_ids(names, aside))
+        aside = suspects.codes
+        if len(rules.denied):
+            aside = np.union1d(aside, encode(*self.outcomes().only(rules.denied).verified))
+        self.database.set_aside(self.database.pair_ids(names, decode(aside)))
         self.database.commit()
         return suspects
