@@ -92,6 +92,18 @@ def checkpoint_output(kind, checkpoint, photos, scratch):
     return [match.score for match in pairpick.query(scratch / f"{kind}-index", k=2)]
 
 
+def record_project(folder, command):
+    """A folder of `reconstruct`, and the photos that it was made from."""
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from pictures import render, save
+
+    for number, pixels in enumerate(render(7)[1]):
+        save(Image.fromarray(pixels).reduce(2), folder / "walk" / f"{number}.jpg", quality=85)
+    flags = "--max-features", 400, "--exclude", "6.jpg"
+    command("reconstruct", folder / "walk", "-o", folder / "project", *flags)
+    (folder / "project" / "report.html").write_text("<!doctype html>\n")  # it is only ever replaced
+
+
 def record(folder, scratch):
     def command(*arguments):
         assert run(list(map(str, arguments))) == 0
@@ -104,6 +116,7 @@ def record(folder, scratch):
         command("build-index", photos, "-o", folder / index, flag, "--exclude", "[67].jpg")
         command("export", folder / index, "--format", "csv", "-o", folder / f"{index}.csv", "-k", 2)
     command("labels", photos, "-o", folder / "labels.txt")
+    record_project(folder, command)
     checkpoints = {}
     for kind, (verb, *flags) in CHECKPOINTS.items():
         command(verb, photos, "-o", path := scratch / kind, *flags)
