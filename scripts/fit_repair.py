@@ -6,6 +6,7 @@ is also scored under weights fitted without it, to show that they carry over.
 
 import numpy as np
 from colmap_runs import cached_database
+from pairpick.reconstruction.rounds import run_rounds
 from scenes import SCENES, Scene, cached_index, print_table
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -14,7 +15,6 @@ from pairpick import PairOptions
 from pairpick.colmap.outcomes import Outcomes, read_outcomes
 from pairpick.pairing.edges import Edges, encode
 from pairpick.reconstruction.chances import evidence
-from pairpick.reconstruction.rounds import run_rounds
 from pairpick.store.catalog import read_index
 from pairpick_index import Array
 

@@ -18,6 +18,7 @@ import cv2
 import numpy as np
 import torch
 import torchvision
+from pairpick.reconstruction.matcher import mutual_matches, mutual_matches_in_torch
 
 import pairpick
 from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
@@ -27,7 +28,6 @@ from pairpick.embedding.models import Model, find_model
 from pairpick.pairing import check, check_gpu
 from pairpick.pairing.bank import compact, fit_projection
 from pairpick.photos.features import find_features, grey_thumbnail
-from pairpick.reconstruction.matcher import mutual_matches, mutual_matches_in_torch
 from pairpick.runtime.devices import choose_device
 from pairpick.runtime.gpu import faiss_runs_on_gpu
 from pairpick.runtime.workers import core_count

@@ -11,10 +11,11 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.options import PairOptions, PathName
 from pairpick.core.results import Demo, Progress, silent
 from pairpick.embedding.models import DEFAULT_MODEL, find_model
+from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines
 
 PAIRS_PER_PHOTO = 4  # about half of the true pairs, so that a poor choice would show
-_MARKER = ".pairpick-demo"
+_MARKER = ".pairpick-demo"  # from a release without ledgers
 _OUTPUTS = ("images", "index", "pairs.txt", "verified.txt", "report.html", "model")
 
 
@@ -28,20 +29,22 @@ def run_demo(
     if output is None:
         with tempfile.TemporaryDirectory() as scratch:
             demo = run_demo(scratch, mapping=mapping, progress=progress)
-        model = demo.reconstruction and replace(demo.reconstruction, sparse="", report="")
+        model = demo.reconstruction and replace(demo.reconstruction, sparse="", report="", ply="")
         return replace(demo, verdict=replace(demo.verdict, next_command=""), reconstruction=model)
     folder = Path(output)
-    if not (folder / _MARKER).exists() and any((folder / name).exists() for name in _OUTPUTS):
+    if (ledger := Ledger(folder).recover()).is_new and (folder / _MARKER).exists():
+        ledger.adopt([_MARKER, "verified.txt", *(f"images/view_{n:03}.jpg" for n in range(48))])
+    if not ledger.files and set(ledger.strangers()) & set(_OUTPUTS):
         raise PairpickError(
             f"{folder} holds files that the demo would replace; choose a new folder."
         )
     find_model(DEFAULT_MODEL)  # without weights, fail before writing anything
-    write_lines(folder / _MARKER, [])
-    progress("Rendering the scene", 0, 1)
-    truth = render_scene(folder / "images")
-    progress("Rendering the scene", 1, 1)
-    labels = (f"{a} {b} {round(100 * share)}" for (a, b), share in truth.items())
-    write_lines(folder / "verified.txt", labels)
+    with ledger.staging() as stage:
+        progress("Rendering the scene", 0, 1)
+        truth = render_scene(stage / "images")
+        progress("Rendering the scene", 1, 1)
+        labels = (f"{a} {b} {round(100 * share)}" for (a, b), share in truth.items())
+        write_lines(stage / "verified.txt", labels)
     verdict = write_pairs(
         folder / "images",
         folder / "pairs.txt",

@@ -29,10 +29,12 @@ def write_report(
     """Write one offline page on an index's pairs, on what a COLMAP `project` verified, and on the
     model in `sparse`.
     """
-    from pairpick.colmap.overview import overview
+    from pairpick.colmap.arrays import load_model
     from pairpick.export.pair_list import choose_pairs, written_names
+    from pairpick.pairing.rules import listed_codes
     from pairpick.reconstruction.folds import read_verified
-    from pairpick.report.contents import Subject
+    from pairpick.report.contents import Topic
+    from pairpick.report.model import standing_contents
     from pairpick.report.page import write_page
 
     opened, pairs, database = (
@@ -51,10 +53,13 @@ def write_report(
             words = ["match", opened.manifest.images, "--project", database.absolute()]
     if sparse is not None:
         with Helper("COLMAP") as colmap:
-            model = colmap.call(overview, Path(sparse), names)
-        sizes = [sum(camera is not None for camera in model.cameras)]
-    subject = Subject(selection, own_command(*words, *DENYING), outcomes, suspects, model, sizes)
-    write_page(subject, Path(output), progress)
+            model = standing_contents(
+                colmap.call(load_model, Path(sparse)), opened, names, Path(sparse)
+            )
+        sizes = [len(model["cameras"])]
+    denied, command = listed_codes(pairs.deny, opened.photos.names), own_command(*words, *DENYING)
+    topic = Topic(selection, command, outcomes, suspects, model, sizes, denied=denied)
+    write_page(topic, Path(output), progress)
 
 
 @public

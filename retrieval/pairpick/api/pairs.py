@@ -35,7 +35,7 @@ def build_index(
 ) -> IndexInfo:
     """Make the index of a photo folder, or of several folders and files; or bring it up to date."""
     described = update_index(
-        as_paths(images), Path(index), options or BuildOptions(), progress, named=True
+        as_paths(images), Path(index), options or BuildOptions(), progress, named=Path(index)
     )
 
     from pairpick.pairing.selection import select_pairs, verdict_on
@@ -98,7 +98,7 @@ def find_pairs(
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(index or Path(scratch, "index"))
-        update_index(as_paths(images), folder, build or BuildOptions(), progress, named=True)
+        update_index(as_paths(images), folder, build or BuildOptions(), progress, named=folder)
         return list(select_pairs(read_index(folder), pairs or PairOptions()))
 
 
@@ -131,9 +131,9 @@ def write_pairs(
         require_output(page, inputs=inputs, index=folder)
     if page and page.resolve() == output.resolve():
         raise PairpickError("--report would replace the pair list; give it another file.")
-    update_index([images], folder, build, progress, named=index is not None)
+    update_index([images], folder, build, progress, named=None if index is None else folder)
     if page:  # first, since it can show names that the list's format can't hold
-        from pairpick.report.contents import Subject
+        from pairpick.report.contents import Topic
         from pairpick.report.page import write_page
 
         command = own_command(
@@ -145,7 +145,5 @@ def write_pairs(
             output.absolute(),
             *DENYING,
         )
-        write_page(
-            Subject(choose_pairs(read_index(folder), pairs, options), command), page, progress
-        )
+        write_page(Topic(choose_pairs(read_index(folder), pairs, options), command), page, progress)
     return export_pairs(folder, output, options, pairs=pairs)

@@ -16,16 +16,25 @@ from pairpick.core.options import (
     PairOptions,
     PathName,
     as_paths,
+    camera_is_given,
     optional_path,
 )
-from pairpick.core.results import Frames, Progress, Reconstruction, Skipped, Standing, silent
+from pairpick.core.results import (
+    Frames,
+    NoModel,
+    Progress,
+    Reconstruction,
+    Skipped,
+    Standing,
+    silent,
+)
 from pairpick.indexing.build import update_index
 from pairpick.photos.finding import choose_photos
-from pairpick.runtime.commands import DENYING, own_command
+from pairpick.runtime.commands import own_command
 from pairpick.runtime.helper import Helper
+from pairpick.runtime.ledger import LEDGER, Ledger
 from pairpick.runtime.outputs import (
     default_index,
-    replacing_folder,
     sole_writer,
     write_lines,
 )
@@ -43,91 +52,49 @@ def reconstruct(
     seed: int = 0,
     build: BuildOptions | None = None,
     pairs: PairOptions | None = None,
+    remap: bool = False,
+    reset: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Reconstruction:
-    """From photo folders and videos to COLMAP models in the folder `output`."""
-    from pairpick.colmap import sift
-    from pairpick.colmap.overview import overview
-    from pairpick.colmap.splat import write_splat
-    from pairpick.colmap.writing import write_database
-    from pairpick.pairing.rules import Rules
-    from pairpick.pairing.selection import select_pairs
-    from pairpick.reconstruction import workspace
-    from pairpick.reconstruction.mapping import left_out, map_and_mend
-    from pairpick.reconstruction.matcher import OwnMatcher
-    from pairpick.reconstruction.matching import Filler
-    from pairpick.reconstruction.rounds import budget_of, run_rounds
-    from pairpick.report.contents import Subject
-    from pairpick.report.page import write_page
-    from pairpick.runtime.workers import start_workers
+    """From photo folders and videos to COLMAP models in the project `output`.
 
-    options, build, pairs = (
-        options or MatchOptions(),
-        build or BuildOptions(),
-        pairs or PairOptions(),
-    )
-    folder = Path(output).absolute()
-    sources = workspace.require_inputs(as_paths(inputs), Path(output))
-    project, sparse = folder / workspace.DATABASE, folder / workspace.SPARSE
-    with Helper("COLMAP", progress) as colmap, start_workers() as workers:
-        colmap.call(sift.require_camera, options.camera_model, options.camera_params)
-        with workspace.claim_folder(folder):
-            images, videos = workspace.gather_photos(sources, folder, progress)
-            update_index([images], folder / workspace.INDEX, build, progress)
-            index = read_index(folder / workspace.INDEX)
-            device = "cpu" if build.device == "cpu" else index.manifest.run["device"]
-            with write_database(project) as database:
-                matcher = OwnMatcher(workers, device, options.max_features)
-                filler = Filler(database, project, index, matcher, colmap, progress)
-                filler.add_photos(options, _masks(build), own=True)
-                # From no pairs, so that a resumed run tries what a clean one would.
-                outcomes, _ = run_rounds(index, filler.outcomes().only([]), pairs, filler.try_pairs)
-                rules = Rules(index, pairs, outcomes.present, index.photos.names)
-                spare = budget_of(pairs, outcomes) - len(outcomes.codes)
-                models, suspects = map_and_mend(filler, outcomes, rules, spare, sparse, seed)
-                outcomes = filler.outcomes()
-            result = Reconstruction(
-                photos=len(index.photos) + len(index.manifest.skipped),
-                models=models,
-                left_out=left_out(index, outcomes, models),
-                sparse=str(Path(output, workspace.SPARSE)),
-                images=str(images),
-                videos=videos,
-                report=str(Path(output, workspace.REPORT)),
-                splat=str(Path(output, workspace.SPLAT)) if splat else "",
-                look_alikes=suspects.named(index.photos.names),
-                with_fixed_content=int((index.fixed.mask_of >= 0).sum()),
-            )
-            command = own_command(
-                "reconstruct", *map(Path.absolute, sources), "-o", folder, *DENYING
-            )
-            subject = Subject(
-                select_pairs(index, pairs, outcomes.present),
-                command,
-                outcomes,
-                suspects,
-                colmap.call(overview, sparse / "0", index.photos.names) if models else None,
-                [len(model.registered) for model in models],
-                result.left_out,
-            )
-            write_page(subject, Path(result.report), progress)
-            _require_model(result, f" {result.report} shows what matched.")
-            if splat:
-                with replacing_folder(folder / workspace.SPLAT) as fresh:
-                    colmap.call(write_splat, sparse / "0", images.absolute(), fresh)
-    return result
+    A project remembers its inputs, so they may be `[]`. It also remembers each setting that is
+    left at its default here, unless `reset` has that setting's name.
+    """
+    from pairpick.colmap.sift import require_camera
+    from pairpick.project.folder import claim_folder, require_room
+    from pairpick.project.inputs import require_inputs
+    from pairpick.project.publishing import publish, sum_up
+    from pairpick.project.record import Settings
+    from pairpick.project.run import Run
+
+    groups = options or MatchOptions(), build or BuildOptions(), pairs or PairOptions()
+    given, path = Settings(*groups, splat, seed), Path(output).absolute()
+    sources = require_inputs(as_paths(inputs), Path(output))
+    require_room(path, with_inputs=bool(sources))
+    with Helper("COLMAP", progress) as colmap:
+        if camera_is_given(given.match) and not path.exists():  # so that a typo leaves nothing
+            colmap.call(require_camera, given.match.camera_model, given.match.camera_params)
+        with claim_folder(path, given.build.overwrite) as folder:
+            run = Run.start(folder, sources, given, reset, colmap, progress)
+            index, videos = run.describe()
+            with run.database(index) as update:
+                mapped = run.map(update, remap)
+                judged = run.judge(mapped)
+                result = sum_up(run, mapped, judged, videos, Path(output))
+                if result.report:
+                    publish(run, mapped, judged, result)
+            return _require_model(result)
 
 
-def _masks(build: BuildOptions) -> Path | None:
-    return None if build.masks is None else Path(build.masks).resolve()
-
-
-def _require_model(result: Reconstruction, hint: str = "") -> None:
-    if not result.models:
-        raise PairpickError(
-            f"No model could be made of the {result.photos} photos: it takes three or more that "
-            f"overlap well, taken from different spots. Add such photos.{hint}"
-        )
+def _require_model(result: Reconstruction) -> Reconstruction:
+    if result.models:
+        return result
+    [reason, *_] = result.reasons
+    rest = f"{result.report} shows what matched." if result.report else "Nothing was changed."
+    error = NoModel(f"{reason.text} {reason.remedy} {rest}")
+    error.result = result
+    raise error
 
 
 @public
@@ -149,33 +116,40 @@ def map_database(
 ) -> Reconstruction:
     """Run COLMAP's mapper on a database, which stays as it is. Models go to `output`/0, 1, ..."""
     from pairpick.colmap.database import open_database
+    from pairpick.colmap.mapper import Job, map_into
     from pairpick.colmap.outcomes import outcomes_in
-    from pairpick.reconstruction.mapping import STAMP, map_into
+    from pairpick.project.version_1 import model_files
+    from pairpick.reconstruction.assessing import without_model
+    from pairpick.reconstruction.model_files import poses_of, summary_of
 
     images, project, folder = Path(images).absolute(), Path(project), Path(output)
     with open_database(project) as database:
         names = list(database.ids())
-        pairs = database.pair_ids(names, outcomes_in(database, names, project).verified)
+        outcomes = outcomes_in(database, names, project)
+        pairs = database.pair_ids(names, outcomes.verified)
     if not any((images / name).is_file() for name in names):
         raise PairpickError(f"{images} has no {names[0]!r}; give the database's photo folder.")
     require_outside(folder, [images])
-    ours = (folder / STAMP).exists() and all(e.name.isdigit() for e in folder.glob("[!.]*"))
-    if folder.is_file() or (any(folder.glob("*")) and not ours):
+    if (ledger := Ledger(folder).recover()).is_new:
+        ledger.adopt(model_files(folder))
+    if (ledger.strangers() and not ledger.has("0")) or (
+        (folder.parent / LEDGER).exists() and Ledger(folder.parent).has(folder.name)
+    ):
         raise PairpickError(f"{folder} holds files that would be replaced; choose a new folder.")
-    with Helper("COLMAP", progress) as colmap:
-        models = map_into(folder, colmap, project.absolute(), pairs, images, len(names), seed)
-    placed = set(models[0].registered if models else ())
-    result = Reconstruction(
-        photos=len(names),
-        models=models,
-        left_out=[
-            Skipped(name, "not placed by the mapper") for name in names if name not in placed
-        ],
-        sparse=str(folder),
-        images=str(images),
-    )
-    _require_model(result)
-    return result
+    with Helper("COLMAP", progress) as colmap, ledger.staging() as stage:
+        job = Job(project.absolute(), pairs, len(names), seed)
+        models = colmap.call(map_into, job, images, stage.absolute())
+        placed = set(models[0].names if models else ())
+        result = Reconstruction(
+            photos=len(names),
+            models=list(map(summary_of, models)),
+            left_out=[Skipped(n, "not placed by the mapper") for n in names if n not in placed],
+            sparse=str(folder),
+            images=str(images),
+            poses=poses_of(models[0], None) if models else [],
+            reasons=[] if models else [without_model(outcomes, "")],
+        )
+        return _require_model(result)
 
 
 @public
@@ -193,8 +167,9 @@ def match(
     from pairpick.colmap import sift
     from pairpick.colmap.writing import write_database
     from pairpick.pairing.rules import Rules
-    from pairpick.reconstruction.matching import ColmapMatcher, Filler, require_same_photos
-    from pairpick.reconstruction.rounds import run_rounds
+    from pairpick.reconstruction.colmap_matcher import ColmapMatcher
+    from pairpick.reconstruction.tries import run_rounds
+    from pairpick.reconstruction.update import DatabaseUpdate, require_same_photos
 
     options, build, pairs = (
         options or MatchOptions(),
@@ -210,8 +185,9 @@ def match(
     warn_of_unreadable("colmap", names, "`pairpick reconstruct` reads them.")
     with Helper("COLMAP") as colmap:
         colmap.call(sift.require_camera, options.camera_model, options.camera_params)
-        update_index([images], folder, build, progress, named=index is not None)
-        opened, masks, path = read_index(folder), _masks(build), project.absolute()
+        update_index([images], folder, build, progress, named=optional_path(index))
+        opened, masks, path = read_index(folder), optional_path(build.masks), project.absolute()
+        masks = masks and masks.resolve()
         with (
             sole_writer(folder / "match.lock", f"matching {project}"),
             write_database(project) as database,
@@ -219,11 +195,13 @@ def match(
             matcher = ColmapMatcher(
                 colmap, path, Path(opened.manifest.images), masks, options.max_features
             )
-            filler = Filler(database, path, opened, matcher, colmap, progress)
-            filler.add_photos(options, masks)
-            outcomes, rounds = run_rounds(opened, filler.outcomes(), pairs, filler.try_pairs)
+            update = DatabaseUpdate(
+                database, path, opened, matcher, options, masks, colmap, progress
+            )
+            update.add_photos()
+            outcomes, rounds = run_rounds(opened, update.outcomes(), pairs, update.try_pairs)
             rules = Rules(opened, pairs, outcomes.present, opened.photos.names)
-            found = filler.set_look_alikes_aside(outcomes, rules).named(opened.photos.names)
+            found = update.set_look_alikes_aside(outcomes, rules).named(opened.photos.names)
     command = own_command("map", images, "--project", project, "-o", project.with_name("sparse"))
     standing = outcomes.standing(opened.photos.names, opened.originals)
     return replace(

@@ -13,7 +13,7 @@ import click
 from rich import progress as bars
 from rich.console import Console
 
-from pairpick.core.errors import PairpickWarning, listing
+from pairpick.core.errors import PairpickWarning, count, listing
 from pairpick.core.results import (
     Frames,
     IndexInfo,
@@ -22,6 +22,7 @@ from pairpick.core.results import (
     Reconstruction,
     Skipped,
     Verdict,
+    frame_sentence,
 )
 
 LOG_SECONDS = 10.0
@@ -35,10 +36,6 @@ def printable(text: str) -> str:
 
 def say(text: str, err: bool = True) -> None:
     click.echo(printable(text), err=err)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @contextmanager
@@ -181,8 +178,12 @@ def show_reconstruction(result: Reconstruction) -> None:
     say(f"Registered: {sizes[0]:,} of {count(result.photos, 'photo')}, from {cameras}")
     say(f"Models: {len(sizes):,}" + (f" ({listing(sizes)} photos)" if sizes[1:] else ""))
     say(f"Reprojection error: {main.reprojection_error:.2f} px, over {count(main.points, 'point')}")
+    for sentence in result.cameras[:SHOWN_FILES]:
+        say(f"Camera: {sentence}")
+    if result.frame:
+        say(f"Frame: {frame_sentence(result.frame)}")
     show_fixed(result.with_fixed_content)
-    show_set_aside(result.look_alikes, "kept from the mapper")
+    show_look_alikes(result.look_alikes.pairs, "kept from the mapper")
     reasons: dict[str, list[str]] = {}
     for photo in result.left_out:
         reasons.setdefault(photo.reason, []).append(photo.name)
@@ -190,9 +191,16 @@ def show_reconstruction(result: Reconstruction) -> None:
         say(f"Left out, {reason}: {len(names):,} ({listing(names)})")
     places = {
         "Model": result.sparse and Path(result.sparse, "0"),
+        "Points": result.ply,
+        "Cameras on a map": result.geojson,
         "Report": result.report,
         "Splat": result.splat,
     }
     for title, place in places.items():
         if place:
             say(f"{title}: {place}")
+    if result.verdict:
+        say(f"Verdict: {result.verdict}")
+    for found in result.reasons[:SHOWN_FILES]:
+        named = f" ({listing(found.photos, 3)})" if found.photos else ""
+        say(f"  {found.text}{named} {found.remedy}")

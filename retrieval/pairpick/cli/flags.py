@@ -9,7 +9,7 @@ import click
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.formats import FORMATS
-from pairpick.core.options import CAMERA_MODES, DEVICES, SEARCHES, MatchOptions
+from pairpick.core.options import CAMERA_MODES, DEVICES, SEARCHES
 from pairpick.embedding.models import DEFAULT_MODEL, MODELS
 
 Decorator = Callable[[Any], Any]
@@ -21,7 +21,8 @@ COUNT = click.IntRange(min=1)
 
 def gather(kind: type[T], values: dict[str, Any]) -> T:
     """An options dataclass from the flags that a command was given."""
-    return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})  # type: ignore[arg-type]
+    names = (field.name for field in fields(kind))  # type: ignore[arg-type]
+    return kind(**{name: values[name] for name in names if values.get(name) is not None})
 
 
 def _all(*decorators: Decorator) -> Decorator:
@@ -126,13 +127,15 @@ matching = _all(
         "--max-features",
         type=COUNT,
         metavar="N",
-        help="SIFT features a photo.  [default: 8192 in match, 3000 in reconstruct]",
+        help="SIFT features a photo.  [default: 8192]",
     ),
     click.option(
         "--cameras", type=click.Choice(CAMERA_MODES), default="auto", help="Which photos share one."
     ),
     click.option(
-        "--camera-model", default=MatchOptions.camera_model, metavar="NAME", help="One of COLMAP's."
+        "--camera-model",
+        metavar="NAME",
+        help="One of COLMAP's, or auto.  [default: auto, which in match is SIMPLE_RADIAL]",
     ),
     click.option(
         "--camera-params", default="", metavar="F,CX,...", help="Start from these, not from EXIF."

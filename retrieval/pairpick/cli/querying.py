@@ -11,8 +11,9 @@ import click
 import pairpick
 from pairpick import Match, PairpickError, QueryOptions
 from pairpick.cli import flags
-from pairpick.cli.display import SHOWN_FILES, count, progress_display, say, show_skipped, show_table
+from pairpick.cli.display import SHOWN_FILES, progress_display, say, show_skipped, show_table
 from pairpick.cli.flags import COUNT, PATH, gather
+from pairpick.core.errors import count
 from pairpick.core.options import QUERY_FORMATS
 
 

@@ -1,15 +1,27 @@
 """Towards a model: reconstruct, frames, match, repair and map."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import pairpick
-from pairpick import BuildOptions, MatchOptions, PairOptions, PairpickError, Standing
+from pairpick import (
+    BuildOptions,
+    MatchOptions,
+    PairOptions,
+    PairpickError,
+    Reconstruction,
+    SparseModel,
+    Standing,
+)
 from pairpick.cli import flags
 from pairpick.cli.display import (
-    count,
     progress_display,
     say,
     show_frames,
@@ -19,7 +31,11 @@ from pairpick.cli.display import (
     show_set_aside,
 )
 from pairpick.cli.flags import PATH, gather
+from pairpick.core.errors import count
+from pairpick.core.results import BAD, NoModel
 from pairpick.runtime.commands import own_command
+
+BAD_MODEL = 3  # the exit status; 1 is for an error, and 2 for a wrong command line
 
 
 def _show(standing: Standing) -> None:
@@ -100,28 +116,62 @@ def restore(project: Path) -> None:
 
 
 @click.command()
-@click.argument("inputs", type=PATH, nargs=-1, required=True, metavar="FOLDER|VIDEO...")
-@flags.output("The folder for the database, the models and the report.", "DIR")
-@flags.flag("--splat", "Also write DIR/splat, for Gaussian splatting and nerfstudio.")
+@click.argument("inputs", type=PATH, nargs=-1, metavar="[FOLDER|VIDEO]...")
+@flags.output("The project: a folder for the models, the database and the report.", "DIR")
+@click.option(
+    "--splat/--no-splat", help="Also write DIR/splat, for Gaussian splatting and nerfstudio."
+)
+@flags.flag("--remap", "Map afresh, and lay the result onto the old model's frame.")
+@flags.as_json
 @flags.matching
 @flags.seed
 @flags.building
 def reconstruct(
-    inputs: tuple[Path, ...], output: Path, splat: bool, seed: int, **given: Any
-) -> None:
-    """Make a COLMAP model from photo folders and videos. Run it again to resume or extend."""
-    with progress_display() as progress:
+    inputs: tuple[Path, ...], output: Path, remap: bool, as_json: bool, **given: Any
+) -> int:
+    """Make a COLMAP model from photo folders and videos, and say whether it is good.
+
+    The project remembers its inputs and flags. Run it again to resume, or to add new photos.
+    """
+    source = click.get_current_context().get_parameter_source
+    with progress_display() as progress, _printed_on_failure(as_json):
         result = pairpick.reconstruct(
             inputs,
             output,
             gather(MatchOptions, given),
-            splat=splat,
-            seed=seed,
+            splat=given["splat"],
+            seed=given["seed"],
             build=gather(BuildOptions, given),
             pairs=gather(PairOptions, given),
+            remap=remap,
+            reset=[name for name in given if source(name) == ParameterSource.COMMANDLINE],
             progress=progress,
         )
     show_reconstruction(result)
+    if as_json:
+        click.echo(_as_json(result))
+    return BAD_MODEL if result.verdict == BAD else 0
+
+
+@contextmanager
+def _printed_on_failure(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except NoModel as error:
+        if as_json:
+            click.echo(_as_json(error.result))
+        raise
+
+
+def _as_json(result: Reconstruction) -> str:
+    main = result.models[0] if result.models else SparseModel([], 0, 0, 0.0)
+    figures = {
+        "registered": len(main.registered),
+        "points": main.points,
+        "reprojection_error": main.reprojection_error,
+        "model": result.sparse and str(Path(result.sparse, "0")),
+    }
+    return json.dumps({"verdict": result.verdict} | figures | asdict(result))
 
 
 @click.command()

@@ -9,8 +9,9 @@ import click
 import pairpick
 from pairpick import LabelOptions, Recipe, TrainOptions
 from pairpick.cli import flags
-from pairpick.cli.display import count, progress_display, say, show_skipped, show_table
+from pairpick.cli.display import progress_display, say, show_skipped, show_table
 from pairpick.cli.flags import COUNT, PATH, gather
+from pairpick.core.errors import count
 from pairpick.core.options import BOX_LOSSES, LABEL_SOURCES
 from pairpick.embedding.models import DEFAULT_MODEL, TRAINABLE
 from pairpick.runtime.commands import own_command

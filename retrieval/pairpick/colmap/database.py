@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.records import Features
+from pairpick.geometry.cameras import LAYOUTS, Camera
+from pairpick.geometry.verifying import MIN_INLIERS, Kind, Verified
 from pairpick_index import Array
 
 PAIR_FACTOR = 2**31 - 1
-MIN_INLIERS = 15  # what COLMAP's mappers ask of a pair
 SET_ASIDE = "pairpick_set_aside"  # the rows taken out of two_view_geometries, as they were
 # An empty row stands in for each. If COLMAP has since matched the pair again or dropped it, the
 # row set aside is stale.
 STILL_ASIDE = "pair_id IN (SELECT pair_id FROM two_view_geometries WHERE rows = 0 AND config = 0)"
+NOTES, ORIGINS = "pairpick_notes", "pairpick_origins"
 _WATERMARK = 7  # a two-view geometry that the mappers ignore
 
 
@@ -27,16 +30,7 @@ class TriedPair:
     id_a: int
     id_b: int
     inliers: Array  # (n, 2) keypoint numbers in the two images; empty if it failed
-
-
-class Camera(NamedTuple):
-    """A row of `cameras`."""
-
-    model: int
-    width: int
-    height: int
-    params: bytes  # float64
-    prior_focal_length: int  # 1 if the focal length is known rather than guessed
+    kind: int
 
 
 class Geometry(NamedTuple):
@@ -48,6 +42,25 @@ class Geometry(NamedTuple):
     inliers: Array
     config: int = 0
     matrices: tuple[bytes | None, ...] = (None,) * 5  # F, E, H, qvec and tvec, as float64
+
+    @classmethod
+    def of(
+        cls, ids: tuple[int, int], cameras: Sequence[Camera], matches: Array, found: Verified
+    ) -> "Geometry":
+        """COLMAP keeps F and H between the pixels of undistorted pictures."""
+        if found.kind == Kind.FAILED:
+            return cls(*ids, matches, matches[:0])
+        first, second = (np.linalg.inv(camera.matrix) for camera in cameras)
+        pose = found.pose
+        parts = (
+            None if found.epipolar is None else second.T @ found.epipolar @ first,
+            pose and pose.essential,
+            None if found.warp is None else np.linalg.solve(second, found.warp @ first),
+            pose and Rotation.from_matrix(pose.rotation).as_quat(scalar_first=True),
+            pose and pose.translation,
+        )
+        matrices = tuple(None if p is None else np.asarray(p, np.float64).tobytes() for p in parts)
+        return cls(*ids, matches, matches[found.inliers], int(found.kind), matrices)
 
 
 class Database:
@@ -74,8 +87,28 @@ class Database:
         return dict(self._connection.execute("SELECT image_id, camera_id FROM images"))
 
     def cameras(self) -> dict[int, Camera]:
-        query = f"SELECT camera_id, {', '.join(Camera._fields)} FROM cameras"
-        return {row[0]: Camera(*row[1:]) for row in self._connection.execute(query)}
+        """A model of a later COLMAP is taken as a pinhole, by its first parameter."""
+        models, found = {layout.number: name for name, layout in LAYOUTS.items()}, {}
+        query = "SELECT camera_id, model, width, height, params, prior_focal_length FROM cameras"
+        for key, model, width, height, data, known in self._connection.execute(query):
+            params, size = tuple(np.frombuffer(data).tolist()), (width, height)
+            found[key] = (
+                Camera(models[model], size, params, bool(known))
+                if model in models
+                else Camera.centred("SIMPLE_PINHOLE", size, params[0], False)
+            )
+        return found
+
+    def origins(self) -> dict[int, tuple[str, str]]:
+        """By image id: what `reconstruct` made its features, and its camera, from."""
+        query = f"SELECT image_id, features, camera FROM {ORIGINS}"
+        rows = self._connection.execute(query) if self.columns(ORIGINS) else ()
+        return {image: (features, camera) for image, features, camera in rows}
+
+    def notes(self, topic: str) -> dict[int, str]:
+        """What `reconstruct` has noted on images or cameras, by their ids."""
+        query = f"SELECT id, note FROM {NOTES} WHERE topic = ?"
+        return dict(self._connection.execute(query, (topic,))) if self.columns(NOTES) else {}
 
     def with_features(self) -> set[int]:
         return {row[0] for row in self._connection.execute("SELECT image_id FROM descriptors")}
@@ -117,7 +150,7 @@ class Database:
             verified = rows >= MIN_INLIERS and config != _WATERMARK
             inliers = np.frombuffer(data if verified else b"", np.uint32).reshape(-1, 2)
             id_a, id_b = divmod(pair, PAIR_FACTOR)
-            yield TriedPair(id_a, id_b, inliers)
+            yield TriedPair(id_a, id_b, inliers, config)
 
 
 def pair_id(id_a: int, id_b: int) -> int:

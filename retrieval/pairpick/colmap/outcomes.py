@@ -18,6 +18,7 @@ class Outcomes:
     present: Array  # (photos,) bool: in the database
     codes: Array  # sorted, of every pair tried
     matches: list[Array]  # each pair's (inliers, 2) keypoint numbers; empty if it failed
+    kinds: Array  # as COLMAP numbers them
 
     @property
     def inliers(self) -> Array:
@@ -29,7 +30,8 @@ class Outcomes:
 
     def only(self, codes: Array | list[int]) -> "Outcomes":
         rows = np.flatnonzero(np.isin(self.codes, codes))
-        return Outcomes(self.present, self.codes[rows], [self.matches[row] for row in rows])
+        matches = [self.matches[row] for row in rows]
+        return Outcomes(self.present, self.codes[rows], matches, self.kinds[rows])
 
     def groups(self, originals: Array | None = None) -> Array:
         """(photos,) each photo's group under the verified pairs, or -1."""
@@ -60,4 +62,6 @@ def outcomes_in(database: Database, names: Sequence[str], project: Path) -> Outc
     codes = encode(a, b)
     order = np.argsort(codes)
     matches = [tried[row].inliers[:, :: 1 if a[row] < b[row] else -1] for row in order]
-    return Outcomes(ids != ABSENT, codes[order], matches)
+    return Outcomes(
+        ids != ABSENT, codes[order], matches, np.array([p.kind for p in tried], int)[order]
+    )

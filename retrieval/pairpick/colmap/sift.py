@@ -6,33 +6,20 @@ process on some errors, and does not return to Python on Ctrl-C.
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
-from pairpick.colmap.database import Camera, Geometry, open_database
+from pairpick.colmap.arrays import camera_from
+from pairpick.colmap.database import Geometry, open_database
 from pairpick.colmap.model import quiet_pycolmap
 from pairpick.colmap.writing import working_copy
 from pairpick.core.errors import PairpickError, require_choice
 from pairpick.core.records import Features
+from pairpick.geometry.cameras import LAYOUTS, Camera
 from pairpick.runtime.outputs import write_lines
-
-GUESSED_FOCAL = 1.2  # of the longer side, as COLMAP guesses
-FILM_DIAGONAL = 43.27  # millimetres, of a 35 mm frame
-
-
-class Lens(NamedTuple):
-    """A photo that stands for all those of one camera."""
-
-    path: Path
-    size: tuple[int, int]
-    film_focal: float  # millimetres on 35 mm film, or 0 if unknown
 
 
 def require_camera(model: str, params: Sequence[float]) -> None:
     with quiet_pycolmap() as pycolmap:
-        known = [name for name in pycolmap.CameraModelId.__members__ if name != "INVALID"]
-        require_choice("camera model", model, known)
+        require_choice("camera model", model, LAYOUTS)
         example = pycolmap.Camera.create_from_model_name(1, model, 1.0, 1, 1)
     if params and len(params) != len(example.params):
         raise PairpickError(
@@ -40,22 +27,20 @@ def require_camera(model: str, params: Sequence[float]) -> None:
         )
 
 
-def make_cameras(lenses: Sequence[Lens], model: str, params: Sequence[float]) -> list[Camera]:
-    """With `params`, or else with the focal length that each photo's EXIF gives."""
-    cameras = []
+def plain_camera(model: str, size: tuple[int, int]) -> Camera:
+    """With COLMAP's starting values."""
     with quiet_pycolmap() as pycolmap:
-        for path, size, film_focal in lenses:
-            focal, known = film_focal * float(np.hypot(*size)) / FILM_DIAGONAL, film_focal > 0
-            if not (known or params):
-                try:  # COLMAP also knows the sensors of many cameras
-                    found = pycolmap.infer_camera_from_image(path)
-                    focal, known = found.mean_focal_length(), found.has_prior_focal_length
-                except (ValueError, RuntimeError):  # a kind of file that it can't read
-                    focal = GUESSED_FOCAL * max(size)
-            camera = pycolmap.Camera.create_from_model_name(1, model, focal, *size)
-            values = np.array(params or camera.params, np.float64).tobytes()
-            cameras.append(Camera(int(camera.model), *size, values, int(known or bool(params))))
-    return cameras
+        return camera_from(pycolmap.Camera.create_from_model_name(1, model, 1.0, *size))
+
+
+def focal_by_sensor(path: Path) -> float:
+    """In pixels, where EXIF names a camera whose sensor COLMAP knows; else 0."""
+    with quiet_pycolmap() as pycolmap:
+        try:
+            found = pycolmap.infer_camera_from_image(path)
+        except (ValueError, RuntimeError):  # a kind of file that it can't read
+            return 0.0
+    return found.mean_focal_length() if found.has_prior_focal_length else 0.0
 
 
 def extract(

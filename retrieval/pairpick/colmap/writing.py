@@ -6,17 +6,18 @@ ever sees a `working_copy`, and the rows that it makes are carried over by this 
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from pairpick.colmap.database import (
+    NOTES,
+    ORIGINS,
     PAIR_FACTOR,
     SET_ASIDE,
     STILL_ASIDE,
-    Camera,
     Database,
     Geometry,
     connect,
@@ -24,6 +25,7 @@ from pairpick.colmap.database import (
 )
 from pairpick.core.errors import PairpickError
 from pairpick.core.records import Features
+from pairpick.geometry.cameras import LAYOUTS, Camera
 from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
@@ -57,8 +59,16 @@ def _array(values: Array, kind: type) -> dict[str, object]:
 class Writer(Database):
     """Nothing is kept until `commit`, so a kill leaves whole photos and whole pairs."""
 
+    closed = False
+
     def commit(self) -> None:
         self._connection.commit()
+
+    def close(self) -> None:
+        """All is then in the one file."""
+        self._connection.commit()
+        self._connection.close()
+        self.closed = True
 
     def _insert(self, table: str, **values: object) -> int:
         """Values for columns that this version lacks are left out."""
@@ -70,8 +80,16 @@ class Writer(Database):
     def _any(self, table: str) -> bool:
         return self._connection.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone() is not None
 
-    def add_camera(self, camera: Camera) -> int:
-        return self._insert("cameras", **camera._asdict())
+    def add_camera(self, camera: Camera, replacing: int | None = None) -> int:
+        return self._insert(
+            "cameras",
+            camera_id=replacing,
+            model=LAYOUTS[camera.model].number,
+            width=camera.size[0],
+            height=camera.size[1],
+            params=np.array(camera.params, np.float64).tobytes(),
+            prior_focal_length=int(camera.known),
+        )
 
     def add_image(self, name: str, camera: int, position: tuple[float, float, float]) -> int:
         """`position` is latitude, longitude and altitude, or NaNs."""
@@ -152,16 +170,18 @@ class Writer(Database):
 
     # The rest is for the database of `reconstruct`, which follows its photos as they change.
 
-    def origins(self) -> dict[int, tuple[str, str]]:
-        """By image id: what its features, and what its camera, were made from."""
-        self._connection.execute(
-            f"CREATE TABLE IF NOT EXISTS pairpick_origins (image_id {_KEY}, features, camera)"
-        )
-        rows = self._connection.execute("SELECT image_id, features, camera FROM pairpick_origins")
-        return {image: (features, camera) for image, features, camera in rows}
-
     def set_origin(self, image: int, features: str, camera: str) -> None:
-        self._insert("pairpick_origins", image_id=image, features=features, camera=camera)
+        self._connection.execute(
+            f"CREATE TABLE IF NOT EXISTS {ORIGINS} (image_id {_KEY}, features, camera)"
+        )
+        self._insert(ORIGINS, image_id=image, features=features, camera=camera)
+
+    def note(self, topic: str, key: int, note: str) -> None:
+        """Ids are never used twice, so a note may outlive what it is on."""
+        self._connection.execute(
+            f"CREATE TABLE IF NOT EXISTS {NOTES} (topic, id, note, PRIMARY KEY (topic, id))"
+        )
+        self._insert(NOTES, topic=topic, id=key, note=note)
 
     def rename(self, names: dict[int, str]) -> None:
         statement = "UPDATE images SET name = CAST(? AS TEXT) WHERE image_id = ?"
@@ -170,27 +190,29 @@ class Writer(Database):
         self._connection.executemany(statement, ((os.fsencode(n), i) for i, n in names.items()))
 
     def set_camera(self, image: int, camera: int) -> None:
-        self._forget_rigs()
+        self.forget_rigs()
         statement = "UPDATE images SET camera_id = ? WHERE image_id = ?"
         self._connection.execute(statement, (camera, image))
 
-    def remove_images(self, images: Iterable[int]) -> None:
+    def remove_pairs_of(self, images: Collection[int]) -> None:
+        listed = ", ".join(map(str, images))
+        either = f"pair_id / {PAIR_FACTOR} IN ({listed}) OR pair_id % {PAIR_FACTOR} IN ({listed})"
+        for table in ("matches", "two_view_geometries"):
+            self._connection.execute(f"DELETE FROM {table} WHERE {either}")
+
+    def remove_images(self, images: Collection[int]) -> None:
         """With their features and pairs, and any camera that is then of no image."""
         if listed := ", ".join(map(str, images)):
-            self._forget_rigs()
-            for table in ("pose_priors", "keypoints", "descriptors", "pairpick_origins", "images"):
+            self.forget_rigs()
+            for table in ("pose_priors", "keypoints", "descriptors", ORIGINS, "images"):
                 key = "image_id" if "image_id" in self.columns(table) else "corr_data_id"
                 self._connection.execute(f"DELETE FROM {table} WHERE {key} IN ({listed})")
-            either = (
-                f"pair_id / {PAIR_FACTOR} IN ({listed}) OR pair_id % {PAIR_FACTOR} IN ({listed})"
-            )
-            for table in ("matches", "two_view_geometries"):
-                self._connection.execute(f"DELETE FROM {table} WHERE {either}")
+            self.remove_pairs_of(images)
         self._connection.execute(
             "DELETE FROM cameras WHERE camera_id NOT IN (SELECT camera_id FROM images)"
         )
 
-    def _forget_rigs(self) -> None:
+    def forget_rigs(self) -> None:
         """A newer COLMAP may have added them. It makes them again for a database without."""
         for table in filter(self.columns, _RIG_TABLES):
             self._connection.execute(f"DELETE FROM {table}")
@@ -221,8 +243,19 @@ def write_database(path: Path) -> Iterator[Writer]:
             # As COLMAP sets it. A kill then leaves no journal that a reader would have to undo.
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
-            yield Writer(connection)
-            connection.commit()
+            yield (writer := Writer(connection))
+            if not writer.closed:
+                writer.commit()
+
+
+def copy_database(path: Path, copy: Path) -> None:
+    """With what another program has left in its log."""
+    with (
+        _failures_named(copy),
+        closing(connect(path, "ro")) as source,
+        closing(connect(copy, "rwc")) as target,
+    ):
+        source.backup(target)
 
 
 def working_copy(

@@ -16,6 +16,10 @@ def warn(message: str) -> None:
     warnings.warn(message, PairpickWarning, stacklevel=2)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def listing(items: Iterable[object], most: int = 10) -> str:
     """The first items, quoted so that odd characters show, and a count of the rest."""
     shown = [repr(item) for item in items]

@@ -127,13 +127,17 @@ class QueryOptions:
             raise PairpickError("--format is for a pair list; name its file with -o.")
 
 
+class _Unasked(str):
+    """A default that can be told from the same word when a user gives it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class MatchOptions:
     """The features and cameras of `match` and `reconstruct`. Each field is the flag of its name."""
 
-    max_features: int | None = None  # a photo; None is 8192 for `match` and 3000 for `reconstruct`
+    max_features: int | None = None  # a photo; None is 8192
     cameras: str = "auto"
-    camera_model: str = "SIMPLE_RADIAL"
+    camera_model: str = _Unasked("SIMPLE_RADIAL")  # unless given, `reconstruct` chooses
     camera_params: Sequence[float] = ()  # in COLMAP's order for the model
 
     def __post_init__(self) -> None:
@@ -141,7 +145,14 @@ class MatchOptions:
         check_fields(self)
         require_positive("--max-features", self.max_features)
         require_choice("--cameras", self.cameras, CAMERA_MODES)
-        object.__setattr__(self, "camera_model", self.camera_model.upper())
+        if self.camera_model.lower() == "auto":
+            object.__setattr__(self, "camera_model", MatchOptions.camera_model)
+        elif not isinstance(self.camera_model, _Unasked):
+            object.__setattr__(self, "camera_model", self.camera_model.upper())
+
+
+def camera_is_given(options: MatchOptions) -> bool:
+    return bool(options.camera_params) or not isinstance(options.camera_model, _Unasked)
 
 
 def _numbers(given: str | Sequence[float]) -> tuple[float, ...]:

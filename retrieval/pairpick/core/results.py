@@ -4,6 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pairpick.core.errors import PairpickError
+
+GOOD, DOUBTFUL, BAD = "good", "doubtful", "bad"
+
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the steps done and the steps in all."""
 
@@ -164,6 +168,55 @@ class SparseModel:
     reprojection_error: float  # pixels, the mean
 
 
+@dataclass(frozen=True)
+class Reason:
+    """Why a model is doubtful or bad."""
+
+    check: str  # a word for programs; docs/verdict.md lists them
+    level: str  # "doubtful" or "bad"
+    text: str
+    remedy: str
+    photos: list[str]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a model's coordinates mean."""
+
+    # "gps": metres east, north and up. "upright": z is up, at no scale. "kept": as first mapped.
+    kind: str
+    origin: list[float] | None = None  # for "gps": latitude, longitude and altitude
+    gps_error: float | None = None  # the cameras' root mean square distance from GPS, in metres
+
+
+def frame_sentence(frame: Frame) -> str:
+    if frame.origin:
+        latitude, longitude, altitude = frame.origin
+        words = f"metres east, north and up from {latitude:.6f}, {longitude:.6f}, {altitude:.1f} m"
+    else:
+        words = (
+            "z is up, at no scale" if frame.kind == "upright" else "as first mapped, at no scale"
+        )
+    return (
+        words
+        if frame.gps_error is None
+        else f"{words}; the cameras are {frame.gps_error:.2f} m from GPS"
+    )
+
+
+@dataclass(frozen=True)
+class Pose:
+    """A photo's camera in a model. Without a centre, the photo could not be placed."""
+
+    name: str
+    centre: list[float] | None = None
+    rotation: list[list[float]] | None = None  # camera from world, for the file as stored
+    focal: float | None = None  # pixels
+    latitude: float | None = None  # these three where the model is in metres
+    longitude: float | None = None
+    altitude: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reconstruction:
     """What the mapper made of the photos."""
@@ -178,6 +231,20 @@ class Reconstruction:
     splat: str = ""
     look_alikes: LookAlikes = field(default_factory=LookAlikes)
     with_fixed_content: int = 0  # photos of which a part is masked
+    poses: list[Pose] = field(default_factory=list, repr=False)  # of the largest model
+    # Only `reconstruct` fills these in.
+    verdict: str = ""  # "good", "doubtful" or "bad"
+    reasons: list[Reason] = field(default_factory=list)  # worst first
+    cameras: list[str] = field(default_factory=list)  # what was chosen and why, in sentences
+    frame: Frame | None = None
+    ply: str = ""
+    geojson: str = ""
+
+
+class NoModel(PairpickError):
+    """The mapper placed no photos. `result` says why."""
+
+    result: Reconstruction
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Measure indexes against a label file, and write the figures, rows and plots."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from pairpick.evaluation.labels import Sample, read_labels, sample_pairs
 from pairpick.evaluation.measures import Measured, measure
 from pairpick.evaluation.plots import draw_curves, draw_histograms
 from pairpick.photos.sheets import Cell, draw_sheet
+from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.overwriting import require_output, require_outside
 from pairpick.store.catalog import read_index
@@ -37,21 +37,26 @@ def write_evaluation(
     if folder.is_file():
         raise PairpickError(f"Writing to {folder} would replace a file; give a new folder.")
     require_output(folder / "scores.csv", inputs=[truth])
-    if not (folder / "scores.csv").exists() and any(os.path.exists(folder / n) for n in OUTPUTS):
+    if (ledger := Ledger(folder).recover()).is_new and (folder / "scores.csv").exists():
+        ledger.adopt(
+            ["scores.csv", *OUTPUTS] if (folder / "hardest.png").exists() else []
+        )  # from a release without ledgers
+    if not ledger.files and set(ledger.strangers()) & {"scores.csv", *OUTPUTS}:
         raise PairpickError(f"{folder} holds files that would be replaced; give a new folder.")
     labels = read_labels(truth, names)
     sample = sample_pairs(labels.codes, len(names), 1.0, np.random.default_rng(seed))
     results = [
         measure(str(p), index, sample, labels) for p, index in zip(paths, indexes, strict=True)
     ]
-    for number, result in enumerate(results, 1):
-        suffix = "" if number == 1 else f"-{number}"
-        _write_scores(result, sample, folder / f"scores{suffix}.csv")
-        _draw_hardest(result, sample, folder / f"hardest{suffix}.png")
-    draw_curves(results, sample.labels, folder)
-    draw_histograms(results, sample.labels, folder / "histogram.png")
     metrics = results[0].metrics | {"seed": seed, "indexes": [r.metrics for r in results]}
-    write_lines(folder / "metrics.json", [json.dumps(metrics, indent=1)])
+    with ledger.staging() as stage:
+        for number, result in enumerate(results, 1):
+            suffix = "" if number == 1 else f"-{number}"
+            _write_scores(result, sample, stage / f"scores{suffix}.csv")
+            _draw_hardest(result, sample, stage / f"hardest{suffix}.png")
+        draw_curves(results, sample.labels, stage)
+        draw_histograms(results, sample.labels, stage / "histogram.png")
+        write_lines(stage / "metrics.json", [json.dumps(metrics, indent=1)])
     return metrics
 
 

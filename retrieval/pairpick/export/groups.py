@@ -10,6 +10,7 @@ from pairpick.core.errors import PairpickError, listing, warn
 from pairpick.core.formats import FORMATS
 from pairpick.core.results import Groups
 from pairpick.pairing.edges import Edges, members_of
+from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.overwriting import require_output
 from pairpick_index import Array
@@ -22,13 +23,15 @@ def write_group_files(
     folder: Path, names: Sequence[str], groups: Array, edges: Edges, inputs: Sequence[Path | None]
 ) -> Groups:
     """`edges` are best first. An earlier run's files go, since its groups may have been more."""
-    earlier = [path for path in folder.glob("group-*.txt") if _OWN.fullmatch(path.name)]
-    if earlier and not (folder / UNPLACED).exists():
-        raise PairpickError(
-            f"{earlier[0]} is not from `groups`, and would be lost; give a new folder."
-        )
-    for path in (*earlier, folder / UNPLACED):
-        require_output(path, inputs=inputs)
+    if (ledger := Ledger(folder).recover()).is_new:
+        earlier = [path.name for path in folder.glob("group-*.txt") if _OWN.fullmatch(path.name)]
+        if earlier and not (folder / UNPLACED).exists():
+            raise PairpickError(
+                f"{folder / earlier[0]} is not from `groups`, and would be lost; give a new folder."
+            )
+        ledger.adopt([*earlier, UNPLACED] if earlier else [])  # from a release without ledgers
+    for name in (*ledger.files, UNPLACED):
+        require_output(folder / name, inputs=inputs)
     if broken := [name for name in names if re.search(r"[\r\n]", name)]:
         raise PairpickError(
             f"A list can't hold the line break in {listing(broken, 3)}; rename these."
@@ -49,9 +52,7 @@ def write_group_files(
     files = {UNPLACED: found.unplaced}
     for number, (members, pairs) in enumerate(zip(found.members, lines, strict=True), 1):
         files |= {f"group-{number:02}.txt": members, f"group-{number:02}.pairs.txt": pairs}
-    for name, contents in files.items():
-        write_lines(folder / name, contents)
-    for path in earlier:
-        if path.name not in files:
-            path.unlink()
+    with ledger.staging() as stage:
+        for name, contents in files.items():
+            write_lines(stage / name, contents)
     return found

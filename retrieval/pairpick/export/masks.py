@@ -9,17 +9,20 @@ import numpy as np
 
 from pairpick.core.errors import PairpickError
 from pairpick.photos.orientation import turn_as_stored
-from pairpick.runtime.outputs import write_bytes, write_lines
+from pairpick.runtime.ledger import Ledger
+from pairpick.runtime.outputs import write_bytes
 from pairpick.runtime.overwriting import require_outside
 from pairpick.store.catalog import Index
 
-_MARKER = ".pairpick-masks"
+_MARKER = ".pairpick-masks"  # from a release without ledgers
 
 
 def write_masks(index: Index, names: Sequence[str], folder: Path) -> None:
     """`folder/NAME.png`, black where to ignore. All get one: COLMAP drops photos without."""
     require_outside(folder, [Path(index.manifest.images)])
-    if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / _MARKER).exists()):
+    if (ledger := Ledger(folder).recover()).is_new and (folder / _MARKER).exists():
+        ledger.adopt([_MARKER, *(f"{name}.png" for name in names)])
+    if ledger.strangers() and not ledger.files:
         raise PairpickError(f"{folder} holds other files; give --write-masks a new folder.")
     if any(name.startswith("/") or ".." in name.split("/") for name in names):
         raise PairpickError(f"With this --prefix, masks would lie outside {folder}; leave it out.")
@@ -31,10 +34,11 @@ def write_masks(index: Index, names: Sequence[str], folder: Path) -> None:
         full = cv2.resize(stored, size, interpolation=cv2.INTER_NEAREST_EXACT)
         return cv2.imencode(".png", full)[1].tobytes()
 
-    write_lines(folder / _MARKER, [])
-    for name, row, facts in zip(
-        names, index.fixed.mask_of.tolist(), index.photos.facts, strict=True
-    ):
-        write_bytes(
-            folder / f"{name}.png", picture(row, int(facts["orientation"]), *facts["size"].tolist())
-        )
+    with ledger.staging() as stage:
+        for name, row, facts in zip(
+            names, index.fixed.mask_of.tolist(), index.photos.facts, strict=True
+        ):
+            write_bytes(
+                stage / f"{name}.png",
+                picture(row, int(facts["orientation"]), *facts["size"].tolist()),
+            )

@@ -44,13 +44,15 @@ def update_index(
     index: Path,
     options: BuildOptions,
     progress: Progress,
-    named: bool = False,
+    named: Path | None = None,
+    within: Sequence[str] = (),
 ) -> int:
     """Returns how many photos had to be described.
 
-    An index that the user `named` is not emptied for an unrelated folder; a default one is.
+    An index that the user has `named`, as itself or as a project, is not emptied for an unrelated
+    folder; a default one is. Given `within`, only those subfolders count.
     """
-    folder = _survey(images, options)
+    folder = _survey(images, options, within)
     for place in {path if path.is_dir() else path.parent for path in images}:
         if index.resolve().is_relative_to(place.resolve()):
             raise PairpickError(
@@ -72,7 +74,7 @@ def update_index(
                 "choose another path, or pass --overwrite."
             )
         if named and old and old.catalog:
-            _require_related(read_index(index).photos, folder, old)
+            _require_related(read_index(index).photos, folder, old, named)
         description = old.description if old and old.description in THUMBNAIL_AREAS else DESCRIPTION
         manifest = Manifest(
             model=model.name,
@@ -89,11 +91,14 @@ def update_index(
         return _update(index, folder, model, manifest, old, options, progress)
 
 
-def _survey(images: Sequence[Path], options: BuildOptions) -> _Folder:
+def _survey(images: Sequence[Path], options: BuildOptions, within: Sequence[str]) -> _Folder:
     image_list = None if options.image_list is None else Path(options.image_list)
     exclude = list(options.exclude)
     mask_folder = None if options.masks is None else Path(options.masks).resolve()
     root, names, skipped = choose_among(images, options.include, exclude, image_list)
+    if within:
+        names = [name for name in names if name.partition("/")[0] in within]
+        skipped = [entry for entry in skipped if entry.name.partition("/")[0] in within]
     masks: list[Path | None] = [None] * len(names)
     if mask_folder is not None:
         if mask_folder == root:  # masks beside their photos
@@ -259,7 +264,7 @@ def _update(
     return described
 
 
-def _require_related(before: Photos, folder: _Folder, old: Manifest) -> None:
+def _require_related(before: Photos, folder: _Folder, old: Manifest, named: Path) -> None:
     """A folder that has only moved or been renamed still has some of the index's photos."""
     if str(folder.root) == old.images:
         return
@@ -275,7 +280,7 @@ def _require_related(before: Photos, folder: _Folder, old: Manifest) -> None:
             if {key_of(data), key_of(data, mask.read_bytes() if mask else b"")} & keys:
                 return
     raise PairpickError(
-        f"The index {before.folder} holds {len(before):,} photos of {old.images}, and would drop "
+        f"{named} holds {len(before):,} photos of {old.images}, and would drop "
         f"them for those of {folder.root}; choose another path, or pass --overwrite."
     )
 

@@ -14,6 +14,7 @@ import numpy as np
 from pairpick.core.options import ACCELERATORS
 from pairpick.core.records import CONFIDENT
 from pairpick.core.results import Progress
+from pairpick.geometry.matching import Nearest, nearest
 from pairpick.pairing.bank import UNIT, Bank
 from pairpick.pairing.edges import Edges
 from pairpick.runtime.helper import torch_helper
@@ -26,15 +27,6 @@ MIN_DISTANCE = 4.0  # thumbnail pixels; SIFT often finds one spot twice
 DISTINCTIVE = 0.8  # Lowe's ratio
 KEPT_MATCHES = 48  # of a confident pair, to fit its motion to; they are held in memory
 LOCAL_PAIRS, REMOTE_PAIRS, GPU_PAIRS = 96, 512, 4096  # in one task
-
-
-class Nearest(NamedTuple):
-    """For each feature of each pair's first photo: (pairs, features) each."""
-
-    partner: Array  # the most similar feature of the second photo
-    best: Array  # its dot product
-    second: Array  # the next best dot product
-    mutual: Array  # bool: no other feature of the first photo is more like the partner
 
 
 class Checked(NamedTuple):
@@ -58,22 +50,15 @@ class Matches(NamedTuple):
 
 def nearest_features(slots: Array, a: Array, b: Array) -> Nearest:
     shape = len(a), slots["descriptors"].shape[1]
-    partner, mutual = np.zeros(shape, np.intp), np.zeros(shape, bool)
-    best, second = np.zeros((2, *shape), np.float32)
+    found = Nearest(*(np.zeros(shape, kind) for kind in (np.intp, np.float32, np.float32, bool)))
     counts, descriptors = slots["count"], slots["descriptors"]
     # A pair at a time, so that its similarities stay in the core's cache.
-    for row, (i, j) in enumerate(zip(a.tolist(), b.tolist(), strict=True)):
-        count = counts[i]
-        if min(count, counts[j]) < 2:
-            continue
-        left, right = descriptors[i, :count], descriptors[j, : counts[j]]
-        similarity = left.astype(np.float32) @ right.astype(np.float32).T
-        partner[row, :count] = chosen = similarity.argmax(1)
-        best[row, :count] = top = similarity[np.arange(count), chosen]
-        mutual[row, :count] = top >= similarity.max(0)[chosen]
-        similarity[np.arange(count), chosen] = -np.inf
-        second[row, :count] = similarity.max(1)
-    return Nearest(partner, best, second, mutual)
+    for row, pair in enumerate(zip(a.tolist(), b.tolist(), strict=True)):
+        left, right = (descriptors[None, n, : counts[n]].astype(np.float32) for n in pair)
+        if min(left.shape[1], right.shape[1]) >= 2:
+            for column, values in zip(found, nearest(left, right), strict=True):
+                column[row, : left.shape[1]] = values[0]
+    return found
 
 
 def best_matches(slots: Array, a: Array, b: Array, nearest: Nearest, most: int) -> Matches:

@@ -33,6 +33,7 @@ class Rules:
         """`present` marks the photos that may be used; `written` are their names in the output."""
         names = index.photos.names
         self._present, self._limit = present, options.max_gps_distance
+        self.asking: Array | None = None  # (photos,) if every pair must have one of these
         self.keep_look_alikes = options.keep_look_alikes
         self._positions = index.photos.facts["position"]
         self.denied = listed_codes(options.deny, names)
@@ -43,8 +44,15 @@ class Rules:
         a, b = decode(allowed)
         self.allowed = allowed[present[a] & present[b]]
 
+    def named(self, names: Sequence[str]) -> tuple[list[tuple[str, str]], ...]:
+        """The pairs denied, and those allowed."""
+        lists = map(decode, (self.denied, self.allowed))
+        return tuple([(names[a], names[b]) for a, b in zip(*edges, strict=True)] for edges in lists)
+
     def permit(self, a: Array, b: Array) -> Array:
         permitted = self._present[a] & self._present[b]
+        if self.asking is not None:
+            permitted &= self.asking[a] | self.asking[b]
         if len(self.denied):
             permitted &= ~np.isin(encode(a, b), self.denied)
         if self._shots is not None:

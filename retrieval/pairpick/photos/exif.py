@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,8 @@ _CAMERA_TAGS = (
     *("Make", "Model", "BodySerialNumber", "LensModel"),
     *("FocalLength", "FocalLengthIn35mmFilm", "DigitalZoomRatio"),
 )
+FILM_DIAGONAL = 43.27  # millimetres, of a 35 mm frame
+_MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # in each FocalPlaneResolutionUnit
 _DIRECTORIES = {ExifTags.IFD.Exif: ExifTags.TAGS, ExifTags.IFD.GPSInfo: ExifTags.GPSTAGS}
 
 
@@ -36,6 +39,8 @@ def tags_of_image(image: Image.Image) -> Tags:
     take(image.getexif, ExifTags.TAGS)
     for number, names in _DIRECTORIES.items():
         take(lambda number=number: image.getexif().get_ifd(number), names)  # type: ignore[misc]
+    if isinstance(packet := image.info.get("xmp"), bytes):
+        tags["XMLPacket"] = packet
     return tags
 
 
@@ -95,12 +100,12 @@ def _degrees(tags: Tags, name: str, signs: dict[str, int]) -> float:
     return sign * sum(float(part) / 60**place for place, part in enumerate(parts))
 
 
-def altitude(tags: Tags) -> float:
-    """Metres above sea level, or 0 if unknown."""
+def altitude(tags: Tags, unknown: float = 0.0) -> float:
+    """Metres above sea level."""
     with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
         metres = _number(tags["GPSAltitude"])
         return -metres if tags.get("GPSAltitudeRef") in (1, b"\x01", [1]) else metres
-    return 0.0
+    return unknown
 
 
 def film_focal(tags: Tags) -> float:
@@ -108,6 +113,32 @@ def film_focal(tags: Tags) -> float:
     with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
         return max(0.0, _number(tags["FocalLengthIn35mmFilm"]))
     return 0.0
+
+
+def focal_pixels(tags: Tags, size: tuple[int, int]) -> float:
+    """The focal length in pixels of a file of `size`, or 0 if unknown."""
+    if film_focal(tags):
+        # A picture wider than 3:2 is cut from the sensor, whose whole diagonal the tag is for.
+        return (
+            film_focal(tags)
+            * math.hypot(max(size), max(min(size), max(size) / 1.5))
+            / FILM_DIAGONAL
+        )
+    with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
+        unit = _MILLIMETRES[round(_number(tags.get("FocalPlaneResolutionUnit", 2)))]
+        focal = _number(tags["FocalLength"]) * _number(tags["FocalPlaneXResolution"]) / unit
+        # The resolution is of the picture as shot, and stays when an editor shrinks it.
+        shot = max(_number(tags.get(f"ExifImage{side}", 0)) for side in ("Width", "Height"))
+        return max(0.0, focal * max(size) / (shot or max(size)))
+    return 0.0
+
+
+def xmp(tags: Tags, name: str) -> str:
+    """A plain XMP value by its name in any namespace, as attribute or element; or nothing."""
+    packet = tags.get("XMLPacket")
+    pattern = rf"""\w:{name}\s*(?:=\s*["']|>)([^"'<]*)""".encode()
+    found = re.search(pattern, packet) if isinstance(packet, bytes) else None
+    return found[1].decode("ascii", "replace").strip() if found else ""
 
 
 def camera(tags: Tags) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.results import Frames, Progress
 from pairpick.photos.keyframes import GREY_SIDE, choose_frames
 from pairpick.photos.telemetry import position_at, read_track, subtitles_of
-from pairpick.runtime.outputs import PARTIAL_SUFFIX, write_lines, writing
+from pairpick.runtime.ledger import LEDGER, Ledger
+from pairpick.runtime.outputs import write_lines, writing
 from pairpick_index import Array
 
 JPEG_QUALITY = 95  # SIFT finds the blocks of a lower one
@@ -33,39 +35,61 @@ def write_frames(video: Path, folder: Path, progress: Progress) -> Frames:
         raise PairpickError(f"{video} {problem}; give a video file.")
     subtitles = subtitles_of(video)
     source, stamp = _fingerprint(video), _fingerprint(subtitles) if subtitles else ""
-    earlier = _earlier_run(video, folder)
+    ledger, earlier = _open_ledger(folder), _earlier_run(folder)
+    # A user's photos must not get frames among them; those added to our own folder may stay.
+    if ledger.strangers() and earlier.get("video") != video.name:
+        raise PairpickError(f"{folder} holds other files; give the frames a new folder.")
+    if ledger.files and earlier.get("video", video.name) != video.name:
+        raise PairpickError(
+            f"{folder} holds other files, the frames of {earlier['video']}; give a new folder."
+        )
     if earlier.get("source") == [source, stamp] and "frames" in earlier:
         done = replace(Frames(**earlier["frames"]), video=str(video))
         if all((folder / name).is_file() for name in done.names):
             return done
     track = read_track(subtitles) if subtitles else np.empty((0, 4))
-    with _open(video) as container:
+    with _open(video) as container, ledger.staging() as stage:
         reader, names, located = _Reader(container, video, progress), list[str](), 0
         for number, seconds, frame in choose_frames(reader):
-            if not names:
-                write_lines(folder / MARKER, [json.dumps({"video": video.name})])
             place = position_at(track, seconds)
             names.append(f"{number:06}.jpg")
             located += place is not None
-            with writing(folder / names[-1]) as stream:
+            with writing(stage / names[-1]) as stream:
                 tags = _tags(f"video {source}", place)
                 _upright(frame).save(stream, "JPEG", quality=JPEG_QUALITY, exif=tags)
-    if not names:
-        cause = (
-            "shows nothing but blank frames" if reader.count else "has no frame that can be read"
-        )
-        raise PairpickError(f"{video} {cause}; check it in a player, or copy it again.")
-    for path in _own_files(folder):
-        if path.name not in names:
-            path.unlink()
-    done = Frames(str(video), names, reader.count, located, reader.cut)
-    record = {
-        "video": video.name,
-        "source": [source, stamp],
-        "frames": asdict(done) | {"video": ""},
-    }
-    write_lines(folder / MARKER, [json.dumps(record)])
+        if not names:
+            cause = (
+                "shows nothing but blank frames"
+                if reader.count
+                else "has no frame that can be read"
+            )
+            raise PairpickError(f"{video} {cause}; check it in a player, or copy it again.")
+        done = Frames(str(video), names, reader.count, located, reader.cut)
+        record = {
+            "video": video.name,
+            "source": [source, stamp],
+            "frames": asdict(done) | {"video": ""},
+        }
+        write_lines(stage / MARKER, [json.dumps(record)])
     return done
+
+
+def holds_frames_of(folder: Path, video: Path) -> bool:
+    """Or holds nothing at all."""
+    if folder.is_symlink() or not folder.is_dir():
+        return False
+    source = _earlier_run(folder).get("source")
+    return source[0] == _fingerprint(video) if source else not any(folder.glob("[!.]*"))
+
+
+def remove_frames(folder: Path) -> None:
+    """And the folder, unless the user has files in it."""
+    if (ledger := _open_ledger(folder)).files:
+        with ledger.staging():
+            pass
+        (folder / LEDGER).unlink()
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _fingerprint(path: Path) -> str:
@@ -76,20 +100,17 @@ def _fingerprint(path: Path) -> str:
         return hashlib.sha256(b"%d" % size + start + stream.read()).hexdigest()[:12]
 
 
-def _own_files(folder: Path) -> list[Path]:
-    return [*folder.glob("[0-9]" * 6 + "*.jpg"), *folder.glob(f".*{PARTIAL_SUFFIX}")]
-
-
-def _earlier_run(video: Path, folder: Path) -> dict[str, Any]:
-    """Frames go to a new folder, or replace those of the same video; never a user's photos."""
+def _earlier_run(folder: Path) -> dict[str, Any]:
     try:
-        earlier = dict(json.loads((folder / MARKER).read_bytes()))
+        return dict(json.loads((folder / MARKER).read_bytes()))
     except (OSError, ValueError, TypeError):
-        earlier = {}
-    taken = folder.is_file() or any(folder.glob("[!.]*"))
-    if taken and earlier.get("video") != video.name:
-        raise PairpickError(f"{folder} holds other files; give the frames a new folder.")
-    return earlier
+        return {}
+
+
+def _open_ledger(folder: Path) -> Ledger:
+    if (ledger := Ledger(folder).recover()).is_new:  # its marker lists what a release wrote
+        ledger.adopt([MARKER, *_earlier_run(folder).get("frames", {}).get("names", ())])
+    return ledger
 
 
 def _open(video: Path) -> Any:

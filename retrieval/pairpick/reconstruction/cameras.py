@@ -1,19 +1,78 @@
-"""Which photos share a camera. One camera for many photos is better fixed, and quicker to fit."""
+"""Cameras from the photos' facts: which photos share one, and what it is likely to be.
+
+One camera for many photos is better fixed, and quicker to fit.
+"""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum
+from pathlib import Path
 
+import cv2
 import numpy as np
 
+from pairpick.colmap import sift
+from pairpick.core.options import MatchOptions
 from pairpick.core.records import CONFIDENT
+from pairpick.geometry.cameras import FISHEYE, LAYOUTS, PANORAMA, PERSPECTIVE, Camera
 from pairpick.pairing.edges import Edges, best_per_photo, encode
 from pairpick.photos import exif
+from pairpick.runtime.helper import Helper
 from pairpick.store.catalog import Index
+from pairpick_index import Array
 
 NEAREST = 4  # in a sequence the next frame is among a frame's few best partners
 IN_SEQUENCE = 0.6  # of the frames, that is; among internet photos it happens by chance alone
 SPARSE = 0.3  # half of IN_SEQUENCE, so that chance can't reach it
 FEWEST_FRAMES = 3
+GUESSED_FOCAL = {PERSPECTIVE: 1.2, FISHEYE: 0.4, PANORAMA: 1.0}  # of the longer side
+POSSIBLE_FOCAL = 0.1, 50.0  # likewise; EXIF that says otherwise is wrong
+JOINING = 0.4  # a panorama's two edges differ by less than this share of what far columns do
+LENS = "lens"  # the topic of a database's notes on its cameras, each the name of a `Lens`
+
+
+class Lens(Enum):
+    """How a camera was chosen, in the words of the verdict."""
+
+    EXIF = "with the focal length in EXIF"
+    GUESSED = "with the focal length found while mapping"
+    MEASURED = "with the focal length that the matches show"
+    CORRECTED = "with the focal length that the matches show, which contradict EXIF"
+    FISHEYE = "since the matches show a fisheye"
+    PANORAMA = "since the photos are panoramas"
+    ZOOM = "with a focal length for each photo, since the lens zooms"
+    GIVEN = "as given"
+    GIVEN_FOR_FISHEYE = "as given, though the matches show a fisheye"
+    GIVEN_FOR_PANORAMA = "as given, though the photos are panoramas"
+
+
+def first_camera(
+    path: Path, size: tuple[int, int], tags: exif.Tags, options: MatchOptions, colmap: Helper
+) -> Camera:
+    """In the model asked for; with the parameters given, or else the focal length in EXIF."""
+    model = str(options.camera_model)
+    if options.camera_params:
+        return Camera(model, size, tuple(options.camera_params), True)
+    focal = exif.focal_pixels(tags, size)
+    if not focal and "FocalLength" in tags:
+        focal = colmap.call(sift.focal_by_sensor, path)
+    known = POSSIBLE_FOCAL[0] < focal / max(size) < POSSIBLE_FOCAL[1]
+    focal = focal if known else GUESSED_FOCAL[LAYOUTS[model].family] * max(size)
+    camera = colmap.call(sift.plain_camera, model, size).with_lens(focal)
+    return replace(camera, known=known or camera.family == PANORAMA)
+
+
+def is_panorama(size: Sequence[int], tags: exif.Tags, preview: bytes) -> bool:
+    """Of the whole sphere: twice as wide as high, and either tagged so, or with edges that join."""
+    if abs(size[0] / size[1] - 2) > 0.01:
+        return False
+    if exif.xmp(tags, "ProjectionType"):
+        return exif.xmp(tags, "ProjectionType").lower() == "equirectangular"
+    grey: Array = cv2.imdecode(np.frombuffer(preview, np.uint8), cv2.IMREAD_GRAYSCALE).astype("f4")
+    edge, far = (np.abs(grey - np.roll(grey, n, 1)) for n in (1, grey.shape[1] // 3))
+    # Two black borders join too, but show nothing.
+    return bool(edge[:, 0].mean() < JOINING * far.mean() < grey[:, 0].std())
 
 
 def camera_keys(index: Index, tags: Sequence[exif.Tags], mode: str) -> list[str]:

@@ -53,8 +53,7 @@ def suspects_in(
     sizes, focals = np.ones((len(names), 2), np.float32), np.ones(len(names))
     for photo in np.flatnonzero(outcomes.present).tolist():
         camera = cameras[camera_of[ids[names[photo]]]]
-        sizes[photo] = camera.width, camera.height
-        focal = np.frombuffer(camera.params)[0] if camera.prior_focal_length else np.nan
+        sizes[photo], focal = camera.size, camera.focal if camera.known else np.nan
         focals[photo] = focal / sizes[photo].max()
 
     @lru_cache(CACHED_PHOTOS)

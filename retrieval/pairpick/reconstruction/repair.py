@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pairpick.colmap.outcomes import Outcomes
-from pairpick.pairing.edges import Edges, components, decode, encode, ranks
+from pairpick.pairing.edges import Edges, components, decode, encode, ranks, two_steps
 from pairpick.pairing.rules import Rules
 from pairpick.pairing.selection import with_stand_ins
 from pairpick.reconstruction.chances import chances
@@ -31,8 +31,14 @@ class Proposal:
 
 
 def propose(
-    index: Index, outcomes: Outcomes, rules: Rules, most: int, least_chance: float = PROMISING
+    index: Index,
+    outcomes: Outcomes,
+    rules: Rules,
+    most: int,
+    least_chance: float = PROMISING,
+    enough: float = np.inf,
 ) -> Proposal:
+    """Two photos with `enough` partners each, and one in common, gain nothing by a pair."""
     count = len(outcomes.present)
     candidates, leaders, _ = with_stand_ins(index, outcomes.present)
     codes, chance = chances(outcomes, candidates)
@@ -56,6 +62,9 @@ def propose(
     tries *= partners < FEW_VERIFIED
     tying, leading = leaders[edges.a] == leaders[edges.b], ~copy[edges.a] & ~copy[edges.b]
     promising = (chance >= least_chance) & (tying | leading)
+    common = two_steps(outcomes.verified, np.ones(len(outcomes.verified.a)), count)[0]
+    sated = np.minimum(partners[edges.a], partners[edges.b]) >= enough
+    promising &= ~(sated & np.isin(encode(*edges), common))
     cut = _across_cuts(edges, failed, components(outcomes.verified, count))
     # Each reason is a queue, and the queues take turns, so that a small budget serves them all.
     queues = cut, _within(edges, tries), np.flatnonzero(promising)
@@ -64,19 +73,6 @@ def propose(
     rows = rows[np.sort(np.unique(rows, return_index=True)[1])][:most]
     reasons = np.select([np.isin(rows, queue) for queue in queues[:2]], [0, 1], 2)
     return Proposal(edges.take(rows), reasons)
-
-
-def across_models(
-    index: Index, outcomes: Outcomes, rules: Rules, model_of: Array, most: int
-) -> Edges:
-    """The likeliest untried pairs between the pieces of a model. `model_of` is -1 for no piece."""
-    codes, chance = chances(outcomes, with_stand_ins(index, outcomes.present)[0])
-    edges = decode(codes[np.argsort(-chance, kind="stable")])
-    a, b = model_of[edges.a], model_of[edges.b]
-    edges = edges.take((a != b) & (np.minimum(a, b) >= 0) & rules.permit(*edges))
-    quota = CUT_FAILURES * np.sqrt(np.bincount(model_of[model_of >= 0]))
-    quota[0] = 0
-    return edges.take(_within(Edges(model_of[edges.a], model_of[edges.b]), quota)[: max(0, most)])
 
 
 def _within(edges: Edges, quota: Array) -> Array:

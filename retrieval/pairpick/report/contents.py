@@ -1,14 +1,13 @@
 """Everything that the report shows, as plain data. `web/data.js` reads it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from datetime import date
 from typing import Any
 
 import numpy as np
 
 from pairpick.colmap.outcomes import Outcomes
-from pairpick.colmap.overview import Overview
-from pairpick.core.results import Progress, Skipped
+from pairpick.core.results import Progress, Reconstruction, frame_sentence
 from pairpick.overlap.matches import stored_estimates
 from pairpick.pairing.edges import Edges, decode, encode, look_up, spanning_forest
 from pairpick.pairing.ranking import Role
@@ -24,24 +23,25 @@ UNTRIED = -1
 
 
 @dataclass(frozen=True)
-class Subject:
+class Topic:
     """What a report is on: a list, and then what a database verified and what was mapped."""
 
     selection: Selection
     command: str  # makes it again, without the pairs in deny.txt
     outcomes: Outcomes | None = None
     suspects: Suspects | None = None
-    model: Overview | None = None
+    model: dict[str, Any] | None = None  # from `model_contents`
     model_sizes: list[int] | None = None
-    left_out: list[Skipped] = field(default_factory=list)
+    result: Reconstruction | None = None
+    denied: Array | None = None  # codes of the pairs in the lists that the user gave
 
 
-def gather_contents(subject: Subject, progress: Progress) -> dict[str, Any]:
-    selection = subject.selection
+def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
+    selection, result = topic.selection, topic.result
     index, photos = selection.index, selection.index.photos
-    outcomes = subject.outcomes if subject.outcomes and len(subject.outcomes.codes) else None
+    outcomes = topic.outcomes if topic.outcomes and len(topic.outcomes.codes) else None
     suspects = encode(selection.look_alikes.a, selection.look_alikes.b)
-    suspects = subject.suspects.codes if outcomes and subject.suspects else suspects
+    suspects = topic.suspects.codes if outcomes and topic.suspects else suspects
     pairs, edges, holds, groups = _pairs(selection, outcomes, suspects)
     strength = np.array(pairs["inliers"] or pairs["scores"])
     order = np.argsort(-strength, kind="stable")
@@ -68,7 +68,7 @@ def gather_contents(subject: Subject, progress: Progress) -> dict[str, Any]:
     return {
         "folder": index.manifest.images,
         "date": date.today().isoformat(),
-        "command": subject.command,
+        "command": topic.command,
         "names": photos.names,
         "previews": pictures.previews(index),
         "pictures": large,
@@ -90,7 +90,7 @@ def gather_contents(subject: Subject, progress: Progress) -> dict[str, Any]:
         "joins": joins.tolist(),
         "loops": loops.tolist(),
         "suspects": suspected.tolist(),
-        "unsure": bool(subject.suspects and subject.suspects.unsure),
+        "unsure": bool(topic.suspects and topic.suspects.unsure),
         "points": points,
         "boxes": {
             row: found.boxes.round(3).tolist()
@@ -99,9 +99,15 @@ def gather_contents(subject: Subject, progress: Progress) -> dict[str, Any]:
             )
             if found is not None
         },
-        "model": subject.model and subject.model._asdict(),
-        "models": subject.model_sizes,
-        "leftOut": list(map(asdict, subject.left_out)),
+        "denied": [] if topic.denied is None else np.column_stack(decode(topic.denied)).tolist(),
+        "model": topic.model,
+        "models": topic.model_sizes,
+        "leftOut": list(map(asdict, result.left_out)) if result else [],
+        "verdict": result and result.verdict,
+        "reasons": list(map(asdict, result.reasons)) if result else [],
+        "cameras": result.cameras if result else [],
+        "frame": result and result.frame and frame_sentence(result.frame),
+        "inMetres": bool(result and result.frame and result.frame.origin),
     }
 
 

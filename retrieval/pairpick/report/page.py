@@ -7,18 +7,26 @@ from string import Template
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.results import Progress
-from pairpick.report.contents import Subject, gather_contents
+from pairpick.report.contents import Topic, gather_contents
 from pairpick.runtime.outputs import write_lines
 
 MAX_PHOTOS = 100_000  # a browser can't hold much more in one string
-SCRIPTS = ("data", "parts", "map", "selection", "marks", "sections")  # the last starts the page
+SCRIPTS = (
+    "data",
+    "parts",
+    "map",
+    "model",
+    "selection",
+    "marks",
+    "sections",
+)  # the last starts the page
 
 
-def write_page(subject: Subject, path: Path, progress: Progress) -> None:
-    if len(subject.selection.present) > MAX_PHOTOS:
+def write_page(topic: Topic, path: Path, progress: Progress) -> None:
+    if len(topic.selection.present) > MAX_PHOTOS:
         raise PairpickError(f"A report holds {MAX_PHOTOS:,} photos; export --format csv instead.")
     # With no `<` left in it, a name can't end the script element that holds the data.
-    contents = gather_contents(subject, progress)
+    contents = gather_contents(topic, progress)
     data = json.dumps(contents, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c")
 
     def source(name: str) -> str:

@@ -80,17 +80,6 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_folder(folder: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `folder` only if the block ends well."""
-    with scratch_folder(folder) as scratch:
-        (fresh := scratch / "new").mkdir()
-        yield fresh
-        if folder.exists():
-            folder.rename(scratch / "old")
-        fresh.rename(folder)
-
-
-@contextmanager
 def sole_writer(lock: Path, work: str) -> Iterator[None]:
     """Refuse at once if another process holds `lock`, and so is at the same `work`."""
     try:

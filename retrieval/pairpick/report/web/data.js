@@ -24,8 +24,14 @@ const number = (value) => value.toLocaleString("en");
 const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 const percent = (chance) => (chance > 0.99 ? "over 99 %" : chance < 0.01 ? "under 1 %" : `${Math.round(100 * chance)} %`);
 const metres = (value) => (value >= 1000 ? `${number(+(value / 1000).toFixed(1))} km` : `${+value.toFixed(value < 10 ? 1 : 0)} m`);
+/** The longest of 1, 2 or 5 times a power of ten that fits. */
+const roundLength = (most, power = 10 ** Math.floor(Math.log10(most))) => power * ([5, 2].find((step) => step * power <= most) ?? 1);
 // Each hue is a golden angle from the last, so that no two groups share one.
 const colour = (group, tone = "var(--tone)") => `hsl(${(205 + 137.508 * group) % 360} 70% ${tone})`;
+
+const photoNamed = new Map(data.names.map((name, photo) => [name, photo]));
+const remedies = new Map(data.reasons.filter(({ check }) => check === "left out").flatMap(({ photos, remedy }) => photos.map((name) => [name, remedy])));
+const remedyFor = (name) => remedies.get(name) ?? "";
 
 /** How a pair stands, in a few words. */
 function standing(pair) {

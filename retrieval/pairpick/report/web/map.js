@@ -1,16 +1,16 @@
-// The map: the photos and their pairs, or the model from above.
+// The map: the photos and their pairs.
 const canvas = byId("map");
 const MOST_LINES = 6000; // in view; with more, only the pairs that hold each group together are drawn
 const LABELLED_GROUPS = 40;
-const view = { scale: 1, x: 0, y: 0, model: false, waiting: false };
-const placeOf = (photo) => (view.model ? data.model.cameras[photo] : data.places[photo]);
+const view = { scale: 1, x: 0, y: 0, waiting: false };
+const placeOf = (photo) => data.places[photo];
 const project = ([x, y]) => [x * view.scale + view.x, y * view.scale + view.y];
 const onScreen = (photo) => placeOf(photo) && project(placeOf(photo));
 const middle = () => [canvas.clientWidth / 2, canvas.clientHeight / 2];
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
 
 function fit(shown = photos) {
-  const places = view.model && shown === photos ? data.model.bounds : shown.map(placeOf).filter(Boolean);
+  const places = shown.map(placeOf).filter(Boolean);
   if (!places.length) return;
   const [low, high] = [Math.min, Math.max].map((pick) => [0, 1].map((axis) => places.reduce((best, p) => pick(best, p[axis]), places[0][axis])));
   view.scale = Math.min((canvas.clientWidth - 60) / (high[0] - low[0] || 1), (canvas.clientHeight - 100) / (high[1] - low[1] || 1));
@@ -54,24 +54,19 @@ function draw() {
     if (strokeStyle) pen.stroke();
   };
 
-  if (view.model) {
-    for (const [x, y, shade] of data.model.points) Object.assign(pen, { fillStyle: shade }).fillRect(...project([x, y]), 1.5, 1.5);
-    spots.forEach((spot, photo) => spot && line(spot, spot.map((value, axis) => value + 12 * placeOf(photo)[2 + axis]), ink));
-  } else {
-    const visible = (pair) => data.holds[pair] && (inside[data.a[pair]] || inside[data.b[pair]]);
-    const all = [...data.a.keys()].filter(visible);
-    pen.globalAlpha = 0.28;
-    for (const pair of all.length > MOST_LINES ? data.tree.filter(visible) : all) link(pair, colour(data.groups[data.a[pair]], tone));
-    pen.globalAlpha = 1;
-    for (const pair of weakJoins) link(pair, bad, 3);
-  }
+  const visible = (pair) => data.holds[pair] && (inside[data.a[pair]] || inside[data.b[pair]]);
+  const all = [...data.a.keys()].filter(visible);
+  pen.globalAlpha = 0.28;
+  for (const pair of all.length > MOST_LINES ? data.tree.filter(visible) : all) link(pair, colour(data.groups[data.a[pair]], tone));
+  pen.globalAlpha = 1;
+  for (const pair of weakJoins) link(pair, bad, 3);
   const radius = Math.max(1.5, Math.min(4.5, 110 / Math.sqrt(inside.filter(Boolean).length)));
   for (const photo of photos.filter((photo) => inside[photo])) {
     if (data.groups[photo] < 0) dot(spots[photo], radius, card, bad);
     else dot(spots[photo], radius, colour(data.groups[photo], tone));
   }
   Object.assign(pen, { font: "600 12px system-ui", textAlign: "center", textBaseline: "middle" });
-  for (const [group, own] of (members.length > 1 && !view.model ? members.slice(0, LABELLED_GROUPS) : []).entries()) {
+  for (const [group, own] of (members.length > 1 ? members.slice(0, LABELLED_GROUPS) : []).entries()) {
     const [x, y] = own.map(onScreen).reduce((top, spot) => (spot[1] < top[1] ? spot : top));
     dot([x, y - 17], 10, card, colour(group, tone));
     Object.assign(pen, { fillStyle: ink }).fillText(group + 1, x, y - 16);
@@ -88,11 +83,10 @@ function showRuler() {
   const [x, y] = middle().map((centre, axis) => (centre - [view.x, view.y][axis]) / view.scale);
   const gap = ({ box }) => Math.hypot(Math.max(box[0] - x, 0, x - box[2]), Math.max(box[1] - y, 0, y - box[3]));
   const site = data.sites.reduce((best, next) => (gap(next) < gap(best) ? next : best), data.sites[0]);
-  byId("ruler").hidden = view.model || !site;
+  byId("ruler").hidden = !site;
   if (byId("ruler").hidden) return;
   const perPixel = site.metres / view.scale;
-  const power = 10 ** Math.floor(Math.log10(120 * perPixel));
-  const length = power * [5, 2, 1].find((step) => step * power <= 120 * perPixel);
+  const length = roundLength(120 * perPixel);
   byId("scale").textContent = metres(length);
   byId("scale").style.width = `${length / perPixel}px`;
   const degrees = site.metres / 111195;
@@ -101,22 +95,16 @@ function showRuler() {
   byId("coordinates").textContent = `middle: ${north.toFixed(5)}, ${east.toFixed(5)}`;
 }
 
-function showLayer(model) {
-  view.model = model;
+function showLegend() {
   const entry = (mark, text) => make("span", {}, mark, text);
-  const photo = entry(key(colour(0)), members.length > 1 ? "photo, in its group's colour" : "photo");
-  const entries = model
-    ? [photo, entry(key("var(--ink)", "line"), "where it looks"), "The model from above, with its points in their own colours. "]
-    : [
-        photo,
-        entry(key("var(--bad)", "ring"), `no ${LIKELY} partner`),
-        entry(key(colour(0), "line"), `${LIKELY} pair`),
-        entry(key("var(--bad)", "line"), "weak join"),
-        data.located ? `${count(data.located, "photo")} on GPS positions, north up. ` : "Photos lie near their partners; this is no real map. ",
-      ];
-  byId("legend").replaceChildren(...entries, "Drag, or use two fingers, to move. Pinch or Ctrl+scroll to zoom.");
-  Object.assign(byId("layer"), { hidden: !data.model, textContent: model ? "Show pairs" : "Show model" });
-  fit();
+  byId("legend").append(
+    entry(key(colour(0)), members.length > 1 ? "photo, in its group's colour" : "photo"),
+    entry(key("var(--bad)", "ring"), `no ${LIKELY} partner`),
+    entry(key(colour(0), "line"), `${LIKELY} pair`),
+    entry(key("var(--bad)", "line"), "weak join"),
+    data.located ? `${count(data.located, "photo")} on GPS positions, north up. ` : "Photos lie near their partners; this is no real map. ",
+    "Drag, or use two fingers, to move. Pinch or Ctrl+scroll to zoom.",
+  );
 }
 
 function startMap() {
@@ -159,9 +147,9 @@ function startMap() {
   byId("zoom-in").onclick = () => move(0, 0, 1.5);
   byId("zoom-out").onclick = () => move(0, 0, 1 / 1.5);
   byId("fit").onclick = () => fit();
-  byId("layer").onclick = () => showLayer(!view.model);
   let width = canvas.clientWidth; // a phone's toolbar changes the height on every scroll
   window.onresize = () => (width === canvas.clientWidth ? redraw() : ((width = canvas.clientWidth), fit()));
   matchMedia("(prefers-color-scheme: dark)").onchange = redraw;
-  showLayer(Boolean(data.model));
+  showLegend();
+  fit();
 }

@@ -3,6 +3,18 @@ const MOSTLY = 0.9; // of the photos in one piece is good news
 const FIRST_CARDS = 6;
 const FEW_PARTNERS = 2;
 
+function reasonItem({ text, remedy, photos: names }) {
+  const links = names.slice(0, FIRST_CARDS).map((name) => (photoNamed.has(name) ? photoLink(photoNamed.get(name)) : `${name} `));
+  const more = names.length > FIRST_CARDS ? make("small", {}, `and ${number(names.length - FIRST_CARDS)} more`) : "";
+  return make("li", {}, make("strong", {}, text), ` ${remedy}`, make("div", {}, ...links, more));
+}
+
+function leftOutCard({ name, reason }) {
+  const card = photoCard(photoNamed.get(name));
+  card.append(make("strong", {}, reason), make("small", {}, remedyFor(name)));
+  return card;
+}
+
 function showVerdict() {
   const total = photos.length - absent.size;
   const sizes = data.models ?? members.map((own) => own.length);
@@ -21,13 +33,16 @@ function showVerdict() {
     data.unsure && "Parts of the scene look alike, and nothing tells them apart, so the model may be folded.",
     data.fixed && `An overlay or border that is fixed in the frame was masked in ${count(data.fixed, "photo")}.`,
   ];
-  Object.assign(byId("verdict"), { textContent: headline, className: whole && !data.unsure ? "" : "split" });
-  byId("advice").textContent = advice.filter(Boolean).join(" ");
+  if (data.verdict && sizes.length) headline = `The model is ${data.verdict}: ${share.toLowerCase()} photos are in it`;
+  Object.assign(byId("verdict"), { textContent: headline, className: data.verdict || (whole && !data.unsure ? "" : "split") });
+  byId("reasons").append(...data.reasons.map(reasonItem));
+  const chosenWay = [...data.cameras.slice(0, 3).map((words) => `Camera: ${words}.`), data.frame && `Frame: ${data.frame}.`, advice.at(-1)];
+  byId("advice").textContent = (data.verdict ? chosenWay : advice).filter(Boolean).join(" ");
   byId("source").textContent = `${data.folder}, ${data.date}`;
   document.title = `${headline}: pairpick`;
   const figures = [
     ["Photos", total],
-    ["Possible pairs", (total * (total - 1)) / 2],
+    ...(data.model ? [["Points", data.model.count], ["Error", `${data.model.error} px`]] : [["Possible pairs", (total * (total - 1)) / 2]]),
     data.project ? ["Tried", data.inliers.filter((inliers) => inliers >= 0).length] : ["Pairs chosen", data.chosen],
     [data.project ? "Verified" : "Likely to verify", data.holds.reduce((sum, holds) => sum + holds, 0)],
     ["Without a partner", alone.length],
@@ -66,13 +81,13 @@ function showSections() {
   const explained = (entry) => make("div", {}, `${entry.name}: ${entry.reason}`);
   const tied = (words, to) => (photo) => photoLink(photo, ` ${words} ${data.names[to[photo]]}`);
   const lists = [
-    ["Left out of the model", data.leftOut, explained],
     ["Skipped files", data.skipped, explained],
     ["Duplicates", photos.filter((photo) => data.originals[photo] !== photo), tied("repeats", data.originals)],
     ["Frames without a baseline", photos.filter((photo) => data.leaders[photo] !== data.originals[photo]), tied("is from the spot of", data.leaders)],
     ["Blank frames", data.blank, photoLink],
     ["Not in the project", data.absent, photoLink],
   ].flatMap((list) => titled(...list, "names", 2 * FIRST_CARDS));
+  lists.unshift(...titled("Left out of the model", data.leftOut.filter(({ name }) => photoNamed.has(name)), leftOutCard, "gallery left-out", 2 * FIRST_CARDS));
   byId("lists").append(...(lists.length ? lists : ["Nothing."]));
   for (const button of document.querySelectorAll("nav button")) {
     const heading = byId(button.dataset.to).querySelector("h2");
@@ -84,4 +99,5 @@ startMarks();
 showVerdict();
 showSections();
 startMap();
+startModel();
 startSelection();

@@ -43,6 +43,7 @@ function show(wanted) {
     panel.scrollTop = 0;
     (panel.hidden ? opener : byId("title"))?.focus({ preventScroll: true });
     redraw();
+    redrawScene();
   }
   if (wanted.pair !== undefined) showPair(wanted.pair);
 }
@@ -53,11 +54,14 @@ function showPhoto(photo) {
   const others = pairsOf[photo].filter((pair) => !partners.includes(pair));
   const home = make("button", { onclick: () => choose({ group }) }, key(colour(group)), `Group ${group + 1}`);
   const leftOut = data.leftOut.find((entry) => entry.name === data.names[photo]);
+  const camera = data.model?.cameras.find((found) => found.photo === photo);
   byId("title").textContent = data.names[photo];
   byId("details").replaceChildren(
     make("img", { src: source(photo, true), alt: "" }),
     make("p", {}, ...(group < 0 ? [absent.has(photo) ? "Not in the project." : `No ${LIKELY} partner.`] : [home])),
-    ...(leftOut ? [note(`Left out of the model: ${leftOut.reason}.`)] : []),
+    ...(leftOut ? [note(`Left out of the model: ${leftOut.reason}. ${remedyFor(leftOut.name)}`)] : []),
+    ...(camera ? [note(`Held by ${count(camera.held, "point")}, whose rays span ${camera.angle}°.`)] : []),
+    ...(data.blank.includes(photo) && !leftOut ? [note("This frame is blank.")] : []),
     ...(data.positions[photo] ? [note(`GPS ${data.positions[photo].join(", ")}`)] : []),
     ...titled(data.project ? "Verified partners" : "Likely partners", partners, pairCard, "gallery partners"),
     ...titled("Other pairs, which don't hold it", others, pairCard, "gallery"),

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress, groupby
+from functools import cached_property
+from itertools import chain, compress
 from pathlib import Path
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from pairpick.colmap import sift
 from pairpick.colmap.database import Database, Geometry, open_database
 from pairpick.colmap.outcomes import Outcomes, outcomes_in
 from pairpick.colmap.writing import Writer
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import ids_by_name
-from pairpick.core.options import MatchOptions
+from pairpick.core.options import MatchOptions, camera_is_given
 from pairpick.core.records import Features
 from pairpick.core.results import Progress
 from pairpick.pairing.edges import Edges, decode, encode
@@ -25,15 +25,13 @@ from pairpick.photos.decoding import read_tags
 from pairpick.photos.finding import mask_of
 from pairpick.photos.orientation import turn_as_stored
 from pairpick.photos.reading import PhotoFile
-from pairpick.reconstruction.cameras import camera_keys
+from pairpick.reconstruction.cameras import LENS, Lens, camera_keys, first_camera
 from pairpick.reconstruction.folds import Suspects, suspects_in
+from pairpick.reconstruction.views import pixel_of
 from pairpick.runtime.helper import Helper
-from pairpick.runtime.outputs import scratch_folder
 from pairpick.store.catalog import Index
+from pairpick_index import Array
 
-COLMAP_FEATURES = 8192  # its own default
-# One call of COLMAP. More spare its start-up, and lose more to a kill.
-COLMAP_PHOTOS, COLMAP_PAIRS = 32, 1000
 COMMIT_PAIRS = 50
 
 
@@ -49,36 +47,7 @@ class Matcher(Protocol):
         """For pairs of image ids, the lower first. `moving` drops the matches that stay put."""
 
 
-class ColmapMatcher:
-    """COLMAP's SIFT and matcher, for a database that its user may go on with in COLMAP."""
-
-    def __init__(
-        self, colmap: Helper, project: Path, images: Path, masks: Path | None, most: int | None
-    ) -> None:
-        self._colmap, self._project, self._images, self._masks = colmap, project, images, masks
-        self._most = most or COLMAP_FEATURES
-        self.settings = f"colmap {self._most}"
-
-    def features(self, files: Sequence[PhotoFile]) -> Iterator[Features | None]:
-        # Given a folder of masks, COLMAP drops the photos that have none there.
-        for masked, alike in groupby(files, lambda file: file.mask is not None):
-            names = [file.path.relative_to(self._images).as_posix() for file in alike]
-            for start in range(0, len(names), COLMAP_PHOTOS):
-                batch, masks = names[start : start + COLMAP_PHOTOS], self._masks if masked else None
-                with scratch_folder(self._project) as scratch:
-                    found = self._colmap.call(
-                        sift.extract, self._images, batch, self._most, masks, scratch
-                    )
-                yield from map(found.get, batch)
-
-    def geometries(
-        self, database: Database, pairs: Sequence[tuple[int, int]], moving: bool
-    ) -> Iterator[Geometry]:
-        for start in range(0, len(pairs), COLMAP_PAIRS):
-            batch = list(pairs[start : start + COLMAP_PAIRS])
-            with scratch_folder(self._project) as scratch:
-                found = self._colmap.call(sift.match, self._project, batch, moving, scratch)
-            yield from found
+M = TypeVar("M", bound=Matcher)
 
 
 def require_same_photos(project: Path, names: list[str]) -> None:
@@ -96,31 +65,46 @@ def require_same_photos(project: Path, names: list[str]) -> None:
 
 
 @dataclass
-class Filler:
+class DatabaseUpdate(Generic[M]):
     """Does only what the database lacks, so a second run resumes or extends the first."""
 
     database: Writer
     project: Path
     index: Index
-    matcher: Matcher
+    matcher: M
+    options: MatchOptions
+    masks: Path | None
     colmap: Helper
     progress: Progress
+    added: int = 0  # photos whose features this run has found
 
-    def add_photos(self, options: MatchOptions, masks: Path | None, own: bool = False) -> None:
-        """An `own` database also drops and renames photos, to stay as the index is."""
-        photos, root = self.index.photos, Path(self.index.manifest.images)
-        files = [
+    @cached_property
+    def files(self) -> list[PhotoFile]:
+        root, masks = Path(self.index.manifest.images), self.masks
+        return [
             PhotoFile(root / name, masks and mask_of(masks, root, name), self.index.fixed.mask(n))
-            for n, name in enumerate(photos.names)
+            for n, name in enumerate(self.index.photos.names)
         ]
-        tags = [read_tags(file.path) for file in files]
+
+    @cached_property
+    def tags(self) -> list[exif.Tags]:
+        return [read_tags(file.path) for file in self.files]
+
+    def add_photos(self, own: bool = False, regroup: bool = True) -> None:
+        """An `own` database also drops and renames photos, to stay as the index is.
+
+        Without `regroup`, the photos that it has keep their cameras, as a model that grows needs.
+        """
+        photos, files, tags, options = self.index.photos, self.files, self.tags, self.options
         keys = camera_keys(self.index, tags, options.cameras)
         model = f"{options.camera_model} {options.camera_params}"
+        model += " given" * camera_is_given(options)
         origins = [
             (f"{content.decode()} {self.matcher.settings} {file.fixed is None}", f"{key} {model}")
             for content, key, file in zip(photos.facts["key"].tolist(), keys, files, strict=True)
         ]
         moved = self._follow(origins) if own else []
+        moved = moved if regroup else []
         ids, camera_of, done = (
             self.database.ids(),
             self.database.camera_ids(),
@@ -128,21 +112,23 @@ class Filler:
         )
         settled = {n for n, name in enumerate(photos.names) if name in ids} - set(moved)
         cameras = {keys[n]: camera_of[ids[photos.names[n]]] for n in sorted(settled, reverse=True)}
+        lenses = self.database.notes(LENS)
+        cameras = {key: c for key, c in cameras.items() if lenses.get(c) != Lens.ZOOM.name}
 
         def camera_for(photo: int) -> int:
             if keys[photo] not in cameras:
                 size = tuple(photos.facts["size"][photo].tolist())
-                lens = sift.Lens(files[photo].path, size, exif.film_focal(tags[photo]))
-                [camera] = self.colmap.call(
-                    sift.make_cameras, [lens], options.camera_model, options.camera_params
-                )
+                camera = first_camera(files[photo].path, size, tags[photo], options, self.colmap)
                 cameras[keys[photo]] = self.database.add_camera(camera)
             return cameras[keys[photo]]
 
+        # Their pairs were verified under the camera that they had.
+        self.database.remove_pairs_of([ids[photos.names[photo]] for photo in moved])
         for photo in moved:
             self.database.set_camera(ids[photos.names[photo]], camera_for(photo))
             self.database.set_origin(ids[photos.names[photo]], *origins[photo])
         lacking = [n for n, name in enumerate(photos.names) if ids.get(name) not in done]
+        self.added = len(lacking)
         found = self.matcher.features([files[photo] for photo in lacking])
         for count, (photo, features) in enumerate(zip(lacking, found, strict=True), 1):
             if features is not None:
@@ -151,7 +137,7 @@ class Filler:
                     (*exif.position(tags[photo]), exif.altitude(tags[photo])),
                 )
                 image = ids.get(name) or self.database.add_image(name, camera_for(photo), place)
-                self.database.add_features(image, self._free(photo, features))
+                self.database.add_features(image, self.clear_of_fixed(photo, features))
                 if own:
                     self.database.set_origin(image, *origins[photo])
                 self.database.commit()
@@ -160,10 +146,10 @@ class Filler:
             self.database.remove_images(())
         self.database.commit()
         if not self.database.with_features():
+            root = self.index.manifest.images
             raise PairpickError(f"COLMAP can read no photo in {root}; use `pairpick reconstruct`.")
 
-    def _free(self, photo: int, features: Features) -> Features:
-        """Without those on fixed content."""
+    def clear_of_fixed(self, photo: int, features: Features) -> Features:
         if (mask := self.index.fixed.mask(photo)) is None:
             return features
         facts, keypoints = self.index.photos.facts[photo], features.keypoints
@@ -198,17 +184,30 @@ class Filler:
         present = np.array([ids.get(name) in done for name in names])
         return replace(outcomes_in(self.database, names, self.project), present=present)
 
+    def pixel(self) -> float:
+        """The usual side, in the files' pixels, of one that features are found at."""
+        cameras = self.database.cameras()
+        return float(np.median([pixel_of(cameras[c]) for c in self.database.camera_ids().values()]))
+
+    def id_pairs(self, edges: Edges) -> list[tuple[int, int]]:
+        """The lower id first."""
+        names, ids = self.index.photos.names, self.database.ids()
+        ends = ((ids[names[a]], ids[names[b]]) for a, b in zip(*edges, strict=True))
+        return [(min(pair), max(pair)) for pair in ends]
+
+    def moving(self, edges: Edges) -> Array:
+        """A mask misses the backdrop that an object hides in some photos. It shows by staying put,
+        so these pairs keep only the matches that move.
+        """
+        mask_of, leaders = self.index.fixed.mask_of, self.index.leaders
+        masked = (mask_of[edges.a] >= 0) & (mask_of[edges.a] == mask_of[edges.b])
+        return masked & (leaders[edges.a] != leaders[edges.b])
+
     def try_pairs(self, edges: Edges, before: Outcomes) -> Outcomes:
         """`before` with these pairs added. Those that the database has are not matched again."""
-        names, ids, stored = self.index.photos.names, self.database.ids(), self.outcomes()
-        wanted = np.union1d(before.codes, encode(*edges))
+        stored, wanted = self.outcomes(), np.union1d(before.codes, encode(*edges))
         new = decode(np.setdiff1d(wanted, stored.codes))
-        ends = ((ids[names[a]], ids[names[b]]) for a, b in zip(*new, strict=True))
-        pairs = [(min(pair), max(pair)) for pair in ends]
-        # A mask misses the backdrop that an object hides in some photos. It shows by staying put.
-        mask_of, leaders = self.index.fixed.mask_of, self.index.leaders
-        moving = (mask_of[new.a] >= 0) & (mask_of[new.a] == mask_of[new.b])
-        moving &= leaders[new.a] != leaders[new.b]
+        pairs, moving = self.id_pairs(new), self.moving(new)
         found = chain.from_iterable(
             self.matcher.geometries(self.database, list(compress(pairs, moving == kind)), kind)
             for kind in (False, True)

@@ -11,8 +11,9 @@ from pairpick.core.results import Round
 from pairpick.pairing.edges import Edges, encode
 from pairpick.pairing.rules import Rules
 from pairpick.pairing.selection import ALL_PAIRS_PHOTOS, select_pairs
-from pairpick.reconstruction.repair import propose
+from pairpick.reconstruction.repair import PROMISING, propose
 from pairpick.store.catalog import Index
+from pairpick_index import Array
 
 FIRST_PER_PHOTO = 3  # sure pairs, enough to hold a scene together and to learn from
 ROUND_PER_PHOTO = 2  # small rounds, so that each learns from the last
@@ -29,21 +30,30 @@ def run_rounds(
     outcomes: Outcomes,
     choice: PairOptions,
     match: Callable[[Edges, Outcomes], Outcomes],
+    asking: Array | None = None,
+    enough: float = np.inf,
 ) -> tuple[Outcomes, list[Round]]:
-    """`match` tries pairs, and adds them to the outcomes. The budget counts earlier tries."""
+    """`match` tries pairs, and adds them to the outcomes. The budget counts earlier tries.
+
+    Given (photos,) `asking`, every pair has one of those photos. `enough` is as for `propose`.
+    """
     photos = int(outcomes.present.sum())
     budget = budget_of(choice, outcomes)
     rules = Rules(index, choice, outcomes.present, index.photos.names)
+    rules.asking = asking
     per_photo = FIRST_PER_PHOTO if photos > ALL_PAIRS_PHOTOS else photos
     first = replace(choice, k=None, max_pairs=min(budget, per_photo * photos + len(rules.allowed)))
     chosen = select_pairs(index, first, outcomes.present).pairs
     edges = Edges(chosen.a, chosen.b).take(~np.isin(encode(chosen.a, chosen.b), outcomes.codes))
+    edges = edges if asking is None else edges.take(asking[edges.a] | asking[edges.b])
     paying, rounds = True, []
     while (left := budget - len(outcomes.codes)) > 0:
         if len(edges.a) == 0:
             # Once rounds stop paying, only the cuts and weakly held photos use up their tries.
             most = min(left, ROUND_PER_PHOTO * photos)
-            edges = propose(index, outcomes, rules, most, *(() if paying else (np.inf,))).edges
+            edges = propose(
+                index, outcomes, rules, most, PROMISING if paying else np.inf, enough
+            ).edges
         if len(edges.a) == 0:
             break
         before, outcomes = outcomes, match(edges.take(np.arange(min(left, len(edges.a)))), outcomes)

@@ -1,0 +1,246 @@
+"""Run COLMAP's mapper and its bundle adjustment. These functions run in a helper process."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pairpick.colmap.arrays import as_arrays, from_arrays
+from pairpick.colmap.database import Geometry
+from pairpick.colmap.model import quiet_pycolmap
+from pairpick.colmap.writing import working_copy, write_database
+from pairpick.geometry.model import Model
+from pairpick.runtime.helper import tell_parent
+from pairpick.runtime.outputs import scratch_folder
+from pairpick_index import Array
+
+MOST_ERROR = 2.5  # pixels that features were found at; a sighting further off is dropped
+LOSS_SCALE = 0.5  # likewise; in the last adjustments, errors beyond this count less and less
+
+
+@dataclass(frozen=True)
+class Job:
+    project: Path
+    pairs: Sequence[int]  # ids of those to use
+    photos: int
+    seed: int
+    pixel: float | None = None  # the side, in the files' pixels, of one that features were found at
+    focals_held: bool = False
+    # Rows of the model, their fixes in its frame, and the fixes' error. Those far off soon let go.
+    gps: tuple[Array, Array, float] | None = None
+
+
+def _options(pycolmap: Any, job: Job) -> Any:
+    """COLMAP's incremental mapper, with less bundle adjustment on the way."""
+    options = pycolmap.IncrementalPipelineOptions(
+        random_seed=job.seed,
+        extract_colors=False,
+        ba_refine_focal_length=not job.focals_held,
+        # The whole model is adjusted each time it grows by this factor (COLMAP: 1.1). Larger is
+        # quicker, and lets more drift build up.
+        ba_global_frames_ratio=1.4,
+        ba_global_points_ratio=1.4,
+        # The rest stop each adjustment once it gains little; a later one takes up what is left.
+        ba_global_max_refinements=2,
+        ba_global_function_tolerance=1e-4,
+        ba_local_max_refinements=1,
+        ba_local_max_num_iterations=8,
+        ba_local_function_tolerance=1e-3,
+    )
+    if job.pixel:  # COLMAP's limits are in the files' pixels, however large those are
+        limit = max(4.0, MOST_ERROR * job.pixel)
+        options.mapper.filter_max_reproj_error = options.mapper.init_max_error = limit
+        options.mapper.abs_pose_max_error = 3 * limit
+        options.triangulation.merge_max_reproj_error = limit
+        options.triangulation.complete_max_reproj_error = limit
+    return options
+
+
+@contextmanager
+def _working(job: Job, beside: Path | None = None) -> Iterator[tuple[Any, Path]]:
+    """pycolmap, and a copy of the database for it in a scratch folder."""
+    with quiet_pycolmap() as pycolmap, scratch_folder(beside or job.project) as scratch:
+        working_copy(job.project, copy := scratch / "mapping.db", pairs=job.pairs)
+        yield pycolmap, copy
+
+
+def _map(
+    pycolmap: Any, copy: Path, job: Job, options: Any, start: Model | None = None
+) -> list[Any]:
+    placed, given = count(1 + len(start or ())), copy.parent / "start"
+
+    def tell(steps: int = 1) -> None:
+        tell_parent("Mapping", min(job.photos, max(next(placed) for _ in range(steps))), job.photos)
+
+    if start:
+        given.mkdir()
+        from_arrays(pycolmap, start, job.project).write(given)
+        options.load_all_images = True
+    found = pycolmap.incremental_mapping(
+        copy,
+        copy.parent,
+        copy.parent / "mapped",
+        options,
+        input_path=given if start else "",
+        initial_image_pair_callback=lambda: tell(2),
+        next_image_callback=tell,
+    )
+    models, held = [], set[int]()
+    for model in sorted(found.values(), key=lambda model: -model.num_reg_images()):
+        if not held.issuperset(model.reg_image_ids()):  # else it is only a false start
+            models.append(model)
+            held.update(model.reg_image_ids())
+    return models
+
+
+def map_pairs(job: Job, start: Model | None = None) -> list[Model]:
+    """The models, largest first. The mapper goes on from `start`, if there is one."""
+    with _working(job) as (pycolmap, copy):
+        _without_rigs(copy)
+        return list(map(as_arrays, _map(pycolmap, copy, job, _options(pycolmap, job), start)))
+
+
+def map_into(job: Job, images: Path, folder: Path) -> list[Model]:
+    """For a user's database. The models go to `folder` as COLMAP made them, with any rigs."""
+    with _working(job, folder) as (pycolmap, copy):
+        models = _map(pycolmap, copy, job, _options(pycolmap, job))
+        for number, model in enumerate(models):
+            model.extract_colors_for_all_images(images)
+            (folder / str(number)).mkdir()
+            model.write(folder / str(number))
+        return list(map(as_arrays, models))
+
+
+def _without_rigs(copy: Path, matches: Sequence[Geometry] = ()) -> None:
+    """COLMAP then numbers rigs and frames as `from_arrays` does."""
+    with write_database(copy) as database:
+        database.forget_rigs()
+        for geometry in matches:
+            database.add_geometry(geometry)
+
+
+@contextmanager
+def _extending(
+    job: Job, model: Model, matches: Sequence[Geometry] = ()
+) -> Iterator[tuple[Any, Any, Any]]:
+    """pycolmap, a mapper that has begun on the model, and its options."""
+    with _working(job) as (pycolmap, copy):
+        _without_rigs(copy, matches)
+        with pycolmap.Database.open(copy) as database:
+            cache = pycolmap.DatabaseCache.create(database, {"load_all_images": True})
+        mapper = pycolmap.IncrementalMapper(cache)
+        mapper.begin_reconstruction(from_arrays(pycolmap, model, job.project))
+        yield pycolmap, mapper, _options(pycolmap, job)
+
+
+def register(job: Job, model: Model) -> Model:
+    """With any further photos that can be placed. The model's own cameras stay as they are."""
+    with _extending(job, model) as (_, mapper, options):
+        options.fix_existing_frames, options.constant_cameras = True, set(model.cameras)
+        limits, triangulation = options.get_mapper(), options.get_triangulation()
+        while image := next(
+            (
+                n
+                for n in mapper.find_next_images(limits, False)
+                if mapper.register_next_image(limits, n)
+            ),
+            None,
+        ):
+            mapper.triangulate_image(triangulation, image)
+            adjustment = options.get_local_bundle_adjustment()
+            mapper.iterative_local_refinement(1, 0.001, limits, adjustment, triangulation, image)
+            tell_parent("Mapping", mapper.reconstruction.num_reg_images(), job.photos)
+        return as_arrays(mapper.reconstruction)
+
+
+def triangulate(job: Job, model: Model, matches: Sequence[Geometry], new: Array | None) -> Model:
+    """With the points that more `matches` give, and the cameras adjusted to them.
+
+    Given (n,) `new`, only those photos get points and move.
+    """
+    with _extending(job, model, matches) as (pycolmap, mapper, options):
+        limits, triangulation = options.get_mapper(), options.get_triangulation()
+        images = (model.images if new is None else model.images[new]).tolist()
+        for done, image in enumerate(images):
+            tell_parent("Adding points", done, len(images))
+            mapper.triangulate_image(triangulation, image)
+        mapper.complete_and_merge_tracks(triangulation)
+        mapper.filter_points(limits)
+        _adjust(pycolmap, job, model, mapper.reconstruction, _robust(pycolmap, job), new)
+        mapper.filter_points(limits)
+        tell_parent("Adding points", len(images), len(images))
+        return as_arrays(mapper.reconstruction)
+
+
+def _robust(pycolmap: Any, job: Job, iterations: int = 15) -> Any:
+    adjustment = _options(pycolmap, job).get_global_bundle_adjustment()
+    adjustment.ceres.loss_function_type = pycolmap.LossFunctionType.CAUCHY
+    adjustment.ceres.loss_function_scale = LOSS_SCALE * (job.pixel or 1)
+    adjustment.ceres.solver_options.max_num_iterations = iterations
+    adjustment.ceres.solver_options.function_tolerance = 3e-4
+    return adjustment
+
+
+def adjust(job: Job, model: Model) -> Model:
+    """Bundle adjustment alone, with the distortion held."""
+    with quiet_pycolmap() as pycolmap:
+        built, adjustment = from_arrays(pycolmap, model, job.project), _robust(pycolmap, job, 30)
+        adjustment.refine_extra_params = False
+        _adjust(pycolmap, job, model, built, adjustment)
+        return as_arrays(built)
+
+
+def adjust_to_gps(job: Job, model: Model) -> Model:
+    """A bow costs the sightings so little that it takes many small steps to straighten."""
+    with quiet_pycolmap() as pycolmap:
+        built, adjustment = from_arrays(pycolmap, model, job.project), _robust(pycolmap, job, 25)
+        adjustment.ceres.solver_options.function_tolerance = 5e-5
+        _adjust(pycolmap, job, model, built, adjustment)
+        return as_arrays(built)
+
+
+def _adjust(
+    pycolmap: Any, job: Job, model: Model, built: Any, adjustment: Any, new: Array | None = None
+) -> None:
+    config = pycolmap.BundleAdjustmentConfig()
+    for image in (model.images if new is None else model.images[new]).tolist():
+        config.add_image(image)
+    if new is not None:
+        # The other photos' sightings of these points then count, with their cameras held.
+        for image in model.images[new].tolist():
+            for spot in built.images[image].get_observation_points2D():
+                config.add_variable_point(spot.point3D_id)
+        for camera in set(model.camera_of[~new].tolist()):
+            config.set_constant_cam_intrinsics(camera)
+    elif job.gps:
+        pycolmap.create_pose_prior_bundle_adjuster(
+            adjustment, *_priors(pycolmap, job, model, built, config), built
+        ).solve()
+        return
+    else:
+        config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    pycolmap.create_default_bundle_adjuster(adjustment, config, built).solve()
+
+
+def _priors(pycolmap: Any, job: Job, model: Model, built: Any, config: Any) -> tuple[Any, Any, Any]:
+    assert job.gps
+    (rows, metres, error), options = job.gps, pycolmap.PosePriorBundleAdjustmentOptions()
+    options.alignment_ransac.random_seed, options.alignment_ransac.max_error = job.seed, 5 * error
+    # COLMAP takes a sighting's error to be one pixel of the file.
+    covariance = np.diag([1.0, 1.0, 4.0]) * (error / (job.pixel or 1)) ** 2
+    options.ceres.prior_position_loss_function_type = pycolmap.LossFunctionType.CAUCHY
+    options.ceres.prior_position_loss_scale *= job.pixel or 1
+    priors = [
+        pycolmap.PosePrior(
+            corr_data_id=built.images[image].data_id,
+            position=position,
+            position_covariance=covariance,
+            coordinate_system=pycolmap.PosePriorCoordinateSystem.CARTESIAN,
+        )
+        for image, position in zip(model.images[rows].tolist(), metres, strict=True)
+    ]
+    return options, config, priors

@@ -1,0 +1,117 @@
+"""COLMAP's camera models, as far as it takes to turn pixels into rays."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pairpick_index import Array
+
+PERSPECTIVE, FISHEYE, PANORAMA = "perspective", "fisheye", "panorama"
+MOST_ANGLE = 0.6 * math.pi  # off the axis; a polynomial's tail says nothing about a lens
+
+
+class Layout(NamedTuple):
+    """A model's parameters: its focal lengths, the principal point, and then the rest."""
+
+    number: int  # in a database
+    family: str
+    focals: int
+    radial: tuple[int, ...] = ()  # where the coefficients of r³, r⁵, ... are among the rest
+
+
+LAYOUTS = {
+    "SIMPLE_PINHOLE": Layout(0, PERSPECTIVE, 1),
+    "PINHOLE": Layout(1, PERSPECTIVE, 2),
+    "SIMPLE_RADIAL": Layout(2, PERSPECTIVE, 1, (0,)),
+    "RADIAL": Layout(3, PERSPECTIVE, 1, (0, 1)),
+    "OPENCV": Layout(4, PERSPECTIVE, 2, (0, 1)),
+    "OPENCV_FISHEYE": Layout(5, FISHEYE, 2, (0, 1, 2, 3)),
+    "FULL_OPENCV": Layout(6, PERSPECTIVE, 2, (0, 1, 4)),
+    "FOV": Layout(7, PERSPECTIVE, 2),
+    "SIMPLE_RADIAL_FISHEYE": Layout(8, FISHEYE, 1, (0,)),
+    "RADIAL_FISHEYE": Layout(9, FISHEYE, 1, (0, 1)),
+    "THIN_PRISM_FISHEYE": Layout(10, FISHEYE, 2, (0, 1, 4, 5)),
+    "RAD_TAN_THIN_PRISM_FISHEYE": Layout(11, FISHEYE, 2, (0, 1, 2, 3, 4, 5)),
+    "SIMPLE_DIVISION": Layout(12, PERSPECTIVE, 1),
+    "DIVISION": Layout(13, PERSPECTIVE, 2),
+    "SIMPLE_FISHEYE": Layout(14, FISHEYE, 1),
+    "FISHEYE": Layout(15, FISHEYE, 2),
+    "EUCM": Layout(16, PERSPECTIVE, 2),
+    "EQUIRECTANGULAR": Layout(17, PANORAMA, 0),
+}
+
+
+@dataclass(frozen=True)
+class Camera:
+    model: str
+    size: tuple[int, int]  # pixels of the file as stored
+    params: tuple[float, ...]  # in COLMAP's order
+    known: bool  # the focal length is known rather than guessed
+
+    @classmethod
+    def panorama(cls, size: tuple[int, int]) -> "Camera":
+        return cls("EQUIRECTANGULAR", size, (float(size[0]), float(size[1])), True)
+
+    @classmethod
+    def centred(cls, model: str, size: tuple[int, int], focal: float, known: bool) -> "Camera":
+        """Without distortion, in a model that has only radial coefficients."""
+        layout = LAYOUTS[model]
+        rest = (0.0,) * len(layout.radial)
+        return cls(model, size, (*[focal] * layout.focals, size[0] / 2, size[1] / 2, *rest), known)
+
+    @property
+    def family(self) -> str:
+        return LAYOUTS[self.model].family
+
+    @property
+    def focal(self) -> float:
+        """Pixels for one radian, in the middle of the picture."""
+        return self.size[0] / math.tau if self.family == PANORAMA else self.params[0]
+
+    @property
+    def matrix(self) -> Array:
+        """K of the undistorted picture. A panorama has none, so its rays stay as they are."""
+        if not (focals := LAYOUTS[self.model].focals):
+            return np.eye(3)
+        x, y = self.params[focals : focals + 2]
+        return np.array([[self.params[0], 0, x], [0, self.params[focals - 1], y], [0, 0, 1]])
+
+    def with_lens(self, focal: float, distortion: float | None = None) -> "Camera":
+        """`distortion` is the first radial coefficient, if the model has one."""
+        layout, params = LAYOUTS[self.model], list(self.params)
+        params[: layout.focals] = [focal] * layout.focals
+        if distortion is not None and layout.radial:
+            params[layout.focals + 2] = distortion
+        return replace(self, params=tuple(params))
+
+    def rays(self, pixels: Array) -> Array:
+        """(n, 2) to (n, 3) unit. Tangential terms, which move a pixel very little, are left out."""
+        if self.family == PANORAMA:
+            east, down = ((pixels / self.params - 0.5) * (math.tau, math.pi)).T
+            ring = np.cos(down)
+            return np.column_stack([ring * np.sin(east), np.sin(down), ring * np.cos(east)])
+        focals = LAYOUTS[self.model].focals
+        plane = (pixels - np.array(self.params[focals : focals + 2])) / self.params[:focals]
+        radius = np.maximum(np.hypot(*plane.T), 1e-12)
+        angle = self._off_axis(radius, self.params[focals + 2 :])
+        return np.column_stack([plane * (np.sin(angle) / radius)[:, None], np.cos(angle)])
+
+    def _off_axis(self, radius: Array, rest: tuple[float, ...]) -> Array:
+        """The angle of the rays that land `radius` focal lengths from the principal point."""
+        if self.model.endswith("DIVISION"):
+            return np.arctan2(radius, 1 + rest[0] * radius**2)
+        if self.model == "FOV":
+            omega = max(abs(rest[0]), 1e-6)
+            return np.arctan2(
+                np.sin(radius * omega), 2 * math.tan(omega / 2) * np.cos(radius * omega)
+            )
+        if self.model == "EUCM":
+            alpha, squares = rest[0], rest[1] * radius**2
+            root = np.sqrt(np.maximum(1 - (2 * alpha - 1) * squares, 0))
+            return np.arctan2(radius * (alpha * root + 1 - alpha), 1 - alpha**2 * squares)
+        angles = np.linspace(0, MOST_ANGLE if self.family == FISHEYE else 0.47 * math.pi, 2048)
+        plain = angles if self.family == FISHEYE else np.tan(angles)
+        terms = (rest[at] * plain ** (2 * n + 3) for n, at in enumerate(LAYOUTS[self.model].radial))
+        return np.interp(radius, np.maximum.accumulate(plain + sum(terms)), angles)

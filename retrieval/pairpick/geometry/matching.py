@@ -1,0 +1,107 @@
+"""The one mutual matcher: for thumbnails and whole photos, in numpy and in torch."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pairpick_index import Array
+
+RATIO = 0.85  # Lowe's; looser finds more on repeated texture, and leaves RANSAC more to reject
+BLOCK_CELLS = 1 << 18  # similarities at once, so that they stay in the core's cache
+GUIDED_BLOCK = 96  # features that share a window; fewer make it narrower, for more calls
+GUIDED_RATIO = 0.9  # looser, since a match must also lie on its epipolar line
+GUIDED_SIMILARITY = 0.72  # of unit vectors; within a narrow window, lower ones win by chance
+
+
+class Nearest(NamedTuple):
+    """For each feature of each pair's first photo: (pairs, features) each."""
+
+    partner: Any  # the most similar feature of the second photo
+    best: Any  # its dot product
+    second: Any  # the next best dot product
+    mutual: Any  # bool: no other feature of the first photo is more like the partner
+
+
+def nearest(
+    a: Any,
+    b: Any,
+    arrays: Any = np,
+    block: int = 0,
+    window: Callable[[slice], slice] = lambda _: slice(0, None),
+) -> Nearest:
+    """For (pairs, features, dimensions) floats; `arrays` is numpy or torch, whichever they are.
+
+    `block` features of `a` are compared at once, with those of `b` that `window` gives for them.
+    """
+    block = block or max(16, BLOCK_CELLS // b.shape[1])
+    pair, parts = arrays.arange(len(a), device=a.device)[:, None], []
+    best_of_b = arrays.full_like(b[..., 0], -math.inf)
+    for start in range(0, a.shape[1], block):
+        columns = window(rows := slice(start, start + block))
+        similarity = a[:, rows] @ b[:, columns].mT
+        best_of_b[:, columns] = arrays.maximum(best_of_b[:, columns], arrays.amax(similarity, 1))
+        partner, own = similarity.argmax(2), arrays.arange(similarity.shape[1], device=a.device)
+        best = similarity[pair, own, partner]
+        similarity[pair, own, partner] = -math.inf
+        parts.append((partner + columns.start, best, arrays.amax(similarity, 2)))
+    partner, best, second = (arrays.concatenate(part, 1) for part in zip(*parts, strict=True))
+    return Nearest(partner, best, second, best >= best_of_b[pair, partner])
+
+
+def _distinct(found: Nearest, ratio: float, least: float = -1) -> Array:
+    partner, best, second, mutual = (part[0] for part in found)
+    kept = np.flatnonzero(mutual & (1 - best < ratio**2 * (1 - second)) & (best > least))
+    return np.column_stack([kept, partner[kept]])
+
+
+def match(a: Array, b: Array, device: str = "") -> Array:
+    """(n, 2) rows of two sets of unit vectors that are each other's nearest, and clearly so.
+
+    With a `device`, torch does the work.
+    """
+    if min(len(a), len(b)) < 2:
+        return np.empty((0, 2), int)
+    if not device:
+        return _distinct(nearest(a[None], b[None]), RATIO)
+    import torch
+
+    found = nearest(*(torch.tensor(side[None], device=device) for side in (a, b)), torch, len(a))
+    return _distinct(Nearest(*(part.cpu().numpy() for part in found)), RATIO)
+
+
+def match_along_planes(
+    vectors: tuple[Array, Array], rays: tuple[Array, Array], baseline: Array, tolerance: float
+) -> Array:
+    """As `match`, where the cameras are known. Rays and baseline are in one frame.
+
+    A match lies in one plane with the baseline, within `tolerance` radians. Sorted by the angle of
+    their planes, a block of features needs comparing with only a short run of the other photo's.
+    """
+    if min(map(len, rays)) < 2:
+        return np.empty((0, 2), int)
+    along = baseline / np.linalg.norm(baseline)
+    across = np.linalg.svd(along[None])[2][1:]
+    flat = [side @ across.T @ np.array([1, 1j]) for side in rays]
+    middle = flat[0].mean().conj() + 1e-9  # so that angles wrap round behind the camera
+    angles = [np.angle(side * middle) for side in flat]
+    first, second = map(np.argsort, angles)
+    sorted_a, sorted_b = angles[0][first], angles[1][second]
+    reach = tolerance / np.maximum(np.abs(flat[0][first]), 0.1)
+
+    def window(rows: slice) -> slice:
+        ends = (sorted_a[rows] - reach[rows]).min(), (sorted_a[rows] + reach[rows]).max()
+        start, stop = sorted_b.searchsorted(ends).tolist()
+        start = max(0, min(start, len(sorted_b) - GUIDED_BLOCK))
+        return slice(start, max(stop, start + GUIDED_BLOCK))  # or the ratio would have no rivals
+
+    found = nearest(vectors[0][None, first], vectors[1][None, second], np, GUIDED_BLOCK, window)
+    rows = _distinct(found, GUIDED_RATIO, GUIDED_SIMILARITY)
+    a, b = first[rows[:, 0]], second[rows[:, 1]]
+    off_plane = np.abs((flat[0][a] * flat[1][b].conj()).imag) / (
+        np.hypot(np.abs(flat[0][a]), np.abs(flat[1][b])) + 1e-12
+    )
+    # Two rays meet in front of both cameras only if the first leans more along the baseline.
+    meeting = rays[0][a] @ along > rays[1][b] @ along - tolerance
+    return np.column_stack([a, b])[(off_plane < tolerance) & meeting]

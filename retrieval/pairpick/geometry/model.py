@@ -1,0 +1,121 @@
+"""A model as arrays, which is how it passes between COLMAP and the rest of pairpick."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pairpick.geometry.cameras import Camera
+from pairpick.geometry.poses import Pose
+from pairpick_index import Array
+
+WEAK = 30  # points that hold a photo; as many as the mapper asks, to place it by its points
+
+
+class Sightings(NamedTuple):
+    """One row for each time that a photo sees a point, photo by photo."""
+
+    photo: Array  # rows of the model
+    point: Array
+    keypoint: Array  # among the photo's own
+    pixels: Array  # (k, 2) where it was found
+    errors: Array  # (k,) how far from there the point projects, in pixels of the file
+
+    def take(self, rows: Array | slice) -> "Sightings":
+        return Sightings(*(column[rows] for column in self))
+
+
+class Similarity(NamedTuple):
+    scale: float
+    rotation: Array
+    shift: Array
+
+    def __call__(self, points: Array) -> Array:
+        return self.scale * points @ self.rotation.T + self.shift
+
+
+@dataclass(frozen=True)
+class Model:
+    """Its registered photos alone, in name order."""
+
+    names: list[str]
+    images: Array  # (n,) their ids in the database
+    camera_of: Array  # (n,) keys of `cameras`
+    cameras: dict[int, Camera]
+    rotations: Array  # (n, 3, 3) camera from world
+    centres: Array  # (n, 3)
+    points: Array  # (m, 3)
+    colours: Array  # (m, 3) uint8
+    sightings: Sightings
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def camera(self, photo: int) -> Camera:
+        return self.cameras[self.camera_of[photo]]
+
+    def seen_by(self, photo: int) -> Sightings:
+        return self.sightings.take(slice(*self.sightings.photo.searchsorted([photo, photo + 1])))
+
+    @cached_property
+    def track_lengths(self) -> Array:
+        return np.bincount(self.sightings.point, minlength=len(self.points))
+
+    @cached_property
+    def held(self) -> Array:
+        """(n,) each photo's points that two more photos see. Any pose fits points seen by two."""
+        firm = self.track_lengths[self.sightings.point] >= 3
+        return np.bincount(self.sightings.photo[firm], minlength=len(self))
+
+    @cached_property
+    def shared(self) -> sparse.csr_array:
+        """(n, n) the points that two photos both see."""
+        ones, shape = np.ones(len(self.sightings.photo), np.float32), (len(self), len(self.points))
+        sees = sparse.csr_array((ones, self.sightings[:2]), shape=shape)
+        return sees @ sees.T
+
+    @cached_property
+    def depths(self) -> Array:
+        """(n,) the median distance from each camera to its points; NaN if it has none."""
+        seen = (self.points[self.seen_by(n).point] - self.centres[n] for n in range(len(self)))
+        return np.array([np.median(np.linalg.norm(s, axis=1)) if len(s) else np.nan for s in seen])
+
+    @property
+    def mean_error(self) -> float:
+        """Over the points, of each one's mean reprojection error, as COLMAP gives it."""
+        sums = np.bincount(self.sightings.point, self.sightings.errors, len(self.points))
+        return float(np.sum(sums / self.track_lengths) / max(1, len(self.points)))
+
+    def pose_between(self, a: int, b: int) -> Pose:
+        shift = self.rotations[b] @ (self.centres[a] - self.centres[b])
+        return Pose(
+            self.rotations[b] @ self.rotations[a].T, shift / (np.linalg.norm(shift) + 1e-12)
+        )
+
+    def moved(self, move: Similarity) -> "Model":
+        return replace(
+            self,
+            rotations=self.rotations @ move.rotation.T,
+            centres=move(self.centres),
+            points=move(self.points),
+        )
+
+    def only(self, kept: Array, step: int = 1) -> "Model":
+        """With the photos marked in (n,) `kept`, and every `step`th point that two of them see."""
+        seen = self.sightings.take(kept[self.sightings.photo] & (self.sightings.point % step == 0))
+        lasting = np.bincount(seen.point, minlength=len(self.points)) >= 2
+        seen = seen.take(lasting[seen.point])
+        photo, point = (np.cumsum(kept) - 1)[seen.photo], (np.cumsum(lasting) - 1)[seen.point]
+        return Model(
+            [name for name, keep in zip(self.names, kept, strict=True) if keep],
+            self.images[kept],
+            self.camera_of[kept],
+            {key: self.cameras[key] for key in set(self.camera_of[kept].tolist())},
+            self.rotations[kept],
+            self.centres[kept],
+            self.points[lasting],
+            self.colours[lasting],
+            seen._replace(photo=photo, point=point),
+        )

@@ -1,0 +1,148 @@
+"""The relative pose of two cameras, fitted on rays, so that any lens will do."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from pairpick.geometry.cameras import Camera
+from pairpick_index import Array
+
+FEWEST = 8  # matches that a pose is fitted to
+FACING = 0.25  # a ray's z; nearer the side of a lens, its image on a plane is too uncertain
+SAMPLED, ITERATIONS = 150, 200  # matches and tries of a RANSAC; more help only the hopeless pairs
+STEPS = 4  # of refinement; the last hardly moves a pose that RANSAC found
+
+
+class Rays(NamedTuple):
+    unit: Array  # (n, 3)
+    slopes: Array  # (n, 2, 3): how each changes for a step of one pixel across, and one down
+
+    @classmethod
+    def through(cls, camera: Camera, points: Array, pixel: float) -> "Rays":
+        """`pixel` is the side, in the file's pixels, of those that errors are measured in."""
+        steps = np.array([[0, 0], [pixel, 0], [0, pixel]])
+        rays = camera.rays((points[:, None] + steps).reshape(-1, 2)).reshape(-1, 3, 3)
+        return cls(rays[:, 0], rays[:, 1:] - rays[:, :1])
+
+    def take(self, rows: Array | slice) -> "Rays":
+        return Rays(self.unit[rows], self.slopes[rows])
+
+    def radians_per_pixel(self) -> float:
+        return float(np.linalg.norm(self.slopes, axis=2).mean())
+
+
+class Pose(NamedTuple):
+    """A point x of the first camera's frame is at rotation @ x + translation in the second's."""
+
+    rotation: Array
+    translation: Array  # unit, or zero for a turn on the spot
+
+    @property
+    def essential(self) -> Array:
+        x, y, z = self.translation
+        return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]) @ self.rotation
+
+    def inverse(self) -> "Pose":
+        return Pose(self.rotation.T, -self.rotation.T @ self.translation)
+
+
+def _residuals(matrix: Array, a: Rays, b: Rays) -> tuple[Array, Array]:
+    """Of the epipolar constraint, and what turns each into pixels."""
+    line_a, line_b = b.unit @ matrix, a.unit @ matrix.T
+    gradient = (a.slopes @ line_a[..., None]) ** 2 + (b.slopes @ line_b[..., None]) ** 2
+    return np.einsum("ij,ij->i", line_b, b.unit), 1 / np.sqrt(gradient.sum((1, 2)) + 1e-24)
+
+
+def epipolar_errors(matrix: Array, a: Rays, b: Rays) -> Array:
+    """Sampson's, in pixels, under an essential matrix or any other of rank two."""
+    return np.abs(np.multiply(*_residuals(matrix, a, b)))
+
+
+def in_front(pose: Pose, a: Rays, b: Rays, slack: float = 0) -> Array:
+    """(n,) bool: the rays meet ahead of both cameras, or part by under `slack` radians."""
+    turned, along = a.unit @ pose.rotation.T, -pose.translation
+    lean_a, lean_b = turned @ along, b.unit @ along
+    same_side = np.einsum("ij,ij->i", turned, b.unit) > lean_a * lean_b - slack**2
+    return same_side & (lean_a > lean_b - slack)
+
+
+def angles_between(a: Array, b: Array) -> Array:
+    """Of unit vectors, in radians."""
+    return 2 * np.arcsin(np.minimum(np.linalg.norm(a - b, axis=-1) / 2, 1))
+
+
+def best_rotation(a: Array, b: Array) -> Array:
+    """The one that takes the rows of `a` nearest to those of `b`."""
+    left, _, right = np.linalg.svd(b.T @ a)
+    return left * (1, 1, np.linalg.det(left @ right)) @ right
+
+
+def _cross(a: Array, b: Array) -> Array:
+    """numpy's own spends longer on its checks than on a few hundred vectors."""
+    ahead, behind = [1, 2, 0], [2, 0, 1]
+    return a[..., ahead] * b[..., behind] - a[..., behind] * b[..., ahead]
+
+
+def refine(pose: Pose, a: Rays, b: Rays, tolerance: float, steps: int = STEPS) -> Pose:
+    """Gauss-Newton on the epipolar errors. Those beyond `tolerance` pixels soon cease to count."""
+    for _ in range(steps):
+        residuals, scale = _residuals(pose.essential, a, b)
+        weights = scale / (1 + (residuals * scale / tolerance) ** 2)
+        turned, shift = a.unit @ pose.rotation.T, pose.translation
+        by_shift = _cross(turned, b.unit) - residuals[:, None] * shift
+        slopes = np.hstack([_cross(turned, _cross(b.unit, shift)), by_shift]) * weights[:, None]
+        normal = slopes.T @ slopes
+        normal += (1e-9 * normal.trace() + 1e-12) * np.eye(6)
+        step = np.linalg.solve(normal, -slopes.T @ (residuals * weights))
+        shift = shift + step[3:]
+        pose = Pose(cv2.Rodrigues(step[:3])[0] @ pose.rotation, shift / np.linalg.norm(shift))
+    return pose
+
+
+def on_planes(a: Rays, b: Rays) -> tuple[Array, Array]:
+    """A sample of the rays at z = 1, for OpenCV. Those from behind obey the same constraints."""
+    rows = np.flatnonzero(np.minimum(np.abs(a.unit[:, 2]), np.abs(b.unit[:, 2])) > FACING)
+    rows = rows[:: 1 + len(rows) // SAMPLED]
+    return a.unit[rows, :2] / a.unit[rows, 2:], b.unit[rows, :2] / b.unit[rows, 2:]
+
+
+def fit_pose(a: Rays, b: Rays, tolerance: float) -> Pose | None:
+    """For matches of which most are right, within `tolerance` pixels."""
+    ends, limit = on_planes(a, b), tolerance * a.radians_per_pixel()
+    if len(ends[0]) >= FEWEST:
+        with suppress(cv2.error):  # it asserts on some degenerate sets
+            matrix, _ = cv2.findEssentialMat(
+                *ends, np.eye(3), cv2.USAC_DEFAULT, 0.999, 1.5 * limit, ITERATIONS
+            )
+            if matrix is not None and np.isfinite(matrix).all():
+                *turns, shift = cv2.decomposeEssentialMat(matrix[:3])
+                poses = [Pose(turn, sign * shift[:, 0]) for turn in turns for sign in (1, -1)]
+                pose = max(poses, key=lambda pose: in_front(pose, a, b).sum())
+                return refine(pose, a, b, tolerance)
+    return None
+
+
+def fit_plane(a: Rays, b: Rays, tolerance: float) -> tuple[Array, Array] | None:
+    """A homography between the rays, and the (n,) bool that fit it."""
+    ends, limit = on_planes(a, b), tolerance * b.radians_per_pixel()
+    if len(ends[0]) >= FEWEST:
+        with suppress(cv2.error):
+            warp, _ = cv2.findHomography(*ends, cv2.USAC_FAST, limit, maxIters=20)
+            if warp is not None and np.isfinite(warp).all():
+                carried = a.unit @ (warp := warp * np.sign(np.linalg.det(warp))).T
+                carried /= np.linalg.norm(carried, axis=1, keepdims=True) + 1e-12
+                return warp, angles_between(carried, b.unit) < limit
+    return None
+
+
+def poses_of_plane(warp: Array) -> list[Pose]:
+    """Those under which the first camera faces the plane, the most squarely first."""
+    _, turns, shifts, normals = cv2.decomposeHomographyMat(warp, np.eye(3))
+    order = sorted(range(len(turns)), key=lambda n: -normals[n][2, 0])
+    return [
+        Pose(turns[n], shifts[n][:, 0] / length)
+        for n in order[:2]
+        if (length := np.linalg.norm(shifts[n])) > 1e-9 and np.isfinite(turns[n]).all()
+    ]

@@ -1,0 +1,58 @@
+"""How a camera was held, and how sure its GPS was, from the tags of drones and phones."""
+
+import math
+import struct
+from contextlib import suppress
+
+import numpy as np
+
+from pairpick.photos.exif import Tags, xmp
+from pairpick.photos.orientation import points_upright, valid_orientation
+from pairpick_index import Array
+
+# XMP's names for pitch and roll, and the pitch in degrees that a level view has.
+_ANGLES = (
+    ("GimbalPitchDegree", "GimbalRollDegree", 0),  # DJI, Autel
+    ("CameraPitchDegree", "CameraRollDegree", 0),  # Parrot
+    ("Pitch", "Roll", 90),  # Pix4D's scheme, which survey cameras use
+    ("PitchAngle", "RollAngle", 90),  # senseFly
+)
+_APPLE, _ACCELERATION = b"Apple iOS\0", 8
+
+
+def down(tags: Tags) -> Array:
+    """(3,) gravity along the upright photo's right, down and ahead; or NaNs."""
+    for pitch_name, roll_name, level in _ANGLES:
+        with suppress(ValueError):
+            pitch = math.radians(float(xmp(tags, pitch_name)) - level)
+            roll = math.radians(float(xmp(tags, roll_name) or 0))
+            # A gimbal keeps level. A camera that is fixed to an aircraft banks with it.
+            bank = roll * bool(level)
+            ahead = np.array([math.sin(bank), math.cos(bank)]) * -math.sin(pitch)
+            return np.array([ahead[0], math.cos(pitch), ahead[1]])
+    return _by_accelerometer(tags)
+
+
+def _by_accelerometer(tags: Tags) -> Array:
+    """An iPhone's maker note is one TIFF directory, with offsets from its own start."""
+    note = tags.get("MakerNote")
+    if isinstance(note, bytes) and note.startswith(_APPLE):
+        with suppress(struct.error, ZeroDivisionError):
+            for entry in range(struct.unpack_from(">H", note, 14)[0]):
+                tag, _, _, offset = struct.unpack_from(">HHII", note, 16 + 12 * entry)
+                if tag == _ACCELERATION:
+                    parts = struct.unpack_from(">6i", note, offset)
+                    x, y, z = (parts[n] / parts[n + 1] for n in (0, 2, 4))  # in the phone's axes
+                    ends = np.array([[0, 0], [-y, -x]])
+                    start, end = points_upright(ends, valid_orientation(tags.get("Orientation")))
+                    return np.array([*end - start, -z]) * (1 / math.hypot(x, y, z))
+    return np.full(3, np.nan)
+
+
+def gps_error(tags: Tags) -> float:
+    """In metres along the ground, as the receiver gave it; or NaN."""
+    for stated in (tags.get("GPSHPositioningError"), xmp(tags, "GPSXYAccuracy")):
+        with suppress(ValueError, TypeError, ZeroDivisionError):
+            if 0 < (metres := float(stated or 0)) < math.inf:
+                return metres
+    return math.nan

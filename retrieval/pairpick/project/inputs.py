@@ -1,0 +1,83 @@
+"""One photo folder, made from any mix of folders and videos."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from pairpick.core.errors import PairpickError
+from pairpick.core.names import is_photo_name
+from pairpick.core.results import Frames, Progress
+from pairpick.photos.video import holds_frames_of, remove_frames, write_frames
+from pairpick.project.layout import IMAGES, INDEX, PREVIOUS, SPARSE, SPLAT
+from pairpick.runtime.overwriting import require_outside
+
+
+def require_inputs(inputs: Sequence[Path], folder: Path) -> list[Path]:
+    """The distinct inputs, once it is clear that filling `folder` leaves them alone."""
+    for path in inputs:
+        if not path.exists():
+            raise PairpickError(f"{path} does not exist; give a photo folder or a video.")
+        if path.is_file() and is_photo_name(path.name):
+            raise PairpickError(f"{path} is one photo; give the folder that holds the photos.")
+        if folder.resolve().is_relative_to(path.resolve()):
+            raise PairpickError(f"{folder} is inside the photo folder {path}; write it elsewhere.")
+        linked = [IMAGES] if len(inputs) > 1 or path.is_file() else []
+        for name in (SPARSE, PREVIOUS, SPLAT, INDEX, *linked):
+            if path.resolve().is_relative_to(folder.resolve() / name):
+                raise PairpickError(f"{path} lies where the output goes; choose another -o.")
+    require_outside(folder, [])
+    return list({path.resolve(): Path(os.path.abspath(path)) for path in inputs}.values())
+
+
+def name_inputs(inputs: Sequence[Path], folder: Path, before: dict[str, str]) -> dict[str, str]:
+    """Each one's subfolder of `images/`, as `Record.inputs` has them. One folder needs none.
+
+    A subfolder that holds something else, which the model `before` may need, is not taken over.
+    """
+    if len(inputs) == 1 and inputs[0].is_dir():
+        return {"": str(inputs[0])}
+    names = [(path.name if path.is_dir() else path.stem).lstrip(".") or "input" for path in inputs]
+    uses, named = Counter(map(str.lower, names)), {}
+    for name, path in zip(names, inputs, strict=True):
+        mark = hashlib.sha256(bytes(path) + b"%d" % (path.is_file() and path.stat().st_size))
+        choices = [known for known, old in before.items() if known and old == str(path)]
+        choices += [name] * (uses[name.lower()] == 1)
+        free = (choice for choice in choices if _may_hold(folder / IMAGES / choice, path))
+        named[next(free, f"{name}-{mark.hexdigest()[:6]}")] = str(path)
+    return named
+
+
+def _may_hold(place: Path, source: Path) -> bool:
+    if not place.exists():
+        return True
+    return place.samefile(source) if source.is_dir() else holds_frames_of(place, source)
+
+
+def gather_photos(
+    inputs: dict[str, str], folder: Path, progress: Progress
+) -> tuple[Path, list[Frames]]:
+    """One folder is used where it is. Else `images/` gets a video's frames, or a link to a folder."""
+    if "" in inputs:
+        return Path(inputs[""]), []
+    videos = []
+    for name, source in inputs.items():
+        place = folder / IMAGES / name
+        if place.is_symlink() and not place.exists():  # its folder has moved
+            place.unlink()
+        if not Path(source).is_dir():
+            videos.append(write_frames(Path(source), place, progress))
+        elif not place.exists():
+            place.parent.mkdir(exist_ok=True)
+            place.symlink_to(Path(source).resolve(), target_is_directory=True)
+    return folder / IMAGES, videos
+
+
+def remove_unused(folder: Path, former: Collection[str], needed: Collection[str]) -> None:
+    """The links and frames of `former` inputs, once no model needs them."""
+    for name in set(former) - {"", *needed}:
+        if (place := folder / IMAGES / name).is_symlink():
+            place.unlink()
+        else:
+            remove_frames(place)

@@ -1,0 +1,134 @@
+"""From a database's features to finished models: match, map, try harder, and fill with points."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pairpick.assessment.frame import find_frame
+from pairpick.assessment.verdict import FOCAL_RATIO
+from pairpick.colmap.mapper import Job, adjust_to_gps, map_pairs, register
+from pairpick.colmap.outcomes import Outcomes
+from pairpick.core.options import PairOptions
+from pairpick.geometry.model import WEAK, Model
+from pairpick.pairing.edges import encode
+from pairpick.pairing.rules import Rules
+from pairpick.reconstruction import second_try
+from pairpick.reconstruction.assessing import facts_of
+from pairpick.reconstruction.lenses import drift_from_exif, part_cameras, zooming
+from pairpick.reconstruction.own_matcher import OwnMatcher
+from pairpick.reconstruction.points import add_colours, add_points
+from pairpick.reconstruction.tries import budget_of, run_rounds
+from pairpick.reconstruction.update import DatabaseUpdate
+
+ENOUGH = 10  # partners; more cost matches, and add little that the epipolar search doesn't
+GPS_FLOOR = 0.3  # metres; fixes that are held more tightly would bend a sound model
+
+
+class Modelling:
+    """Call one of `map_afresh`, `grow` and `resume`. Models come largest first."""
+
+    def __init__(self, update: DatabaseUpdate[OwnMatcher], choice: PairOptions, seed: int) -> None:
+        self.update, self._choice, self._seed, self._focals_held = update, choice, seed, False
+        self.outcomes = update.outcomes()
+        self.rules = Rules(update.index, choice, self.outcomes.present, update.index.photos.names)
+        self.zooming: Sequence[str] = ()  # photos that a flag keeps in one camera, though it zooms
+
+    def map_afresh(self) -> list[Model]:
+        # From no pairs, so that a resumed run tries what a clean one would.
+        self._match(self.outcomes.only([]))
+        models = self._with_true_lenses(self._map())
+        for more_features in (False, True):
+            if self._tried_harder(models, more_features):
+                # A photo on few points may be in the wrong place, so it is placed anew.
+                firm = [model.only(model.held >= WEAK) for model in models[:1]]
+                start = firm[0] if firm and len(firm[0]) > max(2, len(models[0]) / 2) else None
+                models = max(self._map(start), models, key=_worth)
+        return [add_colours(self.update, self._filled(model)) for model in models]
+
+    def grow(self, old: list[Model], zooming: Sequence[str]) -> list[Model]:
+        """Register the other photos into the largest model, whose cameras stay where they are."""
+        self.zooming, names = zooming, self.update.index.photos.names
+        self._match(self.outcomes, ~np.isin(names, old[0].names))
+        model = self.update.colmap.call(register, self.job(), old[0])
+        for more_features in (False, True):
+            if self._tried_harder([model, *old[1:]], more_features, settled=old[0].names):
+                model = self.update.colmap.call(register, self.job(), model)
+        if (new := ~np.isin(model.names, old[0].names)).any():
+            model = add_colours(self.update, add_points(self.update, self.job(), model, new), new)
+        return [model, *(other for other in old[1:] if not set(other.names) <= set(model.names))]
+
+    def resume(self, zooming: Sequence[str]) -> None:
+        """For models that are up to date."""
+        self.zooming = zooming
+        self._judge()
+
+    def job(self) -> Job:
+        pairs = self.update.database.pair_ids(self.update.index.photos.names, self.sound().verified)
+        photos, pixel = int(self.outcomes.present.sum()), self.update.pixel()
+        return Job(self.update.project, pairs, photos, self._seed, pixel, self._focals_held)
+
+    def sound(self) -> Outcomes:
+        aside = np.r_[self.suspects.codes, self.rules.denied]
+        return self.outcomes.only(np.setdiff1d(self.outcomes.codes, aside))
+
+    def _match(self, known: Outcomes, asking: np.ndarray | None = None) -> None:
+        index, match = self.update.index, self.update.try_pairs
+        self.outcomes, _ = run_rounds(index, known, self._choice, match, asking, ENOUGH)
+        self._judge()
+
+    def _judge(self) -> None:
+        self.suspects = self.update.set_look_alikes_aside(self.outcomes, self.rules)
+
+    def _map(self, start: Model | None = None) -> list[Model]:
+        return self.update.colmap.call(map_pairs, self.job(), start)
+
+    def _with_true_lenses(self, models: list[Model]) -> list[Model]:
+        if not models:
+            return models
+        if focals := zooming(self.update, self.job(), models[0]):
+            if self.update.options.cameras != "auto" or self.update.options.camera_params:
+                self.zooming = list(focals)
+                return models
+            part_cameras(self.update, focals)
+            return self._map()
+        if drift_from_exif(self.update, models[0]) > FOCAL_RATIO:
+            # Over flat ground, or with a rolling shutter, the focal length can run away.
+            self._focals_held = True
+            if (held := self._map()) and len(held[0]) >= 0.9 * len(models[0]):
+                return held
+            self._focals_held = False
+        return models
+
+    def _tried_harder(
+        self, models: list[Model], more_features: bool, settled: Sequence[str] = ()
+    ) -> bool:
+        """Whether the needy photos have gained matches."""
+        update, before = self.update, self.outcomes
+        photos, edges = second_try.pairs_to_retry(update, before, self.rules, models, settled)
+        new = ~np.isin(codes := encode(*edges), before.codes)
+        afforded = np.cumsum(new) <= budget_of(self._choice, before) - len(before.codes)
+        edges = edges.take((afforded | ~new) & ~np.isin(codes, self.suspects.codes))
+        if len(edges.a) == 0:
+            return False
+        if more_features:
+            second_try.add_features(update, photos)
+        self.outcomes = second_try.retry(update, edges, before)
+        if gained := second_try.has_gained(before, self.outcomes):
+            self._judge()
+        return gained
+
+    def _filled(self, model: Model) -> Model:
+        """Held against bowing by GPS where that is of use, and with all its points."""
+        fit = find_frame(model, facts_of(self.update, model))
+        if fit.in_metres and (fixes := fit.fixes) and fixes.with_heights:
+            error = max(GPS_FLOOR, float(np.median(fit.misses)))
+            job = replace(self.job(), gps=(fixes.rows, fixes.metres, error))
+            model = self.update.colmap.call(adjust_to_gps, job, model.moved(fit.move))
+            return add_points(self.update, job, model)
+        return add_points(self.update, self.job(), model)
+
+
+def _worth(models: list[Model]) -> float:
+    """The photos of the largest, where one on few points counts for less."""
+    return sum(0.5 * np.sum(1 + np.minimum(m.held / WEAK, 1)) for m in models[:1])

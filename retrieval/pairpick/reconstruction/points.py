@@ -1,0 +1,101 @@
+"""Fill a model with points once its cameras are known, and give them their colours."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from pairpick.colmap.database import Geometry
+from pairpick.colmap.mapper import Job, triangulate
+from pairpick.geometry.matching import match_along_planes
+from pairpick.geometry.model import Model
+from pairpick.geometry.verifying import Kind
+from pairpick.pairing.edges import Edges, best_per_photo
+from pairpick.photos.decoding import Unreadable, decode_file
+from pairpick.photos.orientation import turn_as_stored
+from pairpick.reconstruction.own_matcher import CACHED_PHOTOS, OwnMatcher, Side, that_move
+from pairpick.reconstruction.update import DatabaseUpdate
+from pairpick.runtime.workers import one_thread_each
+from pairpick_index import Array
+
+PARTNERS = 8  # a photo; more lengthen the tracks, at a third of a first try each
+FEWEST_SHARED = 15  # points; with fewer, two cameras are not known well enough against each other
+FULL_ANGLE = 0.1  # radians of baseline; a nearer partner counts less, since it gives little depth
+TOLERANCE = 1.0  # pixels that features were found at; more lets in matches by chance
+COLOUR_AREA = 500_000  # pixels; a JPEG decodes quickly at a fraction of its size
+
+
+def add_points(
+    update: DatabaseUpdate[OwnMatcher], job: Job, model: Model, new: Array | None = None
+) -> Model:
+    """For all photos, or for those marked `new`.
+
+    The matches rest on this model's cameras, so they are not stored in the database.
+    """
+    side, edges = update.matcher.sides(update.database, None), _partners(model)
+    edges = edges if new is None else edges.take(new[edges.a] | new[edges.b])
+    number = {name: photo for photo, name in enumerate(update.index.photos.names)}
+    photos = np.array([number[name] for name in model.names])
+    moving = update.moving(Edges(photos[edges.a], photos[edges.b]))
+
+    @lru_cache(CACHED_PHOTOS)
+    def placed(photo: int) -> tuple[int, Side, Array]:
+        own = side(int(model.images[photo]))
+        return photo, own, model.camera(photo).rays(own.view.points) @ model.rotations[photo]
+
+    def search(task: tuple[tuple[int, Side, Array], tuple[int, Side, Array], bool]) -> Geometry:
+        (a, one, rays_a), (b, two, rays_b), must_move = task
+        tolerance = TOLERANCE * max(
+            one.view.pixel / model.camera(a).focal, two.view.pixel / model.camera(b).focal
+        )
+        baseline, vectors = model.centres[b] - model.centres[a], (one.vectors, two.vectors)
+        found = match_along_planes(vectors, (rays_a, rays_b), baseline, tolerance)
+        found = that_move(one.view, two.view, found) if must_move else found
+        found = found if one.image < two.image else found[:, ::-1]
+        return Geometry(*sorted((one.image, two.image)), found[:0], found, int(Kind.UNCALIBRATED))
+
+    matches = []
+    with one_thread_each():
+        tasks = ((placed(a), placed(b), m) for a, b, m in zip(*edges, moving, strict=True))
+        for geometry in update.matcher.workers.map(search, tasks, ahead=32):
+            matches.append(geometry)
+            update.progress("Matching along epipolar lines", len(matches), len(edges.a))
+    return update.colmap.call(triangulate, job, model, matches, new)
+
+
+def _partners(model: Model) -> Edges:
+    shared = sparse.triu(model.shared, 1, format="coo")
+    edges, depths = Edges(shared.row, shared.col), model.depths
+    baseline = np.linalg.norm(model.centres[edges.a] - model.centres[edges.b], axis=1)
+    angle = baseline / np.maximum(depths[edges.a], depths[edges.b])
+    kept = (shared.data >= FEWEST_SHARED) & (angle > FULL_ANGLE / 10)
+    merit = shared.data * np.minimum(angle / FULL_ANGLE, 1) ** 2
+    edges = best_per_photo(edges.take(kept), merit[kept], np.full(len(model), PARTNERS))
+    return edges.take(np.lexsort(edges[::-1]))
+
+
+def add_colours(
+    update: DatabaseUpdate[OwnMatcher], model: Model, new: Array | None = None
+) -> Model:
+    """From all photos, or from those marked `new`. COLMAP's decoder reads neither HEIC nor RAW."""
+    files = dict(zip(update.index.photos.names, update.files, strict=True))
+
+    def colours(photo: int) -> Array:
+        """(k, 4) red, green, blue and a weight."""
+        spots = model.seen_by(photo).pixels / model.camera(photo).size
+        try:
+            found = decode_file(files[model.names[photo]].path, COLOUR_AREA)
+        except Unreadable:
+            return np.zeros((len(spots), 4))
+        pixels = turn_as_stored(found.pixels, found.orientation)
+        x, y = (spots.clip(0, 0.99999) * pixels.shape[1::-1]).astype(int).T
+        return np.column_stack([pixels[y, x], np.ones(len(spots))])
+
+    sums = np.zeros((len(model.points), 4))
+    photos = range(len(model)) if new is None else np.flatnonzero(new).tolist()
+    for done, seen in enumerate(update.matcher.workers.map(colours, photos)):
+        sums[model.seen_by(photos[done]).point] += seen
+        update.progress("Colouring the points", done + 1, len(photos))
+    mean = (sums[:, :3] / np.maximum(sums[:, 3:], 1)).round().astype(np.uint8)
+    return replace(model, colours=np.where(sums[:, 3:] > 0, mean, model.colours))

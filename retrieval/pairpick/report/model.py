@@ -1,0 +1,79 @@
+"""A model as the report draws it. `web/model.js` reads this."""
+
+import base64
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pairpick.assessment.frame import Facts, find_frame, upright_axes
+from pairpick.assessment.measures import triangulation_angles
+from pairpick.assessment.verdict import FLAT_ANGLE
+from pairpick.core.names import ids_by_name
+from pairpick.geometry.model import WEAK, Model
+from pairpick.photos.orientation import upright_size
+from pairpick.store.catalog import Index
+from pairpick_index import Array
+
+MOST_POINTS = 120_000  # a phone draws these some 30 times a second, and they take 1.4 MB
+FIRM = 5 * WEAK  # points that hold a camera well
+WIDEST = math.radians(55)  # half the angle of a drawn frustum; a wider one would hide the scene
+
+
+def _text(values: Array) -> str:
+    return base64.b64encode(values.tobytes()).decode()
+
+
+def standing_contents(model: Model, index: Index, names: list[str], folder: Path) -> dict[str, Any]:
+    """For a model from anywhere, which is stood upright first. `names` are as it spells them."""
+    rows = ids_by_name({name: row for row, name in enumerate(model.names)}, names, folder)
+    orientations, unknown = np.ones(len(model), int), np.full((len(model), 3), np.nan)
+    orientations[rows[rows >= 0]] = index.photos.facts["orientation"][rows >= 0]
+    fit = find_frame(model, Facts(orientations, unknown, unknown, unknown[:, 0]))
+    return model_contents(model.moved(fit.move), index, triangulation_angles(model), names)
+
+
+def model_contents(
+    model: Model, index: Index, angles: Array, names: list[str] | None = None
+) -> dict[str, Any]:
+    """`model` has z up. `names` are the index's photos as the model spells them, if otherwise."""
+    number = {name: photo for photo, name in enumerate(names or index.photos.names)}
+    photos = [number.get(name) for name in model.names]
+    orientations = np.array([index.photos.facts["orientation"][n or 0] for n in photos])
+    # The longest tracks first, and no strays, which would shrink the rest to a speck.
+    rows = np.argsort(-model.track_lengths, kind="stable")[:MOST_POINTS]
+    core = np.percentile(model.points, (3, 97), axis=0) if len(rows) else model.centres
+    corners = np.r_[core, model.centres]
+    middle, radius = (
+        (corners.min(0) + corners.max(0)) / 2,
+        np.linalg.norm(np.ptp(corners, axis=0)) / 2,
+    )
+    radius = max(radius, 1e-9)
+    points = (model.points[rows] - middle) / radius
+    near = np.abs(points).max(1) < 4
+    cameras = []
+    for row, axes in enumerate(upright_axes(model.rotations, orientations)):
+        if photos[row] is not None:
+            camera, held = model.camera(row), int(model.held[row])
+            half = np.array(upright_size(camera.size, orientations[row])) / 2 / camera.focal
+            half *= min(1, math.tan(WIDEST) / half.max())
+            grade = 0 if held < WEAK or angles[row] < FLAT_ANGLE else 1 if held < FIRM else 2
+            cameras.append(
+                {
+                    "photo": photos[row],
+                    "centre": ((model.centres[row] - middle) / radius).round(4).tolist(),
+                    "axes": (axes * np.r_[half, 1][:, None]).round(3).tolist(),
+                    "held": held,
+                    "angle": round(float(angles[row]), 1),
+                    "grade": grade,
+                }
+            )
+    return {
+        "cameras": cameras,
+        "points": _text((points[near] * 8000).round().astype("<i2")),
+        "colours": _text(model.colours[rows[near]]),
+        "radius": float(radius),  # the model's units for 1 in `centre`, and for 8000 in `points`
+        "count": len(model.points),
+        "error": round(model.mean_error, 2),
+    }
