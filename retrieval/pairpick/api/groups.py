@@ -32,7 +32,7 @@ def write_report(
     from pairpick.colmap.arrays import load_model
     from pairpick.export.pair_list import choose_pairs, written_names
     from pairpick.pairing.rules import listed_codes
-    from pairpick.reconstruction.folds import read_verified
+    from pairpick.reconstruction.suspects import read_verified
     from pairpick.report.contents import Topic
     from pairpick.report.model import standing_contents
     from pairpick.report.page import write_page
@@ -79,7 +79,7 @@ def write_groups(
     from pairpick.export.pair_list import choose_pairs, written_names
     from pairpick.pairing.edges import Edges, encode
     from pairpick.pairing.selection import photo_groups
-    from pairpick.reconstruction.folds import read_verified
+    from pairpick.reconstruction.suspects import read_verified
 
     opened, pairs, database = (
         read_index(Path(index)),

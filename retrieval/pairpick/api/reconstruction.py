@@ -201,7 +201,8 @@ def match(
             update.add_photos()
             outcomes, rounds = run_rounds(opened, update.outcomes(), pairs, update.try_pairs)
             rules = Rules(opened, pairs, outcomes.present, opened.photos.names)
-            found = update.set_look_alikes_aside(outcomes, rules).named(opened.photos.names)
+            update.set_aside(suspects := update.judge(outcomes, rules), rules)
+            found = suspects.named(opened.photos.names)
     command = own_command("map", images, "--project", project, "-o", project.with_name("sparse"))
     standing = outcomes.standing(opened.photos.names, opened.originals)
     return replace(
@@ -238,8 +239,8 @@ def repair(
     """
     from pairpick.export.pair_list import next_command, written_names
     from pairpick.pairing.selection import DEFAULT_PER_PHOTO
-    from pairpick.reconstruction.folds import read_verified
     from pairpick.reconstruction.repair import propose
+    from pairpick.reconstruction.suspects import read_verified
 
     opened, pairs, output = read_index(Path(index)), pairs or PairOptions(), Path(output)
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)

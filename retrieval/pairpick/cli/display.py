@@ -119,8 +119,9 @@ def show_set_aside(found: LookAlikes, fate: str) -> None:
     show_look_alikes(found.pairs, fate)
     if found.unsure:
         say(
-            "Warning: parts of this scene look alike, and neither name order nor GPS tells them "
-            "apart, so the model may be folded. Check it, or name the photos in the order taken."
+            f"Warning: the model may be folded, since {count(len(found.undecided), 'pair')} may show two "
+            f"places that look alike ({listing(map(' '.join, found.undecided), 3)}). Check them, and "
+            "list the wrong ones for --deny."
         )
 
 

@@ -31,6 +31,7 @@ class TriedPair:
     id_b: int
     inliers: Array  # (n, 2) keypoint numbers in the two images; empty if it failed
     kind: int
+    pose: Array  # (7,) the second camera from the first: a quaternion, w first, and a shift; or NaN
 
 
 class Geometry(NamedTuple):
@@ -141,16 +142,23 @@ class Database:
 
     def tried_pairs(self) -> Iterator[TriedPair]:
         """Those set aside too, as they were."""
-        query, aside = "SELECT pair_id, rows, data, config FROM {} WHERE {} ORDER BY pair_id", {}
+        query, aside = (
+            "SELECT pair_id, rows, data, config, qvec, tvec FROM {} WHERE {} ORDER BY pair_id",
+            {},
+        )
         if self.columns(SET_ASIDE):
             found = self._connection.execute(query.format(SET_ASIDE, STILL_ASIDE))
             aside = {row[0]: row for row in found}
         for row in self._connection.execute(query.format("two_view_geometries", 1)):
-            pair, rows, data, config = aside.get(row[0], row)
+            pair, rows, data, config, turn, shift = aside.get(row[0], row)
             verified = rows >= MIN_INLIERS and config != _WATERMARK
             inliers = np.frombuffer(data if verified else b"", np.uint32).reshape(-1, 2)
+            pose = np.frombuffer((turn or b"") + (shift or b""))
+            # Some versions of COLMAP store zeros, or no turn and no shift, where they have none.
+            known = len(pose) == 7 and pose[:4].any() and (pose[4:].any() or config == Kind.TURN)
+            pose = pose if known else np.full(7, np.nan)
             id_a, id_b = divmod(pair, PAIR_FACTOR)
-            yield TriedPair(id_a, id_b, inliers, config)
+            yield TriedPair(id_a, id_b, inliers, config, pose)
 
 
 def pair_id(id_a: int, id_b: int) -> int:

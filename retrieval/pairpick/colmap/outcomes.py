@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from pairpick.colmap.database import Database, open_database
 from pairpick.core.names import ABSENT, ids_by_name
 from pairpick.core.results import Standing
+from pairpick.geometry.poses import Pose
 from pairpick.pairing.edges import Edges, components, decode, encode, members_of, number_by_size
 from pairpick_index import Array
 
@@ -19,6 +21,8 @@ class Outcomes:
     codes: Array  # sorted, of every pair tried
     matches: list[Array]  # each pair's (inliers, 2) keypoint numbers; empty if it failed
     kinds: Array  # as COLMAP numbers them
+    poses: Array  # (pairs, 7) as `TriedPair` has them
+    swapped: Array  # (pairs,) bool: that pose is of the first photo from the second
 
     @property
     def inliers(self) -> Array:
@@ -31,7 +35,21 @@ class Outcomes:
     def only(self, codes: Array | list[int]) -> "Outcomes":
         rows = np.flatnonzero(np.isin(self.codes, codes))
         matches = [self.matches[row] for row in rows]
-        return Outcomes(self.present, self.codes[rows], matches, self.kinds[rows])
+        return Outcomes(
+            self.present,
+            self.codes[rows],
+            matches,
+            self.kinds[rows],
+            self.poses[rows],
+            self.swapped[rows],
+        )
+
+    def pose(self, row: int) -> Pose | None:
+        if not np.isfinite(values := self.poses[row]).all():
+            return None
+        turn = Rotation.from_quat(values[:4], scalar_first=True).as_matrix()
+        pose = Pose(turn, values[4:] / (np.linalg.norm(values[4:]) or 1))
+        return pose.inverse() if self.swapped[row] else pose
 
     def groups(self, originals: Array | None = None) -> Array:
         """(photos,) each photo's group under the verified pairs, or -1."""
@@ -62,6 +80,10 @@ def outcomes_in(database: Database, names: Sequence[str], project: Path) -> Outc
     codes = encode(a, b)
     order = np.argsort(codes)
     matches = [tried[row].inliers[:, :: 1 if a[row] < b[row] else -1] for row in order]
+    kinds, poses = (
+        np.array([p.kind for p in tried], int),
+        np.reshape([p.pose for p in tried], (-1, 7)),
+    )
     return Outcomes(
-        ids != ABSENT, codes[order], matches, np.array([p.kind for p in tried], int)[order]
+        ids != ABSENT, codes[order], matches, kinds[order], poses[order], (a > b)[order]
     )

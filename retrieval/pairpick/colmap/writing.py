@@ -183,6 +183,10 @@ class Writer(Database):
         )
         self._insert(NOTES, topic=topic, id=key, note=note)
 
+    def forget_notes(self, topic: str) -> None:
+        if self.columns(NOTES):
+            self._connection.execute(f"DELETE FROM {NOTES} WHERE topic = ?", (topic,))
+
     def rename(self, names: dict[int, str]) -> None:
         statement = "UPDATE images SET name = CAST(? AS TEXT) WHERE image_id = ?"
         # By way of names that no file has, since two photos may have swapped theirs.

@@ -115,6 +115,7 @@ class LookAlikes:
 
     pairs: list[tuple[str, str]] = field(default_factory=list)  # strongest first
     unsure: bool = False  # nothing tells the like parts apart, so the model may still be folded
+    undecided: list[tuple[str, str]] = field(default_factory=list)  # the pairs in question, if so
 
 
 class Round(NamedTuple):

@@ -21,11 +21,12 @@ MIN_OVERLAP = 0.1  # of both photos
 class Camera:
     centre: Array  # (3,) with y pointing down, and the ground at y = 0
     rotation: Array  # (3, 3) camera to world
+    focal: float = FOCAL
 
     def points(self, step: int = 1) -> Array:
         """(rows, columns, 3): where each pixel's ray meets a wall, the ground or the roof."""
         u, v = np.meshgrid(*(np.arange(0, s, step, dtype=np.float32) + 0.5 - s / 2 for s in SIZE))
-        rays = np.stack([u, v, np.full_like(u, FOCAL)], -1) @ self.rotation.T + 1e-9
+        rays = np.stack([u, v, np.full_like(u, self.focal)], -1) @ self.rotation.T + 1e-9
         bounds = np.where(
             rays > 0, (HALF_WIDTH, 0, HALF_WIDTH), (-HALF_WIDTH, -HEIGHT, -HALF_WIDTH)
         )
@@ -34,7 +35,7 @@ class Camera:
     def sees(self, points: Array) -> Array:
         """The courtyard is convex, so nothing is ever hidden."""
         x, y, z = np.moveaxis((points - self.centre) @ self.rotation, -1, 0)
-        return (abs(x) * FOCAL < z * SIZE[0] / 2) & (abs(y) * FOCAL < z * SIZE[1] / 2)
+        return (abs(x) * self.focal < z * SIZE[0] / 2) & (abs(y) * self.focal < z * SIZE[1] / 2)
 
 
 def paint(random: np.random.Generator, side: int = TEXTURE_SIDE) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -111,7 +112,16 @@ class Camera:
             alpha, squares = rest[0], rest[1] * radius**2
             root = np.sqrt(np.maximum(1 - (2 * alpha - 1) * squares, 0))
             return np.arctan2(radius * (alpha * root + 1 - alpha), 1 - alpha**2 * squares)
-        angles = np.linspace(0, MOST_ANGLE if self.family == FISHEYE else 0.47 * math.pi, 2048)
+        if self.family == PERSPECTIVE and not any(rest):
+            return np.arctan(radius)
+        return np.interp(radius, *self._curve)
+
+    @cached_property
+    def _curve(self) -> tuple[Array, Array]:
+        """Radii, and the angles that give them."""
+        layout = LAYOUTS[self.model]
+        rest = self.params[layout.focals + 2 :]
+        angles = np.linspace(0, MOST_ANGLE if self.family == FISHEYE else 0.47 * math.pi, 1024)
         plain = angles if self.family == FISHEYE else np.tan(angles)
-        terms = (rest[at] * plain ** (2 * n + 3) for n, at in enumerate(LAYOUTS[self.model].radial))
-        return np.interp(radius, np.maximum.accumulate(plain + sum(terms)), angles)
+        terms = (rest[at] * plain ** (2 * n + 3) for n, at in enumerate(layout.radial))
+        return np.maximum.accumulate(plain + sum(terms)), angles

@@ -102,7 +102,13 @@ def verify(first: View, second: View) -> Verified:
         inliers = np.flatnonzero(poses.epipolar_errors(matrix, a, b) < TOLERANCE)
         known = first.camera.known and second.camera.known
         # Two more degrees of freedom fit two more matches, right or wrong.
-        if len(inliers) - 2 > len(found.inliers) * (FREE_GAIN if known else 1):
+        # Matches behind the cameras, as along a row of like houses, say nothing against the pose.
+        posed = (
+            0 if pose is None else np.sum(poses.epipolar_errors(pose.essential, a, b) < TOLERANCE)
+        )
+        if len(inliers) - 2 > posed * (FREE_GAIN if known else 1) or (
+            not known and len(found.inliers) < posed / 2
+        ):
             found = Verified(Kind.UNCALIBRATED, inliers, pose, matrix)
         elif not known and pose is not None:
             found = found._replace(kind=Kind.UNCALIBRATED)
@@ -110,6 +116,15 @@ def verify(first: View, second: View) -> Verified:
     if spots < MIN_INLIERS or np.isin(seeds, found.inliers).sum() < FEWEST_COHERENT:
         return FAILED
     return _if_flat(found, a, b, first.camera.known and second.camera.known)
+
+
+def rough_pose(first: View, second: View) -> Pose | None:
+    """For matches that are taken to be right, however few."""
+    step = 1 + len(first.points) // poses.SAMPLED
+    a, b = (view.take(slice(None, None, step)).rays() for view in (first, second))
+    if (pose := poses.fit_pose(a, b, TOLERANCE)) is None:
+        return None
+    return _if_flat(Verified(Kind.UNCALIBRATED, np.arange(len(a.unit)), pose), a, b, True).pose
 
 
 def _fitting(pose: Pose, a: Rays, b: Rays) -> Array:

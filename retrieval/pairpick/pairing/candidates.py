@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -16,25 +16,33 @@ from pairpick.core.records import (
     Nominator,
 )
 from pairpick.core.results import Progress
+from pairpick.geometry.cameras import Camera
+from pairpick.geometry.verifying import View
+from pairpick.judging.graph import ViewGraph
+from pairpick.judging.judge import judge
 from pairpick.pairing.bank import collection_projection, open_bank
 from pairpick.pairing.check import Checker
 from pairpick.pairing.closer import look_closer, worth_a_look
-from pairpick.pairing.context import Clips
+from pairpick.pairing.context import Clips, metres_apart
 from pairpick.pairing.duplicates import COMPARED, find_originals
 from pairpick.pairing.edges import decode, encode
 from pairpick.pairing.fitting import NO_FC7, through_fc7
 from pairpick.pairing.fixed import find_fixed, free_features
 from pairpick.pairing.growth import Earlier
-from pairpick.pairing.look_alikes import evidence, find_suspects
-from pairpick.pairing.motion import Ends, centred
 from pairpick.pairing.nominate import Searcher, shortlisted
 from pairpick.pairing.rounds import SHORTLIST, Checks, Collection, find_partners
 from pairpick.pairing.scoring import scored
 from pairpick.pairing.spots import find_leaders
+from pairpick.photos import exif
+from pairpick.photos.decoding import read_tags
 from pairpick.photos.reading import PhotoFile
 from pairpick.runtime.workers import Workers
 from pairpick.store.catalog import Photos
 from pairpick_index import Array, Neighbours
+
+USUAL_FOCAL = 0.9  # longer sides, where EXIF has none
+PRECISION = 0.5  # thumbnail pixels; about the error of a keypoint, as a pixel is at full size
+AROUND = 1  # pairs from a new one; more find longer ways round, and take longer
 
 
 @dataclass(frozen=True)
@@ -160,12 +168,40 @@ class Pairing:
         edges, facts = checks.confident, self.photos.facts
         codes, sizes = encode(*edges), facts["thumbnail"]
 
-        def ends(row: int) -> Ends:
-            points, a, b = checks.matches(codes[row]) + np.float32(0.5), edges.a[row], edges.b[row]
-            return centred(points[:, :2], sizes[a]), centred(points[:, 2:], sizes[b])
+        pairs = np.column_stack(edges)
 
-        trust = evidence(edges, checks.checks[checks.checks >= CONFIDENT], clips, facts["position"])
+        @cache
+        def camera(photo: int) -> Camera:
+            """Of the upright thumbnail."""
+            tags, size = read_tags(self.file_of(photo).path), tuple(sizes[photo].tolist())
+            stored = tuple(facts["size"][photo].tolist())
+            if exif.is_panorama(tags, stored):
+                return Camera.panorama(size)
+            focal = exif.focal_pixels(tags, stored) / max(stored)
+            return Camera.centred(
+                "SIMPLE_PINHOLE", size, (focal or USUAL_FOCAL) * max(size), focal > 0
+            )
+
+        def views(row: int) -> tuple[View, View]:
+            points, (a, b) = checks.matches(codes[row]) + np.float32(0.5), pairs[row].tolist()
+            return View(camera(a), points[:, :2], PRECISION), View(
+                camera(b), points[:, 2:], PRECISION
+            )
+
+        # A grown index judges only around its new pairs, whose matches it would have to find again.
+        near = np.isin(np.arange(len(facts)), pairs[~np.isin(codes, settled)])
+        for _ in range(AROUND):
+            near[pairs[near[pairs].any(1)]] = True
         before = np.isin(codes, self.earlier.look_alikes if self.earlier else [])
-        known = np.isin(codes, settled), before
-        focals = np.full(len(facts), np.nan)
-        return codes[find_suspects(edges, trust, ends, focals, self.progress, known)]
+        rows = np.flatnonzero(near[pairs].all(1) & ~before)
+        judged = edges.take(rows)
+        graph = ViewGraph(
+            len(facts),
+            *judged,
+            strength=checks.checks[checks.checks >= CONFIDENT][rows],
+            shots=clips.gaps(judged),
+            metres=metres_apart(facts["position"], *judged),
+            views=lru_cache(1024)(lambda row: views(rows[row])),
+        )
+        new = rows[judge(graph, self.progress).contradicted]
+        return np.union1d(codes[before], np.setdiff1d(codes[new], settled))

@@ -141,6 +141,14 @@ def xmp(tags: Tags, name: str) -> str:
     return found[1].decode("ascii", "replace").strip() if found else ""
 
 
+def is_panorama(tags: Tags, size: tuple[int, int]) -> bool:
+    """Tagged as one, and of the whole sphere."""
+    return (
+        xmp(tags, "ProjectionType").lower() == "equirectangular"
+        and abs(size[0] / size[1] - 2) < 0.01
+    )
+
+
 def camera(tags: Tags) -> tuple[str, ...]:
     """What tells one camera, lens and zoom from another; empty if the tags name no camera."""
     values = tuple(str(tags.get(name, "")).strip("\0 ") for name in _CAMERA_TAGS)

@@ -141,7 +141,7 @@ class Run:
         if kept and (
             self.record.mapped_from == before.mapped_from or _all_tried(update, old, kept, before)
         ):
-            modelling.resume(before.zooming)
+            modelling.resume(kept, before.zooming)
             return Mapped(modelling, kept, self._old_frame(update, kept[0]), old[0], False)
         if kept and before.verdict != BAD:
             models = modelling.grow(kept, before.zooming)
@@ -199,7 +199,7 @@ class Run:
             # Where a flag is the cause, the model's other faults follow from it.
             reasons = reasons or [
                 *assessment.reasons(),
-                *assessing.on_look_alikes(modelling.suspects, models[0]),
+                *assessing.on_look_alikes(modelling.suspects, update.index),
             ]
         else:
             reasons = reasons or [assessing.without_model(modelling.outcomes, flags)]

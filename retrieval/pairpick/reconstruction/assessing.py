@@ -21,10 +21,10 @@ from pairpick.pairing.edges import Edges, decode
 from pairpick.pairing.rules import Rules
 from pairpick.photos import exif, held
 from pairpick.reconstruction.cameras import LENS, Lens
-from pairpick.reconstruction.folds import Suspects
 from pairpick.reconstruction.lenses import exif_focals
 from pairpick.reconstruction.own_matcher import FEATURES, OwnMatcher
 from pairpick.reconstruction.second_try import model_numbers
+from pairpick.reconstruction.suspects import Suspects
 from pairpick.reconstruction.update import DatabaseUpdate
 from pairpick.reconstruction.views import matched_views
 from pairpick.store.catalog import Index
@@ -116,9 +116,15 @@ def wrong_flags(update: DatabaseUpdate[OwnMatcher], zooming: Sequence[str]) -> I
         yield Reason("camera", BAD, text, "Run again with --cameras photo.", list(zooming))
 
 
-def on_look_alikes(suspects: Suspects, model: Model) -> Iterator[Reason]:
-    if suspects.unsure:
-        yield Reason("look-alikes", DOUBTFUL, "", "", [])
+def on_look_alikes(suspects: Suspects, index: Index) -> Iterator[Reason]:
+    if pairs := suspects.named(index.photos.names).undecided:
+        yield Reason(
+            "look-alikes",
+            DOUBTFUL,
+            f"The model may be folded: {count(len(pairs), 'pair')} in it may show two places that look alike.",
+            "Look at them in the report, mark the wrong ones, and run again.",
+            list(dict.fromkeys(name for pair in pairs for name in pair)),
+        )
 
 
 def without_model(outcomes: Outcomes, flags: str) -> Reason:

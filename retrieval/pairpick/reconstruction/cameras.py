@@ -63,12 +63,10 @@ def first_camera(
     return replace(camera, known=known or camera.family == PANORAMA)
 
 
-def is_panorama(size: Sequence[int], tags: exif.Tags, preview: bytes) -> bool:
+def is_panorama(size: tuple[int, int], tags: exif.Tags, preview: bytes) -> bool:
     """Of the whole sphere: twice as wide as high, and either tagged so, or with edges that join."""
-    if abs(size[0] / size[1] - 2) > 0.01:
-        return False
-    if exif.xmp(tags, "ProjectionType"):
-        return exif.xmp(tags, "ProjectionType").lower() == "equirectangular"
+    if exif.xmp(tags, "ProjectionType") or abs(size[0] / size[1] - 2) > 0.01:
+        return exif.is_panorama(tags, size)
     grey: Array = cv2.imdecode(np.frombuffer(preview, np.uint8), cv2.IMREAD_GRAYSCALE).astype("f4")
     edge, far = (np.abs(grey - np.roll(grey, n, 1)) for n in (1, grey.shape[1] // 3))
     # Two black borders join too, but show nothing.

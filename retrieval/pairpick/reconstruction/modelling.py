@@ -11,17 +11,21 @@ from pairpick.colmap.mapper import Job, adjust_to_gps, map_pairs, register
 from pairpick.colmap.outcomes import Outcomes
 from pairpick.core.options import PairOptions
 from pairpick.geometry.model import WEAK, Model
-from pairpick.pairing.edges import encode
+from pairpick.pairing.edges import decode, encode
 from pairpick.pairing.rules import Rules
 from pairpick.reconstruction import second_try
 from pairpick.reconstruction.assessing import facts_of
 from pairpick.reconstruction.lenses import drift_from_exif, part_cameras, zooming
 from pairpick.reconstruction.own_matcher import OwnMatcher
 from pairpick.reconstruction.points import add_colours, add_points
+from pairpick.reconstruction.suspects import Suspects
 from pairpick.reconstruction.tries import budget_of, run_rounds
+from pairpick.reconstruction.unfolding import Review
 from pairpick.reconstruction.update import DatabaseUpdate
 
 ENOUGH = 10  # partners; more cost matches, and add little that the epipolar search doesn't
+CUTS = 2  # each costs a run of the mapper
+FOLDING = "folding"  # the topic of a database's notes on the pairs that were cut
 GPS_FLOOR = 0.3  # metres; fixes that are held more tightly would bend a sound model
 
 
@@ -32,6 +36,7 @@ class Modelling:
         self.update, self._choice, self._seed, self._focals_held = update, choice, seed, False
         self.outcomes = update.outcomes()
         self.rules = Rules(update.index, choice, self.outcomes.present, update.index.photos.names)
+        self.folding = np.empty(0, np.int64)  # codes of the pairs cut to undo a fold
         self.zooming: Sequence[str] = ()  # photos that a flag keeps in one camera, though it zooms
 
     def map_afresh(self) -> list[Model]:
@@ -44,11 +49,12 @@ class Modelling:
                 firm = [model.only(model.held >= WEAK) for model in models[:1]]
                 start = firm[0] if firm and len(firm[0]) > max(2, len(models[0]) / 2) else None
                 models = max(self._map(start), models, key=_worth)
-        return [add_colours(self.update, self._filled(model)) for model in models]
+        return [add_colours(self.update, self._filled(model)) for model in self._unfolded(models)]
 
     def grow(self, old: list[Model], zooming: Sequence[str]) -> list[Model]:
         """Register the other photos into the largest model, whose cameras stay where they are."""
         self.zooming, names = zooming, self.update.index.photos.names
+        self._recall_cuts()
         self._match(self.outcomes, ~np.isin(names, old[0].names))
         model = self.update.colmap.call(register, self.job(), old[0])
         for more_features in (False, True):
@@ -56,12 +62,23 @@ class Modelling:
                 model = self.update.colmap.call(register, self.job(), model)
         if (new := ~np.isin(model.names, old[0].names)).any():
             model = add_colours(self.update, add_points(self.update, self.job(), model, new), new)
-        return [model, *(other for other in old[1:] if not set(other.names) <= set(model.names))]
+        models = [model, *(other for other in old[1:] if not set(other.names) <= set(model.names))]
+        self._take(self._review(models).findings())
+        return models
 
-    def resume(self, zooming: Sequence[str]) -> None:
+    def resume(self, models: list[Model], zooming: Sequence[str]) -> None:
         """For models that are up to date."""
         self.zooming = zooming
+        self._recall_cuts()
         self._judge()
+        self._take(self._review(models).findings())
+
+    def _recall_cuts(self) -> None:
+        database, names = self.update.database, self.update.index.photos.names
+        cut = list(database.notes(FOLDING))
+        self.folding = self.outcomes.codes[
+            np.isin(database.pair_ids(names, decode(self.outcomes.codes)), cut)
+        ]
 
     def job(self) -> Job:
         pairs = self.update.database.pair_ids(self.update.index.photos.names, self.sound().verified)
@@ -78,7 +95,34 @@ class Modelling:
         self._judge()
 
     def _judge(self) -> None:
-        self.suspects = self.update.set_look_alikes_aside(self.outcomes, self.rules)
+        self._take(self.update.judge(self.outcomes, self.rules, self.folding))
+
+    def _take(self, suspects: Suspects) -> None:
+        self.suspects = suspects
+        self.update.set_aside(suspects, self.rules)
+
+    def _review(self, models: list[Model]) -> Review:
+        return Review(self.suspects, models, self.update.index.photos.names)
+
+    def _unfolded(self, models: list[Model]) -> list[Model]:
+        """Where a model is folded, cut it there and map again; and keep what explains more."""
+        review = self._review(models)
+        for _ in range(CUTS):
+            if not review.is_folded:
+                break
+            before = self.folding, self.suspects
+            self.folding = np.union1d(self.folding, review.seam())
+            self._judge()
+            if (after := self._review(cut := self._map())).explained <= review.explained:
+                self.folding, self.suspects = before
+                break
+            models, review = cut, after
+        database, names = self.update.database, self.update.index.photos.names
+        database.forget_notes(FOLDING)
+        for pair in database.pair_ids(names, decode(self.folding)):
+            database.note(FOLDING, pair, "")
+        self._take(review.findings())
+        return models
 
     def _map(self, start: Model | None = None) -> list[Model]:
         return self.update.colmap.call(map_pairs, self.job(), start)

@@ -15,7 +15,7 @@ from pairpick.colmap.database import Database, Geometry
 from pairpick.core.options import ACCELERATORS
 from pairpick.core.records import Features
 from pairpick.geometry.matching import match
-from pairpick.geometry.verifying import View, verify
+from pairpick.geometry.verifying import Kind, View, verify
 from pairpick.pairing.bank import fit_projection
 from pairpick.photos.decoding import Unreadable
 from pairpick.photos.features import find_repeatable_features, find_tilted_features
@@ -31,6 +31,7 @@ FEATURES = 8192  # the points of a model grow in step
 FIRST_SHARE, FEWEST_FIRST = 0.33, 2000
 FINER = 2.5  # times AREA, for a second try; it shows detail that a nearer partner has
 STILL_PIXELS = 2.0  # at AREA; more would drop an object's points near its axis of turning
+MOVED = 0.25  # of the matches; with fewer that move, the camera has stayed
 SAMPLE_PHOTOS = 50  # whose descriptors the projection is fitted on
 CACHED_PHOTOS = 256  # at up to 1.7 MB each
 
@@ -135,8 +136,13 @@ class OwnMatcher:
 
     def geometry(self, sides: tuple[Side, Side], moving: bool) -> Geometry:
         (a, b), matches = sides, self.match(sides)
-        matches = that_move(a.view, b.view, matches) if moving else matches
-        found = verify(a.view.take(matches[:, 0]), b.view.take(matches[:, 1]))
+        moved = that_move(a.view, b.view, matches)
+        # What stays put is a tripod or a backdrop, unless the camera itself has stayed.
+        for kept in [moved] if moving else [moved, matches][len(moved) < MOVED * len(matches) :]:
+            found = verify(a.view.take(kept[:, 0]), b.view.take(kept[:, 1]))
+            if found.kind != Kind.FAILED or len(kept) == len(matches):
+                break
+        matches = kept
         return Geometry.of((a.image, b.image), (a.view.camera, b.view.camera), matches, found)
 
     def geometries(

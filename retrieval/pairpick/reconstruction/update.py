@@ -26,7 +26,7 @@ from pairpick.photos.finding import mask_of
 from pairpick.photos.orientation import turn_as_stored
 from pairpick.photos.reading import PhotoFile
 from pairpick.reconstruction.cameras import LENS, Lens, camera_keys, first_camera
-from pairpick.reconstruction.folds import Suspects, suspects_in
+from pairpick.reconstruction.suspects import Suspects, suspects_in
 from pairpick.reconstruction.views import pixel_of
 from pairpick.runtime.helper import Helper
 from pairpick.store.catalog import Index
@@ -220,13 +220,16 @@ class DatabaseUpdate(Generic[M]):
         self.database.commit()
         return (self.outcomes() if pairs else stored).only(wanted)
 
-    def set_look_alikes_aside(self, outcomes: Outcomes, rules: Rules) -> Suspects:
-        """With any denied pair that an earlier run verified."""
+    def judge(self, outcomes: Outcomes, rules: Rules, folding: Array | None = None) -> Suspects:
         names = self.index.photos.names
-        suspects = suspects_in(self.database, names, self.index, outcomes, rules, self.progress)
+        return suspects_in(
+            self.database, names, self.index, outcomes, rules, self.progress, folding
+        )
+
+    def set_aside(self, suspects: Suspects, rules: Rules) -> None:
+        """With any denied pair that an earlier run verified."""
         aside = suspects.codes
         if len(rules.denied):
             aside = np.union1d(aside, encode(*self.outcomes().only(rules.denied).verified))
-        self.database.set_aside(self.database.pair_ids(names, decode(aside)))
+        self.database.set_aside(self.database.pair_ids(self.index.photos.names, decode(aside)))
         self.database.commit()
-        return suspects

@@ -8,11 +8,12 @@ import numpy as np
 
 from pairpick.colmap.outcomes import Outcomes
 from pairpick.core.results import Progress, Reconstruction, frame_sentence
+from pairpick.judging.graph import Finding
 from pairpick.overlap.matches import stored_estimates
 from pairpick.pairing.edges import Edges, decode, encode, look_up, spanning_forest
 from pairpick.pairing.ranking import Role
 from pairpick.pairing.selection import Selection, photo_groups, reason, trusted
-from pairpick.reconstruction.folds import Suspects
+from pairpick.reconstruction.suspects import Suspects
 from pairpick.report import pictures
 from pairpick.report.layout import place_photos
 from pairpick.runtime.workers import start_workers
@@ -51,7 +52,14 @@ def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
     loops = loops[np.argsort(-strength[loops], kind="stable")][:SHOWN]
     by_code = np.argsort(codes := encode(*edges))
     suspected = by_code[np.searchsorted(codes[by_code], suspects)]
-    shown = np.r_[suspected[:SHOWN], joins, loops]
+    undecided, findings = suspected[:0], {}
+    if outcomes and topic.suspects:
+        undecided = by_code[np.searchsorted(codes[by_code], topic.suspects.undecided)]
+        why = look_up(topic.suspects.pairs.codes, topic.suspects.found.findings, suspects)
+        findings = {
+            row: Finding(n).name for row, n in zip(suspected.tolist(), why.tolist(), strict=True)
+        }
+    shown = np.r_[undecided[:SHOWN], suspected[:SHOWN], joins, loops]
     boxed = shown[: len(shown) * index.manifest.rerank]
     in_galleries = np.r_[np.column_stack(edges.take(shown)).ravel(), np.flatnonzero(groups < 0)]
     with start_workers() as workers:
@@ -90,7 +98,8 @@ def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
         "joins": joins.tolist(),
         "loops": loops.tolist(),
         "suspects": suspected.tolist(),
-        "unsure": bool(topic.suspects and topic.suspects.unsure),
+        "undecided": undecided.tolist(),
+        "findings": findings,
         "points": points,
         "boxes": {
             row: found.boxes.round(3).tolist()

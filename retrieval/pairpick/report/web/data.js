@@ -4,6 +4,11 @@ const photos = data.names.map((_, photo) => photo);
 const absent = new Set(data.absent);
 const suspects = new Set(data.suspects);
 const weakJoins = new Set(data.joins);
+const FINDINGS = {
+  TURNED: ": by surer pairs, the cameras face other ways",
+  DISPLACED: ": by surer pairs, these are two places",
+  FOLDING: ": it folded the model",
+};
 const LIKELY = data.project ? "verified" : "likely";
 
 const members = [];
@@ -35,7 +40,8 @@ const remedyFor = (name) => remedies.get(name) ?? "";
 
 /** How a pair stands, in a few words. */
 function standing(pair) {
-  if (suspects.has(pair)) return "suspected look-alike";
+  if (suspects.has(pair)) return `suspected look-alike${FINDINGS[data.findings[pair]] ?? ""}`;
+  if (data.undecided.includes(pair)) return `in question, with ${number(data.inliers[pair])} matches`;
   if (isCopy(pair)) return "the same picture";
   if (data.inliers[pair] > 0) return `verified, by ${number(data.inliers[pair])} matches`;
   if (data.inliers[pair] === 0) return "failed to verify";

@@ -30,11 +30,11 @@ function showVerdict() {
     data.project ? "This is verified, on full-size matches." : "This is expected, from thumbnails; nothing has been matched yet.",
     whole && largest < total && `${number(total - largest)} ${total - largest === 1 ? "is" : "are"} apart from the rest.`,
     !whole && sizes.length > 1 && `Each ${piece} stands alone. If they show one place, add photos between them.`,
-    data.unsure && "Parts of the scene look alike, and nothing tells them apart, so the model may be folded.",
+    data.undecided.length && "Parts of the scene look alike, and nothing tells them apart, so the model may be folded.",
     data.fixed && `An overlay or border that is fixed in the frame was masked in ${count(data.fixed, "photo")}.`,
   ];
   if (data.verdict && sizes.length) headline = `The model is ${data.verdict}: ${share.toLowerCase()} photos are in it`;
-  Object.assign(byId("verdict"), { textContent: headline, className: data.verdict || (whole && !data.unsure ? "" : "split") });
+  Object.assign(byId("verdict"), { textContent: headline, className: data.verdict || (whole && !data.undecided.length ? "" : "split") });
   byId("reasons").append(...data.reasons.map(reasonItem));
   const chosenWay = [...data.cameras.slice(0, 3).map((words) => `Camera: ${words}.`), data.frame && `Frame: ${data.frame}.`, advice.at(-1)];
   byId("advice").textContent = (data.verdict ? chosenWay : advice).filter(Boolean).join(" ");
@@ -72,6 +72,8 @@ function showSections() {
   fill(byId("cards"), [...members.keys()], groupCard, 2 * FIRST_CARDS);
   for (const id of ["joins", "suspects", "loops"]) fill(byId(id), data[id], pairCard, FIRST_CARDS);
   for (const id of ["cards", "joins", "suspects", "loops"]) if (!byId(id).children.length) byId(id).append("None.");
+
+  byId("in-question").append(...titled("In question: do both photos show one place?", data.undecided, pairCard, "gallery", FIRST_CARDS));
 
   const thin = members.flat().filter((photo) => data.leaders[photo] === photo && partnersOf(photo).length <= FEW_PARTNERS);
   byId("needy").append(

@@ -1,0 +1,102 @@
+"""The judge: trust each pair by its evidence, and hold the others against the most trusted."""
+
+import math
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from pairpick.core.results import Progress, silent
+from pairpick.judging.graph import Finding, Findings, ViewGraph
+from pairpick.judging.loops import AGREEING, against_way, step_errors
+from pairpick.judging.missing import missing_shares
+from pairpick.judging.skeleton import Skeleton
+from pairpick_index import Array
+
+MISSING_COST = 4.0  # in log strength, for missing everything; far more lets a sliver outrank a view
+# What being 1, 2 or 3 shots apart multiplies a pair's trust by. More lets order outvote a stronger
+# look-alike; too much lets a jump in the order pass for a step.
+IN_ORDER = (4.0, 2.0, 1.4)
+FOLLOWING = 0.3  # of the skeleton's pairs, beyond chance, are next shots where the order is true
+FAR_BY_GPS = 3.0  # times the usual distance of a trusted pair; beyond, trust falls off
+GPS_ERROR = 10.0  # metres
+RIVAL = math.log(1.5)  # in trust; a contradicted pair this near a step of the skeleton may be right
+DISAGREEING = 0.25  # the share missing, which a true pair reaches only from well apart
+NEAR_VIEW = math.radians(15)  # between the rays of a match
+FEWEST_BEYOND = 3  # photos on each side of a step, for a doubt of it to matter
+
+
+def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None = None) -> Findings:
+    """(pairs,) `folding` marks those that a model has shown to be wrong."""
+    findings = np.zeros(len(graph), np.uint8)
+    if len(graph) == 0:
+        return Findings(findings, np.empty(0), np.empty(0), np.empty(0, int), np.empty(0, int))
+    findings[[] if folding is None else folding] = Finding.FOLDING
+    missing = missing_shares(graph)
+    trust, backed = _trust(graph, missing)
+    order = np.argsort(-trust, kind="stable")
+    order = order[findings[order] == Finding.SOUND]
+    skeleton = Skeleton(graph, rows := _forest(graph, order))
+    others = order[~np.isin(order, rows)].tolist()
+    ends = list(zip(graph.a.tolist(), graph.b.tolist(), strict=True))
+    near = (row for row in others if _two_apart(skeleton, *ends[row]))
+    errors = step_errors(
+        graph, skeleton, {row: way for row in near if (way := skeleton.way(*ends[row]))}
+    )
+    rivals = np.full(len(graph), -1)
+    for done, row in enumerate(others, 1):
+        if way := skeleton.way(*ends[row]):
+            findings[row] = against_way(graph, skeleton, row, way, errors, missing[row])
+            if findings[row] != Finding.SOUND:
+                step = min(skeleton.row[way.steps], key=lambda step: trust[step])
+                if trust[row] > trust[step] - RIVAL and missing[row] < missing[step] + AGREEING:
+                    rivals[row] = step
+        progress("Looking for look-alikes", done, len(others))
+    steps = np.flatnonzero(_splitting(skeleton) & ~backed[skeleton.row])
+    disagreeing = (missing[skeleton.row[steps]] > DISAGREEING) & (
+        skeleton.size[steps] < 2 * NEAR_VIEW
+    )
+    findings[skeleton.row[steps][disagreeing | np.isin(skeleton.row[steps], rivals)]] = (
+        Finding.UNDECIDED
+    )
+    return Findings(findings, trust, missing, rows, rivals)
+
+
+def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array]:
+    """A logarithm for each pair; and which pairs a believable capture order vouches for."""
+    trust = np.log(graph.strength) - MISSING_COST * missing
+    best, following = _forest(graph, np.argsort(-trust, kind="stable")), graph.shots <= 1
+    believable = following[best].mean() > following.mean() + FOLLOWING * (1 - following.mean())
+    if believable:
+        gaps = np.clip(graph.shots, 1, len(IN_ORDER) + 1).astype(int)
+        trust += np.log([*IN_ORDER, 1.0])[gaps - 1]
+    # Fixes that are stuck, or that wander further than the photos are apart, change nothing here.
+    if np.isfinite(graph.metres[best]).any():
+        usual = FAR_BY_GPS * np.nanmedian(graph.metres[best]) + GPS_ERROR
+        trust -= 2 * np.log(np.fmax(graph.metres / usual, 1))
+    return trust, following & believable
+
+
+def _forest(graph: ViewGraph, order: Array) -> Array:
+    """Rows of the best spanning forest, from the rows `order`, best first."""
+    weights, shape = np.arange(1.0, len(order) + 1), (graph.photos, graph.photos)
+    links = sparse.csr_array((weights, (graph.a[order], graph.b[order])), shape=shape)
+    return order[csgraph.minimum_spanning_tree(links).data.astype(int) - 1]
+
+
+def _two_apart(skeleton: Skeleton, a: int, b: int) -> bool:
+    up_a, up_b = skeleton.parent[a], skeleton.parent[b]
+    siblings = up_a == up_b >= 0
+    return siblings or any(up >= 0 and skeleton.parent[up] == n for up, n in ((up_a, b), (up_b, a)))
+
+
+def _splitting(skeleton: Skeleton) -> Array:
+    """(photos,) bool: the step to it has a part of the scene on either side."""
+    below, order = np.ones(len(skeleton.parent), int), np.argsort(skeleton.level).tolist()
+    for photo in reversed(order):
+        if skeleton.parent[photo] >= 0:
+            below[skeleton.parent[photo]] += below[photo]
+    whole = below.copy()
+    for photo in order:
+        whole[photo] = whole[skeleton.parent[photo] if skeleton.parent[photo] >= 0 else photo]
+    return np.minimum(below, whole - below) >= FEWEST_BEYOND

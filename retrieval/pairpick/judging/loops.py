@@ -1,0 +1,104 @@
+"""Hold a pair against the way round the loop that it closes in the skeleton.
+
+Drift leaves a true loop wrong by a part of its length, and a look-alike is wrong by all of it.
+How much each step may drift is measured on the triangles that it is in.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pairpick.judging.graph import Finding, ViewGraph
+from pairpick.judging.skeleton import Skeleton, Way, turn_angle
+from pairpick_index import Array
+
+PROBES = 15  # matches of a pair that are looked for; enough for a steady median
+DEPTHS = np.geomspace(1 / 1.4, 1.4, 5)  # times the nearest known, where a match may lie
+# What any pair may be off by, in radians and in depths. Lower also sets aside pairs whose own pose
+# is poor, and higher lets in the next window of a row.
+TURN_FLOOR, SHIFT_FLOOR = math.radians(40), 0.08
+# The share of a way that all its steps may err by alike, with focal lengths known or guessed.
+KNOWN_BIAS, GUESSED_BIAS = 0.08, 0.25
+AGREEING, BENEFIT = (
+    0.12,
+    3.0,
+)  # a pair that misses under this share is allowed so many times the bias
+MOST_SHARE = 0.6  # of the way's length; a pair that is off by more is off by all of it
+SIGMAS = 3.0  # of the errors that add up at random
+# Whatever the poses say, a pair is sound if the way leads to so many of its matches: this share for
+# each step. Lower lets in the pairs along a row of like houses that are right only in part.
+FEWEST, LASTING = 4, 0.6
+TRIANGLES = 3  # for each step
+FAR_ROUND = math.radians(25)  # between two lines of sight; with less, no pose need be fitted
+
+
+class Miss(NamedTuple):
+    turn: float  # radians
+    shift: float  # in the skeleton's units
+    depth: float  # likewise
+
+
+def miss_of(
+    graph: ViewGraph, skeleton: Skeleton, row: int, matches: Array | slice = slice(None)
+) -> Miss:
+    ends, places, depths = (graph.a[row], graph.b[row]), [], []
+    for photo, rays in zip(ends, skeleton.rays(row, PROBES, matches), strict=True):
+        rays = rays @ skeleton.rotations[photo]
+        depths.append(depth := skeleton.depths(photo, rays)[0])
+        places.append(
+            (rays, rays * depth[:, None] * DEPTHS[:, None, None] + skeleton.centres[photo])
+        )
+    (sight_a, samples), (sight_b, _) = places
+    # From each depth along the first ray, to the nearest depth along the second.
+    offsets = samples - skeleton.centres[ends[1]]
+    along = np.clip((offsets * sight_b).sum(2), DEPTHS[0] * depths[1], DEPTHS[-1] * depths[1])
+    gaps = np.sort(np.linalg.norm(offsets - along[..., None] * sight_b, axis=2).min(0))
+    turn = 0.0
+    if sight_a.mean(0) @ sight_b.mean(0) < math.cos(FAR_ROUND) * (sight_a.mean(0) ** 2).sum() and (
+        pose := skeleton.pose(row)
+    ):
+        turn = turn_angle(
+            pose.rotation @ skeleton.rotations[ends[0]] @ skeleton.rotations[ends[1]].T
+        )
+    return Miss(turn, float(gaps[len(gaps) * 3 // 5]), float(np.median(depths)))
+
+
+def step_errors(graph: ViewGraph, skeleton: Skeleton, triangles: dict[int, Way]) -> Array:
+    """(photos,) radians that the step to each may be off by. `triangles` are by row, best first."""
+    least, seen, rates = np.full(graph.photos, np.nan), np.zeros(graph.photos, int), [0.02]
+    for row, way in triangles.items():
+        if (
+            seen[way.steps].min() < TRIANGLES
+            and len(true := skeleton.confirmed(row, way)) >= FEWEST
+        ):
+            miss = miss_of(graph, skeleton, row, true)
+            error = max(miss.turn / 2, miss.shift / miss.depth)
+            least[way.steps] = np.fmin(least[way.steps], error)
+            seen[way.steps] += 1
+            rates.append(error / (skeleton.size[way.steps].sum() + 0.02))
+    # A step whose triangles all fail has the wrong pose, such as a plane's other one.
+    return np.where(skeleton.blind, math.pi, np.fmax(least, np.median(rates) * skeleton.size))
+
+
+def against_way(
+    graph: ViewGraph, skeleton: Skeleton, row: int, way: Way, errors: Array, missing: float
+) -> Finding:
+    miss, (a, b) = miss_of(graph, skeleton, row), (way.photos[0], way.photos[-1])
+    if miss.turn < TURN_FLOOR and miss.shift < SHIFT_FLOOR * miss.depth:
+        return Finding.SOUND
+    known = all(view.camera.known for view in graph.views(row))
+    bias = (KNOWN_BIAS if known else GUESSED_BIAS) * (BENEFIT if missing < AGREEING else 1)
+    winding = float(np.linalg.norm(skeleton.windings[a] - skeleton.windings[b]))
+    random, worst = SIGMAS * math.hypot(*errors[way.steps]), 2 * errors[way.steps].max()
+    drift = max(worst, min(bias * winding + random, MOST_SHARE * skeleton.size[way.steps].sum()))
+    extent = np.linalg.norm(skeleton.centres[way.photos] - skeleton.centres[a], axis=1).max()
+    slack = (SHIFT_FLOOR + drift) * miss.depth + max(
+        worst, min(bias + drift / 2, MOST_SHARE)
+    ) * extent
+    if miss.turn <= TURN_FLOOR + drift and miss.shift <= slack:
+        return Finding.SOUND
+    due = len(graph.views(row)[0].points) * LASTING ** len(way.steps)
+    if len(skeleton.confirmed(row, way)) >= max(FEWEST, due):
+        return Finding.SOUND
+    return Finding.TURNED if miss.turn > TURN_FLOOR + drift else Finding.DISPLACED

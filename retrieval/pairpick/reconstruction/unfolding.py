@@ -1,0 +1,46 @@
+"""What mapped models say of the judge's findings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pairpick.geometry.model import Model
+from pairpick.judging.folds import Evidence, seam
+from pairpick.judging.graph import Finding
+from pairpick.reconstruction.suspects import Suspects
+from pairpick_index import Array
+
+
+class Review:
+    """`names` are the index's photos."""
+
+    def __init__(self, suspects: Suspects, models: Sequence[Model], names: Sequence[str]) -> None:
+        self._suspects, self._evidence = suspects, []
+        for model in models:
+            row_of = {name: row for row, name in enumerate(model.names)}
+            rows = np.array([row_of.get(name, -1) for name in names])
+            self._evidence.append(Evidence(suspects.graph, suspects.pairs.matches, model, rows))
+        conflicts = [evidence.conflicts(suspects.found) for evidence in self._evidence]
+        folded = [e.folded_photos(rows) for e, rows in zip(self._evidence, conflicts, strict=True)]
+        self._folds = [rows for rows, photos in zip(conflicts, folded, strict=True) if photos]
+        # Photos in a model, less those in a fold; the largest model's count twice.
+        sound = [len(model) - photos for model, photos in zip(models, folded, strict=True)]
+        self.explained, self.is_folded = sum(sound) + sum(sound[:1]), bool(self._folds)
+
+    def seam(self) -> Array:
+        """Codes of the pairs to cut, in the largest model that is folded."""
+        suspects = self._suspects
+        return suspects.pairs.codes[seam(suspects.graph, suspects.found, self._folds[0])]
+
+    def findings(self) -> Suspects:
+        """A pair that a model bears out is sound after all. One in a fold is undecided."""
+        suspects, found = self._suspects, self._suspects.found
+        doubted = np.flatnonzero(found.contradicted & (found.findings != Finding.FOLDING)).tolist()
+        cleared = [row for row in doubted if any(e.bears_out(row) for e in self._evidence)]
+        suspects = suspects.with_findings(np.array(cleared, int), Finding.SOUND)
+        # A step that was in doubt for its rivals alone no longer is, once they are all cleared.
+        settled = np.setdiff1d(found.rivals[cleared], found.rivals[suspects.found.contradicted])
+        suspects = suspects.with_findings(settled[settled >= 0], Finding.SOUND)
+        for rows in self._folds:
+            suspects = suspects.with_findings(rows, Finding.UNDECIDED)
+        return suspects
