@@ -6,7 +6,6 @@ is also scored under weights fitted without it, to show that they carry over.
 
 import numpy as np
 from colmap_runs import cached_database
-from pairpick.reconstruction.rounds import run_rounds
 from scenes import SCENES, Scene, cached_index, print_table
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -15,6 +14,7 @@ from pairpick import PairOptions
 from pairpick.colmap.outcomes import Outcomes, read_outcomes
 from pairpick.pairing.edges import Edges, encode
 from pairpick.reconstruction.chances import evidence
+from pairpick.reconstruction.tries import run_rounds
 from pairpick.store.catalog import read_index
 from pairpick_index import Array
 
@@ -24,12 +24,13 @@ def replay(scene: Scene) -> list[Outcomes]:
     index = read_index(cached_index(scene))
     full = read_outcomes(cached_database(scene, "verified"), index.photos.names)
     known = dict(zip(full.codes.tolist(), full.matches, strict=True))
-    states = [Outcomes(full.present, np.empty(0, np.int64), [])]
+    states = [full.only([])]
 
     def look_up(edges: Edges, before: Outcomes) -> Outcomes:
         codes = np.union1d(before.codes, encode(*edges))
         matches = [known.get(code, np.empty((0, 2), np.uint32)) for code in codes.tolist()]
-        states.append(Outcomes(full.present, codes, matches))
+        unposed = np.zeros(len(codes)), np.full((len(codes), 7), np.nan), np.zeros(len(codes), bool)
+        states.append(Outcomes(full.present, codes, matches, *unposed))
         return states[-1]
 
     run_rounds(index, states[0], PairOptions(), look_up)

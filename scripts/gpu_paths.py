@@ -18,13 +18,13 @@ import cv2
 import numpy as np
 import torch
 import torchvision
-from pairpick.reconstruction.matcher import mutual_matches, mutual_matches_in_torch
 
 import pairpick
 from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
 from pairpick.demo.scene import render_scene
 from pairpick.embedding import inference
 from pairpick.embedding.models import Model, find_model
+from pairpick.geometry.matching import match
 from pairpick.pairing import check, check_gpu
 from pairpick.pairing.bank import compact, fit_projection
 from pairpick.photos.features import find_features, grey_thumbnail
@@ -71,8 +71,8 @@ def matching(vectors: Array, device: str) -> Comparison:
     a, b = vectors[:3000], vectors[1500:4500]
     return (
         "Feature matching",
-        lambda: mutual_matches(a, b),
-        lambda: mutual_matches_in_torch(a, b, device),
+        lambda: match(a, b),
+        lambda: match(a, b, device),
         lambda one, other: float(np.isin(one @ (1, len(a)), other @ (1, len(a))).mean()),
     )
 

@@ -13,13 +13,14 @@ from pairpick.demo.scene import SIZE, TEXTURE_SIDE, Camera, paint, photograph, w
 from pairpick_index import Array
 
 ORDERS = ("in order", "reversed", "shuffled")
-WALLS = 0, 1, 4, 5  # of the six faces
 FILM = math.hypot(*SIZE) / math.hypot(36, 24)  # pixels for a millimetre
 Rendered = tuple[list[Camera], Array]  # and the murals, (6, side, side, 3)
 
 
-def _murals(random: np.random.Generator, side: int = TEXTURE_SIDE) -> Array:
-    return np.array([paint(random, side) for _ in range(6)])
+def _murals(random: np.random.Generator, tiles: int = 1) -> Array:
+    """More tiles give a long lens as much detail as a wide one has."""
+    painted = [[[paint(random) for _ in range(tiles)] for _ in range(tiles)] for _ in range(6)]
+    return np.array([np.vstack([np.hstack(row) for row in face]) for face in painted])
 
 
 def _looking(
@@ -30,15 +31,14 @@ def _looking(
 
 
 def ring(millimetres: int, random: np.random.Generator) -> Rendered:
-    """Once round, looking outwards, in steps of a fifth of the frame. Nothing looks alike."""
+    """Once round, looking across the yard. Nothing looks alike."""
     focal = millimetres * FILM
-    count = max(24, round(math.tau * focal / SIZE[0] * 4.5))
+    count = max(24, round(math.tau * focal / SIZE[0] * 3.2))
     headings = np.linspace(0, math.tau, count, endpoint=False)
     cameras = [
-        _looking((-1.5 * math.sin(h + 0.5), -2.5, -1.5 * math.cos(h + 0.5)), h, focal, random)
-        for h in headings
+        _looking((-3.3 * math.sin(h), -2.5, -3.3 * math.cos(h)), h, focal, random) for h in headings
     ]
-    return cameras, _murals(random)
+    return cameras, _murals(random, 1 + millimetres // 45)
 
 
 def loop(random: np.random.Generator) -> Rendered:
@@ -54,14 +54,16 @@ def street(random: np.random.Generator) -> Rendered:
         np.tile(house[:, ::-1], (1, 4, 1))[rows],
         np.tile(house, (1, 4, 1))[rows],
     )
-    path = [((x, 2), 0.0) for x in np.arange(-3.5, 1.2, 0.5)]
-    path += [((1 + math.sin(t), 1 + math.cos(t)), t) for t in np.linspace(0, math.pi / 2, 6)[1:]]
+    path: list[tuple[tuple[float, float], float]] = [
+        ((x, 2), 0.0) for x in np.arange(-3.5, 1.2, 0.5)
+    ]
+    path += [((1 + math.sin(t), 1 + math.cos(t)), t) for t in np.linspace(0, math.pi / 2, 11)[1:]]
     path += [((2, z), math.pi / 2) for z in np.arange(0.5, -3.6, -0.5)]
     return [_looking((x, -2.6, z), yaw, 560, random) for (x, z), yaw in path], murals
 
 
 def copies(random: np.random.Generator) -> Rendered:
-    """One poster on two opposite walls, so that no photo shows both. The walk ends at the second."""
+    """One poster on two opposite walls, so that no photo shows both."""
     murals, poster = _murals(random), paint(random, 400)
     murals[5, 340:740, 312:712], murals[4, 340:740, 312:712] = poster, poster[:, ::-1]
     headings = np.linspace(-0.4, math.pi + 0.4, 22)

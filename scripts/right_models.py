@@ -43,7 +43,9 @@ def reconstructed(scene: Path, scratch: Path) -> Iterator[Run]:
         shutil.rmtree(scratch / "out" / "sparse", ignore_errors=True)
         found = pairpick.reconstruct(scene / "images", scratch / "out", seed=seed)
         said = f"{len(found.look_alikes.pairs)} set aside"
-        if (closing := scene / "closing.txt").exists() and (lines := closing.read_text().splitlines()):
+        if (closing := scene / "closing.txt").exists() and (
+            lines := closing.read_text().splitlines()
+        ):
             lost = set(map(" ".join, found.look_alikes.pairs)) & set(lines)
             said += f", {len(lost)} of {len(lines)} loop closures among them"
         yield score_model(scene, scratch / "out" / "sparse" / "0"), found.verdict, said
@@ -80,7 +82,9 @@ def turntable(scene: Path, scratch: Path) -> Iterator[Run]:
     return reconstructed(scratch, scratch)
 
 
-def by_colmap(scene: Path, scratch: Path, pairs: Path | None = None, said: str = "") -> Iterator[Run]:
+def by_colmap(
+    scene: Path, scratch: Path, pairs: Path | None = None, said: str = ""
+) -> Iterator[Run]:
     extract(scene / "images", database := scratch / "database.db", FEATURES)
     match_list(database, pairs) if pairs else pycolmap.match_exhaustive(database)
     for seed in SEEDS:
@@ -115,7 +119,9 @@ def measure(way: str, name: str) -> list[object]:
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as drawn:
         if name in rendered.SCENES:
             closing = rendered.write_scene(name, "in order", Path(drawn))
-            Path(drawn, "closing.txt").write_text("".join(" ".join(sorted(p)) + "\n" for p in closing))
+            Path(drawn, "closing.txt").write_text(
+                "".join(" ".join(sorted(p)) + "\n" for p in closing)
+            )
         runs = list(WAYS[way](POSED.get(name, Path(drawn)), Path(scratch)))
     medians = [np.median([run[0][m] for run in runs]) for m in ("registered", "right", "auc")]
     each = ", ".join(f"{scores['right']} {verdict}".strip() for scores, verdict, _ in runs)

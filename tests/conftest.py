@@ -104,6 +104,19 @@ def alexnet_weights(once):
 
 
 @pytest.fixture(scope="session")
+def small(once):
+    """Six small photos in `images`, their project in `out`, and two further ones in `more`."""
+
+    def build(folder):
+        for number, pixels in enumerate(render(8)[1]):
+            path = folder / ("more" if number in (2, 7) else "images") / f"{number}.jpg"
+            save(Image.fromarray(pixels).reduce(2), path, quality=95)
+        ok("reconstruct", folder / "images", "-o", folder / "out", "--splat", "--max-features", 500)
+
+    return once("small", build)[0]
+
+
+@pytest.fixture(scope="session")
 def built(once):
     """Eight photos in `images`, one of them stored sideways, and their model in `out`."""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pairpick.api.demo import run_demo
     from pairpick.api.groups import write_groups, write_report
+    from pairpick.api.locating import OpenProject, locate, open_project
     from pairpick.api.pairs import (
         build_index,
         export_pairs,
@@ -74,6 +75,7 @@ __all__ = [
     "Match",
     "MatchOptions",
     "OpenIndex",
+    "OpenProject",
     "Overlap",
     "Pair",
     "PairOptions",
@@ -98,10 +100,12 @@ __all__ = [
     "find_pairs",
     "info",
     "localise",
+    "locate",
     "make_labels",
     "map_database",
     "match",
     "open_index",
+    "open_project",
     "query",
     "reconstruct",
     "repair",
@@ -121,6 +125,7 @@ _HOMES = [
     "core.results",
     "api.demo",
     "api.groups",
+    "api.locating",
     "api.pairs",
     "api.querying",
     "api.reconstruction",

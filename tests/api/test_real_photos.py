@@ -62,3 +62,21 @@ def test_a_phones_portrait_video_stands_upright(data, tmp_path):
 
 def test_the_demo_goes_on_to_a_model():
     assert "Registered: 48 of 48 photos, from 1 camera" in ok("demo").err
+
+
+def scored_by(data, judge, capture, model):
+    return json.loads(subprocess.check_output([sys.executable, data / judge, capture, model]))
+
+
+def test_a_flight_over_grass_is_whole_and_in_metres(data, tmp_path):
+    result = pairpick.reconstruct(data / "captures/brighton/images", tmp_path / "out")
+    scores = scored_by(data, "score-capture", data / "captures/brighton", tmp_path / "out/sparse/0")
+    assert (result.left_out, result.verdict, result.frame.kind) == ([], "good", "gps")
+    assert scores["points"] > 3000 and result.frame.gps_error < 1.2 * scores["gps_m"] < 0.6
+
+
+def test_panoramas_of_a_room_are_whole_and_right(data, tmp_path):
+    result = pairpick.reconstruct(data / "captures/flat/images", tmp_path / "out")
+    scores = scored_by(data, "score-model", data / "captures/flat", tmp_path / "out/sparse/0")
+    assert (result.left_out, result.verdict) == ([], "good") and "panoramas" in result.cameras[0]
+    assert scores["right"] >= 0.95 and scores["auc"] >= 0.85

@@ -11,9 +11,6 @@ from PIL import Image
 
 import pairpick
 from pairpick.colmap.outcomes import read_outcomes
-from pairpick.pairing.context import Clips
-from pairpick.pairing.edges import Edges, decode, encode
-from pairpick.pairing.look_alikes import is_unsure
 
 FRAMES, STEP = 26, 80
 
@@ -67,17 +64,6 @@ def test_match_sets_look_alikes_aside_and_restore_puts_them_back(twins, tmp_path
     assert verified(database) == whole - false
     assert pairpick.restore(database) == len(false)
     assert rows(database, "two_view_geometries") == stored
-
-
-def test_like_parts_are_unsure_only_where_the_order_says_nothing():
-    a, b = np.triu_indices(20, 1)
-    near = (b - a <= 4) | (b - a == 10)
-    a, b = a[near], b[near]
-    known = Clips.of([f"{n}.jpg" for n in range(20)], rig=False), np.full((20, 2), np.nan)
-    assert not is_unsure(Edges(a, b), 100 / (b - a), b - a == 10, *known)
-    for seed in range(5):
-        shuffled = decode(encode(*np.random.default_rng(seed).permutation(20)[np.array([a, b])]))
-        assert is_unsure(shuffled, 100 / (b - a), b - a == 10, *known)
 
 
 def test_a_true_loop_is_no_look_alike(courtyard):

@@ -1,13 +1,16 @@
+import struct
+
 import numpy as np
 import pytest
 from commands import ok
 from databases import rows
-from pictures import copy_of, save
+from pictures import copy_of, encoded, mural, save
 from PIL import ExifTags, Image
 
 import pairpick
+from pairpick.photos import exif, held
 from pairpick.photos.decoding import read_tags
-from pairpick.reconstruction.cameras import camera_keys
+from pairpick.reconstruction.cameras import camera_keys, is_panorama
 from pairpick.store.catalog import read_index
 
 
@@ -55,3 +58,33 @@ def test_match_keeps_one_camera_when_photos_are_added(pan, tmp_path):
     [(_, model, width, height, params, known)] = rows(tmp_path / "db", "cameras")
     assert (model, width, height, known) == (1, 320, 240, 1)
     assert np.frombuffer(params).tolist() == given and len(rows(tmp_path / "db", "images")) == 6
+
+
+def test_a_photo_shrunk_with_its_exif_kept_starts_at_its_own_focal_length():
+    shot = {"FocalLength": 5.0, "FocalPlaneXResolution": 17791.5, "FocalPlaneResolutionUnit": 2}
+    shot |= {"ExifImageWidth": 4608, "ExifImageHeight": 3456}
+    assert exif.focal_pixels(shot, (4608, 3456)) == pytest.approx(3502, abs=1)
+    assert exif.focal_pixels(shot, (750, 1000)) == pytest.approx(760, abs=1)
+
+
+def test_a_panorama_is_known_by_its_tag_or_by_edges_that_join():
+    strip = np.asarray(mural(3, 160, 80))
+    joined = np.hstack([strip[:, :80], strip[:, 79::-1]])
+    tagged = {"XMLPacket": b"<GPano:ProjectionType>equirectangular</GPano:ProjectionType>"}
+    for pixels, tags, size, expected in (
+        (joined, {}, (4000, 2000), True),
+        (strip, {}, (4000, 2000), False),
+        (strip, tagged, (4000, 2000), True),
+        (joined, tagged, (4000, 1500), False),
+        (np.pad(strip[:, 20:-20], ((0, 0), (20, 20), (0, 0))), {}, (4000, 2000), False),
+    ):
+        assert is_panorama(size, tags, encoded(Image.fromarray(pixels), quality=70)) == expected
+
+
+def test_a_gimbal_and_a_phone_say_where_down_is():
+    drone = {"XMLPacket": b'drone-dji:GimbalPitchDegree="-30.0" drone-dji:FlightPitchDegree="9"'}
+    np.testing.assert_allclose(held.down(drone), [0, 0.866, 0.5], atol=1e-3)
+    entry = struct.pack(">HHHII", 1, 8, 10, 3, 32) + bytes(4)
+    note = b"Apple iOS\0\0\1MM" + entry + struct.pack(">6i", 0, 1, -4, 5, -3, 5)
+    np.testing.assert_allclose(held.down({"MakerNote": note, "Orientation": 6}), [0, 0.8, 0.6])
+    assert np.isnan(held.down({"MakerNote": note[:30]})).all()

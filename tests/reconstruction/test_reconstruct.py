@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,20 +9,21 @@ import pycolmap
 import pytest
 from commands import attempt, in_new_process, ok, refused, snapshot
 from databases import rows
-from pictures import copy_of, likeness, render, save
+from pictures import copy_of, likeness, murals, render, save
 from PIL import Image
+from scipy.spatial.transform import Rotation
 from videos import save_video
 
 import pairpick
-from pairpick.demo.scene import FOCAL
-from pairpick.reconstruction import matcher
+from pairpick.colmap.arrays import load_model
+from pairpick.demo.scene import FOCAL, Camera, paint, photograph, walk
 
 QUICK = "--max-features", 700
 KILL_WHILE_MATCHING = """
 import os, signal
 from pairpick.colmap.writing import Writer
-from pairpick.reconstruction import matching
-matching.COMMIT_PAIRS, added, add = 4, [], Writer.add_geometry
+from pairpick.reconstruction import update
+update.COMMIT_PAIRS, added, add = 4, [], Writer.add_geometry
 def dying(*arguments):
     added.append(add(*arguments))
     if len(added) == 10:
@@ -130,13 +132,11 @@ def test_a_second_run_does_only_what_has_changed(again):
 
 
 def test_a_killed_run_resumes_to_the_same_model(built, again):
-    for name in ("sparse", "splat"):
-        shutil.rmtree(again / "out" / name)
-    (again / "out/database.db").unlink()
+    shutil.rmtree(again / "out")
     command = "reconstruct", again / "images", "-o", again / "out", *QUICK
     assert in_new_process(*command, before=KILL_WHILE_MATCHING).status == -signal.SIGKILL
-    assert len(rows(again / "out/database.db", "two_view_geometries")) == 8
-    ok(*command)
+    assert len(rows(again / "out/.pairpick-work/database.db", "two_view_geometries")) == 8
+    ok("reconstruct", "-o", again / "out")
     assert registered(again / "out") == registered(built[0] / "out")
     for table in ("cameras", "two_view_geometries"):
         assert rows(again / "out/database.db", table) == rows(built[0] / "out/database.db", table)
@@ -157,19 +157,19 @@ def test_a_video_beside_a_folder_gets_one_camera_of_its_own(built, tmp_path):
 
 def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path, monkeypatch):
     from pairpick.pairing.edges import Edges
-    from pairpick.reconstruction import mapping
+    from pairpick.reconstruction.modelling import Modelling
 
-    def two_halves(index, outcomes, choice, match):
+    def two_halves(index, outcomes, choice, match, *_):
         a, b = np.triu_indices(12, 1)
         return match(Edges(a, b).take(a // 6 == b // 6), outcomes), []
 
     def counted(*arguments):
-        sizes.append([len(model.registered) for model in map_into(*arguments)])
-        return mapping.sum_up(arguments[0])
+        sizes.append(list(map(len, models := mapping(*arguments))))
+        return models
 
-    sizes, map_into = [], mapping.map_into
-    monkeypatch.setattr("pairpick.reconstruction.rounds.run_rounds", two_halves)
-    monkeypatch.setattr(mapping, "map_into", counted)
+    sizes, mapping = [], Modelling._map
+    monkeypatch.setattr("pairpick.reconstruction.modelling.run_rounds", two_halves)
+    monkeypatch.setattr(Modelling, "_map", counted)
     for number, pixels in enumerate(render(12)[1]):
         save(Image.fromarray(pixels), tmp_path / "images" / f"{number:02}.jpg")
     ok("reconstruct", tmp_path / "images", "-o", tmp_path / "out", *QUICK)
@@ -193,12 +193,67 @@ def test_what_would_be_lost_or_cannot_work_gets_one_line(pan, tmp_path):
     assert result.status == 1 and "No model could be made" in result.err
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_matching_in_torch_equals_matching_in_numpy(device):
+def test_a_turn_on_the_spot_is_bad_and_says_so_in_its_exit_status(tmp_path):
+    for number, yaw in enumerate(np.linspace(-0.3, 0.3, 6)):
+        camera = Camera(
+            np.array([1, -2, 1.0]), Rotation.from_euler("YX", [yaw, yaw**2]).as_matrix()
+        )
+        save(Image.fromarray(photograph(camera, murals())).reduce(2), tmp_path / f"in/{number}.jpg")
+    result = attempt("reconstruct", tmp_path / "in", "-o", tmp_path / "out", "--json")
+    said = json.loads(result.out)
+    assert result.status != 0 and (said["verdict"], said["reasons"][0]["check"]) == ("bad", "depth")
+
+
+def test_a_tiny_budget_or_a_list_is_blamed_and_not_the_photos(small, tmp_path):
+    said = attempt("reconstruct", small / "images", "-o", tmp_path / "out", "--max-pairs", 2).err
+    assert "without --max-pairs" in said and "add photos" not in said.lower()
+    (tmp_path / "deny.txt").write_text("".join(f"6.jpg {n}.jpg\n" for n in (0, 1, 3, 4, 5)))
+    flags = "--max-pairs", 99, "--deny", tmp_path / "deny.txt"
+    assert (
+        "has no pair that the flags allow" in ok("reconstruct", "-o", tmp_path / "out", *flags).err
+    )
+
+
+def test_a_zoom_gets_a_focal_length_a_photo_unless_a_flag_forbids_it(tmp_path):
+    focals = np.linspace(480, 760, 8)
+    for number, (camera, focal) in enumerate(zip(render(8)[0], focals, strict=True)):
+        pixels = photograph(replace(camera, focal=focal), murals())
+        save(Image.fromarray(pixels), tmp_path / f"in/{number}.jpg", quality=95)
+    result = pairpick.reconstruct(
+        tmp_path / "in", tmp_path / "out", pairpick.MatchOptions(max_features=900)
+    )
+    assert "the lens zooms" in result.cameras[0] and result.verdict == "good"
+    np.testing.assert_allclose([pose.focal for pose in result.poses], focals, rtol=0.05)
+    forced = attempt("reconstruct", "-o", tmp_path / "out", "--cameras", "single")
+    assert forced.status == 3 and "The lens zooms" in forced.err
+
+
+def test_a_photo_from_far_round_is_placed_by_the_second_try(tmp_path):
+    cameras = render(5)[0]
+    centre = np.array([-3.5, -2, 4.0])  # along the far wall, at a grazing angle
+    cameras.append(Camera(centre, Rotation.from_euler("Y", 1.42).as_matrix()))
+    for number, camera in enumerate(cameras):
+        save(
+            Image.fromarray(photograph(camera, murals())), tmp_path / f"in/{number}.jpg", quality=95
+        )
+    options, stages = pairpick.MatchOptions(max_features=300, cameras="single"), set()
+    result = pairpick.reconstruct(
+        tmp_path / "in", tmp_path / "out", options, progress=lambda stage, *_: stages.add(stage)
+    )
+    assert "Finding more features" in stages and result.left_out == []
+
+
+@pytest.mark.slow
+def test_the_demos_walls_are_straight_and_stand_upright(courtyard, tmp_path):
+    result = pairpick.reconstruct(courtyard.images, tmp_path / "out")
     random = np.random.default_rng(0)
-    a = random.normal(size=(600, 48)).astype(np.float32)
-    b = np.float32(a[::-1][:400] + random.normal(0, 0.9, (400, 48)))
-    a, b = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (a, b))
-    found = matcher.mutual_matches(a, b)
-    assert 300 < len(found) < 400 and (found.sum(1) == 599).all()
-    np.testing.assert_array_equal(matcher.mutual_matches_in_torch(a, b, device), found)
+    for _ in range(6):
+        paint(random)
+    true = np.array([camera.centre for camera in walk(48, random)])[
+        np.argsort(random.permutation(48))
+    ]
+    move = pycolmap.estimate_sim3d([pose.centre for pose in result.poses], true)
+    x, y, z = (move * load_model(tmp_path / "out/sparse/0").points).T
+    off_the_walls = np.abs([np.abs(x) - 5, y, np.abs(z) - 5]).min(0)  # metres
+    assert result.verdict == "good" and np.percentile(off_the_walls, 90) < 0.06
+    assert -move.rotation.matrix()[1, 2] > np.cos(np.radians(1))

@@ -214,14 +214,43 @@ def test_the_demos_page_is_offline_follows_dark_mode_and_takes_a_click(page, dem
         assert shade in page.all("body")[0].value_of_css_property("background-color")
 
 
-def test_a_models_page_shows_its_cameras_and_points(page, built):
-    page.open(built[0] / "out" / "report.html")
-    assert page.text("h1").startswith("8 of 9 photos are in the model")
-    assert page.run("return photos.filter(onScreen).length") == 8
-    assert page.run("return data.model.points.length") > 300
-    assert "cap.jpg: blank" in page.text("#lists")
-    page.click("#layer")
-    assert "verified pair" in page.text("#legend")
+@pytest.mark.parametrize("screen", SCREENS)
+def test_a_models_page_turns_the_model_and_opens_a_camera(page, built, screen):
+    def picture():
+        page.until("!eye.waiting")
+        return page.run("return stage.toDataURL()")
+
+    page.open(built[0] / "out" / "report.html", screen)
+    assert page.text("h1") == "The model is doubtful: 8 of 9 photos are in it"
+    assert "empty.jpg" in page.text("#reasons") and "Error\n0." in page.text("#figures")
+    assert page.text(".left-out .card") == "cap.jpg\nblank" and page.all(".left-out img")
+    assert page.run("return document.documentElement.scrollWidth") <= SCREENS[screen][0]
+    page.run("stage.scrollIntoView({block: 'center'})")
+    box, seen, turn = page.box("#scene"), {picture()}, page.run("return eye.turn")
+    x, y = box["left"] + box["width"] / 2, box["top"] + box["height"] / 2
+    if screen == "phone":
+        page.swipe(*([(x + way, y)] for way in (0, 30, 60)))
+        page.swipe(*([(x - gap, y), (x + gap, y)] for gap in (40, 46, 52)))
+    else:
+        webdriver.ActionChains(page.driver).drag_and_drop_by_offset(
+            page.all("#scene")[0], 60, 0
+        ).perform()
+        page.press("+")
+    assert page.run("return eye.turn") == pytest.approx(turn - 0.4, abs=0.05)
+    assert page.run("return eye.zoom") > 1.2
+    seen.add(picture())
+    for view in ("front", "side", "top"):
+        page.click(f"[data-view={view}]")
+        seen.add(picture())
+    assert len(seen) == 5
+    page.run("stage.scrollIntoView({block: 'center'})")
+    x, y = page.run(
+        "const [x, y] = inScene(data.model.cameras[5].centre);"
+        "return [x - stage.clientWidth / 2, y - stage.clientHeight / 2]"
+    )
+    actions = webdriver.ActionChains(page.driver)
+    actions.move_to_element_with_offset(page.all("#scene")[0], x, y).click().perform()
+    assert page.text("#title") == "day 1/v.5.jpg" and "Held by" in page.text("#details")
 
 
 def test_names_stay_text_and_those_that_the_list_cannot_hold_do_not_cost_the_page(page, tmp_path):

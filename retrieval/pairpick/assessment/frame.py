@@ -137,7 +137,7 @@ def _standing(model: Model, up: Array) -> Similarity:
 
 
 def _onto_gps(centres: Array, fixes: Fixes, up: Array, doubt: float) -> tuple[Similarity, Array]:
-    """A robust fit, in which `up` counts as one more measurement: it holds a straight line's roll."""
+    """A robust fit. `up` counts as one more measurement, which holds a straight line's roll."""
 
     def fit(weights: Array, error: float) -> tuple[Similarity, Array]:
         weights = weights / weights.sum()

@@ -27,7 +27,7 @@ class Pairs(NamedTuple):
 
 
 def triangulation_angles(model: Model) -> Array:
-    """(n,) degrees: for each photo, the median over its points of the angle that their rays span."""
+    """(n,) degrees: the median, over each photo's points, of the angle that their rays span."""
     seen = model.sightings
     rays = model.points[seen.point] - model.centres[seen.photo]
     rays /= np.linalg.norm(rays, axis=1, keepdims=True) + 1e-12

@@ -119,9 +119,9 @@ def show_set_aside(found: LookAlikes, fate: str) -> None:
     show_look_alikes(found.pairs, fate)
     if found.unsure:
         say(
-            f"Warning: the model may be folded, since {count(len(found.undecided), 'pair')} may show two "
-            f"places that look alike ({listing(map(' '.join, found.undecided), 3)}). Check them, and "
-            "list the wrong ones for --deny."
+            f"Warning: the model may be folded, since {count(len(found.undecided), 'pair')} may "
+            f"show two places that look alike ({listing(map(' '.join, found.undecided), 3)}). "
+            "Check them, and list the wrong ones for --deny."
         )
 
 

@@ -1,15 +1,16 @@
-"""Asking about photos: query and overlap."""
+"""Asking about photos: query, locate and overlap."""
 
 import json
 import os
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
 import pairpick
-from pairpick import Match, PairpickError, QueryOptions
+from pairpick import Match, PairpickError, Pose, QueryOptions
 from pairpick.cli import flags
 from pairpick.cli.display import SHOWN_FILES, progress_display, say, show_skipped, show_table
 from pairpick.cli.flags import COUNT, PATH, gather
@@ -67,6 +68,35 @@ def _print(matches: list[Match], as_json: bool) -> None:
             click.echo(json.dumps(match._asdict()))
     elif matches:
         show_table(Match._fields, ((m.query, m.image, f"{m.score:.3f}") for m in matches))
+
+
+@click.command()
+@click.argument("project", type=PATH)
+@click.argument("photos", type=PATH, nargs=-1, required=True, metavar="PHOTO|FOLDER...")
+@flags.as_json
+@flags.output("Write hloc's pose lines: name qw qx qy qz tx ty tz.", required=False)
+@flags.device
+def locate(
+    project: Path, photos: tuple[Path, ...], as_json: bool, output: Path | None, device: str
+) -> None:
+    """Find each photo's camera in the model of PROJECT, which stays as it is."""
+    with progress_display() as progress:
+        poses = pairpick.locate(project, photos, output=output, device=device, progress=progress)
+    if as_json:
+        for pose in poses:
+            click.echo(json.dumps(asdict(pose)))
+    elif not output:
+        show_table(("name", "centre", "focal", "inliers", "position"), map(_pose_row, poses))
+    placed = sum(pose.centre is not None for pose in poses)
+    say(f"Located {placed:,} of {count(len(poses), 'photo')}")
+
+
+def _pose_row(pose: Pose) -> tuple[str, ...]:
+    if pose.centre is None:
+        return pose.name, "not placed", "", "", ""
+    centre = " ".join(f"{value:.3f}" for value in pose.centre)
+    place = "" if pose.latitude is None else f"{pose.latitude:.7f}, {pose.longitude:.7f}"
+    return pose.name, centre, f"{pose.focal:.0f}", str(pose.inliers), place
 
 
 @click.command()

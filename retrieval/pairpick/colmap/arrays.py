@@ -17,6 +17,12 @@ def camera_from(camera: Any) -> Camera:
     return Camera(camera.model.name, size, params, camera.has_prior_focal_length)
 
 
+def camera_for(pycolmap: Any, camera: Camera, key: int = 1) -> Any:
+    own = pycolmap.Camera(model=camera.model, params=camera.params, camera_id=key)
+    (own.width, own.height), own.has_prior_focal_length = camera.size, camera.known
+    return own
+
+
 def as_arrays(found: Any) -> Model:
     images = sorted((i for i in found.images.values() if i.has_pose), key=lambda i: i.name)
     cloud = sorted(found.points3D.items())
@@ -48,9 +54,7 @@ def from_arrays(pycolmap: Any, model: Model, project: Path) -> Any:
     """With each photo's keypoints as the database has them now, which may be more than it had."""
     built = pycolmap.Reconstruction()
     for key, camera in model.cameras.items():
-        own = pycolmap.Camera(model=camera.model, params=camera.params, camera_id=key)
-        (own.width, own.height), own.has_prior_focal_length = camera.size, camera.known
-        built.add_camera_with_trivial_rig(own)
+        built.add_camera_with_trivial_rig(camera_for(pycolmap, camera, key))
     with open_database(project) as database:
         for photo, image in enumerate(model.images.tolist()):
             keypoints, turn = database.keypoints(image).astype(float), model.rotations[photo]

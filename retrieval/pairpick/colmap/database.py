@@ -172,13 +172,14 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
 
 
 @contextmanager
-def open_database(path: Path) -> Iterator[Database]:
+def open_database(path: Path, unchanging: bool = False) -> Iterator[Database]:
+    """An `unchanging` one is only ever replaced whole. SQLite then leaves no files beside it."""
     if not path.is_file():
         raise PairpickError(
             f"There is no COLMAP database {path}; make one with `colmap feature_extractor`."
         )
     try:
-        with closing(connect(path, "ro")) as connection:
+        with closing(connect(path, "ro&immutable=1" if unchanging else "ro")) as connection:
             yield Database(connection)
     except sqlite3.Error as error:
         raise PairpickError(

@@ -19,6 +19,7 @@ from pairpick.runtime.outputs import scratch_folder
 from pairpick_index import Array
 
 MOST_ERROR = 2.5  # pixels that features were found at; a sighting further off is dropped
+FIRST_ANGLE = 16.0  # degrees between the rays of the pair that a model starts from, as in COLMAP
 LOSS_SCALE = 0.5  # likewise; in the last adjustments, errors beyond this count less and less
 
 
@@ -30,6 +31,7 @@ class Job:
     seed: int
     pixel: float | None = None  # the side, in the files' pixels, of one that features were found at
     focals_held: bool = False
+    first_angle: float = FIRST_ANGLE
     # Rows of the model, their fixes in its frame, and the fixes' error. Those far off soon let go.
     gps: tuple[Array, Array, float] | None = None
 
@@ -51,6 +53,7 @@ def _options(pycolmap: Any, job: Job) -> Any:
         ba_local_max_num_iterations=8,
         ba_local_function_tolerance=1e-3,
     )
+    options.mapper.init_min_tri_angle = job.first_angle
     if job.pixel:  # COLMAP's limits are in the files' pixels, however large those are
         limit = max(4.0, MOST_ERROR * job.pixel)
         options.mapper.filter_max_reproj_error = options.mapper.init_max_error = limit

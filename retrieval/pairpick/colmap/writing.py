@@ -65,8 +65,9 @@ class Writer(Database):
         self._connection.commit()
 
     def close(self) -> None:
-        """All is then in the one file."""
+        """All is then in the one file, and a reader leaves no log beside it."""
         self._connection.commit()
+        self._connection.execute("PRAGMA journal_mode = DELETE")
         self._connection.close()
         self.closed = True
 

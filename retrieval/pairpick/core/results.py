@@ -216,6 +216,7 @@ class Pose:
     latitude: float | None = None  # these three where the model is in metres
     longitude: float | None = None
     altitude: float | None = None
+    inliers: int = 0  # its keypoints that fit points of the model
 
 
 @dataclass(frozen=True, kw_only=True)

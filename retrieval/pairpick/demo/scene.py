@@ -66,8 +66,9 @@ def photograph(camera: Camera, murals: Array) -> Array:
     outward = (unit - 0.5) * (2, 4 * HALF_WIDTH / HEIGHT, 2)
     axis = np.abs(outward).argmax(-1)
     face = 2 * axis + (np.take_along_axis(outward, axis[..., None], -1)[..., 0] > 0)
-    u = np.where(axis == 0, unit[..., 2], unit[..., 0]) * (TEXTURE_SIDE - 1)
-    v = np.where(axis == 1, unit[..., 2], unit[..., 1]) * (TEXTURE_SIDE - 1) + face * TEXTURE_SIDE
+    side = murals.shape[1]
+    u = np.where(axis == 0, unit[..., 2], unit[..., 0]) * (side - 1)
+    v = np.where(axis == 1, unit[..., 2], unit[..., 1]) * (side - 1) + face * side
     return cv2.remap(murals, u.astype(np.float32), v.astype(np.float32), cv2.INTER_LINEAR)
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pairpick.colmap.database import MIN_INLIERS, open_database
+from pairpick.colmap.database import open_database
 from pairpick.colmap.model import read_model
 from pairpick.core.errors import PairpickError
 from pairpick.evaluation.labels import Label
+from pairpick.geometry.verifying import MIN_INLIERS
 from pairpick_index import Array
 
 BOX_INLIERS = 50  # fewer say little about where the overlap ends

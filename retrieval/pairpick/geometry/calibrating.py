@@ -14,7 +14,7 @@ import numpy as np
 from pairpick.geometry import poses
 from pairpick.geometry.cameras import FISHEYE, PERSPECTIVE, Camera
 from pairpick.geometry.poses import Pose
-from pairpick.geometry.verifying import View, coherent
+from pairpick.geometry.verifying import FLAT_SHARE, View, coherent
 from pairpick_index import Array
 
 MATCHES, FEWEST_MATCHES, FEWEST_PAIRS = 150, 25, 3  # of a pair, and pairs that have so many
@@ -37,10 +37,14 @@ class Trial(NamedTuple):
 
 def calibrate(expected: Camera, pairs: Sequence[tuple[Array, Array]], pixel: float) -> Camera:
     """`pairs` are the (n, 2) ends of unverified matches. A perspective may turn out a fisheye."""
-    kept = [(a[rows], b[rows]) for a, b in pairs if len(rows := coherent(a, b)) >= FEWEST_MATCHES]
-    if len(kept) < FEWEST_PAIRS:
+    ends = [np.stack(pair)[:, coherent(*pair)] for pair in pairs]
+    ends = [
+        pair[:, :: 1 + pair.shape[1] // MATCHES] for pair in ends if pair.shape[1] >= FEWEST_MATCHES
+    ]
+    ends = [pair for pair in ends if not _is_flat(expected, pair, pixel)]
+    if len(ends) < FEWEST_PAIRS:
         return expected
-    search = _Search([np.stack(ends)[:, :: 1 + len(ends[0]) // MATCHES] for ends in kept], pixel)
+    search = _Search(ends, pixel)
     plain = search.trial(expected, expected.focal, 0)
     if expected.known and plain.fit >= GOOD_FIT:
         return expected
@@ -57,6 +61,13 @@ def calibrate(expected: Camera, pairs: Sequence[tuple[Array, Array]], pixel: flo
         ):
             return fisheye.camera
     return best.camera
+
+
+def _is_flat(camera: Camera, ends: Array, pixel: float) -> bool:
+    """Then it fits any focal length, and a search would only follow its noise."""
+    a, b = (View(camera, points, pixel).rays() for points in ends)
+    plane = poses.fit_plane(a, b, 3 * TOLERANCE)
+    return plane is not None and plane[1].mean() > FLAT_SHARE
 
 
 def _beyond_its_model(trial: Trial) -> bool:

@@ -67,7 +67,8 @@ def match(a: Array, b: Array, device: str = "") -> Array:
         return _distinct(nearest(a[None], b[None]), RATIO)
     import torch
 
-    found = nearest(*(torch.tensor(side[None], device=device) for side in (a, b)), torch, len(a))
+    first, second = (torch.tensor(side[None], device=device) for side in (a, b))
+    found = nearest(first, second, torch, len(a))
     return _distinct(Nearest(*(part.cpu().numpy() for part in found)), RATIO)
 
 

@@ -30,7 +30,7 @@ class Rays(NamedTuple):
         return Rays(self.unit[rows], self.slopes[rows])
 
     def radians_per_pixel(self) -> float:
-        return float(np.linalg.norm(self.slopes, axis=2).mean())
+        return float(np.linalg.norm(self.slopes[:: 1 + len(self.slopes) // 32], axis=2).mean())
 
 
 class Pose(NamedTuple):
@@ -51,8 +51,11 @@ class Pose(NamedTuple):
 def _residuals(matrix: Array, a: Rays, b: Rays) -> tuple[Array, Array]:
     """Of the epipolar constraint, and what turns each into pixels."""
     line_a, line_b = b.unit @ matrix, a.unit @ matrix.T
-    gradient = (a.slopes @ line_a[..., None]) ** 2 + (b.slopes @ line_b[..., None]) ** 2
-    return np.einsum("ij,ij->i", line_b, b.unit), 1 / np.sqrt(gradient.sum((1, 2)) + 1e-24)
+    gradient = np.einsum("ijk,ik->ij", a.slopes, line_a) ** 2
+    gradient += np.einsum("ijk,ik->ij", b.slopes, line_b) ** 2
+    return np.einsum("ij,ij->i", line_b, b.unit), 1 / np.sqrt(
+        gradient[:, 0] + gradient[:, 1] + 1e-24
+    )
 
 
 def epipolar_errors(matrix: Array, a: Rays, b: Rays) -> Array:
@@ -131,10 +134,15 @@ def fit_plane(a: Rays, b: Rays, tolerance: float) -> tuple[Array, Array] | None:
         with suppress(cv2.error):
             warp, _ = cv2.findHomography(*ends, cv2.USAC_FAST, limit, maxIters=20)
             if warp is not None and np.isfinite(warp).all():
-                carried = a.unit @ (warp := warp * np.sign(np.linalg.det(warp))).T
-                carried /= np.linalg.norm(carried, axis=1, keepdims=True) + 1e-12
-                return warp, angles_between(carried, b.unit) < limit
+                warp *= np.sign(np.linalg.det(warp))
+                return warp, fits_warp(warp, a, b, tolerance)
     return None
+
+
+def fits_warp(warp: Array, a: Rays, b: Rays, tolerance: float) -> Array:
+    carried = a.unit @ warp.T
+    carried /= np.linalg.norm(carried, axis=1, keepdims=True) + 1e-12
+    return angles_between(carried, b.unit) < tolerance * b.radians_per_pixel()
 
 
 def poses_of_plane(warp: Array) -> list[Pose]:

@@ -17,8 +17,9 @@ TOLERANCE = 1.5  # pixels, at the size that features were found at
 # A match is coherent if so many of its nearest in one photo are among its nearest in the other.
 NEIGHBOURS, SHARED = 8, 3
 FEWEST_COHERENT = 9  # of the inliers; fewer fit some pose by chance
-MOST_COMPARED = 600  # matches, to find the coherent among; the time grows with the square
+MOST_COMPARED = 400  # matches, to find the coherent among; the time grows with the square
 FLAT_SHARE = 0.8  # of the inliers fit one homography, or one rotation
+ROUGH = 0.1  # radians that a pose may be off by, where the cameras are
 FREE_GAIN = 1.15  # times the pose's inliers must fit a fundamental matrix, to doubt the cameras
 # Times a guessed one. Under a longer one still, a step past a wall would pass for a turn.
 OTHER_FOCALS = np.geomspace(0.3, 2.5, 60)
@@ -92,45 +93,79 @@ def verify(first: View, second: View) -> Verified:
     if len(seeds) < FEWEST_COHERENT:
         return FAILED
     a, b = first.rays(), second.rays()
-    found, pose = FAILED, poses.fit_pose(a.take(seeds), b.take(seeds), TOLERANCE)
-    if pose is not None:
-        pose = poses.refine(pose, a, b, TOLERANCE, 2)
-        found = Verified(Kind.CALIBRATED, _fitting(pose, a, b), pose, pose.essential)
-    if PANORAMA not in (first.camera.family, second.camera.family) and (
-        (matrix := fit_free(a.take(seeds), b.take(seeds))) is not None
+    known = first.camera.known and second.camera.known
+    found = _posed(a, b, seeds, known)
+    posed = 0 if found.epipolar is None else np.sum(_near(found.epipolar, a, b))
+    if (
+        posed * (FREE_GAIN if known else 1.03) < len(a.unit)
+        and PANORAMA not in (first.camera.family, second.camera.family)
+        and (matrix := fit_free(a.take(seeds), b.take(seeds))) is not None
     ):
-        inliers = np.flatnonzero(poses.epipolar_errors(matrix, a, b) < TOLERANCE)
-        known = first.camera.known and second.camera.known
+        inliers = np.flatnonzero(_near(matrix, a, b))
         # Two more degrees of freedom fit two more matches, right or wrong.
-        # Matches behind the cameras, as along a row of like houses, say nothing against the pose.
-        posed = (
-            0 if pose is None else np.sum(poses.epipolar_errors(pose.essential, a, b) < TOLERANCE)
-        )
-        if len(inliers) - 2 > posed * (FREE_GAIN if known else 1) or (
-            not known and len(found.inliers) < posed / 2
-        ):
-            found = Verified(Kind.UNCALIBRATED, inliers, pose, matrix)
-        elif not known and pose is not None:
-            found = found._replace(kind=Kind.UNCALIBRATED)
+        if len(inliers) - 2 > posed * (FREE_GAIN if known else 1.03):
+            kind = found.kind if found.kind == Kind.TURN else Kind.UNCALIBRATED
+            found = Verified(kind, _same_way(found.pose, a, b, inliers), found.pose, matrix)
     spots = len(np.unique(first.points[found.inliers] @ np.array([1, 1j])))
     if spots < MIN_INLIERS or np.isin(seeds, found.inliers).sum() < FEWEST_COHERENT:
         return FAILED
-    return _if_flat(found, a, b, first.camera.known and second.camera.known)
+    return found
 
 
 def rough_pose(first: View, second: View) -> Pose | None:
     """For matches that are taken to be right, however few."""
     step = 1 + len(first.points) // poses.SAMPLED
     a, b = (view.take(slice(None, None, step)).rays() for view in (first, second))
-    if (pose := poses.fit_pose(a, b, TOLERANCE)) is None:
-        return None
-    return _if_flat(Verified(Kind.UNCALIBRATED, np.arange(len(a.unit)), pose), a, b, True).pose
+    return _posed(a, b, np.arange(len(a.unit)), True).pose
 
 
-def _fitting(pose: Pose, a: Rays, b: Rays) -> Array:
-    slack = 4 * TOLERANCE * a.radians_per_pixel()
-    near = poses.epipolar_errors(pose.essential, a, b) < TOLERANCE
-    return np.flatnonzero(near & poses.in_front(pose, a, b, slack))
+def _near(matrix: Array, a: Rays, b: Rays) -> Array:
+    return poses.epipolar_errors(matrix, a, b) < TOLERANCE
+
+
+def _same_way(pose: Pose | None, a: Rays, b: Rays, rows: Array, slack: float = ROUGH) -> Array:
+    """Without the matches behind the cameras. Along a row of like houses, a window that leaves the
+    frame matches the next one as it enters, on the right epipolar line.
+    """
+    if pose is None or not pose.translation.any():
+        return rows
+    ahead = poses.in_front(pose, a.take(rows), b.take(rows), slack)
+    return rows[ahead] if 2 * ahead.sum() > len(rows) or slack < ROUGH else rows
+
+
+def _posed(a: Rays, b: Rays, seeds: Array, known: bool) -> Verified:
+    """The pose that most matches fit. On a plane or in a turn the essential matrix is open, so
+    the homography's two poses compete with it.
+    """
+    own, slack = (a.take(seeds), b.take(seeds)), 4 * TOLERANCE * a.radians_per_pixel()
+    warp, flat = poses.fit_plane(*own, 2 * TOLERANCE) or (None, np.zeros(1, bool))
+    candidates = []
+    if warp is not None and flat.mean() > 0.5:
+        plane = own[0].take(flat), own[1].take(flat)
+        if flat.mean() >= FLAT_SHARE and _only_turned(*plane, warp, known):
+            turn = Pose(poses.best_rotation(plane[0].unit, plane[1].unit), np.zeros(3))
+            # Any baseline fits a turn, and the right one also keeps what little stands off it.
+            some = poses.refine(turn._replace(translation=np.array([1.0, 0, 0])), *own, TOLERANCE)
+            near = _near(some.essential, a, b) | poses.fits_warp(warp, a, b, 2 * TOLERANCE)
+            near &= poses.fits_warp(warp, a, b, 20 * TOLERANCE)
+            return Verified(Kind.TURN, np.flatnonzero(near), turn, some.essential, warp)
+        candidates = [
+            poses.refine(pose, *plane, TOLERANCE, 2) for pose in poses.poses_of_plane(warp)
+        ]
+    candidates += filter(None, [poses.fit_pose(*own, TOLERANCE)])
+
+    def fitting(pose: Pose, a: Rays, b: Rays) -> Array:
+        return _same_way(pose, a, b, np.flatnonzero(_near(pose.essential, a, b)), slack)
+
+    if not candidates:
+        return FAILED
+    # What stands off a plane tells its poses apart; failing that, the camera faces it squarely.
+    counts = [len(fitting(pose, *own)) * 0.97**place for place, pose in enumerate(candidates)]
+    pose = poses.refine(candidates[np.argmax(counts)], a, b, TOLERANCE, 2)
+    inliers = fitting(pose, a, b)
+    if flat.sum() >= max(poses.FEWEST, FLAT_SHARE * np.isin(seeds, inliers).sum()):
+        return Verified(Kind.PLANAR, inliers, pose, pose.essential, warp)
+    return Verified(Kind.CALIBRATED if known else Kind.UNCALIBRATED, inliers, pose, pose.essential)
 
 
 def _only_turned(a: Rays, b: Rays, warp: Array, known: bool) -> bool:
@@ -143,21 +178,3 @@ def _only_turned(a: Rays, b: Rays, warp: Array, known: bool) -> bool:
     )
     misses = poses.angles_between(one @ poses.best_rotation(one, two).T, two)
     return bool(np.mean(misses < TOLERANCE * b.radians_per_pixel() * scale[0]) >= FLAT_SHARE)
-
-
-def _if_flat(found: Verified, a: Rays, b: Rays, known: bool) -> Verified:
-    """A plane or a turn leaves the essential matrix open, so the pose comes from the homography."""
-    own_a, own_b = a.take(found.inliers), b.take(found.inliers)
-    plane = poses.fit_plane(own_a, own_b, 2 * TOLERANCE)
-    if plane is None or plane[1].mean() < FLAT_SHARE:
-        return found
-    warp, flat = plane
-    if _only_turned(own_a.take(flat), own_b.take(flat), warp, known):
-        turn = poses.best_rotation(own_a.unit[flat], own_b.unit[flat])
-        return found._replace(kind=Kind.TURN, pose=Pose(turn, np.zeros(3)), warp=warp)
-    # A plane fits two motions. What stands off it tells them apart; failing that, the first does.
-    twins = [poses.refine(pose, own_a, own_b, TOLERANCE, 2) for pose in poses.poses_of_plane(warp)]
-    counts = [len(_fitting(pose, own_a, own_b)) * 0.97**n for n, pose in enumerate(twins)]
-    if not twins or (found.kind != Kind.UNCALIBRATED and max(counts) < 0.9 * len(flat)):
-        return found._replace(kind=Kind.PLANAR, warp=warp)
-    return found._replace(kind=Kind.PLANAR, pose=twins[np.argmax(counts)], warp=warp)

@@ -19,7 +19,7 @@ FOLDED = 0.1  # of a model's photos are in a conflict; fewer are a passer-by, or
 
 
 class Evidence:
-    """`rows` (photos,) has each photo's row of the model, or -1; `matches` each pair's keypoints."""
+    """`rows` has each photo's row of the model, or -1; `matches` has each pair's keypoints."""
 
     def __init__(
         self, graph: ViewGraph, matches: Sequence[Array], model: Model, rows: Array

@@ -16,7 +16,7 @@ from pairpick_index import Array
 MISSING_COST = 4.0  # in log strength, for missing everything; far more lets a sliver outrank a view
 # What being 1, 2 or 3 shots apart multiplies a pair's trust by. More lets order outvote a stronger
 # look-alike; too much lets a jump in the order pass for a step.
-IN_ORDER = (4.0, 2.0, 1.4)
+IN_ORDER = (8.0, 2.5, 1.4)
 FOLLOWING = 0.3  # of the skeleton's pairs, beyond chance, are next shots where the order is true
 FAR_BY_GPS = 3.0  # times the usual distance of a trusted pair; beyond, trust falls off
 GPS_ERROR = 10.0  # metres

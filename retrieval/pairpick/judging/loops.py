@@ -26,9 +26,8 @@ AGREEING, BENEFIT = (
 )  # a pair that misses under this share is allowed so many times the bias
 MOST_SHARE = 0.6  # of the way's length; a pair that is off by more is off by all of it
 SIGMAS = 3.0  # of the errors that add up at random
-# Whatever the poses say, a pair is sound if the way leads to so many of its matches: this share for
-# each step. Lower lets in the pairs along a row of like houses that are right only in part.
-FEWEST, LASTING = 4, 0.6
+FEWEST, MOSTLY = 4, 0.5  # matches, and a share of them, that the way itself leads to
+ASTRAY = 0.3  # of a pair's matches may lie elsewhere; more can mislead the mapper
 TRIANGLES = 3  # for each step
 FAR_ROUND = math.radians(25)  # between two lines of sight; with less, no pose need be fitted
 
@@ -61,7 +60,7 @@ def miss_of(
         turn = turn_angle(
             pose.rotation @ skeleton.rotations[ends[0]] @ skeleton.rotations[ends[1]].T
         )
-    return Miss(turn, float(gaps[len(gaps) * 3 // 5]), float(np.median(depths)))
+    return Miss(turn, float(gaps[int(len(gaps) * (1 - ASTRAY))]), float(np.median(depths)))
 
 
 def step_errors(graph: ViewGraph, skeleton: Skeleton, triangles: dict[int, Way]) -> Array:
@@ -78,7 +77,10 @@ def step_errors(graph: ViewGraph, skeleton: Skeleton, triangles: dict[int, Way])
             seen[way.steps] += 1
             rates.append(error / (skeleton.size[way.steps].sum() + 0.02))
     # A step whose triangles all fail has the wrong pose, such as a plane's other one.
-    return np.where(skeleton.blind, math.pi, np.fmax(least, np.median(rates) * skeleton.size))
+    errors = np.minimum(
+        np.fmax(least, np.median(rates) * skeleton.size), MOST_SHARE * skeleton.size
+    )
+    return np.where(skeleton.blind, math.pi, errors)
 
 
 def against_way(
@@ -93,12 +95,14 @@ def against_way(
     random, worst = SIGMAS * math.hypot(*errors[way.steps]), 2 * errors[way.steps].max()
     drift = max(worst, min(bias * winding + random, MOST_SHARE * skeleton.size[way.steps].sum()))
     extent = np.linalg.norm(skeleton.centres[way.photos] - skeleton.centres[a], axis=1).max()
-    slack = (SHIFT_FLOOR + drift) * miss.depth + max(
-        worst, min(bias + drift / 2, MOST_SHARE)
-    ) * extent
+    slack = (SHIFT_FLOOR + drift) * miss.depth + min(bias + drift / 2, MOST_SHARE) * extent
     if miss.turn <= TURN_FLOOR + drift and miss.shift <= slack:
         return Finding.SOUND
-    due = len(graph.views(row)[0].points) * LASTING ** len(way.steps)
-    if len(skeleton.confirmed(row, way)) >= max(FEWEST, due):
+    # Matches that the way leads to are right. If those miss too, the skeleton is at fault; if not,
+    # the pair is right only in part, as along a row of like houses.
+    if len(true := skeleton.confirmed(row, way)) >= FEWEST and (
+        len(true) > MOSTLY * len(graph.views(row)[0].points)
+        or miss_of(graph, skeleton, row, true).shift > miss.shift / 2
+    ):
         return Finding.SOUND
     return Finding.TURNED if miss.turn > TURN_FLOOR + drift else Finding.DISPLACED

@@ -201,7 +201,7 @@ class Pairing:
             strength=checks.checks[checks.checks >= CONFIDENT][rows],
             shots=clips.gaps(judged),
             metres=metres_apart(facts["position"], *judged),
-            views=lru_cache(1024)(lambda row: views(rows[row])),
+            views=lru_cache(1024)(lambda row: views(int(rows[row]))),
         )
         new = rows[judge(graph, self.progress).contradicted]
         return np.union1d(codes[before], np.setdiff1d(codes[new], settled))

@@ -62,7 +62,7 @@ def find_repeatable_features(grey: Array, count: int, mask: Array | None = None)
 
 
 def find_tilted_features(grey: Array, count: int, mask: Array | None = None) -> Features:
-    """As seen from aslant, in each of a few directions, for a photo whose partners are far round."""
+    """As seen from aslant in a few directions, for a photo whose partners are far round."""
     parts, (height, width) = [], grey.shape
     mask = np.ones_like(grey) if mask is None else mask
     for degrees in np.arange(TILT_DIRECTIONS) * 180 / TILT_DIRECTIONS:

@@ -47,7 +47,8 @@ def require_room(folder: Path, with_inputs: bool) -> None:
     ledger = open_ledger(folder)
     if not (with_inputs or ledger.files or ledger.is_unfinished or (folder / WORK).exists()):
         raise PairpickError(
-            f"There is nothing to reconstruct: {folder} is no project; give photo folders or videos."
+            f"There is nothing to reconstruct: {folder} is no project; give photo folders or "
+            "videos."
         )
     if ledger.is_unfinished or ledger.has(SPARSE):
         return

@@ -58,7 +58,7 @@ def _may_hold(place: Path, source: Path) -> bool:
 def gather_photos(
     inputs: dict[str, str], folder: Path, progress: Progress
 ) -> tuple[Path, list[Frames]]:
-    """One folder is used where it is. Else `images/` gets a video's frames, or a link to a folder."""
+    """One folder is used where it is. Else `images/` gets each video's frames, and links."""
     if "" in inputs:
         return Path(inputs[""]), []
     videos = []

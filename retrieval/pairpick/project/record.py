@@ -40,7 +40,7 @@ class Settings:
         return {name: _plain(name, value) for name, value in found.items()}
 
     def over(self, remembered: dict[str, Any], reset: Collection[str]) -> "Settings":
-        """With what is `remembered` for each setting that is at its default, unless it is `reset`."""
+        """With what is `remembered` for each setting at its default, unless that is `reset`."""
         chosen = self.chosen()
         if unknown := set(reset) - self._values().keys():
             raise PairpickError(f"`reset` has {min(unknown)!r}; give names of the options' fields.")

@@ -220,7 +220,10 @@ class Run:
         if len(new) < lasting:
             return f"It is worse than the previous model, with {len(new)} photos against {lasting}."
         if len(new.points) < WORSE * len(old.points) * lasting / len(old):
-            return f"It is worse than the previous model, with {len(new.points):,} points against {len(old.points):,}."
+            return (
+                f"It is worse than the previous model, with {len(new.points):,} points against "
+                f"{len(old.points):,}."
+            )
         if verdict == BAD != self.record.verdict:
             return "It is worse than the previous model, which was not bad."
         return ""

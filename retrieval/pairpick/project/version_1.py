@@ -44,7 +44,7 @@ def own_files(folder: Path) -> Iterator[str]:
 
 
 def _origins(folder: Path) -> dict[str, tuple[str, str]]:
-    with suppress(PairpickError), open_database(folder / DATABASE) as database:
+    with suppress(PairpickError), open_database(folder / DATABASE, unchanging=True) as database:
         names = database.names()
         return {names[image]: origin for image, origin in database.origins().items()}
     return {}

@@ -25,7 +25,8 @@ from pairpick.pairing.edges import Edges, adjacency
 from pairpick.pairing.fitting import through_fc7
 from pairpick.pairing.fixed import free_features
 from pairpick.pairing.nominate import BY_GPS, Searcher, similarity
-from pairpick.photos.reading import Wanted
+from pairpick.photos.decoding import Decoded
+from pairpick.photos.reading import Wanted, read_decoded
 from pairpick.querying.given import name_photos, read_given
 from pairpick.runtime.helper import torch_kept
 from pairpick.runtime.workers import Workers, one_thread_each, start_workers
@@ -87,11 +88,20 @@ class Localiser:
         links = Edges(np.r_[sure.a, frames], np.r_[sure.b, index.leaders[frames]])
         self._partners = adjacency(links, np.r_[sure.check, np.ones(len(frames))], len(photos))
         self._embedder = Embedder.start(model, options.device)
+        self._wanted = Wanted(model.spec.side, index.manifest.description, index.manifest.rerank)
+
+    def best_of(self, photo: Decoded, usable: Array, k: int) -> list[str]:
+        """For a photo that is decoded already. The caller judges them, so there are always some."""
+        reading = read_decoded(b"", photo, None, self._wanted)
+        record = embedded([reading], self._embedder, 1, padded=False)[0].record
+        assert record
+        best = dict(self._matches({"": record}, usable & self._usable, k, 0)).get("", [])
+        return [self._index.photos.names[number] for number, _ in best]
 
     def answer(self, given: Any, k: int, progress: Progress) -> tuple[Answers, dict[str, Record]]:
         """Also returns the record of every query that could be read."""
         index, root = self._index, optional_path(self._options.root)
-        photos = name_photos(given, Path(index.manifest.images), root)
+        photos = dict(name_photos(given, Path(index.manifest.images), root))
         with one_thread_each():
             records, skipped = self._described(photos, progress)
             if skipped and not records:
@@ -111,9 +121,7 @@ class Localiser:
     def _described(
         self, photos: dict[str, Any], progress: Progress
     ) -> tuple[dict[str, Record], list[Skipped]]:
-        manifest, names = self._index.manifest, list(photos)
-        wanted = Wanted(self._embedder.model.spec.side, manifest.description, manifest.rerank)
-        read = partial(read_given, wanted=wanted)
+        names, read = list(photos), partial(read_given, wanted=self._wanted)
         records, skipped = {}, []
         for start in range(0, len(names), BATCH):
             batch = names[start : start + BATCH]
@@ -128,7 +136,7 @@ class Localiser:
         return records, skipped
 
     def _matches(
-        self, records: dict[str, Record], usable: Array, k: int
+        self, records: dict[str, Record], usable: Array, k: int, least: float = RECOGNISED
     ) -> Iterator[tuple[str, list[tuple[int, float]]]]:
         """For each record, up to k of the `usable` photos with their scores, best first."""
         originals, members = self._index.originals, np.flatnonzero(usable)
@@ -146,7 +154,7 @@ class Localiser:
             if record.facts["blank"]:
                 return []
             photos, scores = self._scored(
-                record, vector, targets[nearest[nearest >= 0]], is_target, k
+                record, vector, targets[nearest[nearest >= 0]], is_target, k, least
             )
             order = np.argsort(-scores, kind="stable")[:k]
             top = list(zip(photos[order].tolist(), scores[order].tolist(), strict=True))
@@ -159,14 +167,14 @@ class Localiser:
         yield from zip(records, self._workers.map(best, queries), strict=True)
 
     def _scored(
-        self, record: Record, vector: Array, nearest: Array, usable: Array, k: int
+        self, record: Record, vector: Array, nearest: Array, usable: Array, k: int, least: float
     ) -> tuple[Array, Array]:
-        """Photos and their scores; none, if the query is not recognised."""
+        """Photos and their scores; none, if no check reaches `least`."""
         photos, checks = nearest, np.zeros(len(nearest))
         if record.features is not None:
             photos, checks = self._checked(record, nearest, usable, k)
             checks += SAME_PICTURE_SCORE * same_picture(record.sketch, self._sketches[photos])
-            if checks.max() < RECOGNISED:
+            if checks.max() < least:
                 return photos[:0], checks[:0]
         return photos, checks + similarity(np.linalg.norm(self._vectors[photos] - vector, axis=1))
 

@@ -109,7 +109,7 @@ def wrong_flags(update: DatabaseUpdate[OwnMatcher], zooming: Sequence[str]) -> I
     )
     for lens, what in ((Lens.GIVEN_FOR_FISHEYE, "fisheye"), (Lens.GIVEN_FOR_PANORAMA, "panorama")):
         if names := [name for name in sorted(ids) if lenses.get(camera_of[ids[name]]) == lens.name]:
-            text = f"{update.options.camera_model} can't hold the {what} of {count(len(names), 'photo')}."
+            text = f"The {what} of {count(len(names), 'photo')} does not fit the camera given."
             yield Reason("camera", BAD, text, "Run again with --camera-model auto.", names)
     if zooming:
         text = f"The lens zooms, yet {count(len(zooming), 'photo')} share one focal length."
@@ -121,7 +121,7 @@ def on_look_alikes(suspects: Suspects, index: Index) -> Iterator[Reason]:
         yield Reason(
             "look-alikes",
             DOUBTFUL,
-            f"The model may be folded: {count(len(pairs), 'pair')} in it may show two places that look alike.",
+            f"The model may be folded: {count(len(pairs), 'pair')} may show two like places.",
             "Look at them in the report, mark the wrong ones, and run again.",
             list(dict.fromkeys(name for pair in pairs for name in pair)),
         )

@@ -1,4 +1,4 @@
-"""Settle each camera's lens by what the photos show: before matching, and once more after mapping."""
+"""Settle each camera's lens by what the photos show: before matching, and again after mapping."""
 
 from collections import Counter
 from dataclasses import replace
@@ -85,7 +85,7 @@ def _choose(
 
 
 def _some_matches(update: DatabaseUpdate[OwnMatcher], photos: Array) -> list[tuple[Array, Array]]:
-    """Of sure pairs among `photos`, spread over the capture. The very best have moved too little."""
+    """Of sure pairs among `photos`, and not only the best, which have moved too little."""
     pairs = update.index.candidates
     pairs = pairs.take(np.isin(pairs.a, photos) & np.isin(pairs.b, photos))
     pairs = pairs.take(np.argsort(-pairs.score, kind="stable")[: 3 * len(photos)])
@@ -116,13 +116,15 @@ def zooming(update: DatabaseUpdate[OwnMatcher], job: Job, model: Model) -> dict[
     before = model.only(np.ones(len(model), bool), step)
     own = np.where(doubted, model.camera_of.max() + 1 + np.arange(len(model)), model.camera_of)
     apart = replace(before, camera_of=own, cameras={c: model.camera(n) for n, c in enumerate(own)})
-    after, focals = update.colmap.call(adjust, job, apart), {}
+    after, focals = update.colmap.call(adjust, job, apart), dict[str, float]()
     for camera in set(model.camera_of[doubted].tolist()):
         photos = np.flatnonzero(model.camera_of == camera)
-        errors = (m.sightings.errors[np.isin(m.sightings.photo, photos)] for m in (after, before))
-        lengths = median_filter([after.camera(n).focal for n in photos], 3, mode="nearest")
+        free, held = (
+            m.sightings.errors[np.isin(m.sightings.photo, photos)] for m in (after, before)
+        )
+        lengths = median_filter([after.camera(n).focal for n in photos.tolist()], 3, mode="nearest")
         low, high = np.percentile(lengths, (5, 95))
-        if np.divide(*map(np.mean, errors)) < ZOOM_ERROR and high > ZOOM_SPREAD * low > 0:
+        if free.mean() < ZOOM_ERROR * held.mean() and high > ZOOM_SPREAD * low > 0:
             focals |= {model.names[n]: length for n, length in zip(photos, lengths, strict=True)}
     return focals
 

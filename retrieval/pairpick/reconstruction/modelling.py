@@ -7,10 +7,11 @@ import numpy as np
 
 from pairpick.assessment.frame import find_frame
 from pairpick.assessment.verdict import FOCAL_RATIO
-from pairpick.colmap.mapper import Job, adjust_to_gps, map_pairs, register
+from pairpick.colmap.mapper import FIRST_ANGLE, Job, adjust_to_gps, map_pairs, register
 from pairpick.colmap.outcomes import Outcomes
 from pairpick.core.options import PairOptions
 from pairpick.geometry.model import WEAK, Model
+from pairpick.geometry.poses import angles_between
 from pairpick.pairing.edges import decode, encode
 from pairpick.pairing.rules import Rules
 from pairpick.reconstruction import second_try
@@ -22,6 +23,7 @@ from pairpick.reconstruction.suspects import Suspects
 from pairpick.reconstruction.tries import budget_of, run_rounds
 from pairpick.reconstruction.unfolding import Review
 from pairpick.reconstruction.update import DatabaseUpdate
+from pairpick.reconstruction.views import matched_views
 
 ENOUGH = 10  # partners; more cost matches, and add little that the epipolar search doesn't
 CUTS = 2  # each costs a run of the mapper
@@ -125,7 +127,21 @@ class Modelling:
         return models
 
     def _map(self, start: Model | None = None) -> list[Model]:
-        return self.update.colmap.call(map_pairs, self.job(), start)
+        return self.update.colmap.call(
+            map_pairs, replace(self.job(), first_angle=self._widest()), start
+        )
+
+    def _widest(self) -> float:
+        """Degrees that some strong pairs reach. Asked for more, COLMAP tries every pair in vain."""
+        sound, angles = self.sound(), []
+        views = matched_views(self.update.database, self.update.index.photos.names, sound)
+        strong = np.flatnonzero(sound.inliers >= min(100, sound.inliers.max(initial=1)))
+        for row in strong[:: 1 + len(strong) // 200].tolist():
+            if pose := sound.pose(row):
+                a, b = (view.camera.rays(view.points) for view in views(row))
+                angles.append(np.median(angles_between(a @ pose.rotation.T, b)))
+        reached = np.degrees(np.percentile(angles, 90)) if angles else FIRST_ANGLE
+        return float(np.clip(reached, 3, FIRST_ANGLE))
 
     def _with_true_lenses(self, models: list[Model]) -> list[Model]:
         if not models:

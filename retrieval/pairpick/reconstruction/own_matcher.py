@@ -17,7 +17,7 @@ from pairpick.core.records import Features
 from pairpick.geometry.matching import match
 from pairpick.geometry.verifying import Kind, View, verify
 from pairpick.pairing.bank import fit_projection
-from pairpick.photos.decoding import Unreadable
+from pairpick.photos.decoding import Decoded, Unreadable
 from pairpick.photos.features import find_repeatable_features, find_tilted_features
 from pairpick.photos.orientation import points_as_stored
 from pairpick.photos.reading import PhotoFile, grey_and_mask
@@ -45,11 +45,21 @@ def feature_settings(most: int | None) -> str:
 def find_in_file(
     file: PhotoFile, most: int, area: int = AREA, finder: Finder = find_repeatable_features
 ) -> Features | None:
-    """In COLMAP's frame: pixels of the file as stored, the first one's centre at (0.5, 0.5)."""
     try:
         photo, grey, mask = grey_and_mask(file, area, enlarge=False)
     except (Unreadable, OSError):
         return None
+    return find_in(photo, grey, most, mask, finder)
+
+
+def find_in(
+    photo: Decoded,
+    grey: Array,
+    most: int,
+    mask: Array | None = None,
+    finder: Finder = find_repeatable_features,
+) -> Features:
+    """In COLMAP's frame: pixels of the file as stored, the first one's centre at (0.5, 0.5)."""
     size = grey.shape[::-1]
     keypoints, descriptors = finder(grey, most, mask)
     keypoints[:, :2] = (

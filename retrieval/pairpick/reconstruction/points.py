@@ -53,7 +53,8 @@ def add_points(
         found = match_along_planes(vectors, (rays_a, rays_b), baseline, tolerance)
         found = that_move(one.view, two.view, found) if must_move else found
         found = found if one.image < two.image else found[:, ::-1]
-        return Geometry(*sorted((one.image, two.image)), found[:0], found, int(Kind.UNCALIBRATED))
+        low, high = sorted((one.image, two.image))
+        return Geometry(low, high, found[:0], found, int(Kind.UNCALIBRATED))
 
     matches = []
     with one_thread_each():

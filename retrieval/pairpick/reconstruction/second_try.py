@@ -67,7 +67,7 @@ def add_features(update: DatabaseUpdate[OwnMatcher], photos: Array) -> None:
     """After those that each photo has, so that its matches still hold."""
     database, names = update.database, update.index.photos.names
     ids, done = database.ids(), database.notes(MORE)
-    photos = [photo for photo in photos.tolist() if ids[names[photo]] not in done]
+    photos = photos[[ids[names[photo]] not in done for photo in photos]]
     found = update.matcher.more_features([update.files[photo] for photo in photos])
     for count, (photo, more) in enumerate(zip(photos, found, strict=True), 1):
         image = ids[names[photo]]

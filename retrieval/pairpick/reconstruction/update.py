@@ -103,6 +103,9 @@ class DatabaseUpdate(Generic[M]):
             (f"{content.decode()} {self.matcher.settings} {file.fixed is None}", f"{key} {model}")
             for content, key, file in zip(photos.facts["key"].tolist(), keys, files, strict=True)
         ]
+        if not regroup:  # and their features, though more photos may now show fixed content
+            had = {old.rpartition(" ")[0]: old for old, _ in self.database.origins().values()}
+            origins = [(had.get(new.rpartition(" ")[0], new), camera) for new, camera in origins]
         moved = self._follow(origins) if own else []
         moved = moved if regroup else []
         ids, camera_of, done = (

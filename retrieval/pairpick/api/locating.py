@@ -1,0 +1,73 @@
+"""Finding the cameras of new photos in a project's model."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pairpick.api.boundary import public
+from pairpick.core.errors import PairpickError
+from pairpick.core.options import PathName, as_paths
+from pairpick.core.results import Pose, Progress, silent
+from pairpick.runtime.overwriting import require_output
+
+if TYPE_CHECKING:
+    from pairpick.project.locating import Locator
+
+
+class OpenProject:
+    """A project that is ready to locate photos, from `open_project`. Threads may share it."""
+
+    def __init__(self, locator: "Locator", resources: ExitStack) -> None:
+        self._locator: Locator | None = locator
+        self._resources = resources
+
+    def locate(self, photos: Any, *, progress: Progress = silent) -> list[Pose]:
+        """A pose for each photo, in order. Photos are given as to `OpenIndex.query`."""
+        if self._locator is None:
+            raise PairpickError("The project has been closed; open it again with `open_project`.")
+        return list(self._locator.locate(photos, progress))
+
+    def close(self) -> None:
+        self._locator = None
+        self._resources.close()
+
+    def __enter__(self) -> "OpenProject":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@public
+def open_project(path: PathName, *, device: str = "auto") -> OpenProject:
+    """Load a project's model and index once, for many photos. Use it in `with`, or `close` it."""
+    from pairpick.project.locating import open_locator
+
+    with ExitStack() as resources:
+        locator = resources.enter_context(open_locator(Path(path), device))
+        return OpenProject(locator, resources.pop_all())
+
+
+@public
+def locate(
+    project: PathName,
+    photos: PathName | Sequence[PathName],
+    *,
+    output: PathName | None = None,
+    device: str = "auto",
+    progress: Progress = silent,
+) -> list[Pose]:
+    """Each photo's camera in a project's model. The file `output` gets hloc's pose lines."""
+    from pairpick.reconstruction.model_files import write_hloc_poses
+
+    for path in (paths := as_paths(photos)):  # before anything loads
+        if not path.exists():
+            raise PairpickError(f"{path} does not exist; give a photo or a folder of photos.")
+    if output is not None:
+        require_output(Path(output), inputs=paths, photo_folders=filter(Path.is_dir, paths))
+    with open_project(project, device=device) as opened:
+        poses = opened.locate(paths, progress=progress)
+    if output is not None:
+        write_hloc_poses(poses, Path(output))
+    return poses

@@ -1,0 +1,104 @@
+"""Rendered scenes with exact cameras. Each is matched once, and judged under each order."""
+
+from dataclasses import replace
+
+import numpy as np
+import pycolmap
+import pytest
+import rendered
+
+import pairpick
+from pairpick.colmap.arrays import load_model
+from pairpick.colmap.database import open_database
+from pairpick.colmap.outcomes import outcomes_in
+from pairpick.judging.graph import Finding, ViewGraph
+from pairpick.judging.judge import judge
+from pairpick.pairing.edges import decode
+from pairpick.reconstruction.views import matched_views
+
+QUICK = ["copies"]
+SCENES = [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in rendered.SCENES]
+
+
+def mapped(once, name):
+    def build(folder):
+        closing = rendered.write_scene(name, "in order", folder)
+        options = pairpick.MatchOptions(max_features=1200 if name in QUICK else 2000)
+        result = pairpick.reconstruct(folder / "images", folder / "out", options)
+        return result.verdict, [sorted(int(n[:3]) for n in pair) for pair in closing]
+
+    folder, (verdict, closing) = once(name, build)
+    return (
+        folder,
+        verdict,
+        set(map(tuple, closing)),
+        rendered.SCENES[name](np.random.default_rng(0))[0],
+    )
+
+
+def judged(folder, order, **changes):
+    """The graph under the photos' own numbers, and the findings under other numbers."""
+    with open_database(folder / "out/database.db", unchanging=True) as database:
+        names = sorted(database.ids())
+        pairs = outcomes_in(database, names, folder)
+        pairs = pairs.only(pairs.codes[pairs.inliers > 0])
+        a, b = decode(pairs.codes)
+        number = np.argsort(rendered.in_order(len(names), order))
+        views = list(map(matched_views(database, names, pairs), range(len(a))))
+    shots, unknown = np.abs(number[a] - number[b]) * 1.0, np.full(len(a), np.nan)
+    graph = ViewGraph(
+        len(names), a, b, pairs.inliers, shots, unknown, views.__getitem__, pairs.pose
+    )
+    return graph, judge(replace(graph, a=number[a], b=number[b], **changes))
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_the_model_has_the_true_cameras(once, name):
+    folder, verdict, _, cameras = mapped(once, name)
+    model, true = load_model(folder / "out/sparse/0"), np.array([c.centre for c in cameras])
+    assert len(model) == len(cameras) and verdict == "good"
+    misses = pycolmap.estimate_sim3d(model.centres, true) * model.centres - true
+    assert np.linalg.norm(misses, axis=1).max() < 0.15  # metres, in a yard of 10
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_look_alikes_go_and_true_loops_stay_in_any_order(once, name):
+    folder, _, closing, cameras = mapped(once, name)
+    graph, _ = judged(folder, "in order")
+    walls = [camera.points(step=4) for camera in cameras]
+
+    def share_true(row):
+        ends = zip((graph.a[row], graph.b[row]), graph.views(row), strict=True)
+        one, two = (walls[n][tuple((view.points[:, ::-1] // 4).astype(int).T)] for n, view in ends)
+        return np.mean(np.linalg.norm(one - two, axis=1) < 0.4)
+
+    true = np.array(list(map(share_true, range(len(graph)))))
+    loops = np.array([pair in closing for pair in zip(graph.a, graph.b, strict=True)])
+    assert (true < 0.1).sum() > 10 if name in ("copies", "bent street") else loops.sum() > 3
+    for order in rendered.ORDERS:
+        aside = judged(folder, order)[1].contradicted
+        assert aside[true < 0.1].sum() >= 0.95 * (true < 0.1).sum(), order
+        assert aside[true > 0.9].mean() < 0.02 and aside[loops].sum() <= 0.1 * loops.sum(), order
+
+
+def test_gps_that_is_stuck_changes_no_finding(once):
+    graph, found = judged(folder := mapped(once, "copies")[0], "shuffled")
+    stuck = judged(folder, "shuffled", metres=np.zeros(len(graph)))[1]
+    assert found.contradicted.any() and (stuck.findings == found.findings).all()
+    assert set(found.findings[found.contradicted]) <= {Finding.TURNED, Finding.DISPLACED}
+
+
+def test_two_places_that_only_a_look_alike_joins_are_never_one_good_model(once, tmp_path):
+    """Without the photos between the two copies, no surer pair contradicts theirs."""
+    folder = mapped(once, "copies")[0]
+    (images := tmp_path / "images").mkdir()
+    for number, photo in enumerate([0, 17, 2, 19, 4, 21, 1, 18, 3, 20, 5, 16]):
+        (images / f"{number:02}.jpg").write_bytes((folder / f"images/{photo:03}.jpg").read_bytes())
+    result = pairpick.reconstruct(
+        images, tmp_path / "out", pairpick.MatchOptions(max_features=1200)
+    )
+    sides = [{int(name[:2]) % 2 for name in model.registered} for model in result.models]
+    assert result.verdict == "doubtful" and sides in ([{0}, {1}], [{1}, {0}])
+    assert len(result.look_alikes.pairs) > 10
+    again = pairpick.reconstruct([], tmp_path / "out")
+    assert again.look_alikes == result.look_alikes

@@ -1,0 +1,51 @@
+import json
+
+import numpy as np
+import pycolmap
+import pytest
+from commands import ok, refused, snapshot
+from pictures import mural, render, save
+from PIL import Image
+
+import pairpick
+
+
+def in_truth(small):
+    """From the model's frame to the renderer's."""
+    model = pycolmap.Reconstruction(small / "out/sparse/0")
+    found = [image.projection_center() for image in model.images.values()]
+    true = [render(8)[0][int(image.name[0])].centre for image in model.images.values()]
+    return pycolmap.estimate_sim3d(found, true)
+
+
+def test_each_photo_gets_a_line_in_order_and_the_project_stays_as_it_is(small, tmp_path):
+    (tmp_path / "empty.jpg").touch()
+    stranger = save(mural(5), tmp_path / "stranger.jpg")
+    photos = small / "more/7.jpg", stranger, tmp_path / "empty.jpg", small / "more/2.jpg"
+    before, command = snapshot(small / "out"), ("locate", small / "out", *photos)
+    lines = ok(*command, "--json", "-o", tmp_path / "poses.txt").out.splitlines()
+    poses = list(map(json.loads, lines))
+    assert [pose["name"] for pose in poses] == [photo.name for photo in photos]
+    assert [pose["centre"] is None for pose in poses] == [False, True, True, False]
+    written = [line.split() for line in (tmp_path / "poses.txt").read_text().splitlines()]
+    for pose, (name, w, x, y, z, *shift) in zip(poses[::3], written, strict=True):
+        true = render(8)[0][int(name[0])].centre
+        assert np.linalg.norm(in_truth(small) * pose["centre"] - true) < 0.03  # metres
+        assert pose["inliers"] > 50 and pose["focal"] == pytest.approx(280, rel=0.05)
+        hloc = pycolmap.Rigid3d(
+            pycolmap.Rotation3d(np.array([x, y, z, w], float)), np.array(shift, float)
+        )
+        np.testing.assert_allclose(hloc.inverse().translation, pose["centre"], atol=1e-5)
+    assert snapshot(small / "out") == before
+    assert "is not a project" in refused("locate", tmp_path, stranger)
+
+
+def test_an_open_project_takes_arrays_from_another_lens(small):
+    cameras, photos = render(8)
+    zoomed = np.asarray(Image.fromarray(photos[2][60:420, 80:560]).resize((400, 300)))
+    with pairpick.open_project(small / "out") as project:
+        [pose] = project.locate(zoomed)
+    assert pose.name == "#0" and pose.focal == pytest.approx(560 * 400 / 480, rel=0.05)
+    assert np.linalg.norm(in_truth(small) * pose.centre - cameras[2].centre) < 0.2
+    with pytest.raises(pairpick.PairpickError, match="closed"):
+        project.locate(zoomed)
