@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -45,11 +46,20 @@ SCENES = {
 POSED = {path.parent.name: path.parent for path in sorted(DATA.glob("*/*/poses.txt"))}
 
 
-def score_model(scene: Path, model: Path) -> dict[str, float]:
-    """Right and auc of a model against the scene's known cameras, from the data's own judge."""
-    command = [sys.executable, DATA / "score-model", scene, model]
+def _scores(judge: str, scene: Path, model: Path) -> dict[str, float]:
+    command = [sys.executable, DATA / judge, scene, model]
     scores: dict[str, float] = json.loads(subprocess.check_output(list(map(str, command))))
     return scores
+
+
+# From the data's own judges: right and auc; and registered, points, weakest and the distances.
+score_model, score_capture = partial(_scores, "score-model"), partial(_scores, "score-capture")
+
+
+def capture(name: str) -> Path:
+    if not (folder := Path(os.environ.get("PAIRPICK_CAPTURES", ""), name) / "images").is_dir():
+        sys.exit(f"Set PAIRPICK_CAPTURES to a folder that has {name}, from `get-capture`.")
+    return folder.parent
 
 
 def cached_index(scene: Scene) -> Path:

@@ -4,6 +4,7 @@ import resource
 import subprocess
 import sys
 import time
+from collections.abc import Container
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ def _children_cpu() -> float:
     return used.ru_utime + used.ru_stime
 
 
-def run_python(*arguments: object) -> Cost:
+def run_python(*arguments: object, statuses: Container[int] = (0,)) -> Cost:
     cpu, start, peak = _children_cpu(), time.perf_counter(), 0
     command = [sys.executable, *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
@@ -34,10 +35,10 @@ def run_python(*arguments: object) -> Cost:
             with suppress(psutil.Error):  # one ended while it was being measured
                 family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-    if process.returncode:
+    if process.returncode not in statuses:
         sys.exit(f"{command} failed:\n{errors}")
     return Cost(time.perf_counter() - start, _children_cpu() - cpu, peak / 1e9, output)
 
 
-def run_pairpick(*arguments: object) -> Cost:
-    return run_python("-m", "pairpick", *arguments)
+def run_pairpick(*arguments: object, statuses: Container[int] = (0,)) -> Cost:
+    return run_python("-m", "pairpick", *arguments, statuses=statuses)

@@ -221,7 +221,7 @@ def test_a_models_page_turns_the_model_and_opens_a_camera(page, built, screen):
         return page.run("return stage.toDataURL()")
 
     page.open(built[0] / "out" / "report.html", screen)
-    assert page.text("h1") == "The model is doubtful: 8 of 9 photos are in it"
+    assert page.text("h1") == "The model is doubtful. 8 of 9 photos are in it"
     assert "empty.jpg" in page.text("#reasons") and "Error\n0." in page.text("#figures")
     assert page.text(".left-out .card") == "cap.jpg\nblank" and page.all(".left-out img")
     assert page.run("return document.documentElement.scrollWidth") <= SCREENS[screen][0]

@@ -55,7 +55,7 @@ class Assessment:
         return np.bincount(np.concatenate(self.pairs.edges), np.tile(weights, 2), len(self.model))
 
     @cached_property
-    def _without_depth(self) -> Array:
+    def without_depth(self) -> Array:
         turning = self._per_photo(self.pairs.inliers * self.pairs.turns)
         # Under a wrong focal length, a turn passes for a step past a flat scene.
         only_turning = turning > 0.9 * self._per_photo(self.pairs.inliers)
@@ -65,7 +65,7 @@ class Assessment:
     def _depth(self) -> Iterator[Reason]:
         yield from self._on(
             "depth",
-            self._without_depth,
+            self.without_depth,
             "There is no depth in {}: the camera turned, or moved too little for the distance.",
             "Take photos from spots further apart, walking sideways rather than turning.",
         )
@@ -73,7 +73,7 @@ class Assessment:
     def _points(self) -> Iterator[Reason]:
         yield from self._on(
             "points",
-            (self.model.held < WEAK) & ~self._without_depth & (len(self.model) > 2),
+            (self.model.held < WEAK) & ~self.without_depth & (len(self.model) > 2),
             f"Under {WEAK} points that two more photos see hold {{}} in place.",
             f"Run again without {self.flags}."
             if self.flags
@@ -116,13 +116,12 @@ class Assessment:
             remedy = "Try --camera-model OPENCV, or OPENCV_FISHEYE for a very wide lens."
             yield Reason("edge", DOUBTFUL, text, remedy, [])
         focals = np.array([camera.focal for camera in cameras])
-        in_sides = focals / [max(camera.size) for camera in cameras]
-        unlikely = (in_sides < USUAL_FOCALS[0]) | (in_sides > USUAL_FOCALS[1])
+        unlikely = ~has_usual_focals(model)
         ratios = np.where(self.exif_focals > 0, focals / np.maximum(self.exif_focals, 1), 1)
         unlikely |= np.maximum(ratios, 1 / ratios) > FOCAL_RATIO
         yield from self._on(
             "focal",
-            unlikely & plain & ~self._without_depth,
+            unlikely & plain & ~self.without_depth,
             "The focal length of {} is unlikely, or far from the one in EXIF.",
             "Give it with --camera-params, or try --cameras single if one lens took them all.",
         )
@@ -138,6 +137,12 @@ class Assessment:
                 "Compare the model with the map in the report. Either it is bent, or the GPS is.",
                 [self.model.names[photo] for photo in worst],
             )
+
+
+def has_usual_focals(model: Model) -> Array:
+    """(n,) bool."""
+    in_sides = np.array([c.focal / max(c.size) for c in map(model.camera, range(len(model)))])
+    return (in_sides > USUAL_FOCALS[0]) & (in_sides < USUAL_FOCALS[1])
 
 
 def verdict_of(reasons: Iterable[Reason]) -> str:

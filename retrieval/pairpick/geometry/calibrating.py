@@ -14,7 +14,7 @@ import numpy as np
 from pairpick.geometry import poses
 from pairpick.geometry.cameras import FISHEYE, PERSPECTIVE, Camera
 from pairpick.geometry.poses import Pose
-from pairpick.geometry.verifying import FLAT_SHARE, View, coherent
+from pairpick.geometry.verifying import FLAT_SHARE, View, coherent, rough_pose
 from pairpick_index import Array
 
 MATCHES, FEWEST_MATCHES, FEWEST_PAIRS = 150, 25, 3  # of a pair, and pairs that have so many
@@ -23,16 +23,24 @@ TOLERANCE = 0.7  # pixels; near the features' own error, so that a slight bend s
 FOCALS = {PERSPECTIVE: np.geomspace(0.35, 4, 8), FISHEYE: np.geomspace(0.25, 0.8, 5)}
 FISHEYE_MODEL = "RADIAL_FISHEYE"  # two coefficients fit real lenses; more run wild in a small model
 # By how much of its fit a lens must be better. Lower finds milder faults, and follows noise.
-OVER_GUESS, OVER_EXIF, OVER_PERSPECTIVE = 0.015, 0.04, 0.03
+OVER_GUESS, OVER_EXIF, OVER_PERSPECTIVE = 0.015, 0.08, 0.03
 BENT = -0.12  # a radial coefficient; with less barrel than this, no fisheye is tried
 GOOD_FIT = 0.85  # from here on, no other lens could win by the margins above and matter
 
 
 class Trial(NamedTuple):
-    fit: float  # the mean share of the matches that fit, the nearer the more
+    fits: Array  # for each pair, the share of its matches that fit, the nearer the more
     camera: Camera
     distortion: float
     poses: list[Pose | None]
+
+    @property
+    def fit(self) -> float:
+        return float(self.fits.mean())
+
+    def beats(self, other: "Trial", margin: float) -> bool:
+        """In most pairs. A few that gain much have only had more luck with their poses."""
+        return bool(np.percentile(self.fits - other.fits, 35) > margin * other.fit)
 
 
 def calibrate(expected: Camera, pairs: Sequence[tuple[Array, Array]], pixel: float) -> Camera:
@@ -41,8 +49,9 @@ def calibrate(expected: Camera, pairs: Sequence[tuple[Array, Array]], pixel: flo
     ends = [
         pair[:, :: 1 + pair.shape[1] // MATCHES] for pair in ends if pair.shape[1] >= FEWEST_MATCHES
     ]
-    ends = [pair for pair in ends if not _is_flat(expected, pair, pixel)]
-    if len(ends) < FEWEST_PAIRS:
+    usable, ends = len(ends), [pair for pair in ends if not _is_flat(expected, pair, pixel)]
+    # Where most pairs are flat, the rest are often two motions at once, as on a row of like houses.
+    if len(ends) < max(FEWEST_PAIRS, usable / 2):
         return expected
     search = _Search(ends, pixel)
     plain = search.trial(expected, expected.focal, 0)
@@ -50,13 +59,13 @@ def calibrate(expected: Camera, pairs: Sequence[tuple[Array, Array]], pixel: flo
         return expected
     held, free = search.descend(plain, focal=False), search.best(expected, plain)
     margin = OVER_EXIF if expected.known else OVER_GUESS
-    if free.fit > held.fit * (1 + margin):
+    if free.beats(held, margin):
         best = free._replace(camera=replace(free.camera, known=True))
     else:
-        best = held if held.fit > plain.fit * (1 + OVER_GUESS) else plain
+        best = held if held.beats(plain, OVER_GUESS) else plain
     if expected.family == PERSPECTIVE and free.fit < GOOD_FIT:
         fisheye = search.best(Camera.centred(FISHEYE_MODEL, expected.size, expected.focal, True))
-        if fisheye.fit > free.fit * (1 + OVER_PERSPECTIVE) or (
+        if fisheye.beats(free, OVER_PERSPECTIVE) or (
             fisheye.fit >= free.fit and _beyond_its_model(free)
         ):
             return fisheye.camera
@@ -84,17 +93,20 @@ class _Search:
         self, camera: Camera, focal: float, distortion: float, near: Trial | None = None
     ) -> Trial:
         """The poses start from those of a trial `near` this one, which spares the RANSAC."""
-        camera, fits, found = camera.with_lens(focal, distortion), [], []
+        camera, fits, found = camera.with_lens(focal, distortion), np.zeros(len(self._pairs)), []
         for number, ends in enumerate(self._pairs):
-            a, b = (View(camera, points, self._pixel).rays() for points in ends)
-            pose = near.poses[number] if near else poses.fit_pose(a, b, 4 * TOLERANCE)
-            if pose is not None:
-                pose = poses.refine(pose, a, b, 4 * TOLERANCE, 1 if near else 0)
+            one, two = (View(camera, points, self._pixel) for points in ends)
+            a, b = one.rays(), two.rays()
+            if near and (pose := near.poses[number]):
+                pose = poses.refine(pose, a, b, 4 * TOLERANCE, 1)
+            else:  # as coarse, since the lens may be far off
+                pose = rough_pose(*(view._replace(pixel=2 * view.pixel) for view in (one, two)))
+            if pose is not None and pose.translation.any():
                 pose = poses.refine(pose, a, b, TOLERANCE, 2)
                 errors = poses.epipolar_errors(pose.essential, a, b)
-                fits.append(np.mean(1 / (1 + (errors / TOLERANCE) ** 2)))
-            found.append(pose)
-        return Trial(float(np.sum(fits)) / len(found), camera, distortion, found)
+                fits[number] = np.mean(1 / (1 + (errors / TOLERANCE) ** 2))
+            found.append(pose if fits[number] else None)
+        return Trial(fits, camera, distortion, found)
 
     def best(self, camera: Camera, *others: Trial) -> Trial:
         starts = [self.trial(camera, f * max(camera.size), 0) for f in FOCALS[camera.family]]

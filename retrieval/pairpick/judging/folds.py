@@ -14,6 +14,7 @@ from pairpick_index import Array
 TESTED = 4  # matches of a pair must have a point of the model, for it to say anything
 NEAR = 4.0  # pixels that features were found at
 CONFLICTING, STRONG = 0.35, 40  # the share missing; and matches, with fewer of which that is noise
+DOUBTED_STEP = 0.15  # likewise, of the step that joins the two sides of a fold
 SAME_SCALE = 1.5  # a ratio of distances; beyond it, one photo has detail that the other lacks
 FOLDED = 0.1  # of a model's photos are in a conflict; fewer are a passer-by, or the sun on a wall
 
@@ -59,7 +60,15 @@ class Evidence:
 
         doubted = self.inside & (found.missing > CONFLICTING) & (self._graph.strength >= STRONG)
         rows = np.flatnonzero(doubted & ~found.contradicted).tolist()
-        return np.array([row for row in rows if self.bears_out(row) and nearly_one_view(row)], int)
+        rows = [row for row in rows if self.bears_out(row) and nearly_one_view(row)]
+        skeleton = Skeleton(self._graph, found.skeleton if rows else found.skeleton[:0])
+
+        def has_weak_step(row: int) -> bool:
+            """Where each step between two photos agrees all over, parallax has hidden the rest."""
+            way = skeleton.way(self._graph.a[row], self._graph.b[row])
+            return way is not None and found.missing[skeleton.row[way.steps]].max() > DOUBTED_STEP
+
+        return np.array(list(filter(has_weak_step, rows)), int)
 
     def folded_photos(self, conflicts: Array) -> int:
         """How many are in those conflicts; or 0, if too few to make a fold."""

@@ -111,7 +111,7 @@ def _write_report(
         own_command("reconstruct", "-o", run.folder.path, *DENYING),
         modelling.outcomes,
         modelling.suspects,
-        model_contents(found.model, index, found.angles) if found else None,
+        model_contents(found.model, index, found.angles * ~found.without_depth) if found else None,
         [len(model) for model in mapped.models],
         result,
         modelling.rules.denied,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pairpick.assessment.frame import find_frame
-from pairpick.assessment.verdict import FOCAL_RATIO
+from pairpick.assessment.verdict import FOCAL_RATIO, has_usual_focals
 from pairpick.colmap.mapper import FIRST_ANGLE, Job, adjust_to_gps, map_pairs, register
 from pairpick.colmap.outcomes import Outcomes
 from pairpick.core.options import PairOptions
@@ -16,6 +16,7 @@ from pairpick.pairing.edges import decode, encode
 from pairpick.pairing.rules import Rules
 from pairpick.reconstruction import second_try
 from pairpick.reconstruction.assessing import facts_of
+from pairpick.reconstruction.cameras import LENS, Lens
 from pairpick.reconstruction.lenses import drift_from_exif, part_cameras, zooming
 from pairpick.reconstruction.own_matcher import OwnMatcher
 from pairpick.reconstruction.points import add_colours, add_points
@@ -26,6 +27,7 @@ from pairpick.reconstruction.update import DatabaseUpdate
 from pairpick.reconstruction.views import matched_views
 
 ENOUGH = 10  # partners; more cost matches, and add little that the epipolar search doesn't
+HELD_ERROR = 1.25  # times the error, with the focal length held at EXIF's; more shows EXIF wrong
 CUTS = 2  # each costs a run of the mapper
 FOLDING = "folding"  # the topic of a database's notes on the pairs that were cut
 GPS_FLOOR = 0.3  # metres; fixes that are held more tightly would bend a sound model
@@ -155,8 +157,15 @@ class Modelling:
         if drift_from_exif(self.update, models[0]) > FOCAL_RATIO:
             # Over flat ground, or with a rolling shutter, the focal length can run away.
             self._focals_held = True
-            if (held := self._map()) and len(held[0]) >= 0.9 * len(models[0]):
-                return held
+            held, free = self._map(), models[0]
+            if held and len(held[0]) >= 0.9 * len(free):
+                if (
+                    held[0].mean_error < HELD_ERROR * free.mean_error
+                    or not has_usual_focals(free).all()
+                ):
+                    return held
+                for camera in free.cameras:
+                    self.update.database.note(LENS, camera, Lens.CORRECTED.name)
             self._focals_held = False
         return models
 

@@ -9,7 +9,7 @@ const unpack = (text) => Uint8Array.from(atob(text), (letter) => letter.charCode
 const cloud = data.model && { places: new Int16Array(unpack(data.model.points).buffer), colours: unpack(data.model.colours) };
 const along = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 const plus = (a, b, times = 1) => a.map((value, axis) => value + times * b[axis]);
-const pixelsPerRadius = () => 0.6 * eye.zoom * Math.min(stage.clientWidth, 1.3 * stage.clientHeight);
+const pixelsPerRadius = () => 0.52 * eye.zoom * Math.min(stage.clientWidth, 1.3 * stage.clientHeight);
 
 /** The screen's right, down and ahead, in the model's frame, where z is up. */
 function eyeAxes() {

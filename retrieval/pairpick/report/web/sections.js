@@ -33,7 +33,7 @@ function showVerdict() {
     data.undecided.length && "Parts of the scene look alike, and nothing tells them apart, so the model may be folded.",
     data.fixed && `An overlay or border that is fixed in the frame was masked in ${count(data.fixed, "photo")}.`,
   ];
-  if (data.verdict && sizes.length) headline = `The model is ${data.verdict}: ${share.toLowerCase()} photos are in it`;
+  if (data.verdict && sizes.length) headline = `The model is ${data.verdict}. ${share} photos are in it`;
   Object.assign(byId("verdict"), { textContent: headline, className: data.verdict || (whole && !data.undecided.length ? "" : "split") });
   byId("reasons").append(...data.reasons.map(reasonItem));
   const chosenWay = [...data.cameras.slice(0, 3).map((words) => `Camera: ${words}.`), data.frame && `Frame: ${data.frame}.`, advice.at(-1)];
