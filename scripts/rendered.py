@@ -62,10 +62,11 @@ def street(random: np.random.Generator) -> Rendered:
     return [_looking((x, -2.6, z), yaw, 560, random) for (x, z), yaw in path], murals
 
 
-def copies(random: np.random.Generator) -> Rendered:
+def copies(side: int, random: np.random.Generator) -> Rendered:
     """One poster on two opposite walls, so that no photo shows both."""
-    murals, poster = _murals(random), paint(random, 400)
-    murals[5, 340:740, 312:712], murals[4, 340:740, 312:712] = poster, poster[:, ::-1]
+    murals, poster, corner = _murals(random), paint(random, side), (TEXTURE_SIDE - side) // 2
+    place = slice(corner + 28, corner + 28 + side), slice(corner, corner + side)
+    murals[5][place], murals[4][place] = poster, poster[:, ::-1]
     headings = np.linspace(-0.4, math.pi + 0.4, 22)
     return [
         _looking((1.5 * math.sin(h + 1), -2.2, 1.5 * math.cos(h + 1)), h, 560, random)
@@ -77,7 +78,8 @@ SCENES: dict[str, Callable[[np.random.Generator], Rendered]] = {
     **{f"ring {length} mm": partial(ring, length) for length in (24, 50, 100)},
     "loop": loop,
     "bent street": street,
-    "copies": copies,
+    "copies": partial(copies, 250),
+    "large copies": partial(copies, 330),  # their pairs are the strongest of all
 }
 
 

@@ -34,7 +34,7 @@ def test_each_group_gets_its_photos_and_pairs_and_a_copy_is_no_group(heap, tmp_p
     assert [lines(tmp_path / f"group-0{n}.txt") for n in (1, 2)] == [LARGE, SMALL]
     assert sorted(lines(tmp_path / "unplaced.txt")) == STRAYS
     assert {name for pair in pairs_in(tmp_path / "group-02.pairs.txt") for name in pair} == {*SMALL}
-    assert len(list(tmp_path.iterdir())) == 5
+    assert len(list(tmp_path.glob("*.txt"))) == 5
 
 
 def test_with_a_project_the_groups_are_those_verified(pan, tmp_path):

@@ -17,7 +17,11 @@ from pairpick.pairing.edges import decode
 from pairpick.reconstruction.views import matched_views
 
 QUICK = ["copies"]
-SCENES = [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in rendered.SCENES]
+SCENES = [
+    pytest.param(n, marks=() if n in QUICK else pytest.mark.slow)
+    for n in rendered.SCENES
+    if n != "large copies"
+]
 
 
 def mapped(once, name):
@@ -89,17 +93,24 @@ def test_gps_that_is_stuck_changes_no_finding(once):
     assert set(found.findings[found.contradicted]) <= {Finding.TURNED, Finding.DISPLACED}
 
 
-def test_two_places_that_only_a_look_alike_joins_are_never_one_good_model(once, tmp_path):
-    """Without the photos between the two copies, no surer pair contradicts theirs."""
-    folder = mapped(once, "copies")[0]
-    (images := tmp_path / "images").mkdir()
-    for number, photo in enumerate([0, 17, 2, 19, 4, 21, 1, 18, 3, 20, 5, 16]):
-        (images / f"{number:02}.jpg").write_bytes((folder / f"images/{photo:03}.jpg").read_bytes())
+@pytest.mark.parametrize("between", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_fold_that_only_the_model_shows_is_cut(tmp_path, between):
+    """The look-alikes are the strongest pairs, and the names give no order."""
+    rendered.write_scene("large copies", "in order", tmp_path)
+    photos = np.random.default_rng(0).permutation(
+        range(22) if between else [*range(6), *range(16, 22)]
+    )
+    (images := tmp_path / "shuffled").mkdir()
+    for number, photo in enumerate(photos):
+        (tmp_path / f"images/{photo:03}.jpg").rename(images / f"{number:02}.jpg")
     result = pairpick.reconstruct(
         images, tmp_path / "out", pairpick.MatchOptions(max_features=1200)
     )
-    sides = [{int(name[:2]) % 2 for name in model.registered} for model in result.models]
-    assert result.verdict == "doubtful" and sides in ([{0}, {1}], [{1}, {0}])
-    assert len(result.look_alikes.pairs) > 10
-    again = pairpick.reconstruct([], tmp_path / "out")
-    assert again.look_alikes == result.look_alikes
+    held = sorted(
+        sorted(photos[int(name[:2])] for name in model.registered) for model in result.models
+    )
+    assert held == ([[*range(22)]] if between else [[*range(6)], [*range(16, 22)]])
+    assert (between or "unfolded" in [reason.check for reason in result.reasons]) and len(
+        result.look_alikes.pairs
+    ) > 10
+    assert pairpick.reconstruct([], tmp_path / "out").look_alikes == result.look_alikes

@@ -9,7 +9,7 @@ import pycolmap
 import pytest
 from commands import attempt, in_new_process, ok, refused, snapshot
 from databases import rows
-from pictures import copy_of, likeness, murals, render, save
+from pictures import copy_of, likeness, mural, murals, render, save
 from PIL import Image
 from scipy.spatial.transform import Rotation
 from videos import save_video
@@ -228,15 +228,14 @@ def test_a_zoom_gets_a_focal_length_a_photo_unless_a_flag_forbids_it(tmp_path):
     assert forced.status == 3 and "The lens zooms" in forced.err
 
 
-def test_a_photo_from_far_round_is_placed_by_the_second_try(tmp_path):
-    cameras = render(5)[0]
-    centre = np.array([-3.5, -2, 4.0])  # along the far wall, at a grazing angle
-    cameras.append(Camera(centre, Rotation.from_euler("Y", 1.42).as_matrix()))
-    for number, camera in enumerate(cameras):
-        save(
-            Image.fromarray(photograph(camera, murals())), tmp_path / f"in/{number}.jpg", quality=95
-        )
-    options, stages = pairpick.MatchOptions(max_features=300, cameras="single"), set()
+def test_a_photo_whose_features_are_spent_elsewhere_is_placed_by_the_second_try(tmp_path):
+    for number, pixels in enumerate(render(6)[1]):
+        if number == 5:  # half hidden by something busy, and seen through haze
+            pixels = np.hstack(
+                [pixels[:, :320] // 6 + 105, np.asarray(mural(3, 640, 960).reduce(2))]
+            )
+        save(Image.fromarray(pixels), tmp_path / f"in/{number}.jpg", quality=95)
+    options, stages = pairpick.MatchOptions(max_features=400, cameras="single"), set()
     result = pairpick.reconstruct(
         tmp_path / "in", tmp_path / "out", options, progress=lambda stage, *_: stages.add(stage)
     )

@@ -1,20 +1,23 @@
 """Hold a mapped model against the pairs: which it bears out, and whether it is folded."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from pairpick.geometry.model import Model
 from pairpick.geometry.poses import angles_between
-from pairpick.judging.graph import Finding, Findings, ViewGraph
+from pairpick.judging.graph import Findings, ViewGraph
 from pairpick.judging.judge import NEAR_VIEW
-from pairpick.judging.skeleton import Skeleton
+from pairpick.judging.missing import cell_counts, cells_hit
 from pairpick_index import Array
 
 TESTED = 4  # matches of a pair must have a point of the model, for it to say anything
 NEAR = 4.0  # pixels that features were found at
-CONFLICTING, STRONG = 0.35, 40  # the share missing; and matches, with fewer of which that is noise
-DOUBTED_STEP = 0.15  # likewise, of the step that joins the two sides of a fold
+MISSING, STRONG = 0.2, 30  # a pair is looked at if it misses this share, and has so many matches
+SIDE, CROWDED = 8, 3  # cells of a grid over a photo; and the points with which one counts
+CONFLICTING = 0.3  # of the cells that both photos have points in; occlusion costs fewer
 SAME_SCALE = 1.5  # a ratio of distances; beyond it, one photo has detail that the other lacks
 FOLDED = 0.1  # of a model's photos are in a conflict; fewer are a passer-by, or the sun on a wall
 
@@ -46,45 +49,50 @@ class Evidence:
         return bool(np.median(misses) * camera.focal < NEAR * view.pixel)
 
     def conflicts(self, found: Findings) -> Array:
-        """Rows of the pairs that the model takes for nearly one view, though much is missing:
-        it puts one photo's points where the other plainly shows something else.
+        """Rows of the pairs that the model takes for nearly one view, though it puts one photo's
+        points where the other plainly shows something else.
         """
-
-        def nearly_one_view(row: int) -> bool:
-            rays = self._points(row)[1]
-            lengths = np.linalg.norm(rays, axis=2, keepdims=True)
-            apart = np.median(angles_between(*rays / lengths))
-            return apart < NEAR_VIEW and abs(np.log(np.median(np.divide(*lengths)))) < np.log(
-                SAME_SCALE
-            )
-
-        doubted = self.inside & (found.missing > CONFLICTING) & (self._graph.strength >= STRONG)
+        doubted = self.inside & (found.missing > MISSING) & (self._graph.strength >= STRONG)
         rows = np.flatnonzero(doubted & ~found.contradicted).tolist()
-        rows = [row for row in rows if self.bears_out(row) and nearly_one_view(row)]
-        skeleton = Skeleton(self._graph, found.skeleton if rows else found.skeleton[:0])
+        return np.array([row for row in rows if self._is_near(row) and self.clashes(row)], int)
 
-        def has_weak_step(row: int) -> bool:
-            """Where each step between two photos agrees all over, parallax has hidden the rest."""
-            way = skeleton.way(self._graph.a[row], self._graph.b[row])
-            return way is not None and found.missing[skeleton.row[way.steps]].max() > DOUBTED_STEP
+    def _is_near(self, row: int) -> bool:
+        if not self.bears_out(row):
+            return False
+        lengths = np.linalg.norm(rays := self._points(row)[1], axis=2, keepdims=True)
+        apart, scale = np.median(angles_between(*rays / lengths)), np.median(np.divide(*lengths))
+        return bool(apart < NEAR_VIEW and 1 / SAME_SCALE < scale < SAME_SCALE)
 
-        return np.array(list(filter(has_weak_step, rows)), int)
+    def clashes(self, row: int) -> bool:
+        a, b = self._rows[[self._graph.a[row], self._graph.b[row]]]
+        model, view = self._model, self._graph.views(row)[1]
+        theirs, own = model.seen_by(a).point, model.seen_by(b)
+        rays = (model.points[theirs] - model.centres[b]) @ model.rotations[b].T
+        due = cells_hit(model.camera(b), rays / np.linalg.norm(rays, axis=1, keepdims=True), SIDE)
+        crowded = np.minimum(due, cell_counts(view._replace(points=own.pixels), SIDE)) >= CROWDED
+        common = np.r_[own.pixels[np.isin(own.point, theirs)], view.points]
+        empty = cell_counts(view._replace(points=common), SIDE) == 0
+        return bool((crowded & empty).sum() > max(SIDE / 2, CONFLICTING * crowded.sum()))
 
     def folded_photos(self, conflicts: Array) -> int:
         """How many are in those conflicts; or 0, if too few to make a fold."""
         photos = len(np.union1d(self._graph.a[conflicts], self._graph.b[conflicts]))
         return photos * (photos > max(2, FOLDED * len(self._model)))
 
-
-def seam(graph: ViewGraph, found: Findings, conflicts: Array) -> Array:
-    """Rows of the pairs that hold the fold together: all those across the step of the skeleton
-    that the conflicts' ways share, and that is the least trusted.
-    """
-    skeleton, blame = Skeleton(graph, found.skeleton), np.zeros(graph.photos)
-    for row in conflicts.tolist():
-        if way := skeleton.way(graph.a[row], graph.b[row]):
-            blame[way.steps[found.trust[skeleton.row[way.steps]].argmin()]] += 1
-    beyond = skeleton.beyond(int(blame.argmax()))
-    return np.flatnonzero(
-        (beyond[graph.a] != beyond[graph.b]) & (found.findings <= Finding.UNDECIDED)
-    )
+    def seam(self, found: Findings, conflicts: Array) -> Array:
+        """Rows of the pairs that hold a fold together. Photos are joined by the most trusted pairs
+        first, but never two in conflict; the seam is what the model has between those sides.
+        """
+        graph, kept = self._graph, np.flatnonzero(self.inside & ~found.contradicted)
+        sides, foes = DisjointSet(range(graph.photos)), defaultdict[int, set[int]](set)
+        for a, b in zip(graph.a[conflicts].tolist(), graph.b[conflicts].tolist(), strict=True):
+            foes[a].add(b)
+            foes[b].add(a)
+        between = []
+        for row in kept[np.argsort(-found.trust[kept], kind="stable")].tolist():
+            a, b = sides[int(graph.a[row])], sides[int(graph.b[row])]
+            if a != b and any(sides[foe] == b for foe in foes[a]):
+                between.append(row)
+            elif sides.merge(a, b):
+                foes[sides[a]] = foes[a] | foes[b]
+        return np.array(list(filter(self.bears_out, between)), int)

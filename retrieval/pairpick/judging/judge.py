@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 
 from pairpick.core.results import Progress, silent
 from pairpick.judging.graph import Finding, Findings, ViewGraph
-from pairpick.judging.loops import AGREEING, against_way, step_errors
+from pairpick.judging.loops import AGREEING, against_way, along_true_laps, step_errors
 from pairpick.judging.missing import missing_shares
 from pairpick.judging.skeleton import Skeleton
 from pairpick_index import Array
@@ -52,6 +52,8 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
                 if trust[row] > trust[step] - RIVAL and missing[row] < missing[step] + AGREEING:
                     rivals[row] = step
         progress("Looking for look-alikes", done, len(others))
+    true = along_true_laps(graph, skeleton, findings, missing)
+    findings[true], rivals[true] = Finding.SOUND, -1
     steps = np.flatnonzero(_splitting(skeleton) & ~backed[skeleton.row])
     disagreeing = (missing[skeleton.row[steps]] > DISAGREEING) & (
         skeleton.size[steps] < 2 * NEAR_VIEW
@@ -63,7 +65,7 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
 
 
 def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array]:
-    """A logarithm for each pair; and which pairs a believable capture order vouches for."""
+    """A logarithm for each pair; and which pairs a believable order or GPS vouches for."""
     trust = np.log(graph.strength) - MISSING_COST * missing
     best, following = _forest(graph, np.argsort(-trust, kind="stable")), graph.shots <= 1
     believable = following[best].mean() > following.mean() + FOLLOWING * (1 - following.mean())
@@ -71,10 +73,12 @@ def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array]:
         gaps = np.clip(graph.shots, 1, len(IN_ORDER) + 1).astype(int)
         trust += np.log([*IN_ORDER, 1.0])[gaps - 1]
     # Fixes that are stuck, or that wander further than the photos are apart, change nothing here.
+    backed = following & believable
     if np.isfinite(graph.metres[best]).any():
-        usual = FAR_BY_GPS * np.nanmedian(graph.metres[best]) + GPS_ERROR
-        trust -= 2 * np.log(np.fmax(graph.metres / usual, 1))
-    return trust, following & believable
+        usual = np.nanmedian(graph.metres[best])
+        trust -= 2 * np.log(np.fmax(graph.metres / (FAR_BY_GPS * usual + GPS_ERROR), 1))
+        backed |= (graph.metres < 2 * usual) & (usual > GPS_ERROR)
+    return trust, backed
 
 
 def _forest(graph: ViewGraph, order: Array) -> Array:

@@ -15,19 +15,23 @@ from pairpick_index import Array
 
 PROBES = 15  # matches of a pair that are looked for; enough for a steady median
 DEPTHS = np.geomspace(1 / 1.4, 1.4, 5)  # times the nearest known, where a match may lie
+DEEPER = 3.0  # likewise in the second photo, so that one end's poor depths can't condemn a pair
 # What any pair may be off by, in radians and in depths. Lower also sets aside pairs whose own pose
 # is poor, and higher lets in the next window of a row.
 TURN_FLOOR, SHIFT_FLOOR = math.radians(40), 0.08
 # The share of a way that all its steps may err by alike, with focal lengths known or guessed.
-KNOWN_BIAS, GUESSED_BIAS = 0.08, 0.25
+KNOWN_BIAS, GUESSED_BIAS = 0.12, 0.25
 AGREEING, BENEFIT = (
     0.12,
-    3.0,
+    4.0,
 )  # a pair that misses under this share is allowed so many times the bias
 MOST_SHARE = 0.6  # of the way's length; a pair that is off by more is off by all of it
 SIGMAS = 3.0  # of the errors that add up at random
 FEWEST, MOSTLY = 4, 0.5  # matches, and a share of them, that the way itself leads to
 ASTRAY = 0.3  # of a pair's matches may lie elsewhere; more can mislead the mapper
+SHORT_WAY = 3  # steps; no look-alike that agrees all over is so near
+LAP = 2.0  # radians that the line of sight has turned, on a way that may have gone right round
+MOST_LAPS = 200  # pairs that vouch for others; more say the same
 TRIANGLES = 3  # for each step
 FAR_ROUND = math.radians(25)  # between two lines of sight; with less, no pose need be fitted
 
@@ -51,7 +55,7 @@ def miss_of(
     (sight_a, samples), (sight_b, _) = places
     # From each depth along the first ray, to the nearest depth along the second.
     offsets = samples - skeleton.centres[ends[1]]
-    along = np.clip((offsets * sight_b).sum(2), DEPTHS[0] * depths[1], DEPTHS[-1] * depths[1])
+    along = np.clip((offsets * sight_b).sum(2), depths[1] / DEEPER, depths[1] * DEEPER)
     gaps = np.sort(np.linalg.norm(offsets - along[..., None] * sight_b, axis=2).min(0))
     turn = 0.0
     if sight_a.mean(0) @ sight_b.mean(0) < math.cos(FAR_ROUND) * (sight_a.mean(0) ** 2).sum() and (
@@ -67,11 +71,9 @@ def step_errors(graph: ViewGraph, skeleton: Skeleton, triangles: dict[int, Way])
     """(photos,) radians that the step to each may be off by. `triangles` are by row, best first."""
     least, seen, rates = np.full(graph.photos, np.nan), np.zeros(graph.photos, int), [0.02]
     for row, way in triangles.items():
-        if (
-            seen[way.steps].min() < TRIANGLES
-            and len(true := skeleton.confirmed(row, way)) >= FEWEST
-        ):
-            miss = miss_of(graph, skeleton, row, true)
+        if seen[way.steps].min() < TRIANGLES:
+            true = skeleton.confirmed(row, way)
+            miss = miss_of(graph, skeleton, row, true if len(true) >= FEWEST else slice(None))
             error = max(miss.turn / 2, miss.shift / miss.depth)
             least[way.steps] = np.fmin(least[way.steps], error)
             seen[way.steps] += 1
@@ -87,7 +89,9 @@ def against_way(
     graph: ViewGraph, skeleton: Skeleton, row: int, way: Way, errors: Array, missing: float
 ) -> Finding:
     miss, (a, b) = miss_of(graph, skeleton, row), (way.photos[0], way.photos[-1])
-    if miss.turn < TURN_FLOOR and miss.shift < SHIFT_FLOOR * miss.depth:
+    # What stays in place can look alike only from far round; before that, the pair's pose is off.
+    barely_turned = miss.turn < TURN_FLOOR or skeleton.size[way.steps].sum() < LAP / 2
+    if barely_turned and miss.shift < SHIFT_FLOOR * miss.depth:
         return Finding.SOUND
     known = all(view.camera.known for view in graph.views(row))
     bias = (KNOWN_BIAS if known else GUESSED_BIAS) * (BENEFIT if missing < AGREEING else 1)
@@ -102,7 +106,36 @@ def against_way(
     # the pair is right only in part, as along a row of like houses.
     if len(true := skeleton.confirmed(row, way)) >= FEWEST and (
         len(true) > MOSTLY * len(graph.views(row)[0].points)
+        or (missing < AGREEING and len(way.steps) <= SHORT_WAY)
         or miss_of(graph, skeleton, row, true).shift > miss.shift / 2
     ):
         return Finding.SOUND
     return Finding.TURNED if miss.turn > TURN_FLOOR + drift else Finding.DISPLACED
+
+
+def along_true_laps(graph: ViewGraph, skeleton: Skeleton, findings: Array, missing: Array) -> Array:
+    """Rows of the turned pairs that are off just as a sound one is, which agrees all over.
+
+    Under a wrong focal length, once round an object adds up to half a turn.
+    """
+    laps = (
+        np.linalg.norm(skeleton.windings[graph.a] - skeleton.windings[graph.b], axis=1) > LAP * 0.75
+    )
+
+    def offsets(chosen: Array) -> tuple[Array, Array]:
+        """Each pair's error in the world's frame."""
+        rows, turns = [], []
+        for row in np.flatnonzero(laps & chosen).tolist():
+            if pose := skeleton.pose(row):
+                a, b = skeleton.rotations[[graph.a[row], graph.b[row]]]
+                rows.append(row)
+                turns.append(b.T @ pose.rotation @ a)
+        return np.array(rows, int), np.reshape(turns, (-1, 3, 3))
+
+    if not (turned := findings == Finding.TURNED)[laps].any():
+        return np.empty(0, int)
+    true = offsets((findings == Finding.SOUND) & (missing < AGREEING))[1]
+    true = true[[turn_angle(turn) > TURN_FLOOR for turn in true]][:MOST_LAPS]
+    rows, own = offsets(turned & (len(true) > 0))
+    traces = own.reshape(-1, 9) @ np.r_[true, true.mT].reshape(-1, 9).T
+    return rows[traces.max(1, initial=-1) > 1 + 2 * math.cos(1.5 * TURN_FLOOR)]

@@ -28,7 +28,7 @@ def missing_shares(graph: ViewGraph) -> Array:
     shared = np.zeros(counts.shape, bool)
     for row in range(len(graph)):
         views = graph.views(row)
-        counts[row] = [np.minimum(_counts(view, side), 255) for view in views]
+        counts[row] = [np.minimum(cell_counts(view, side), 255) for view in views]
         shared[row] = _shared_cells(views, side)
     ends = np.column_stack([graph.a, graph.b])
     matchable = np.zeros((graph.photos, side * side), np.uint8)
@@ -45,7 +45,7 @@ def _missing(counts: Array, matchable: Array, shared: Array) -> Array:
     return (due * ~found).sum((1, 2)) / (due.sum((1, 2)) + 1)
 
 
-def _counts(view: View, side: int) -> Array:
+def cell_counts(view: View, side: int) -> Array:
     x, y = np.clip(view.points * (side / np.array(view.camera.size)), 0, side - 1).astype(int).T
     return np.bincount(y * side + x, minlength=side * side)
 
@@ -57,6 +57,14 @@ def _cell_rays(camera: Camera, side: int) -> tuple[Array, Array]:
     rays = camera.rays(np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2) * camera.size)
     nearest = np.sort(rays @ rays.T, axis=1)[:, -2]
     return rays, np.cos(0.7 * np.arccos(np.clip(nearest, -1, 1)))
+
+
+def cells_hit(camera: Camera, rays: Array, side: int) -> Array:
+    """(cells,) how many of the unit `rays` fall into each."""
+    middles, inside = _cell_rays(camera, side)
+    nearness = rays @ middles.T
+    cells = nearness.argmax(1)
+    return np.bincount(cells[nearness.max(1) > inside[cells]], minlength=side * side)
 
 
 def _shared_cells(views: tuple[View, View], side: int) -> Array:

@@ -84,10 +84,11 @@ class Skeleton:
         return np.array([n for n, spot in carried if spot == ends[n]], int)
 
     def depths(self, photo: int, rays: Array) -> tuple[Array, Array]:
-        """Along rays of the world's frame, as at the nearest known; and the cosine to that one."""
+        """Along rays of the world's frame, as at the nearest known; and the cosine to those."""
         known, depths = self._depths[photo]
         nearness = rays @ known.T
-        return depths[nearness.argmax(1)], nearness.max(1)
+        near = np.argsort(-nearness, axis=1)[:, :3]  # so that one wrong match is outvoted
+        return np.sort(depths[near], axis=1)[:, near.shape[1] // 2], nearness.max(1)
 
     def _place(self, photo: int, parent: int, row: int) -> None:
         self.parent[photo], self.level[photo], self.row[photo] = parent, self.level[parent] + 1, row
@@ -133,10 +134,3 @@ class Skeleton:
                 return None
             deeper.append(self.parent[deeper[-1]])
         return Way(ends[0] + ends[1][-2::-1], ends[0][:-1] + ends[1][-2::-1])
-
-    def beyond(self, photo: int) -> Array:
-        """(photos,) bool: those that hang on the step to `photo`, itself among them."""
-        inside = np.arange(len(self.parent)) == photo
-        for other in np.argsort(self.level).tolist():
-            inside[other] |= self.parent[other] >= 0 and inside[self.parent[other]]
-        return inside

@@ -16,6 +16,7 @@ from pairpick.core.options import MatchOptions, PairOptions
 from pairpick.core.results import BAD, DOUBTFUL, Reason, Skipped
 from pairpick.geometry.model import Model
 from pairpick.geometry.verifying import Kind
+from pairpick.judging.graph import Finding
 from pairpick.pairing.context import Clips
 from pairpick.pairing.edges import Edges, decode
 from pairpick.pairing.rules import Rules
@@ -124,6 +125,17 @@ def on_look_alikes(suspects: Suspects, index: Index) -> Iterator[Reason]:
             f"The model may be folded: {count(len(pairs), 'pair')} may show two like places.",
             "Look at them in the report, mark the wrong ones, and run again.",
             list(dict.fromkeys(name for pair in pairs for name in pair)),
+        )
+
+    if (cut := suspects.found.findings == Finding.FOLDING).any():
+        photos = np.union1d(suspects.graph.a[cut], suspects.graph.b[cut])
+        yield Reason(
+            "unfolded",
+            DOUBTFUL,
+            f"A fold was cut between like places in {count(len(photos), 'photo')}. One that shows "
+            "nothing but the like part may be on the wrong side.",
+            "Check their cameras in the report, or name the photos in the order taken.",
+            [index.photos.names[photo] for photo in photos],
         )
 
 

@@ -11,7 +11,7 @@ from pairpick.core.options import MatchOptions, camera_is_given
 from pairpick.core.records import CONFIDENT
 from pairpick.geometry.calibrating import FEWEST_PAIRS, calibrate
 from pairpick.geometry.cameras import FISHEYE, LAYOUTS, PANORAMA, PERSPECTIVE, Camera
-from pairpick.geometry.model import Model
+from pairpick.geometry.model import WEAK, Model
 from pairpick.pairing.edges import Edges
 from pairpick.photos import exif
 from pairpick.reconstruction.cameras import LENS, Lens, first_camera, is_panorama
@@ -110,7 +110,7 @@ def zooming(update: DatabaseUpdate[OwnMatcher], job: Job, model: Model) -> dict[
     sharing = np.bincount(model.camera_of)[model.camera_of] >= 4
     doubted = sharing & [model.camera(n).family == PERSPECTIVE for n in range(len(model))]
     doubted &= ~np.array(vouched) | (update.options.cameras != "auto")
-    if not doubted.any():
+    if not doubted.any() or np.median(model.held) < WEAK:
         return {}
     step = 1 + len(model.sightings.point) // (4 * ZOOM_POINTS * len(model))
     before = model.only(np.ones(len(model), bool), step)

@@ -1,11 +1,12 @@
 """What mapped models say of the judge's findings."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from pairpick.geometry.model import Model
-from pairpick.judging.folds import Evidence, seam
+from pairpick.judging.folds import Evidence
 from pairpick.judging.graph import Finding
 from pairpick.reconstruction.suspects import Suspects
 from pairpick_index import Array
@@ -22,15 +23,15 @@ class Review:
             self._evidence.append(Evidence(suspects.graph, suspects.pairs.matches, model, rows))
         conflicts = [evidence.conflicts(suspects.found) for evidence in self._evidence]
         folded = [e.folded_photos(rows) for e, rows in zip(self._evidence, conflicts, strict=True)]
-        self._folds = [rows for rows, photos in zip(conflicts, folded, strict=True) if photos]
+        self._folds = list(compress(zip(self._evidence, conflicts, strict=True), folded))
         # Photos in a model, less those in a fold; the largest model's count twice.
         sound = [len(model) - photos for model, photos in zip(models, folded, strict=True)]
         self.explained, self.is_folded = sum(sound) + sum(sound[:1]), bool(self._folds)
 
     def seam(self) -> Array:
         """Codes of the pairs to cut, in the largest model that is folded."""
-        suspects = self._suspects
-        return suspects.pairs.codes[seam(suspects.graph, suspects.found, self._folds[0])]
+        evidence, conflicts = self._folds[0]
+        return self._suspects.pairs.codes[evidence.seam(self._suspects.found, conflicts)]
 
     def findings(self) -> Suspects:
         """A pair that a model bears out is sound after all. One in a fold is undecided."""
@@ -38,9 +39,13 @@ class Review:
         doubted = np.flatnonzero(found.contradicted & (found.findings != Finding.FOLDING)).tolist()
         cleared = [row for row in doubted if any(e.bears_out(row) for e in self._evidence)]
         suspects = suspects.with_findings(np.array(cleared, int), Finding.SOUND)
-        # A step that was in doubt for its rivals alone no longer is, once they are all cleared.
-        settled = np.setdiff1d(found.rivals[cleared], found.rivals[suspects.found.contradicted])
-        suspects = suspects.with_findings(settled[settled >= 0], Finding.SOUND)
-        for rows in self._folds:
+        # A step stays in doubt while a rival does, or while no model shows its photos to agree.
+        rivalled = found.rivals[suspects.found.contradicted]
+        for row in np.setdiff1d(
+            np.flatnonzero(found.findings == Finding.UNDECIDED), rivalled
+        ).tolist():
+            if any(e.bears_out(row) and not e.clashes(row) for e in self._evidence):
+                suspects = suspects.with_findings(np.array([row]), Finding.SOUND)
+        for _, rows in self._folds:
             suspects = suspects.with_findings(rows, Finding.UNDECIDED)
         return suspects
