@@ -30,7 +30,7 @@ from pairpick.colmap.database import open_database
 from pairpick.judging.judge import judge
 
 SEVEN = ("brighton", "fountain", "castle19", "banana", "monstree", "boruszyn", "rebar")
-MAPPER_SECONDS = 240  # a mapper that takes longer has lost
+MAPPER_SECONDS = 150  # a mapper that takes longer has lost
 
 
 def reconstruct(folder: Path, out: Path, *flags: str) -> tuple[Cost, dict[str, Any]]:

@@ -94,6 +94,7 @@ def test_a_run_without_a_model_or_on_the_wrong_photos_changes_nothing(project, p
     assert "--overwrite" in refused("reconstruct", pan.images, "-o", project)
     assert visible(project) == before
     assert "Registered: 6 of 6" in ok("reconstruct", "-o", project).err
+    assert not (project / "previous").exists()  # nothing had to be mapped again
 
 
 def test_a_flag_changes_just_that_setting_and_overwrite_forgets_all(project):

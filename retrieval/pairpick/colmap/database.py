@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -186,3 +186,11 @@ def open_database(path: Path, unchanging: bool = False) -> Iterator[Database]:
             f"Cannot read {path} as a COLMAP database ({error}); give the .db file, with no "
             "COLMAP running on it."
         ) from error
+
+
+def origins_in(path: Path) -> dict[tuple[int, str], tuple[str, str]]:
+    """By each image's id and name. None, unless this is a database of `reconstruct`."""
+    with suppress(PairpickError), open_database(path, unchanging=True) as database:
+        names = database.names()
+        return {(image, names[image]): origin for image, origin in database.origins().items()}
+    return {}

@@ -33,7 +33,7 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
         return Findings(findings, np.empty(0), np.empty(0), np.empty(0, int), np.empty(0, int))
     findings[[] if folding is None else folding] = Finding.FOLDING
     missing = missing_shares(graph)
-    trust, backed = _trust(graph, missing)
+    trust, in_order, nearby = _trust(graph, missing)
     order = np.argsort(-trust, kind="stable")
     order = order[findings[order] == Finding.SOUND]
     skeleton = Skeleton(graph, rows := _forest(graph, order))
@@ -47,6 +47,8 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
     for done, row in enumerate(others, 1):
         if way := skeleton.way(*ends[row]):
             findings[row] = against_way(graph, skeleton, row, way, errors, missing[row])
+            if findings[row] == Finding.DISPLACED and nearby[row]:
+                findings[row] = Finding.SOUND
             if findings[row] != Finding.SOUND:
                 step = min(skeleton.row[way.steps], key=lambda step: trust[step])
                 if trust[row] > trust[step] - RIVAL and missing[row] < missing[step] + AGREEING:
@@ -54,7 +56,7 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
         progress("Looking for look-alikes", done, len(others))
     true = along_true_laps(graph, skeleton, findings, missing)
     findings[true], rivals[true] = Finding.SOUND, -1
-    steps = np.flatnonzero(_splitting(skeleton) & ~backed[skeleton.row])
+    steps = np.flatnonzero(_splitting(skeleton) & ~(in_order | nearby)[skeleton.row])
     disagreeing = (missing[skeleton.row[steps]] > DISAGREEING) & (
         skeleton.size[steps] < 2 * NEAR_VIEW
     )
@@ -64,8 +66,8 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
     return Findings(findings, trust, missing, rows, rivals)
 
 
-def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array]:
-    """A logarithm for each pair; and which pairs a believable order or GPS vouches for."""
+def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array, Array]:
+    """A logarithm for each pair; which pairs a believable order vouches for; and which GPS does."""
     trust = np.log(graph.strength) - MISSING_COST * missing
     best, following = _forest(graph, np.argsort(-trust, kind="stable")), graph.shots <= 1
     believable = following[best].mean() > following.mean() + FOLLOWING * (1 - following.mean())
@@ -73,12 +75,12 @@ def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array]:
         gaps = np.clip(graph.shots, 1, len(IN_ORDER) + 1).astype(int)
         trust += np.log([*IN_ORDER, 1.0])[gaps - 1]
     # Fixes that are stuck, or that wander further than the photos are apart, change nothing here.
-    backed = following & believable
+    nearby = np.zeros(len(graph), bool)
     if np.isfinite(graph.metres[best]).any():
         usual = np.nanmedian(graph.metres[best])
         trust -= 2 * np.log(np.fmax(graph.metres / (FAR_BY_GPS * usual + GPS_ERROR), 1))
-        backed |= (graph.metres < 2 * usual) & (usual > GPS_ERROR)
-    return trust, backed
+        nearby = (graph.metres < 2 * usual) & (usual > GPS_ERROR)
+    return trust, following & believable, nearby
 
 
 def _forest(graph: ViewGraph, order: Array) -> Array:

@@ -94,8 +94,10 @@ def against_way(
     if barely_turned and miss.shift < SHIFT_FLOOR * miss.depth:
         return Finding.SOUND
     known = all(view.camera.known for view in graph.views(row))
-    bias = (KNOWN_BIAS if known else GUESSED_BIAS) * (BENEFIT if missing < AGREEING else 1)
     winding = float(np.linalg.norm(skeleton.windings[a] - skeleton.windings[b]))
+    # No drift brings a straight way back to its start, so only one that turns gets the benefit.
+    benefit = BENEFIT if missing < AGREEING and winding > LAP / 2 else 1
+    bias = benefit * (KNOWN_BIAS if known else GUESSED_BIAS)
     random, worst = SIGMAS * math.hypot(*errors[way.steps]), 2 * errors[way.steps].max()
     drift = max(worst, min(bias * winding + random, MOST_SHARE * skeleton.size[way.steps].sum()))
     extent = np.linalg.norm(skeleton.centres[way.photos] - skeleton.centres[a], axis=1).max()

@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pairpick.colmap.database import origins_in
 from pairpick.colmap.writing import copy_database
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import MANIFEST
@@ -85,7 +86,12 @@ class Folder:
         """Copy the database and the index, unless a run that was killed has done so."""
         source, copied = self.path / DATABASE, self.work / _COPIED
         stamp = f"{source.stat().st_mtime_ns if source.exists() else 0}\n"
-        if afresh or not (copied.exists() and copied.read_text() == stamp):
+        same = self.pending and (self.pending.inputs, self.pending.settings) == (
+            record.inputs,
+            record.settings,
+        )
+        usable = copied.exists() and copied.read_text() == stamp and (same or self._copy_is_whole())
+        if afresh or not usable:
             self.discard()
             self.work.mkdir()
             if not afresh and self.ledger.has(DATABASE) and source.exists():
@@ -95,6 +101,11 @@ class Folder:
                     link_or_copy(self.path / name, self.work / name)
             write_lines(copied, [stamp.strip()])
         write_record(record, self.work)
+
+    def _copy_is_whole(self) -> bool:
+        """A run on fewer or other photos has dropped features that the model rests on."""
+        published, copied = (origins_in(folder / DATABASE) for folder in (self.path, self.work))
+        return published.items() <= copied.items()
 
     def discard(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
@@ -135,6 +146,5 @@ def claim_folder(path: Path, overwrite: bool) -> Iterator[Folder]:
         try:
             yield folder
         except PairpickError:
-            if record:
-                folder.discard()
+            (folder.work / RECORD).unlink(missing_ok=True)
             raise

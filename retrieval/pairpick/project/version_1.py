@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pairpick.colmap.database import open_database
+from pairpick.colmap.database import origins_in
 from pairpick.colmap.writing import Writer
-from pairpick.core.errors import PairpickError
 from pairpick.project.layout import DATABASE, INDEX, MODEL_FILES, REPORT, SPARSE, SPLAT
 from pairpick.project.record import Record
 from pairpick.reconstruction.cameras import LENS, Lens
@@ -34,7 +33,7 @@ def own_files(folder: Path) -> Iterator[str]:
     """The marker alone proves little, since a failed run left it too."""
     yield MARKER
     yield from (f"{SPARSE}/{name}" for name in model_files(folder / SPARSE))
-    if _origins(folder):
+    if origins_in(folder / DATABASE):
         yield from (DATABASE, REPORT)
     with suppress(OSError, ValueError, KeyError, TypeError):
         frames = json.loads((folder / SPLAT / "transforms.json").read_bytes())["frames"]
@@ -43,16 +42,9 @@ def own_files(folder: Path) -> Iterator[str]:
         yield from (f"{SPLAT}/{name}" for name in names if (folder / SPARSE / MAPPED).exists())
 
 
-def _origins(folder: Path) -> dict[str, tuple[str, str]]:
-    with suppress(PairpickError), open_database(folder / DATABASE, unchanging=True) as database:
-        names = database.names()
-        return {names[image]: origin for image, origin in database.origins().items()}
-    return {}
-
-
 def recover_record(folder: Path) -> Record | None:
     """The inputs and settings that its index and database show."""
-    if not (origins := _origins(folder)):
+    if not (origins := origins_in(folder / DATABASE)):
         return None
     manifest, settings = read_manifest(folder / INDEX), dict[str, Any]()
     features, camera = next(iter(origins.values()))
@@ -61,7 +53,7 @@ def recover_record(folder: Path) -> Record | None:
     if (given := _camera(camera)[1]) != _DEFAULT_CAMERA:
         model, _, params = given.partition(" ")
         settings |= {"camera_model": model, "camera_params": list(ast.literal_eval(params))}
-    owners = {name: _camera(origin[1])[0][0] for name, origin in origins.items()}
+    owners = {name: _camera(origin[1])[0][0] for (_, name), origin in origins.items()}
     if all(owner == name.rpartition("/")[0] for name, owner in owners.items()):
         settings["cameras"] = "folder"
     elif not any(owners.values()):
