@@ -150,6 +150,13 @@ def test_the_questions_that_people_bring(page, heap, tmp_path, kind, screen):
     assert lost == {frozenset(wrong)}
 
 
+def test_the_next_deny_file_keeps_the_pairs_of_the_last(page, heap, tmp_path):
+    (tmp_path / "deny.txt").write_text("yard/0.jpg yard/1.jpg\n")
+    ok("report", heap / "index", "-o", tmp_path / "r.html", "--deny", tmp_path / "deny.txt")
+    page.open(tmp_path / "r.html")
+    assert page.run("return [...denied]") == ['"yard/0.jpg"\t"yard/1.jpg"\n']
+
+
 def test_search_lists_every_hit_and_skipped_files(page, heap):
     page.open(heap / "expected.html")
     page.search("SHOT")

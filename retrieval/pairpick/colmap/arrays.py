@@ -1,5 +1,6 @@
 """Between pycolmap's models and pairpick's arrays. These functions run in a helper process."""
 
+from collections.abc import Iterable
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from pairpick.colmap.database import open_database
 from pairpick.colmap.model import quiet_pycolmap, read_model
 from pairpick.geometry.cameras import Camera
 from pairpick.geometry.model import Model, Sightings
+from pairpick_index import Array
 
 
 def camera_from(camera: Any) -> Camera:
@@ -52,22 +54,27 @@ def as_arrays(found: Any) -> Model:
 
 def from_arrays(pycolmap: Any, model: Model, project: Path) -> Any:
     """With each photo's keypoints as the database has them now, which may be more than it had."""
+    with open_database(project) as database:
+        return with_keypoints(pycolmap, model, map(database.keypoints, model.images.tolist()))
+
+
+def with_keypoints(pycolmap: Any, model: Model, keypoints: Iterable[Array]) -> Any:
     built = pycolmap.Reconstruction()
     for key, camera in model.cameras.items():
         built.add_camera_with_trivial_rig(camera_for(pycolmap, camera, key))
-    with open_database(project) as database:
-        for photo, image in enumerate(model.images.tolist()):
-            keypoints, turn = database.keypoints(image).astype(float), model.rotations[photo]
-            built.add_image_with_trivial_frame(
-                pycolmap.Image(model.names[photo], keypoints, model.camera_of[photo], image),
-                pycolmap.Rigid3d(pycolmap.Rotation3d(turn), -turn @ model.centres[photo]),
-            )
+    for photo, (image, own) in enumerate(zip(model.images.tolist(), keypoints, strict=True)):
+        turn = model.rotations[photo]
+        built.add_image_with_trivial_frame(
+            pycolmap.Image(model.names[photo], own.astype(float), model.camera_of[photo], image),
+            pycolmap.Rigid3d(pycolmap.Rotation3d(turn), -turn @ model.centres[photo]),
+        )
     tracks, seen = [pycolmap.Track() for _ in model.points], model.sightings
     columns = seen.point, model.images[seen.photo], seen.keypoint
     for point, image, keypoint in zip(*(column.tolist() for column in columns), strict=True):
         tracks[point].add_element(image, keypoint)
     for place, track, colour in zip(model.points, tracks, model.colours, strict=True):
-        built.add_point3D(place, track, colour)
+        if track.length():
+            built.add_point3D(place, track, colour)
     return built
 
 

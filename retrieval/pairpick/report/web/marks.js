@@ -2,7 +2,8 @@
 const marked = new Set();
 const STORE = `pairpick marks ${data.folder}`;
 const quoted = (photo) => `"${data.names[photo].replaceAll('"', '""')}"`;
-const denyLine = (pair) => `${quoted(data.a[pair])}\t${quoted(data.b[pair])}\n`;
+const lineOf = (photos) => `${photos.map(quoted).join("\t")}\n`;
+const denyLine = (pair) => lineOf([data.a[pair], data.b[pair]]);
 
 function stored(lines) {
   try {
@@ -13,8 +14,8 @@ function stored(lines) {
   }
 }
 
-/** Marks from an earlier report of this folder stay, though their pairs are no longer listed. */
-const denied = stored();
+/** Marks from an earlier report stay, and so do the pairs that this run was denied: a new deny.txt replaces the last. */
+const denied = new Set([...stored(), ...data.denied.map(lineOf)]);
 
 function mark(pair, wrong) {
   const change = wrong ? "add" : "delete";
