@@ -48,7 +48,7 @@ def measure(name: str, scratch: Path) -> list[object]:
     def run_with(more: list[Path]) -> float:
         for path in more:
             shutil.copyfile(path, images / path.name)
-        return run_pairpick("reconstruct", images, "-o", out).wall
+        return run_pairpick("reconstruct", images, "-o", out).cpu
 
     first, before = run_with([path for path in photos if path not in withheld]), centres(out)
     with pairpick.open_project(out) as project:
@@ -93,7 +93,7 @@ if __name__ == "__main__":
         "Capture",
         "Registered",
         "Moved",
-        "Runs (s)",
+        "CPU of the runs (s)",
         "Last / first",
         "Located",
         "Strangers",

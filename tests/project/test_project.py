@@ -106,10 +106,40 @@ def test_a_flag_changes_just_that_setting_and_overwrite_forgets_all(project):
     assert "worse than the previous model, with 5 photos against 6" in said
     chosen = {"camera_model": "PINHOLE", "exclude": ["6.jpg"]}
     assert settings() == chosen | {"splat": True, "max_features": 500}
-    ok("reconstruct", "-o", project, "--no-splat")
+    assert "worse" not in ok("reconstruct", "-o", project, "--no-splat").err
     assert settings() == chosen | {"max_features": 500} and not (project / "splat/images").exists()
-    assert "Registered: 6 of 6" in ok("reconstruct", "-o", project, "--overwrite").err
+    assert "Registered: 6 of 6" in ok("reconstruct", "-o", project, "--reset", "exclude").err
+    ok("reconstruct", "-o", project, "--overwrite")
     assert settings() == {} and has_theirs(project)
+
+
+def test_what_is_damaged_or_replaced_is_kept_and_made_again(project):
+    points = (project / "sparse/0/points3D.bin").read_bytes()[:99]
+    (project / "sparse/0/points3D.bin").write_bytes(points)
+    for name in ("project.json", "database.db"):
+        put(project / name)
+    assert "--overwrite" in refused("reconstruct", "-o", project)
+    ok(
+        "reconstruct",
+        project.parent / "images",
+        "-o",
+        project,
+        "--overwrite",
+        "--max-features",
+        500,
+    )
+    assert (project / "previous/0/points3D.bin").read_bytes() == points
+    assert (project / "database.kept.db").read_text() == "the user's database.db"
+
+
+def test_a_remembered_list_may_name_a_photo_that_has_gone(project):
+    (project.parent / "deny.txt").write_text("0.jpg 6.jpg\n1.jpg 5.jpg\n")
+    ok("reconstruct", "-o", project, "--deny", project.parent / "deny.txt")
+    before = centres(project / "sparse/0")
+    (project.parent / "images/6.jpg").unlink()
+    (project.parent / "images/3.jpg").rename(project.parent / "images/3b.jpg")
+    assert "Registered: 5 of 5" in ok("reconstruct", "-o", project).err
+    assert np.linalg.norm(centres(project / "sparse/0")["3b.jpg"] - before["3.jpg"]) < 0.2
 
 
 def test_a_kill_while_the_files_move_in_is_completed_by_the_next_run(project, small):
@@ -129,6 +159,11 @@ def test_a_broken_video_costs_neither_the_frames_before_nor_the_files_among_them
     (tmp_path / "other.mp4").write_text("no video")
     assert "is not a video" in refused("reconstruct", tmp_path / "other.mp4", *out)
     assert visible(tmp_path / "out") == before
+    other = save_video(tmp_path / "other.mp4", [frame[::-1] for frame in frames])
+    assert "--overwrite" in refused("reconstruct", other, *out)
+    ok("reconstruct", tmp_path / "out/images/walk", *out)  # the frames themselves, as photos
+    ok("reconstruct", *out, "--remap")
+    assert before.keys() <= visible(tmp_path / "out").keys()
 
 
 def test_frames_leaves_a_photo_that_is_named_like_one(tmp_path):

@@ -65,6 +65,7 @@ def reconstruct(
     from pairpick.project.folder import claim_folder, require_room
     from pairpick.project.inputs import require_inputs
     from pairpick.project.publishing import publish, sum_up
+    from pairpick.project.reasons import judge_run
     from pairpick.project.record import Settings
     from pairpick.project.run import Run
 
@@ -80,7 +81,7 @@ def reconstruct(
             index, videos = run.describe()
             with run.database(index) as update:
                 mapped = run.map(update, remap)
-                judged = run.judge(mapped)
+                judged = judge_run(run, mapped)
                 result = sum_up(run, mapped, judged, videos, Path(output))
                 if result.report:
                     publish(run, mapped, judged, result)

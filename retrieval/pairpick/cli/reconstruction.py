@@ -122,18 +122,27 @@ def restore(project: Path) -> None:
     "--splat/--no-splat", help="Also write DIR/splat, for Gaussian splatting and nerfstudio."
 )
 @flags.flag("--remap", "Map afresh, and lay the result onto the old model's frame.")
+@click.option(
+    "--reset", multiple=True, metavar="FLAG", help="Forget a remembered flag: --reset max-pairs."
+)
 @flags.as_json
 @flags.matching
 @flags.seed
 @flags.building
 def reconstruct(
-    inputs: tuple[Path, ...], output: Path, remap: bool, as_json: bool, **given: Any
+    inputs: tuple[Path, ...],
+    output: Path,
+    remap: bool,
+    reset: tuple[str, ...],
+    as_json: bool,
+    **given: Any,
 ) -> int:
     """Make a COLMAP model from photo folders and videos, and say whether it is good.
 
     The project remembers its inputs and flags. Run it again to resume, or to add new photos.
     """
     source = click.get_current_context().get_parameter_source
+    typed = [name for name in given if source(name) == ParameterSource.COMMANDLINE]
     with progress_display() as progress, _printed_on_failure(as_json):
         result = pairpick.reconstruct(
             inputs,
@@ -144,7 +153,7 @@ def reconstruct(
             build=gather(BuildOptions, given),
             pairs=gather(PairOptions, given),
             remap=remap,
-            reset=[name for name in given if source(name) == ParameterSource.COMMANDLINE],
+            reset=[*typed, *(flag.lstrip("-").replace("-", "_") for flag in reset)],
             progress=progress,
         )
     show_reconstruction(result)

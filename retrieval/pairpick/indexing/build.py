@@ -74,7 +74,7 @@ def update_index(
                 "choose another path, or pass --overwrite."
             )
         if named and old and old.catalog:
-            _require_related(read_index(index).photos, folder, old, named)
+            _require_related(read_index(index).photos, folder, old, named, bool(within))
         description = old.description if old and old.description in THUMBNAIL_AREAS else DESCRIPTION
         manifest = Manifest(
             model=model.name,
@@ -264,9 +264,14 @@ def _update(
     return described
 
 
-def _require_related(before: Photos, folder: _Folder, old: Manifest, named: Path) -> None:
-    """A folder that has only moved or been renamed still has some of the index's photos."""
-    if str(folder.root) == old.images:
+def _require_related(
+    before: Photos, folder: _Folder, old: Manifest, named: Path, gathered: bool
+) -> None:
+    """A folder that has only moved or been renamed still has some of the index's photos.
+
+    One that is `gathered` from several inputs keeps its path whatever they are.
+    """
+    if str(folder.root) == old.images and not gathered:
         return
     from pairpick.photos.decoding import Unreadable, read_file
     from pairpick.photos.reading import key_of

@@ -85,6 +85,8 @@ class Folder:
     def begin(self, record: Record, afresh: bool) -> None:
         """Copy the database and the index, unless a run that was killed has done so."""
         source, copied = self.path / DATABASE, self.work / _COPIED
+        if source.exists() and not origins_in(source):  # the user has put their own in its place
+            self.ledger.files.pop(DATABASE, None)
         stamp = f"{source.stat().st_mtime_ns if source.exists() else 0}\n"
         same = self.pending and (self.pending.inputs, self.pending.settings) == (
             record.inputs,
@@ -119,7 +121,8 @@ class Folder:
 
         with self.ledger.staging(lambda name: not keeps(name), live) as stage:
             yield stage
-            self.ledger.adopt([*_LOGS, *_index_files(self.path)], live=True)
+            logs = _LOGS if self.ledger.has(DATABASE) else ()
+            self.ledger.adopt([*logs, *_index_files(self.path)], live=True)
             for name in (DATABASE, *_index_files(self.work)):
                 if (self.work / name).exists():
                     link_or_copy(self.work / name, stage / name)

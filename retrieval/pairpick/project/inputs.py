@@ -74,10 +74,19 @@ def gather_photos(
     return folder / IMAGES, videos
 
 
-def remove_unused(folder: Path, former: Collection[str], needed: Collection[str]) -> None:
-    """The links and frames of `former` inputs, once no model needs them."""
-    for name in set(former) - {"", *needed}:
-        if (place := folder / IMAGES / name).is_symlink():
+def remove_unused(
+    folder: Path, former: Collection[tuple[str, str]], needed: Collection[tuple[str, str]]
+) -> None:
+    """The links and frames of `former` inputs, unless a model needs them, or they are an input now.
+
+    An input is its subfolder and its path.
+    """
+    for name in {name for name, _ in former} - {"", *(name for name, _ in needed)}:
+        place = (folder / IMAGES).resolve() / name
+        sources = {form for _, path in needed for form in (Path(path), Path(path).resolve())}
+        if any(place.is_relative_to(path) or path.is_relative_to(place) for path in sources):
+            continue
+        if place.is_symlink():
             place.unlink()
         else:
             remove_frames(place)

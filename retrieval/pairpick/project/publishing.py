@@ -1,6 +1,6 @@
 """Write a run's results, and all that is derived from them, into the project's folder."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,9 @@ from pairpick.core.results import BAD, Frames, Reconstruction
 from pairpick.pairing.selection import select_pairs
 from pairpick.project.inputs import remove_unused
 from pairpick.project.layout import DATABASE, FRAME, GEOJSON, PLY, PREVIOUS, REPORT, SPARSE, SPLAT
+from pairpick.project.reasons import Judged
 from pairpick.project.record import Record, write_record
-from pairpick.project.run import Judged, Mapped, Run
+from pairpick.project.run import Mapped, Run
 from pairpick.reconstruction import model_files
 from pairpick.reconstruction.assessing import chosen_cameras, facts_of
 from pairpick.report.contents import Topic
@@ -51,17 +52,16 @@ def sum_up(
 
 
 def publish(run: Run, mapped: Mapped, judged: Judged, result: Reconstruction) -> None:
-    folder, record, before = run.folder, run.finished_record(mapped, judged), run.folder.record
+    folder, before = run.folder, run.folder.record or Record({})
+    frame, zooming = asdict(mapped.frame) if mapped.frame else {}, list(mapped.modelling.zooming)
+    record = replace(run.record, frame=frame, verdict=result.verdict, zooming=zooming)
     # A bad model never pushes a better one out of previous/.
-    retiring = mapped.changed and folder.has_model and before is not None
-    if (
-        retiring
-        and before
-        and (before.verdict != BAD or before.previous.get("verdict", BAD) == BAD)
-    ):
-        record = replace(record, previous={"verdict": before.verdict, "inputs": before.inputs})
-    else:
-        retiring = False
+    retiring = mapped.changed and folder.has_model
+    retiring &= before.verdict != BAD or before.previous.get("verdict", BAD) == BAD
+    if retiring:
+        record = replace(
+            record, previous={n: getattr(before, n) for n in ("verdict", "frame", "inputs")}
+        )
     kept = {PREVIOUS: not retiring, SPARSE: not mapped.changed}
     splat = [name for name in folder.ledger.files if name.startswith(f"{SPLAT}/")]
     whole = bool(splat) and all((folder.path / name).exists() for name in splat)
@@ -76,13 +76,11 @@ def publish(run: Run, mapped: Mapped, judged: Judged, result: Reconstruction) ->
         _write_report(run, mapped, judged, result, stage / REPORT)
         write_record(record, stage)
         mapped.modelling.update.database.close()
-    remove_unused(
-        folder.path, _subfolders(before) | _subfolders(folder.pending), _subfolders(record)
-    )
+    remove_unused(folder.path, _inputs(before) + _inputs(folder.pending), _inputs(record))
 
 
-def _subfolders(record: Record | None) -> set[str]:
-    return {*record.inputs, *record.previous.get("inputs", ())} if record else set()
+def _inputs(record: Record | None) -> list[tuple[str, str]]:
+    return [*record.inputs.items(), *record.previous.get("inputs", {}).items()] if record else []
 
 
 def _write_model(

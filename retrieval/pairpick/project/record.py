@@ -43,8 +43,10 @@ class Settings:
         """With what is `remembered` for each setting at its default, unless that is `reset`."""
         chosen = self.chosen()
         if unknown := set(reset) - self._values().keys():
-            raise PairpickError(f"`reset` has {min(unknown)!r}; give names of the options' fields.")
-        dropped = {*reset, *(_RIVALS.get(name) for name in chosen)}
+            raise PairpickError(
+                f"There is no setting {min(unknown)!r} to reset; give a flag's name."
+            )
+        dropped = {*reset, *(_RIVALS.get(name) for name in (*chosen, *reset))}
         if {"camera_model", "model"} & (changed := dropped | chosen.keys()):
             # These belong to the model that they were given with.
             dropped |= {"camera_params"} if "camera_model" in changed else {"weights"}
@@ -78,8 +80,9 @@ class Record:
     frame: dict[str, Any] = field(default_factory=lambda: {"kind": "kept"})
     verdict: str = ""
     zooming: list[str] = field(default_factory=list)  # photos whose one camera can't hold them
-    worse: str = ""  # how it falls short of the previous model, in a sentence
-    previous: dict[str, Any] = field(default_factory=dict)  # that one's `verdict` and `inputs`
+    previous: dict[str, Any] = field(
+        default_factory=dict
+    )  # the `verdict`, `frame` and `inputs` of previous/
 
 
 def write_record(record: Record, folder: Path) -> None:

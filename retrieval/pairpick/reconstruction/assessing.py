@@ -67,7 +67,9 @@ def limiting_flags(options: MatchOptions, pairs: PairOptions) -> str:
         "--max-gps-distance": pairs.max_gps_distance,
         "--skip-same-shot": pairs.skip_same_shot,
     }
-    return " or ".join(flag for flag, limiting in flags.items() if limiting)
+    given = [flag for flag, limiting in flags.items() if limiting]
+    resets = " ".join(f"--reset {flag[2:]}" for flag in given)
+    return f"{' or '.join(given)} (pass {resets})" if given else ""
 
 
 def assess(
