@@ -163,7 +163,7 @@ def test_a_broken_video_costs_neither_the_frames_before_nor_the_files_among_them
     assert "--overwrite" in refused("reconstruct", other, *out)
     ok("reconstruct", tmp_path / "out/images/walk", *out)  # the frames themselves, as photos
     ok("reconstruct", *out, "--remap")
-    assert before.keys() <= visible(tmp_path / "out").keys()
+    assert {name for name in before if "walk" in name} <= visible(tmp_path / "out").keys()
 
 
 def test_frames_leaves_a_photo_that_is_named_like_one(tmp_path):

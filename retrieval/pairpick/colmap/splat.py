@@ -99,7 +99,9 @@ def _as_seen_by(pycolmap: Any, model: Model, cut: list[tuple[int, _View]]) -> Mo
         seen, own = model.seen_by(photo), camera_for(pycolmap, model.camera(photo))
         rays = np.reshape(own.cam_ray_from_img(seen.pixels), (-1, 3)) @ view.turn.T
         pixels = camera_for(pycolmap, view.camera).img_from_cam(rays)
-        rows = np.flatnonzero(((pixels >= 0) & (pixels <= view.camera.size)).all(1))
+        rows = np.flatnonzero(
+            ((pixels >= 0) & (pixels <= view.camera.size)).all(1) & (rays[:, 2] > 0)
+        )
         parts.append(
             (
                 np.full(len(rows), number),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -118,9 +118,8 @@ class Run:
                     copy := self.folder.work / f"{kind}.txt",
                     (f"{quoted[a]}\t{quoted[b]}" for a, b in pairs),
                 )
-                self.settings = replace(
-                    self.settings, pairs=replace(self.settings.pairs, **{kind: [copy]})
-                )  # type: ignore[arg-type]
+                lists: dict[str, Any] = {kind: [copy]}
+                self.settings = replace(self.settings, pairs=replace(self.settings.pairs, **lists))
 
     @contextmanager
     def database(self, index: Index) -> Iterator[DatabaseUpdate[OwnMatcher]]:

@@ -42,7 +42,9 @@ def run_rounds(
     rules = Rules(index, choice, outcomes.present, index.photos.names)
     rules.asking = asking
     per_photo = FIRST_PER_PHOTO if photos > ALL_PAIRS_PHOTOS else photos
-    first = replace(choice, k=None, max_pairs=min(budget, per_photo * photos + len(rules.allowed)))
+    # With the thumbnails' suspects, since the judge of the verified pairs must hear both sides.
+    most = min(budget, per_photo * photos + len(rules.allowed))
+    first = replace(choice, k=None, max_pairs=most, keep_look_alikes=True)
     chosen = select_pairs(index, first, outcomes.present).pairs
     edges = Edges(chosen.a, chosen.b).take(~np.isin(encode(chosen.a, chosen.b), outcomes.codes))
     edges = edges if asking is None else edges.take(asking[edges.a] | asking[edges.b])
