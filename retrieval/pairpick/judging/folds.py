@@ -9,15 +9,15 @@ from scipy.cluster.hierarchy import DisjointSet
 from pairpick.geometry.model import Model
 from pairpick.geometry.poses import angles_between
 from pairpick.judging.graph import Findings, ViewGraph
-from pairpick.judging.judge import NEAR_VIEW
 from pairpick.judging.missing import cell_counts, cells_hit
 from pairpick_index import Array
 
 TESTED = 4  # matches of a pair must have a point of the model, for it to say anything
 NEAR = 4.0  # pixels that features were found at
 MISSING, STRONG = 0.2, 30  # a pair is looked at if it misses this share, and has so many matches
-SIDE, CROWDED = 8, 3  # cells of a grid over a photo; and the points with which one counts
-CONFLICTING = 0.3  # of the cells that both photos have points in; occlusion costs fewer
+SIDE, DUE = 8, 4.0  # cells of a grid over a photo; and the matches that one should have, to count
+CONFLICTING = 0.2  # of the cells that count have none; occlusion costs fewer
+NEAR_VIEW = 0.4  # a baseline, in depths; from further apart, true pairs miss as much
 SAME_SCALE = 1.5  # a ratio of distances; beyond it, one photo has detail that the other lacks
 FOLDED = 0.1  # of a model's photos are in a conflict; fewer are a passer-by, or the sun on a wall
 
@@ -57,11 +57,10 @@ class Evidence:
         return np.array([row for row in rows if self._is_near(row) and self.clashes(row)], int)
 
     def _is_near(self, row: int) -> bool:
-        if not self.bears_out(row):
-            return False
-        lengths = np.linalg.norm(rays := self._points(row)[1], axis=2, keepdims=True)
-        apart, scale = np.median(angles_between(*rays / lengths)), np.median(np.divide(*lengths))
-        return bool(apart < NEAR_VIEW and 1 / SAME_SCALE < scale < SAME_SCALE)
+        a, b = self._rows[[self._graph.a[row], self._graph.b[row]]]
+        near, far = np.sort(self._model.depths[[a, b]])
+        apart = np.linalg.norm(self._model.centres[a] - self._model.centres[b])
+        return bool(apart < NEAR_VIEW * near and far < SAME_SCALE * near) and self.bears_out(row)
 
     def clashes(self, row: int) -> bool:
         a, b = self._rows[[self._graph.a[row], self._graph.b[row]]]
@@ -69,10 +68,14 @@ class Evidence:
         theirs, own = model.seen_by(a).point, model.seen_by(b)
         rays = (model.points[theirs] - model.centres[b]) @ model.rotations[b].T
         due = cells_hit(model.camera(b), rays / np.linalg.norm(rays, axis=1, keepdims=True), SIDE)
-        crowded = np.minimum(due, cell_counts(view._replace(points=own.pixels), SIDE)) >= CROWDED
-        common = np.r_[own.pixels[np.isin(own.point, theirs)], view.points]
-        empty = cell_counts(view._replace(points=common), SIDE) == 0
-        return bool((crowded & empty).sum() > max(SIDE / 2, CONFLICTING * crowded.sum()))
+        common = own.pixels[np.isin(own.point, theirs)]
+        shared, matched = (
+            cell_counts(view._replace(points=p), SIDE) for p in (common, view.points)
+        )
+        # At the rate of the cells that they do share, so that blur or other light is no conflict.
+        counting = due * min(1, shared.sum() / max(1, due[shared > 0].sum())) >= DUE
+        empty = counting & (shared + matched == 0)
+        return bool(empty.sum() > max(3, CONFLICTING * counting.sum()))
 
     def folded_photos(self, conflicts: Array) -> int:
         """How many are in those conflicts; or 0, if too few to make a fold."""
