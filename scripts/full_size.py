@@ -30,7 +30,7 @@ from pairpick.colmap.database import open_database
 from pairpick.judging.judge import judge
 
 SEVEN = ("brighton", "fountain", "castle19", "banana", "monstree", "boruszyn", "rebar")
-MAPPER_SECONDS = 150  # a mapper that takes longer has lost
+MAPPER_SECONDS = 200  # of CPU time; a mapper that takes more has lost
 
 
 def reconstruct(folder: Path, out: Path, *flags: str) -> tuple[Cost, dict[str, Any]]:
@@ -157,14 +157,14 @@ def mappers(scratch: Path) -> None:
     def row(name: str) -> list[object]:
         out, copy = scratch / name, shutil.copy(database, scratch / f"{name}.db")
         code = (
-            f"import pycolmap, signal; signal.alarm({MAPPER_SECONDS});"
-            "pycolmap.logging.minloglevel = 3;"
+            "import pycolmap, resource; pycolmap.logging.minloglevel = 3;"
+            f"resource.setrlimit(resource.RLIMIT_CPU, 2 * [{MAPPER_SECONDS}]);"
             f"pycolmap.{name}_mapping({str(copy)!r}, {str(images)!r}, {str(out)!r})"
         )
         cost = (
             run_pairpick("map", images, "--project", copy, "-o", out)
             if name == "incremental"
-            else run_python("-c", code, statuses=(0, -14))
+            else run_python("-c", code, statuses=(0, -9))
         )
         sizes = [pycolmap.Reconstruction(model).num_reg_images() for model in out.glob("[0-9]*")]
         return [name, round(cost.wall), round(cost.cpu), max(sizes, default="not finished")]

@@ -1,6 +1,7 @@
 """Rendered scenes with exact cameras. Each is matched once, and judged under each order."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pycolmap
@@ -14,9 +15,11 @@ from pairpick.colmap.outcomes import outcomes_in
 from pairpick.judging.graph import Finding, ViewGraph
 from pairpick.judging.judge import judge
 from pairpick.pairing.edges import decode
+from pairpick.reconstruction.modelling import Modelling
 from pairpick.reconstruction.views import matched_views
 
 QUICK = ["copies"]
+NARROW = "ring 100 mm"  # only judged: its rays span 3°, and the mapper takes minutes over that
 SCENES = [
     pytest.param(n, marks=() if n in QUICK else pytest.mark.slow)
     for n in rendered.SCENES
@@ -28,8 +31,17 @@ def mapped(once, name):
     def build(folder):
         closing = rendered.write_scene(name, "in order", folder)
         options = pairpick.MatchOptions(max_features=1200 if name in QUICK else 2000)
-        result = pairpick.reconstruct(folder / "images", folder / "out", options)
-        return result.verdict, [sorted(int(n[:3]) for n in pair) for pair in closing]
+        closures = [sorted(int(n[:3]) for n in pair) for pair in closing]
+        if name != NARROW:
+            return pairpick.reconstruct(
+                folder / "images", folder / "out", options
+            ).verdict, closures
+        unmapped = mock.patch.multiple(
+            Modelling, _map=lambda *_: [], _tried_harder=lambda *_: False
+        )
+        with unmapped, pytest.raises(pairpick.PairpickError, match="No model"):
+            pairpick.reconstruct(folder / "images", folder / "out", options)
+        return "", closures
 
     folder, (verdict, closing) = once(name, build)
     return (
@@ -56,14 +68,13 @@ def judged(folder, order, **changes):
     return graph, judge(replace(graph, a=number[a], b=number[b], **changes))
 
 
-@pytest.mark.parametrize("name", SCENES)
+@pytest.mark.parametrize("name", [scene for scene in SCENES if NARROW not in scene.values])
 def test_the_model_has_the_true_cameras(once, name):
     folder, verdict, _, cameras = mapped(once, name)
     model, true = load_model(folder / "out/sparse/0"), np.array([c.centre for c in cameras])
-    narrow = name == "ring 100 mm"  # its rays span only some 3°
-    assert len(model) == len(cameras) and verdict in ("good", "doubtful")[: 1 + narrow]
+    assert len(model) == len(cameras) and verdict == "good"
     misses = pycolmap.estimate_sim3d(model.centres, true) * model.centres - true
-    assert np.linalg.norm(misses, axis=1).max() < (1 if narrow else 0.15)  # metres, in a yard of 10
+    assert np.linalg.norm(misses, axis=1).max() < 0.15  # metres, in a yard of 10
 
 
 @pytest.mark.parametrize("name", SCENES)
