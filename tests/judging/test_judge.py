@@ -12,6 +12,7 @@ import pairpick
 from pairpick.colmap.arrays import load_model
 from pairpick.colmap.database import open_database
 from pairpick.colmap.outcomes import outcomes_in
+from pairpick.judging.folds import Evidence
 from pairpick.judging.graph import Finding, ViewGraph
 from pairpick.judging.judge import judge
 from pairpick.pairing.edges import decode
@@ -102,6 +103,22 @@ def test_gps_that_is_stuck_changes_no_finding(once):
     stuck = judged(folder, "shuffled", metres=np.zeros(len(graph)))[1]
     assert found.contradicted.any() and (stuck.findings == found.findings).all()
     assert set(found.findings[found.contradicted]) <= {Finding.TURNED, Finding.DISPLACED}
+
+
+def test_cameras_that_jump_between_agreeing_shots_tear_the_model(once):
+    graph, found = judged(folder := mapped(once, "copies")[0], "in order")
+    model = load_model(folder / "out/sparse/0")
+    with open_database(folder / "out/database.db", unchanging=True) as database:
+        pairs = outcomes_in(database, model.names, folder)
+        matches = pairs.only(pairs.codes[pairs.inliers > 0]).matches
+    rows = np.arange(len(model))
+
+    def tears(moved):
+        shift = (rows >= len(model) - moved)[:, None] * [0, 0, np.median(model.depths) / 4]
+        evidence = Evidence(graph, matches, replace(model, centres=model.centres + shift), rows)
+        return graph.b[evidence.tears(found)].tolist()
+
+    assert tears(0) == tears(1) == [] and len(model) - 6 in tears(6)
 
 
 @pytest.mark.parametrize("between", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -9,6 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from pairpick.geometry.model import Model
 from pairpick.geometry.poses import angles_between
 from pairpick.judging.graph import Findings, ViewGraph
+from pairpick.judging.loops import AGREEING
 from pairpick.judging.missing import cell_counts, cells_hit
 from pairpick_index import Array
 
@@ -80,7 +81,25 @@ class Evidence:
     def folded_photos(self, conflicts: Array) -> int:
         """How many are in those conflicts; or 0, if too few to make a fold."""
         photos = len(np.union1d(self._graph.a[conflicts], self._graph.b[conflicts]))
-        return photos * (photos > max(2, FOLDED * len(self._model)))
+        return photos * self._make_a_fold(photos)
+
+    def tears(self, found: Findings) -> Array:
+        """Rows of the skeleton's pairs where the model's camera jumps from one shot to the next,
+        though the two agree all over; or none, if too few photos are torn off to make a fold.
+        """
+        graph = self._graph
+        sure = (graph.shots <= 1) & (found.missing < AGREEING) & (graph.strength >= 2 * STRONG)
+        rows = found.skeleton[(sure & self.inside)[found.skeleton]].tolist()
+        tested = (row for row in rows if len(self._points(row)[0]) >= STRONG / 2)
+        torn = np.array([row for row in tested if not self.bears_out(row)], int)
+        parts = DisjointSet(range(graph.photos))
+        for row in np.setdiff1d(found.skeleton, torn).tolist():
+            parts.merge(int(graph.a[row]), int(graph.b[row]))
+        sizes = np.bincount([parts[photo] for photo in np.flatnonzero(self._rows >= 0).tolist()])
+        return torn if self._make_a_fold(sizes.sum() - sizes.max()) else torn[:0]
+
+    def _make_a_fold(self, photos: int) -> bool:
+        return bool(photos > max(2, FOLDED * len(self._model)))
 
     def seam(self, found: Findings, conflicts: Array) -> Array:
         """Rows of the pairs that hold a fold together. Photos are joined by the most trusted pairs

@@ -34,7 +34,7 @@ class Review:
         return self._suspects.pairs.codes[evidence.seam(self._suspects.found, conflicts)]
 
     def findings(self) -> Suspects:
-        """A pair that a model bears out is sound after all. One in a fold is undecided."""
+        """A pair that a model bears out is sound after all. One in a fold or tear is undecided."""
         suspects, found = self._suspects, self._suspects.found
         doubted = np.flatnonzero(found.contradicted & (found.findings != Finding.FOLDING)).tolist()
         cleared = [row for row in doubted if any(e.bears_out(row) for e in self._evidence)]
@@ -46,6 +46,8 @@ class Review:
         ).tolist():
             if any(e.bears_out(row) and not e.clashes(row) for e in self._evidence):
                 suspects = suspects.with_findings(np.array([row]), Finding.SOUND)
-        for _, rows in self._folds:
+        # Tears are not cut: the true pairs across one are too weak to map by themselves.
+        tears = [evidence.tears(found) for evidence in self._evidence]
+        for rows in [*(conflicts for _, conflicts in self._folds), *tears]:
             suspects = suspects.with_findings(rows, Finding.UNDECIDED)
         return suspects
