@@ -83,7 +83,7 @@ def growth(scratch: Path) -> None:
 
 
 def warm_query(index: Path, photos: list[Path]) -> None:
-    model, asking, describing = find_model(DEFAULT_MODEL, []), [], []
+    model, asking, describing = find_model(DEFAULT_MODEL).as_in(DESCRIPTION), [], []
     wanted = Wanted(model.spec.side, DESCRIPTION, True)
     with pairpick.open_index(index) as opened:
         embedder = Embedder.start(model, "auto")

@@ -144,4 +144,6 @@ def save_model(index: PathName, output: PathName) -> None:
     model = recall_model(manifest.model, manifest.weights)
     if model.id != manifest.model_id:
         raise PairpickError(f"The weights of {index} have changed; build it with --overwrite.")
-    torch_helper().call(save_fitted, model, opened.fc7, Path(output).absolute())
+    torch_helper().call(
+        save_fitted, model.as_in(manifest.description), opened.fc7, Path(output).absolute()
+    )

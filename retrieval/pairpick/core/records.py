@@ -8,12 +8,12 @@ import numpy as np
 
 from pairpick_index import Array
 
-# How photos are described. Raise it with any change to decoding, thumbnails, sketches or local
-# features, so that new records are never compared with old ones.
-DESCRIPTION = 2
+# How photos are described. Raise it with any change to decoding, thumbnails, sketches, local
+# features or pooling, so that new records are never compared with old ones.
+DESCRIPTION = 3
 # By description, since an index keeps its own. An area, so that a panorama gets as much detail as a
 # square. SIFT's time grows in step, and larger thumbnails find no better pairs.
-THUMBNAIL_AREAS = {1: 320 * 240, 2: 240 * 180}
+THUMBNAIL_AREAS = {1: 320 * 240, 2: 240 * 180, 3: 240 * 180}
 SKETCH_SIDE = 32  # cells; enough to tell a copy from the next frame, at 1 kB a photo
 FIXED_SIDE = 128  # cells of a mask; about as fine as the previews that it is found on
 UNCHECKED = -1.0

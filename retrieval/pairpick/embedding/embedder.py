@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from pairpick.core.errors import PairpickError
+from pairpick.embedding import engine
 from pairpick.embedding.models import CHECKPOINT, RESNETS, Model
+from pairpick.runtime.gpu import find_device
 from pairpick.runtime.helper import torch_helper
 from pairpick_index import Array
 
@@ -21,18 +23,29 @@ class Embedder:
     @classmethod
     def start(cls, model: Model, device: str) -> "Embedder":
         """Load the network. `device` may be "auto"."""
-        return cls(model, torch_helper().call(_prepare, model, device))
+        embedder = cls(model, find_device(device))
+        if embedder._in_engine:
+            engine.session(model)
+        else:
+            torch_helper().call(_prepare, model, embedder.device)
+        return embedder
+
+    @property
+    def _in_engine(self) -> bool:
+        return self.model.staged and self.device == "cpu"
 
     def embed(self, inputs: list[Array], threads: int, padded: bool) -> Array:
+        if self._in_engine:
+            return engine.embed(self.model, inputs, threads)
         return torch_helper().call(
             _embed, self.model, self.device, np.stack(inputs), threads, padded
         )
 
 
-def _prepare(model: Model, device: str) -> str:
+def _prepare(model: Model, device: str) -> None:
     from pairpick.embedding import inference
 
-    return inference.prepare(model, device)
+    inference.prepare(model, device)
 
 
 def _embed(model: Model, device: str, pixels: Array, threads: int, padded: bool) -> Array:
@@ -56,9 +69,11 @@ def save_fitted(model: Model, fc7: Array, path: Path) -> None:
         weight, bias = layer @ network.fc7.weight, layer @ network.fc7.bias
         network.layout = replace(network.layout, unit=True)
     else:
-        layout = Layout(model.name, unit=True, turns=1, stages=False)
+        layout = Layout(model.name, unit=True, turns=1, stages=model.staged)
         network = Fc7Network(layout, pretrained(model.name, model.files).trunk)
-        weight, bias = layer, torch.zeros(len(layer))
+        # A checkpoint's stages end with the fourth, which a staged model leaves out.
+        weight = torch.nn.functional.pad(layer, (0, network.fc7.in_features - layer.shape[1]))
+        bias = torch.zeros(len(layer))
     with torch.no_grad():  # the format's fc7 is wider, and zeros change no distance
         network.fc7.weight.zero_()[: len(layer)], network.fc7.bias.zero_()[: len(layer)] = (
             weight,

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pairpick.core.errors import PairpickError
 from pairpick.embedding.checkpoint import read_checkpoint, write_checkpoint
@@ -38,15 +37,8 @@ class _ResNetFc7(nn.Module):
         nn.init.zeros_(self.fc7.bias)
 
     def forward(self, images: Tensor) -> Tensor:
-        net, pooled = self.resnet, []
-        if not self.stages:
-            return self.fc7(net(images))
-        maps = net.layer1(net.maxpool(net.relu(net.bn1(net.conv1(images)))))
-        for stage in (net.layer2, net.layer3, net.layer4):
-            maps = stage(maps)
-            cubes = maps.float().pow(3).mean((2, 3))
-            pooled.append(functional.normalize(cubes.clamp(min=1e-12).pow(1 / 3)).to(maps.dtype))
-        return self.fc7(torch.cat(pooled, 1))
+        net = self.resnet
+        return self.fc7(net.pooled_stages(images, (2, 3, 4)) if self.stages else net(images))
 
 
 class Fc7Network(Network):

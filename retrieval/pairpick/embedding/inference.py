@@ -1,4 +1,4 @@
-"""Run a network over photos. These functions run in the helper process."""
+"""Run a network over photos in torch. These functions run in the helper process."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -9,8 +9,14 @@ import torch
 
 from pairpick.core.errors import PairpickError
 from pairpick.embedding.models import CHECKPOINT, Model
-from pairpick.embedding.networks import Network, as_images, fold_batch_norms, pretrained
-from pairpick.runtime.devices import choose_device, fast_precision
+from pairpick.embedding.networks import (
+    Network,
+    StagedNetwork,
+    as_images,
+    fold_batch_norms,
+    pretrained,
+)
+from pairpick.runtime.devices import fast_precision
 from pairpick_index import Array
 from pairpick_index.torch_search import in_batches
 
@@ -26,6 +32,8 @@ def _network(model: Model, device: str) -> Network:
         network: Network = load_network(Path(model.files[0]))
     else:
         network = pretrained(model.name, model.files)
+    if model.staged:
+        network = StagedNetwork(model.name, network.trunk).eval()
     fold_batch_norms(network)
     precision = torch.float32 if model.spec.exact and device == "cpu" else fast_precision(device)
     if model.spec.overflows and precision == torch.float16:
@@ -33,10 +41,8 @@ def _network(model: Model, device: str) -> Network:
     return network.to(device, precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def prepare(model: Model, device: str) -> str:
-    """Returns the device that "auto" stands for."""
-    _network(model, device := choose_device(device))
-    return device
+def prepare(model: Model, device: str) -> None:
+    _network(model, device)
 
 
 def embed(model: Model, device: str, pixels: Array, threads: int, padded: bool) -> Array:

@@ -4,7 +4,7 @@ import errno
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pairpick.core.errors import PairpickError
@@ -14,6 +14,11 @@ DEFAULT_MODEL = "resnet18"
 CHECKPOINT = "checkpoint"
 OWN_DESCRIPTORS = "descriptors"  # no network: the user gives a vector for each photo
 SIDE = 227
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's colours
+# A staged model pools these of a ResNet's four stages, by the cube root of the mean cube. The last
+# stage would take a third more time, and finds no more pairs.
+STAGES = (2, 3)
+STAGED_ID, STAGED_FROM = "resnet18:eb0ee361009c9c9e", 3  # the published weights; a description
 _DISK_ERRORS = (
     errno.EACCES,
     errno.EPERM,
@@ -65,12 +70,17 @@ _TRAINED = Spec(CHECKPOINT, exact=True, overflows=True)
 class Model:
     name: str  # a key of MODELS, or CHECKPOINT
     files: tuple[str, ...]  # absolute paths
-    id: str  # equal ids give equal embeddings
+    id: str  # equal ids give equal embeddings, within one description
     published: bool  # the files are the publisher's, so any machine can fetch them
+    staged: bool = False
 
     @property
     def spec(self) -> Spec:
         return MODELS.get(self.name, _TRAINED)
+
+    def as_in(self, description: int) -> "Model":
+        """As an index of that description runs it."""
+        return replace(self, staged=self.id == STAGED_ID and description >= STAGED_FROM)
 
 
 def find_model(model: str, weights: Sequence[Path] = ()) -> Model:

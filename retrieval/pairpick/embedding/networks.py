@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pairpick.embedding.dinov2 import Dinov2
-from pairpick.embedding.models import MODELS
+from pairpick.embedding.models import DEVIATION, MEAN, MODELS, STAGES
 from pairpick.embedding.resnet import ResNet
 from pairpick.embedding.weights import fill, read_tensors
 
@@ -23,7 +23,7 @@ class Network(nn.Module):
     def standardise(self, images: Tensor) -> Tensor:
         if MODELS[self.name].family == "caffenet":  # it has an input layer of its own
             return images
-        mean, deviation = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+        mean, deviation = images.new_tensor([MEAN, DEVIATION])
         return (images - mean[:, None, None]) / deviation[:, None, None]
 
     def raw(self, images: Tensor) -> Tensor:
@@ -32,6 +32,14 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         vectors = self.raw(images).float()
         return functional.normalize(vectors) if self.unit else vectors
+
+
+class StagedNetwork(Network):
+    """What engine.py computes, for a GPU."""
+
+    def raw(self, images: Tensor) -> Tensor:
+        assert isinstance(self.trunk, ResNet)
+        return self.trunk.pooled_stages(self.standardise(images), STAGES)
 
 
 def as_images(pixels: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from torch import Tensor, nn
+from torch import Tensor, cat, nn
 from torch.nn import functional
 
 # Blocks in each stage, and each block's kernel sizes. The layers have torchvision's names.
@@ -47,6 +47,16 @@ class ResNet(nn.Module):
                 blocks.append(_Block(self.inplanes, 64 << stage, kernels, stride))
                 self.inplanes = blocks[-1].outputs
             self.add_module(f"layer{stage + 1}", nn.Sequential(*blocks))
+
+    def pooled_stages(self, maps: Tensor, stages: tuple[int, ...]) -> Tensor:
+        """The generalised mean of each of `stages`, at unit length, side by side."""
+        maps, pooled = self.maxpool(self.relu(self.bn1(self.conv1(maps)))), []
+        for stage in range(1, stages[-1] + 1):
+            maps = self.get_submodule(f"layer{stage}")(maps)
+            if stage in stages:
+                cubes = maps.float().pow(3).mean((2, 3))
+                pooled.append(functional.normalize(cubes.clamp(min=1e-12).pow(1 / 3)))
+        return cat(pooled, 1).to(maps.dtype)
 
     def forward(self, maps: Tensor) -> Tensor:
         for layer in self.children():

@@ -1,6 +1,7 @@
 """Describe many photos: decoding and local features on the workers, embeddings in batches."""
 
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, islice
 
@@ -12,7 +13,7 @@ from pairpick.photos.reading import PhotoFile, Reading, Wanted, read_photo
 from pairpick.runtime.helper import keep_freed_memory
 from pairpick.runtime.workers import Workers, core_count, one_thread_each
 
-READ_AHEAD = 256  # photos; enough to keep the cores busy while torch imports
+READ_AHEAD = 256  # photos; enough to keep the cores busy while the network loads
 REMOTE_BATCH = 16  # photos a task; more spare the scheduler, and lose more with a worker
 
 
@@ -21,7 +22,7 @@ class Describer:
 
     def __init__(self, model: Model, device: str, wanted: Wanted, workers: Workers) -> None:
         self.device = device
-        self._model, self._wanted, self._workers = model, wanted, workers
+        self._model, self._wanted, self._workers = model.as_in(wanted.description), wanted, workers
 
     def readings(
         self, files: Sequence[PhotoFile], known: Container[bytes] = ()
@@ -78,7 +79,8 @@ def embedded(
 def _worker_embedder(model: Model, device: str) -> Embedder:
     keep_freed_memory()
     # Found again, since a worker keeps published weights in a cache of its own.
-    return Embedder.start(recall_model(model.name, () if model.published else model.files), device)
+    here = recall_model(model.name, () if model.published else model.files)
+    return Embedder.start(replace(here, staged=model.staged), device)
 
 
 def _describe_remotely(

@@ -33,6 +33,7 @@ from pairpick.reconstruction.lenses import settle_lenses
 from pairpick.reconstruction.modelling import Modelling
 from pairpick.reconstruction.own_matcher import OwnMatcher
 from pairpick.reconstruction.update import DatabaseUpdate
+from pairpick.runtime.gpu import find_device
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.workers import start_workers
@@ -124,7 +125,7 @@ class Run:
     @contextmanager
     def database(self, index: Index) -> Iterator[DatabaseUpdate[OwnMatcher]]:
         build, options, path = self.settings.build, self.settings.match, self.folder.work / DATABASE
-        device = "cpu" if build.device == "cpu" else index.manifest.run["device"]
+        device = find_device(build.device)
         masks = (masks := optional_path(build.masks)) and masks.resolve()
         with start_workers() as workers, write_database(path) as database:
             version_1.migrate(database)

@@ -66,7 +66,7 @@ def _model_of(index: Index, options: QueryOptions) -> Model:
             f"The index was made with other weights ({manifest.model_id}, not {model.id}); pass "
             "those with --weights, or rebuild it with --overwrite."
         )
-    return model
+    return model.as_in(manifest.description)
 
 
 class Localiser:

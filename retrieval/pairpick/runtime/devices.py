@@ -1,6 +1,6 @@
 """Which device torch runs on, and in what precision."""
 
-from collections.abc import Callable
+import warnings
 from functools import cache
 
 import torch
@@ -9,19 +9,23 @@ from pairpick.core.errors import PairpickError, warn
 
 
 def choose_device(device: str) -> str:
-    available: dict[str, Callable[[], bool]]
-    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
-    if device == "auto":
-        found = next((name for name, present in available.items() if present()), "cpu")
-        if found != "cpu" and (fault := _fault(found)):
-            warn(f"torch can't use the GPU ({fault}), so the CPU does the work.")
-            return "cpu"
-        return found
-    if device != "cpu" and not available[device]():
-        raise PairpickError(f"torch finds no {device} GPU on this machine; use --device cpu.")
-    if device != "cpu" and (fault := _fault(device)):
-        raise PairpickError(f"torch can't use the GPU ({fault}); use --device cpu.")
-    return device
+    if device == "cpu":
+        return device
+    # torch says why it finds no GPU, such as too old a driver, only in a warning.
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    found = [name for name in present if present[name] and device in ("auto", name)]
+    fault = _fault(found[0]) if found else "".join(str(w.message) for w in heard[:1])
+    if found and not fault:
+        return found[0]
+    problem = f"torch can't use the GPU ({fault.partition('. Please')[0]})"
+    if device != "auto":
+        problem = problem if fault else f"torch finds no {device} GPU on this machine"
+        raise PairpickError(f"{problem}; use --device cpu.")
+    if fault:
+        warn(f"{problem}, so the CPU does the work.")
+    return "cpu"
 
 
 @cache

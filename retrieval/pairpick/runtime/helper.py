@@ -164,13 +164,17 @@ def _serve() -> None:
     keep_freed_memory()
     _answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
+    # On Windows, loading a library that has Fortran in it looks at standard input, and hangs while
+    # another thread reads from that (numpy issue 24290). So requests come by another descriptor.
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     tasks: queue.SimpleQueue[Callable[[], Any]] = queue.SimpleQueue()
 
     def listen() -> None:
         """The pipe closes when the parent dies, which ends this process even in mid-task."""
         try:
             while True:
-                tasks.put(pickle.load(sys.stdin.buffer))
+                tasks.put(pickle.load(requests))
         finally:
             os._exit(0)
 
