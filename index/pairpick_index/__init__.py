@@ -23,3 +23,10 @@ class Neighbours(NamedTuple):
         drop[:, -1] |= ~drop.any(axis=1)
         shape = (len(self.ids), self.ids.shape[1] - 1)
         return Neighbours(self.ids[~drop].reshape(shape), self.distances[~drop].reshape(shape))
+
+
+class Search(NamedTuple):
+    neighbours: Neighbours
+    kind: str
+    device: str
+    recall: float  # against exact search, on a sample of the queries

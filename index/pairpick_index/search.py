@@ -1,26 +1,17 @@
 """Nearest neighbours with FAISS, exact or through inverted lists, in blocks of queries."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import faiss
 import numpy as np
 
-from pairpick_index import Array, Neighbours
+from pairpick_index import Array, Neighbours, Search
 from pairpick_index.gpu import MAX_K, to_gpus
 from pairpick_index.kinds import build_lists, choose_kind, sample_rows
 
 BLOCK, LEAST_BLOCK = 16_384, 256  # queries searched at once; with fewer, the CPU is as quick
 RECALL_SAMPLE = 500  # queries; each costs an exact search
 RECALL_GOAL = 0.97  # on the sample, which leaves room for 0.95 on the whole
-
-
-@dataclass(frozen=True)
-class Search:
-    neighbours: Neighbours
-    kind: str
-    device: str
-    recall: float  # against exact search, on a sample of the queries
 
 
 def search(vectors: Array, queries: Array, k: int, kind: str = "auto", gpu: bool = False) -> Search:

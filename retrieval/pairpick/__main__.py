@@ -23,6 +23,8 @@ def _interrupt(*_: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, lambda *_: _leave())
+    # Each copy of OpenBLAS keeps its idle threads spinning for 2 ** this many cycles.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     from pairpick import cli
 
     def unraisable(event: "sys.UnraisableHookArgs") -> None:

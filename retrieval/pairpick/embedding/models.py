@@ -146,16 +146,18 @@ def _download(model: str) -> Path:
 
 
 def _from_hub(source: Spec) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    wanted = source.repository, "model.safetensors"
+    # Asked first, since merely setting up a connection takes a tenth of a small run.
+    if isinstance(cached := try_to_load_from_cache(*wanted, revision=source.revision), str):
+        return Path(cached)
     # Its warnings and retries would bury the one line that says what to do.
     log = logging.getLogger("huggingface_hub")
     level = log.level
     log.setLevel(logging.ERROR)
     try:
-        return Path(
-            hf_hub_download(source.repository, "model.safetensors", revision=source.revision)
-        )
+        return Path(hf_hub_download(*wanted, revision=source.revision))
     finally:
         log.setLevel(level)
 

@@ -13,6 +13,7 @@ FEWEST = 8  # matches that a pose is fitted to
 FACING = 0.25  # a ray's z; nearer the side of a lens, its image on a plane is too uncertain
 SAMPLED, ITERATIONS = 150, 200  # matches and tries of a RANSAC; more help only the hopeless pairs
 STEPS = 4  # of refinement; the last hardly moves a pose that RANSAC found
+_CROSSING = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
 
 
 class Rays(NamedTuple):
@@ -84,8 +85,7 @@ def best_rotation(a: Array, b: Array) -> Array:
 
 def _cross(a: Array, b: Array) -> Array:
     """numpy's own spends longer on its checks than on a few hundred vectors."""
-    ahead, behind = [1, 2, 0], [2, 0, 1]
-    return a[..., ahead] * b[..., behind] - a[..., behind] * b[..., ahead]
+    return (a[:, :, None] * b[..., None, :]).reshape(-1, 9) @ _CROSSING
 
 
 def refine(pose: Pose, a: Rays, b: Rays, tolerance: float, steps: int = STEPS) -> Pose:
@@ -97,7 +97,7 @@ def refine(pose: Pose, a: Rays, b: Rays, tolerance: float, steps: int = STEPS) -
         by_shift = _cross(turned, b.unit) - residuals[:, None] * shift
         slopes = np.hstack([_cross(turned, _cross(b.unit, shift)), by_shift]) * weights[:, None]
         normal = slopes.T @ slopes
-        normal += (1e-9 * normal.trace() + 1e-12) * np.eye(6)
+        normal.flat[::7] += 1e-9 * normal.trace() + 1e-12
         step = np.linalg.solve(normal, -slopes.T @ (residuals * weights))
         shift = shift + step[3:]
         pose = Pose(cv2.Rodrigues(step[:3])[0] @ pose.rotation, shift / np.linalg.norm(shift))

@@ -45,10 +45,8 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
     )
     rivals = np.full(len(graph), -1)
     for done, row in enumerate(others, 1):
-        if way := skeleton.way(*ends[row]):
+        if not nearby[row] and (way := skeleton.way(*ends[row])):
             findings[row] = against_way(graph, skeleton, row, way, errors, missing[row])
-            if findings[row] == Finding.DISPLACED and nearby[row]:
-                findings[row] = Finding.SOUND
             if findings[row] != Finding.SOUND:
                 step = min(skeleton.row[way.steps], key=lambda step: trust[step])
                 if trust[row] > trust[step] - RIVAL and missing[row] < missing[step] + AGREEING:

@@ -33,7 +33,8 @@ SHORT_WAY = 3  # steps; no look-alike that agrees all over is so near
 LAP = 2.0  # radians that the line of sight has turned, on a way that may have gone right round
 MOST_LAPS = 200  # pairs that vouch for others; more say the same
 TRIANGLES = 3  # for each step
-FAR_ROUND = math.radians(25)  # between two lines of sight; with less, no pose need be fitted
+FAR_ROUND = math.radians(25)  # between two lines of sight; with less, a triangle is not turned
+_ALL = slice(None)
 
 
 class Miss(NamedTuple):
@@ -43,8 +44,9 @@ class Miss(NamedTuple):
 
 
 def miss_of(
-    graph: ViewGraph, skeleton: Skeleton, row: int, matches: Array | slice = slice(None)
+    graph: ViewGraph, skeleton: Skeleton, row: int, matches: Array | slice, far_round: float
 ) -> Miss:
+    """Lines of sight less than `far_round` radians apart count as unturned, which spares a pose."""
     ends, places, depths = (graph.a[row], graph.b[row]), [], []
     for photo, rays in zip(ends, skeleton.rays(row, PROBES, matches), strict=True):
         rays = rays @ skeleton.rotations[photo]
@@ -57,13 +59,10 @@ def miss_of(
     offsets = samples - skeleton.centres[ends[1]]
     along = np.clip((offsets * sight_b).sum(2), depths[1] / DEEPER, depths[1] * DEEPER)
     gaps = np.sort(np.linalg.norm(offsets - along[..., None] * sight_b, axis=2).min(0))
-    turn = 0.0
-    if sight_a.mean(0) @ sight_b.mean(0) < math.cos(FAR_ROUND) * (sight_a.mean(0) ** 2).sum() and (
-        pose := skeleton.pose(row)
-    ):
-        turn = turn_angle(
-            pose.rotation @ skeleton.rotations[ends[0]] @ skeleton.rotations[ends[1]].T
-        )
+    turn, mean_a, mean_b = 0.0, sight_a.mean(0), sight_b.mean(0)
+    if mean_a @ mean_b < math.cos(far_round) * (mean_a @ mean_a) and (pose := skeleton.pose(row)):
+        first, second = skeleton.rotations[list(ends)]
+        turn = turn_angle(pose.rotation @ first @ second.T)
     return Miss(turn, float(gaps[int(len(gaps) * (1 - ASTRAY))]), float(np.median(depths)))
 
 
@@ -73,7 +72,7 @@ def step_errors(graph: ViewGraph, skeleton: Skeleton, triangles: dict[int, Way])
     for row, way in triangles.items():
         if seen[way.steps].min() < TRIANGLES:
             true = skeleton.confirmed(row, way)
-            miss = miss_of(graph, skeleton, row, true if len(true) >= FEWEST else slice(None))
+            miss = miss_of(graph, skeleton, row, true if len(true) >= FEWEST else _ALL, FAR_ROUND)
             error = max(miss.turn / 2, miss.shift / miss.depth)
             least[way.steps] = np.fmin(least[way.steps], error)
             seen[way.steps] += 1
@@ -88,7 +87,13 @@ def step_errors(graph: ViewGraph, skeleton: Skeleton, triangles: dict[int, Way])
 def against_way(
     graph: ViewGraph, skeleton: Skeleton, row: int, way: Way, errors: Array, missing: float
 ) -> Finding:
-    miss, (a, b) = miss_of(graph, skeleton, row), (way.photos[0], way.photos[-1])
+    # Matches that the way itself leads to are right, whatever the poses say.
+    if (led := len(true := skeleton.confirmed(row, way))) >= FEWEST and (
+        led > MOSTLY * len(graph.views(row)[0].points)
+        or (missing < AGREEING and len(way.steps) <= SHORT_WAY)
+    ):
+        return Finding.SOUND
+    miss, a, b = miss_of(graph, skeleton, row, _ALL, TURN_FLOOR), way.photos[0], way.photos[-1]
     # What stays in place can look alike only from far round; before that, the pair's pose is off.
     barely_turned = miss.turn < TURN_FLOOR or skeleton.size[way.steps].sum() < LAP / 2
     if barely_turned and miss.shift < SHIFT_FLOOR * miss.depth:
@@ -104,13 +109,9 @@ def against_way(
     slack = (SHIFT_FLOOR + drift) * miss.depth + min(bias + drift / 2, MOST_SHARE) * extent
     if miss.turn <= TURN_FLOOR + drift and miss.shift <= slack:
         return Finding.SOUND
-    # Matches that the way leads to are right. If those miss too, the skeleton is at fault; if not,
-    # the pair is right only in part, as along a row of like houses.
-    if len(true := skeleton.confirmed(row, way)) >= FEWEST and (
-        len(true) > MOSTLY * len(graph.views(row)[0].points)
-        or (missing < AGREEING and len(way.steps) <= SHORT_WAY)
-        or miss_of(graph, skeleton, row, true).shift > miss.shift / 2
-    ):
+    # If those miss too, the skeleton is at fault. If not, the pair is right only in part, as along
+    # a row of like houses.
+    if led >= FEWEST and miss_of(graph, skeleton, row, true, math.pi).shift > miss.shift / 2:
         return Finding.SOUND
     return Finding.TURNED if miss.turn > TURN_FLOOR + drift else Finding.DISPLACED
 

@@ -1,4 +1,4 @@
-"""From an index's photos to its scored candidates: nominate, check, fit, look closer, score."""
+"""From an index's photos to its scored candidates: nominate, check, fit, judge and score."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from pairpick.judging.graph import ViewGraph
 from pairpick.judging.judge import judge
 from pairpick.pairing.bank import collection_projection, open_bank
 from pairpick.pairing.check import Checker
-from pairpick.pairing.closer import look_closer, worth_a_look
+from pairpick.pairing.closer import CloserLook, worth_a_look
 from pairpick.pairing.context import Clips, metres_apart
 from pairpick.pairing.duplicates import COMPARED, find_originals
 from pairpick.pairing.edges import decode, encode
@@ -36,7 +36,7 @@ from pairpick.pairing.spots import find_leaders
 from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
 from pairpick.photos.reading import PhotoFile
-from pairpick.runtime.workers import Workers
+from pairpick.runtime.workers import Workers, one_thread_each
 from pairpick.store.catalog import Photos
 from pairpick_index import Array, Neighbours
 
@@ -153,11 +153,14 @@ class Pairing:
             return replace(self.file_of(photo), fixed=found.fixed.mask(photo))
 
         candidates = scored(checks.codes, checks.checks, checks.nominators, vectors, clips)
-        if len((edges := worth_a_look(candidates, asking, count)).a):
-            closer = look_closer(edges, file_of, photos.facts, found.projection, checker)
-            checks.record(encode(*edges), closer)
+        edges = worth_a_look(candidates, asking, count)
+        with one_thread_each():
+            # What it finds lies between groups, so the judge, on one core, need not wait for it.
+            closer = CloserLook(edges, file_of, checker)
+            look_alikes = self._look_alikes(checks, clips, settled)
+            checks.record(encode(*edges), closer.checks(photos.facts, found.projection))
+        if len(edges.a):
             candidates = scored(checks.codes, checks.checks, checks.nominators, vectors, clips)
-        look_alikes = self._look_alikes(checks, clips, settled)
         changed = earlier.changed if earlier else 0
         return replace(
             found, leaders=leaders, look_alikes=look_alikes, fc7=fc7, changed=changed

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from pairpick.core.options import ACCELERATORS
 from pairpick.core.records import CONFIDENT, Nominator
@@ -18,17 +19,17 @@ from pairpick.pairing.edges import (
 )
 from pairpick.runtime.gpu import faiss_runs_on_gpu
 from pairpick.runtime.helper import torch_helper
-from pairpick_index import Array, Neighbours
-from pairpick_index.search import Search, search
+from pairpick_index import Array, Neighbours, Search
 
 # Partners a photo, by signal. Each one more costs a check a photo, and finds less than the last.
 BY_GPS = 8  # the ring of neighbours in a survey's grid
 BY_TIME = 2
 BY_ORDER = 2  # shots, each way
-FAR_PARTNERS = 2  # kept for loop closures, which near frames would crowd out
+KEY_STEP, FAR_PARTNERS = 4, 8  # every so many photos look for loop closures, with so many each
 FAR_SHOTS = 20  # nearer frames of a video usually overlap without any loop
 MAX_SECONDS = 300.0  # after a longer break, the camera may be anywhere
 PATH_PARTNERS = 12  # a photo's best partners, through which paths are counted
+FEW_DISTANCES = 2000  # these take less time than loading FAISS
 
 Nomination = tuple[Nominator, Edges]
 Scored = tuple[Array, Array]  # sorted pair codes, and a value for each
@@ -83,10 +84,14 @@ class Searcher:
 
     def nearest(self, vectors: Array, queries: Array, k: int) -> Neighbours:
         gpu = self.device == "cuda" and faiss_runs_on_gpu()
-        if self.device in ACCELERATORS and not gpu and self.kind in ("auto", "exact"):
+        if len(vectors) * len(queries) <= FEW_DISTANCES and self.kind == "auto":
+            self.last = Search(_search_few(vectors, queries, k), "exact", "cpu", 1.0)
+        elif self.device in ACCELERATORS and not gpu and self.kind in ("auto", "exact"):
             found = torch_helper().call(_search_in_torch, vectors, queries, k, self.device)
             self.last = Search(found, "exact", self.device, 1.0)
         else:
+            from pairpick_index.search import search
+
             self.last = search(vectors, queries, k, self.kind, gpu)
         return self.last.neighbours
 
@@ -99,6 +104,12 @@ class Searcher:
         return Neighbours(ids, found.distances).without(asking)
 
 
+def _search_few(vectors: Array, queries: Array, k: int) -> Neighbours:
+    distances = cdist(queries, vectors).astype(np.float32)
+    ids = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return Neighbours(ids.astype(np.int32), np.take_along_axis(distances, ids, 1))
+
+
 def _search_in_torch(vectors: Array, queries: Array, k: int, device: str) -> Neighbours:
     from pairpick_index import torch_search
 
@@ -106,16 +117,18 @@ def _search_in_torch(vectors: Array, queries: Array, k: int, device: str) -> Nei
 
 
 def by_far_embeddings(
-    vectors: Array, members: Array, asking: Array, clips: Clips, device: str
+    vectors: Array, members: Array, asking: Array, clips: Clips, known: Array, device: str
 ) -> Nomination:
     """Each key frame's most similar key frames far along the clip, or in another.
 
     In slow video a frame's neighbours are all near frames, which would hide loop closures.
+    The pairs `known` are checked, or will be found through their partners.
     """
-    keys = members[::5]
+    keys = members[::KEY_STEP]
     asked = np.intersect1d(keys, asking)
     found = Searcher("auto", device).among(vectors, keys, asked, 40)
     edges = from_lists(found.ids, asked)
+    edges = edges.take(~np.isin(encode(*edges), known))
     gaps, chosen = clips.gaps(edges), []
     for least in (FAR_SHOTS, 5 * FAR_SHOTS):
         far = edges.take(gaps > least)  # photo by photo, nearest first

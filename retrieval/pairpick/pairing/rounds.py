@@ -18,7 +18,10 @@ SHORTLIST = 50  # neighbours kept a photo; those left unchecked serve large budg
 BY_TRUNK, BY_FC7, BY_NEIGHBOURS = 4, 4, 4
 LIKELY = 8  # the same of partners of partners
 ROUNDS = 6  # after the first; each further one finds a few more weak pairs
-FITS = (0, 2)  # the rounds before which fc7 is fitted; each fit costs a search
+FITS = (
+    0,
+    2,
+)  # the rounds before which fc7 is fitted; each costs a search
 # A photo goes on while it has under FEW partners, or under ENOUGH and this share of its last
 # round's checks were confident. Lower finds more weak partners, for more failed checks.
 FEW, ENOUGH, PAYING = 8, 22, 0.2
@@ -89,7 +92,7 @@ class Collection:
 def find_partners(
     photos: Collection, nearest: Array, checks: Checks, searcher: Searcher, fc7: Array | None
 ) -> Array:
-    """Fills `checks`, and returns fc7, which is fitted unless given.
+    """Fills `checks`, and returns fc7, which is fitted on all of them unless given.
 
     `nearest` has the neighbours of the photos that are asking, by the trunk's vectors.
     """
@@ -117,11 +120,10 @@ def find_partners(
             (Nominator.EMBEDDING, best_unchecked(shortlist, BY_FC7)),
             (Nominator.NEIGHBOURS, best_unchecked(paths, BY_NEIGHBOURS)),
         ]
-        if number == FITS[-1]:
-            far = nominate.by_far_embeddings(
-                vectors, members, asking, photos.clips, searcher.device
-            )
-            nominations.append(far)
+        if number == 0:  # by the trunk, since fc7 has learnt what is known to be near
+            known = np.r_[checks.codes[checks.checks != UNCHECKED], paths[0]]
+            far = embeddings, members, asking, photos.clips, known, searcher.device
+            nominations.append(nominate.by_far_embeddings(*far))
         paid = checks.check(nominations, f"Checking pairs, round {number + 2}")
         held = checks.degrees(checks.confident)
         active = is_asking & ((held < FEW) | ((held < ENOUGH) & (paid >= PAYING)))
@@ -133,4 +135,4 @@ def find_partners(
     for codes, by in ((shortlist[0], Nominator.EMBEDDING), (likely, Nominator.NEIGHBOURS)):
         checks.note(codes[~checks.is_checked(codes)], np.uint8(by))
     assert fc7 is not None
-    return fc7
+    return fit_fc7(embeddings, members, checks.confident) if fitting else fc7
