@@ -18,7 +18,7 @@ from pairpick.pairing.scoring import FIRM, measures
 from pairpick.store.catalog import Index, read_index
 from pairpick_index import Array
 
-DISTRACTED = 3000  # photos, the scenes' among them
+DISTRACTED = 5000  # photos, the scenes' among them
 BOUNDS = (0, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.01)
 TRUE = {frozenset(f"{s.name}/{n}" for n in pair) for s in SCENES.values() for pair in s.truth()}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from pairpick.api.boundary import public
 from pairpick.api.pairs import info, write_pairs
 from pairpick.api.reconstruction import reconstruct
+from pairpick.colmap.model import require_pycolmap
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import PairOptions, PathName
 from pairpick.core.results import Demo, Progress, silent
@@ -26,6 +27,8 @@ def run_demo(
     """Choose pairs in a rendered courtyard, then map it. Without `output`, nothing is kept."""
     from pairpick.demo.scene import render_scene
 
+    if mapping:
+        require_pycolmap()
     if output is None:
         with tempfile.TemporaryDirectory() as scratch:
             demo = run_demo(scratch, mapping=mapping, progress=progress)

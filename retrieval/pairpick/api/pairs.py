@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -94,12 +95,14 @@ def find_pairs(
     progress: Progress = silent,
 ) -> list[Pair]:
     """A folder's best pairs, most valuable first. Without `index`, nothing is kept."""
+    from pairpick.pairing.rules import vet_lists
     from pairpick.pairing.selection import select_pairs
 
+    vet = partial(vet_lists, pairs := pairs or PairOptions())
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(index or Path(scratch, "index"))
-        update_index(as_paths(images), folder, build or BuildOptions(), progress, named=folder)
-        return list(select_pairs(read_index(folder), pairs or PairOptions()))
+        update_index(as_paths(images), folder, build or BuildOptions(), progress, folder, vet=vet)
+        return list(select_pairs(read_index(folder), pairs))
 
 
 @public
@@ -115,7 +118,8 @@ def write_pairs(
     progress: Progress = silent,
 ) -> Verdict:
     """`build_index` and `export_pairs` in one. By default the index is kept beside the output."""
-    from pairpick.export.pair_list import choose_pairs, kind_written
+    from pairpick.export.pair_list import choose_pairs, kind_written, vet_names, write_list
+    from pairpick.pairing.rules import listed_codes, vet_lists
 
     build, pairs, options = (
         build or BuildOptions(),
@@ -131,7 +135,14 @@ def write_pairs(
         require_output(page, inputs=inputs, index=folder)
     if page and page.resolve() == output.resolve():
         raise PairpickError("--report would replace the pair list; give it another file.")
-    update_index([images], folder, build, progress, named=None if index is None else folder)
+
+    def vet(root: Path, names: list[str]) -> None:
+        vet_lists(pairs, root, names)
+        if not page:
+            vet_names(options, root, names)
+
+    update_index([images], folder, build, progress, optional_path(index), vet=vet)
+    opened = read_index(folder)
     if page:  # first, since it can show names that the list's format can't hold
         from pairpick.report.contents import Topic
         from pairpick.report.page import write_page
@@ -145,5 +156,8 @@ def write_pairs(
             output.absolute(),
             *DENYING,
         )
-        write_page(Topic(choose_pairs(read_index(folder), pairs, options), command), page, progress)
-    return export_pairs(folder, output, options, pairs=pairs)
+        denied = listed_codes(pairs.deny, opened.photos.names)
+        write_page(
+            Topic(choose_pairs(opened, pairs, options), command, denied=denied), page, progress
+        )
+    return write_list(opened, output, pairs, options, build)

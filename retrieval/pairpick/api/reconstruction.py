@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from pairpick.api.boundary import public
+from pairpick.colmap.model import require_pycolmap
 from pairpick.core.errors import PairpickError
 from pairpick.core.formats import require_holdable, warn_of_unreadable
 from pairpick.core.options import (
@@ -69,6 +71,7 @@ def reconstruct(
     from pairpick.project.record import Settings
     from pairpick.project.run import Run
 
+    require_pycolmap()
     groups = options or MatchOptions(), build or BuildOptions(), pairs or PairOptions()
     given, path = Settings(*groups, splat, seed), Path(output).absolute()
     sources = require_inputs(as_paths(inputs), Path(output))
@@ -123,6 +126,7 @@ def map_database(
     from pairpick.reconstruction.assessing import without_model
     from pairpick.reconstruction.model_files import poses_of, summary_of
 
+    require_pycolmap()
     images, project, folder = Path(images).absolute(), Path(project), Path(output)
     with open_database(project) as database:
         names = list(database.ids())
@@ -167,7 +171,7 @@ def match(
     """Make or extend a COLMAP database, until it is ready for the mapper."""
     from pairpick.colmap import sift
     from pairpick.colmap.writing import write_database
-    from pairpick.pairing.rules import Rules
+    from pairpick.pairing.rules import Rules, vet_lists
     from pairpick.reconstruction.colmap_matcher import ColmapMatcher
     from pairpick.reconstruction.tries import run_rounds
     from pairpick.reconstruction.update import DatabaseUpdate, require_same_photos
@@ -186,7 +190,9 @@ def match(
     warn_of_unreadable("colmap", names, "`pairpick reconstruct` reads them.")
     with Helper("COLMAP") as colmap:
         colmap.call(sift.require_camera, options.camera_model, options.camera_params)
-        update_index([images], folder, build, progress, named=optional_path(index))
+        update_index(
+            [images], folder, build, progress, optional_path(index), vet=partial(vet_lists, pairs)
+        )
         opened, masks, path = read_index(folder), optional_path(build.masks), project.absolute()
         masks = masks and masks.resolve()
         with (
@@ -194,7 +200,12 @@ def match(
             write_database(project) as database,
         ):
             matcher = ColmapMatcher(
-                colmap, path, Path(opened.manifest.images), masks, options.max_features
+                colmap,
+                path,
+                Path(opened.manifest.images),
+                masks,
+                options.max_features,
+                build.device,
             )
             update = DatabaseUpdate(
                 database, path, opened, matcher, options, masks, colmap, progress

@@ -3,7 +3,6 @@
 May import the public API, and the tables and types that flags and messages need.
 """
 
-import errno
 import io
 import os
 import sys
@@ -12,7 +11,7 @@ import click
 
 from pairpick.cli import pairs, querying, reconstruction, training
 from pairpick.cli.display import warnings_shown
-from pairpick.core.errors import PairpickError
+from pairpick.core.errors import PairpickError, disk_remedy
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
@@ -53,9 +52,8 @@ def run(arguments: list[str]) -> int:
     except MemoryError:
         return _fail("Out of memory. Finished work is kept; free some and run the command again.")
     except OSError as error:
-        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EFBIG) else "Check it"
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        return _fail(f"{place}{error.strerror or error}. {remedy} and run the command again.")
+        return _fail(f"{place}{error.strerror or error}. {disk_remedy(error)}")
 
 
 def _fail(message: str, status: int = 1) -> int:

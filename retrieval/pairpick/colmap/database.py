@@ -1,11 +1,13 @@
 """Read a COLMAP database, of any version, with SQLite alone."""
 
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -165,8 +167,14 @@ def pair_id(id_a: int, id_b: int) -> int:
     return PAIR_FACTOR * min(id_a, id_b) + max(id_a, id_b)
 
 
+def uri_of(path: PurePath, mode: str) -> str:
+    """SQLite refuses a URI with a host, so a network share's goes into the path."""
+    name = path.as_posix()
+    return f"file://{quote(os.fsencode(name if name[0] == '/' else f'/{name}'), '/:')}?mode={mode}"
+
+
 def connect(path: Path, mode: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True)
+    connection = sqlite3.connect(uri_of(path.resolve(), mode), uri=True)
     connection.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
     return connection
 

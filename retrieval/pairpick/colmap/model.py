@@ -2,27 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from pairpick.core.errors import PairpickError
 
 
-@contextmanager
-def quiet_pycolmap() -> Iterator[Any]:
-    """The module, with its log off: callers count what it made, and report what is missing."""
-    try:
-        import pycolmap
-    except ImportError as error:
+def require_pycolmap() -> None:
+    """Without loading it, so that a command can ask before any work."""
+    if find_spec("pycolmap") is None:
         raise PairpickError(
             "This needs pycolmap, which is not installed; install pairpick's `colmap` extra, or "
             "give the list from `pairpick pairs` to COLMAP itself."
-        ) from error
+        )
+
+
+@contextmanager
+def quiet_pycolmap() -> Iterator[Any]:
+    """The module, with its log off: callers count what it made, and report what is missing."""
+    require_pycolmap()
+    import pycolmap
+
     level, pycolmap.logging.minloglevel = pycolmap.logging.minloglevel, 3
     try:
         yield pycolmap
     except (ValueError, RuntimeError) as error:
-        raise PairpickError(f"COLMAP failed ({error}); check the disk, and run again.") from error
+        raise PairpickError(f"COLMAP failed ({error}); check what it names.") from error
     finally:
         pycolmap.logging.minloglevel = level
 

@@ -6,6 +6,7 @@ process on some errors, and does not return to Python on Ctrl-C.
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pairpick.colmap.arrays import camera_from
 from pairpick.colmap.database import Geometry, open_database
@@ -14,6 +15,7 @@ from pairpick.colmap.writing import working_copy
 from pairpick.core.errors import PairpickError, require_choice
 from pairpick.core.records import Features
 from pairpick.geometry.cameras import LAYOUTS, Camera
+from pairpick.runtime.gpu import has_nvidia_driver
 from pairpick.runtime.outputs import write_lines
 
 
@@ -43,22 +45,30 @@ def focal_by_sensor(path: Path) -> float:
     return found.mean_focal_length() if found.has_prior_focal_length else 0.0
 
 
+def _device(pycolmap: Any, device: str) -> Any:
+    """Left to itself, a pycolmap built for CUDA takes the GPU even where there is none."""
+    gpu = device in ("auto", "cuda") and pycolmap.has_cuda and has_nvidia_driver()
+    return pycolmap.Device.cuda if gpu and pycolmap.get_num_cuda_devices() else pycolmap.Device.cpu
+
+
 def extract(
-    images: Path, names: list[str], most: int, masks: Path | None, scratch: Path
+    images: Path, names: list[str], most: int, masks: Path | None, scratch: Path, device: str
 ) -> dict[str, Features]:
     """The features of those photos that COLMAP can read. With `masks`, each must have one."""
     with quiet_pycolmap() as pycolmap:
         extraction, reader = pycolmap.FeatureExtractionOptions(), pycolmap.ImageReaderOptions()
         extraction.sift.max_num_features, reader.mask_path = most, masks or ""
         mode, copy = pycolmap.CameraMode.PER_IMAGE, scratch / "features.db"
-        pycolmap.extract_features(copy, images, names, mode, reader, extraction)
+        pycolmap.extract_features(
+            copy, images, names, mode, reader, extraction, _device(pycolmap, device)
+        )
     with open_database(copy) as database:
         found = database.names()
         return {found[image]: database.features(image) for image in database.with_features()}
 
 
 def match(
-    project: Path, pairs: list[tuple[int, int]], moving: bool, scratch: Path
+    project: Path, pairs: list[tuple[int, int]], moving: bool, scratch: Path, device: str
 ) -> list[Geometry]:
     """Match and verify pairs of image ids. `moving` drops the matches that stay put."""
     copy, listed = scratch / "matches.db", scratch / "pairs.txt"
@@ -74,6 +84,7 @@ def match(
             copy,
             pairing_options=pycolmap.ImportedPairingOptions(match_list_path=listed),
             verification_options=verification,
+            device=_device(pycolmap, device),
         )
     with open_database(copy) as database:
         return list(database.geometries())

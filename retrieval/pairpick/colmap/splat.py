@@ -8,27 +8,26 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from posixpath import splitext
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from pairpick.colmap.arrays import as_arrays, camera_for, camera_from, with_keypoints
 from pairpick.colmap.model import quiet_pycolmap
-from pairpick.core.errors import PairpickError
+from pairpick.colmap.undistorting import Cut, mask_name, shared_levels, write_cuts
 from pairpick.geometry.cameras import FISHEYE, PANORAMA, Camera
 from pairpick.geometry.model import Model, Sightings
-from pairpick.photos.decoding import MAX_PIXELS, Unreadable, decode_file
-from pairpick.photos.orientation import turn_as_stored
+from pairpick.photos.reading import PhotoFile
 from pairpick.runtime.helper import tell_parent
-from pairpick.runtime.outputs import write_bytes, write_lines
+from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.workers import start_workers
 from pairpick_index import Array
 
-JPEG_QUALITY = 95  # a splat learns the artefacts of a lower one
+QUARTERS = {6: 1, 3: 2, 8: 3}  # clockwise turns that stand a photo upright, by its orientation
 POINTS = "sparse_pc.ply"
 WIDEST = math.radians(52)  # off the axis, in a fisheye's crop; beyond, a pinhole smears the pixels
 # A panorama's views, by their turns in degrees about the vertical and then upwards.
@@ -44,29 +43,48 @@ class _View(NamedTuple):
     turn: Array  # (3, 3) its frame from that camera's
 
 
-def write_splat(model_folder: Path, images: Path, folder: Path) -> None:
+def write_splat(
+    model_folder: Path, files: Mapping[str, PhotoFile], turns: Mapping[str, int], folder: Path
+) -> None:
+    """`files` and their EXIF orientations, `turns`, go by the model's names."""
     with quiet_pycolmap() as pycolmap, start_workers() as workers:
         model = as_arrays(pycolmap.Reconstruction(model_folder))
-        views = {key: _views(pycolmap, camera) for key, camera in model.cameras.items()}
-        cut = [(n, view) for n, key in enumerate(model.camera_of.tolist()) for view in views[key]]
+        own = [files[name] for name in model.names]
+        kinds = [(model.camera(n), turns[name]) for n, name in enumerate(model.names)]
+        views = {kind: _upright_views(pycolmap, *kind) for kind in dict.fromkeys(kinds)}
+        cut = [(photo, view) for photo, kind in enumerate(kinds) for view in views[kind]]
         flat, done = _as_seen_by(pycolmap, model, cut), 0
-        for key, camera in model.cameras.items():
-            sources = [_sources(camera_for(pycolmap, camera), view) for view in views[key]]
-            photos = np.flatnonzero(model.camera_of == key).tolist()
-            targets: dict[int, list[Path]] = {photo: [] for photo in photos}
-            for (photo, _), name in zip(cut, flat.names, strict=True):
-                targets.get(photo, []).append(folder / "images" / name)
-            tasks = ((images / model.names[photo], sources, targets[photo]) for photo in photos)
-            for _ in workers.map(_undistort, tasks):
+        first = np.searchsorted([photo for photo, _ in cut], np.arange(len(model)))
+        masked = any(file.mask or file.fixed is not None for file in own)
+        levels = shared_levels(own, workers)
+        for kind in views:
+            sources = [_sources(camera_for(pycolmap, kind[0]), view) for view in views[kind]]
+            tasks = (
+                (own[photo], list(map(Cut, flat.names[first[photo] :][: len(sources)], sources)))
+                for photo in range(len(model))
+                if kinds[photo] == kind
+            )
+            for _ in workers.map(lambda task: write_cuts(*task, levels, masked, folder), tasks):
                 tell_parent("Undistorting", done := done + 1, len(model))
         built = with_keypoints(pycolmap, flat, (flat.seen_by(n).pixels for n in range(len(flat))))
         built.update_point_3d_errors()
         (folder / "sparse" / "0").mkdir(parents=True)
         built.write(folder / "sparse" / "0")
         built.export_PLY(folder / POINTS)
-    frames = [_frame(flat, photo) for photo in range(len(flat))]
+    frames = [_frame(flat, photo, masked) for photo in range(len(flat))]
     scene = {"camera_model": "OPENCV", "ply_file_path": POINTS, "frames": frames}
     write_lines(folder / "transforms.json", [json.dumps(scene, indent=1)])
+
+
+def _upright_views(pycolmap: Any, camera: Camera, orientation: int) -> list[_View]:
+    """An orientation that mirrors is left alone, since the model is of the pixels as stored."""
+    views = _views(pycolmap, camera)
+    for _ in range(QUARTERS.get(orientation, 0) * (camera.family != PANORAMA)):
+        (own, turn), (width, height) = views[0], views[0].camera.size
+        across, down, x, y = own.params
+        turned = Camera("PINHOLE", (height, width), (down, across, height - y, x), own.known)
+        views = [_View(turned, np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]]) @ turn)]
+    return views
 
 
 def _views(pycolmap: Any, camera: Camera) -> list[_View]:
@@ -143,25 +161,12 @@ def _sources(distorted: Any, view: _View) -> Array:
     return sources
 
 
-def _undistort(task: tuple[Path, list[Array], list[Path]]) -> None:
-    """With pairpick's decoder, since COLMAP's reads neither HEIC nor RAW."""
-    source, maps, targets = task
-    try:
-        photo = decode_file(source, MAX_PIXELS)
-    except Unreadable as error:
-        raise PairpickError(f"{source}: {error}; put it back, or run again without it.") from error
-    stored = turn_as_stored(photo.pixels, photo.orientation)
-    for sources, target in zip(maps, targets, strict=True):
-        pixels = cv2.remap(stored, sources, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-        settings = cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY
-        write_bytes(target, cv2.imencode(".jpg", pixels[..., ::-1], settings)[1].tobytes())
-
-
-def _frame(model: Model, photo: int) -> dict[str, Any]:
+def _frame(model: Model, photo: int, masked: bool) -> dict[str, Any]:
     camera, to_world = model.camera(photo), np.eye(4)
     to_world[:3] = np.column_stack([model.rotations[photo].T, model.centres[photo]])
     return {
         "file_path": f"images/{model.names[photo]}",
+        **({"mask_path": f"masks/{mask_name(model.names[photo])}"} if masked else {}),
         **dict(
             zip(("w", "h", "fl_x", "fl_y", "cx", "cy"), (*camera.size, *camera.params), strict=True)
         ),

@@ -22,6 +22,7 @@ from pairpick.colmap.database import (
     Geometry,
     connect,
     pair_id,
+    uri_of,
 )
 from pairpick.core.errors import PairpickError
 from pairpick.core.records import Features
@@ -223,14 +224,22 @@ class Writer(Database):
             self._connection.execute(f"DELETE FROM {table}")
 
 
+_REMEDIES = {
+    "FULL": "free some space",
+    **dict.fromkeys(("BUSY", "LOCKED"), "close any program that has it open"),
+    **dict.fromkeys(("READONLY", "CANTOPEN", "PERM"), "check its permissions, and its folder's"),
+}
+
+
 @contextmanager
 def _failures_named(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
+        kind = getattr(error, "sqlite_errorname", "SQLITE_").split("_")[1]
+        remedy = _REMEDIES.get(kind, "check the file, and that its disk is not full")
         raise PairpickError(
-            f"Cannot write the COLMAP database {path} ({error}); free some space, and close any "
-            "program that has it open."
+            f"Cannot write the COLMAP database {path} ({error}); {remedy}."
         ) from error
 
 
@@ -278,7 +287,7 @@ def working_copy(
     }
     with _failures_named(copy), closing(connect(copy, "rwc")) as connection:
         connection.execute("PRAGMA synchronous = OFF")
-        connection.execute("ATTACH ? AS source", (f"{path.resolve().as_uri()}?mode=ro",))
+        connection.execute("ATTACH ? AS source", (uri_of(path.resolve(), "ro"),))
         [version] = connection.execute("PRAGMA source.user_version").fetchone()
         connection.execute(f"PRAGMA user_version = {version}")
         query = "SELECT name, sql FROM source.sqlite_master WHERE type = 'table'"

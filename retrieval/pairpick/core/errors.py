@@ -1,5 +1,6 @@
 """The one error that bad input raises, and the wording that its messages share."""
 
+import errno
 import warnings
 from collections.abc import Iterable
 
@@ -14,6 +15,14 @@ class PairpickWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, PairpickWarning, stacklevel=2)
+
+
+def disk_remedy(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+        return "Free some space, or choose another path."
+    if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+        return "Check its permissions, or choose another path."
+    return "Check the path."
 
 
 def count(number: int, noun: str) -> str:

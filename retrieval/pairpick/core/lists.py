@@ -9,9 +9,9 @@ from pathlib import Path
 from posixpath import basename, splitext
 
 from pairpick.core.errors import PairpickError, listing, warn
-from pairpick.core.names import QUOTES, Spellings, is_photo_name
+from pairpick.core.names import QUOTES, SUFFIXES, Spellings, is_photo_name
 
-_WORD = re.compile(r""""([^"]*)"|['‘“„]([^'’“”]*)['’“”](?!\S)|(\S+)""")  # noqa: RUF001
+_WORD = re.compile(r""""([^"]*)"|['`‘“„]([^'`’“”]*)['`’“”](?!\S)|(\S+)""")  # noqa: RUF001
 _BETWEEN = ("↔", "<->", "-", "|")  # what people put between two names
 _OWN_HEADER = "image_a,image_b"
 
@@ -67,7 +67,8 @@ def _could_be_data(line: str, stems: set[str]) -> bool:
     words = [word.strip(QUOTES + "()[]:") for word in re.split(r"[\s,;↔]+", line) if word]
     numbered = words[:2] != ["0", "1"] and all(word.isdigit() for word in words[:2])  # not pandas'
     named = all(word.casefold() in stems for word in words[:2])
-    return numbered or named or any(map(is_photo_name, words))
+    suffixes = {suffix.lower() for suffix in re.findall(r"(?<=\S)\.[^\W_]+", line)}
+    return numbered or named or bool(suffixes & SUFFIXES)
 
 
 def read_rows(

@@ -14,7 +14,7 @@ from pairpick.core.errors import PairpickError
 from pairpick_index import Array
 
 MANIFEST = "pairpick-manifest.json"  # marks a folder as an index
-QUOTES = "\"'\u2018\u2019\u201c\u201d\u201e"  # straight and curly
+QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e"  # straight, Markdown's and curly
 ABSENT = -1  # the id of a photo that a project lacks
 
 _RAW_KINDS = (
@@ -30,6 +30,7 @@ SUFFIXES = (
     | HEIF_SUFFIXES
     | {".png", ".tif", ".tiff", ".webp", ".avif", ".bmp", ".ppm", ".pgm"}
 )
+VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".m4v", ".mkv", ".avi", ".mts", ".m2ts", ".webm"})
 
 _natural = natsort_keygen(alg=ns.IGNORECASE)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
 
@@ -40,6 +40,16 @@ class BuildOptions:
     keep_fixed: bool = False
     descriptors: PathName | None = None
     recompute: bool = False
+
+    def flags(self) -> list[object]:
+        """As a further command on the same index must repeat them."""
+        words: list[object] = ["--no-rerank"] * (not self.rerank)
+        for field in fields(self):
+            value, flag = getattr(self, field.name), f"--{field.name.replace('_', '-')}"
+            if value and value != field.default and field.name not in ("overwrite", "recompute"):
+                values = value if isinstance(value, list | tuple) else [value]
+                words += [flag] if value is True else [w for v in values for w in (flag, v)]
+        return words
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -18,6 +18,7 @@ SKETCH_SIDE = 32  # cells; enough to tell a copy from the next frame, at 1 kB a 
 FIXED_SIDE = 128  # cells of a mask; about as fine as the previews that it is found on
 UNCHECKED = -1.0
 CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated photos hardly reach
+LIKELY = 0.5  # the chance from which a pair is called that
 
 
 FACTS = np.dtype(

@@ -2,9 +2,10 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import islice, repeat
 from pathlib import Path
 from posixpath import dirname
 from typing import Any
@@ -16,12 +17,13 @@ from pairpick.core.errors import PairpickError, listing, warn
 from pairpick.core.formats import DESCRIPTORS, FORMATS, Entry, require_holdable, warn_of_unreadable
 from pairpick.core.lists import read_image_list
 from pairpick.core.names import ABSENT, SUFFIXES
-from pairpick.core.options import ExportOptions, PairOptions, optional_path
+from pairpick.core.options import BuildOptions, ExportOptions, PairOptions, optional_path
 from pairpick.core.results import Verdict
 from pairpick.export.projects import ids_in_project
 from pairpick.export.safe_names import link_photos, safe_names
 from pairpick.pairing.fitting import through_fc7
 from pairpick.pairing.selection import Selection, select_pairs, verdict_on
+from pairpick.photos.decoding import is_readable
 from pairpick.runtime import overwriting
 from pairpick.runtime.commands import colmap_cpu_flags, own_command, quoted
 from pairpick.runtime.outputs import is_stream, write_bytes, write_lines
@@ -30,17 +32,35 @@ from pairpick.store.catalog import Index
 from pairpick_index import Array
 
 HLOC_PARTNERS = 20  # its own examples' number; it fails on more than there are photos
+NAMES_SHOWN = 20
 RENAME = "Rename the files, or export with --safe-names DIR."
 
 
 def written_names(index: Index, options: ExportOptions) -> list[str]:
-    names = index.photos.names if options.safe_names is None else _safe(index, options)
+    return _written(index.photos.names, options)
+
+
+def _written(own: Sequence[str], options: ExportOptions) -> list[str]:
+    names = own if options.safe_names is None else _safe(own, options)
     return [options.prefix + name.removeprefix(options.strip_prefix) for name in names]
 
 
-def _safe(index: Index, options: ExportOptions) -> list[str]:
+def _safe(names: Sequence[str], options: ExportOptions) -> list[str]:
     rules = FORMATS[options.format]
-    return safe_names(index.photos.names, rules.flat, rules.reads if options.convert else SUFFIXES)
+    return safe_names(names, rules.flat, rules.reads if options.convert else SUFFIXES)
+
+
+def vet_names(options: ExportOptions, root: Path, own: Sequence[str]) -> None:
+    """Refuse, before any work, what `write_list` would refuse of these photos."""
+    names, rules = _written(own, options), FORMATS[options.format]
+    wanted = np.ones(len(names), bool)
+    if options.project is not None:
+        base = Path(options.safe_names or root).resolve()
+        wanted = ids_in_project(options.format, Path(options.project), names, base) != ABSENT
+    # A file that can't be read is skipped, whatever its name.
+    odd = [n for n in np.flatnonzero(wanted).tolist() if re.search(rules.forbidden, names[n])]
+    shown = list(islice((n for n in odd if is_readable(root / own[n])), NAMES_SHOWN))
+    require_holdable(options.format, [names[n] for n in shown], RENAME)
 
 
 def choose_pairs(index: Index, choice: PairOptions, options: ExportOptions) -> Selection:
@@ -67,7 +87,14 @@ def kind_written(options: ExportOptions) -> overwriting.Kind:
     return overwriting.DESCRIPTORS if options.format == DESCRIPTORS else overwriting.TEXT
 
 
-def write_list(index: Index, path: Path, choice: PairOptions, options: ExportOptions) -> Verdict:
+def write_list(
+    index: Index,
+    path: Path,
+    choice: PairOptions,
+    options: ExportOptions,
+    build: BuildOptions | None = None,
+) -> Verdict:
+    """`build` has the flags that the index was made with, for the command to run next."""
     project = None if options.project is None else Path(options.project)
     require_output(
         path, kind_written(options), [project, optional_path(options.image_list), *choice.files()]
@@ -87,7 +114,7 @@ def write_list(index: Index, path: Path, choice: PairOptions, options: ExportOpt
     selection = select_pairs(index, choice, present, names, rules.with_reasons)
     extras = _overlaps(selection) if options.overlap else repeat(None)
     if options.safe_names is not None:
-        originals = dict(zip(_safe(index, options), index.photos.names, strict=True))
+        originals = dict(zip(_safe(index.photos.names, options), index.photos.names, strict=True))
         link_photos(Path(index.manifest.images), Path(options.safe_names), originals)
     if options.write_masks is not None:
         from pairpick.export.masks import write_masks
@@ -98,7 +125,8 @@ def write_list(index: Index, path: Path, choice: PairOptions, options: ExportOpt
     else:
         labels = ids.tolist() if rules.id_file else names
         write_lines(path, rules.lines(_entries(selection, labels, extras)))
-    command = "" if is_stream(path) else next_command(options, path, index, len(selection), used)
+    command = next_command(options, path, index, len(selection), used, build)
+    command = "" if is_stream(path) else command
     verdict = verdict_on(selection, command)
     return replace(verdict, not_in_project=[]) if options.image_list and not project else verdict
 
@@ -118,7 +146,12 @@ def _overlaps(selection: Selection) -> Iterable[dict[str, Any]]:
 
 
 def next_command(
-    options: ExportOptions, path: Path, index: Index, pairs: int, names: Sequence[str]
+    options: ExportOptions,
+    path: Path,
+    index: Index,
+    pairs: int,
+    names: Sequence[str],
+    build: BuildOptions | None = None,
 ) -> str:
     """What reads a list of so many `pairs`, among these `names`."""
     project, images = options.project or "database.db", options.safe_names or index.manifest.images
@@ -140,12 +173,18 @@ def next_command(
     # Names with another prefix are for a database that the user makes from another folder.
     if options.project or options.prefix or options.strip_prefix or not pairs:
         return command + (flags[1] if flags else "")
-    if flags:
+    # COLMAP's own extractor would take every photo of the folder, and no mask.
+    narrowed = build and (build.include or build.exclude or build.image_list or build.masks)
+    if flags and not (narrowed and not options.safe_names):
         extract = (
             f"colmap feature_extractor --database_path database.db --image_path {quoted(images)}"
         )
         return f"{extract}{flags[0]} && {command}{flags[1]}"
-    return own_command("match", images, "--project", project, "--allow", path, "--max-pairs", pairs)
+    listed = "--project", project, "--allow", path, "--max-pairs", pairs
+    same = (
+        () if options.safe_names or not build else ("--index", index.photos.folder, *build.flags())
+    )
+    return own_command("match", images, *listed, *same)
 
 
 def write_descriptors(index: Index, names: Sequence[str], present: Array, path: Path) -> None:

@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from pairpick.core.errors import PairpickError
+from pairpick.core.errors import PairpickError, count
 from pairpick.core.names import MANIFEST
 from pairpick.core.options import BuildOptions
 from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
@@ -20,7 +20,7 @@ from pairpick.embedding.models import (
     recall_model,
 )
 from pairpick.indexing.descriptors import descriptors_of, read_descriptors
-from pairpick.photos.finding import choose_among, mask_of
+from pairpick.photos.finding import choose_among, mask_of, warn_of_videos
 from pairpick.store.catalog import Photos, read_index, write_catalog
 from pairpick.store.manifest import Manifest, read_manifest, write_manifest
 from pairpick.store.writer import RecordStore, claim, commit
@@ -46,13 +46,17 @@ def update_index(
     progress: Progress,
     named: Path | None = None,
     within: Sequence[str] = (),
+    videos: Sequence[Path] = (),
+    vet: Callable[[Path, list[str]], object] = lambda *_: None,
 ) -> int:
     """Returns how many photos had to be described.
 
     An index that the user has `named`, as itself or as a project, is not emptied for an unrelated
-    folder; a default one is. Given `within`, only those subfolders count.
+    folder; a default one is. Given `within`, only those subfolders count. `videos` have their
+    frames among the photos. `vet` gets the folder and the names before any work, to refuse early.
     """
     folder = _survey(images, options, within)
+    vet(folder.root, folder.names)
     for place in {path if path.is_dir() else path.parent for path in images}:
         if index.resolve().is_relative_to(place.resolve()):
             raise PairpickError(
@@ -88,7 +92,9 @@ def update_index(
         )
         if not (index / MANIFEST).exists() or (old and not old.catalog):
             write_manifest(index, manifest)
-        return _update(index, folder, model, manifest, old, options, progress)
+        described = _update(index, folder, model, manifest, old, options, progress)
+    warn_of_videos(images, options.exclude, videos)
+    return described
 
 
 def _survey(images: Sequence[Path], options: BuildOptions, within: Sequence[str]) -> _Folder:
@@ -285,7 +291,7 @@ def _require_related(
             if {key_of(data), key_of(data, mask.read_bytes() if mask else b"")} & keys:
                 return
     raise PairpickError(
-        f"{named} holds {len(before):,} photos of {old.images}, and would drop "
+        f"{named} holds {count(len(before), 'photo')} of {old.images}, and would drop "
         f"them for those of {folder.root}; choose another path, or pass --overwrite."
     )
 

@@ -66,13 +66,25 @@ def compact(features: Features, projection: Array, slot: np.dtype[np.void] = SLO
     return packed
 
 
+def mirror_images(slots: Array, projection: Array) -> Array:
+    """The features that the photos would have, were they mirrored."""
+    # SIFT's 4 × 4 cells swap their rows, and the 8 directions in each run the other way.
+    swapped = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
+    mirror = np.linalg.lstsq(projection[:-1], projection[swapped])[0]
+    images, vectors = slots.copy(), slots["descriptors"].astype(np.float32) @ mirror
+    vectors *= UNIT / np.maximum(np.linalg.norm(vectors, axis=2, keepdims=True), 1e-9)
+    images["descriptors"] = vectors.round()
+    images["keypoints"] = slots["keypoints"] * (-1, 1, 1, -1) + (0, 0, 0, np.pi)
+    return images
+
+
 class Bank:
     """Slots by number. `source` gives the features of those not yet filled, as `Photos` would."""
 
     def __init__(
         self, file: IO[bytes], slot: np.dtype[np.void], projection: Array, source: Source
     ) -> None:
-        self._file, self._slot, self._projection, self._source = file, slot, projection, source
+        self._file, self._slot, self.projection, self._source = file, slot, projection, source
         self._filled: set[int] = set()
         self._lock = threading.RLock()
 
@@ -82,7 +94,7 @@ class Bank:
             lacking = np.array(sorted(set(numbers.tolist()) - self._filled), int)
             for place, features in self._source(lacking) if len(lacking) else ():
                 self._file.seek(int(lacking[place]) * self._slot.itemsize)
-                self._file.write(compact(features, self._projection, self._slot).tobytes())
+                self._file.write(compact(features, self.projection, self._slot).tobytes())
                 self._filled.add(int(lacking[place]))
 
     def read(self, numbers: Array) -> Array:

@@ -24,7 +24,7 @@ from pairpick.pairing.bank import collection_projection, open_bank
 from pairpick.pairing.check import Checker
 from pairpick.pairing.closer import CloserLook, worth_a_look
 from pairpick.pairing.context import Clips, metres_apart
-from pairpick.pairing.duplicates import COMPARED, find_originals
+from pairpick.pairing.duplicates import COMPARED, find_originals, originals_first
 from pairpick.pairing.edges import decode, encode
 from pairpick.pairing.fitting import NO_FC7, through_fc7
 from pairpick.pairing.fixed import find_fixed, free_features
@@ -89,6 +89,7 @@ class Pairing:
         originals = members = np.arange(count, dtype=np.int32)
         before = self.earlier.originals if self.earlier else np.full(count, -1)
         k = COMPARED if self.options.rerank else SHORTLIST
+        rank = originals_first(self.photos.names, facts)
         # Twice, since many copies are each other's nearest neighbours and hide their original.
         for passes_left in (2, 1, 0):
             new = members[before[members] < 0]
@@ -100,11 +101,11 @@ class Pairing:
                 suspects[found.ids[:, 0], 1] = new
             suspects[:, 0], near = before, found.ids[:, :COMPARED]
             suspects[new, 1 : 1 + near.shape[1]] = near
-            place = np.full(count + 1, -1)
-            place[members] = np.arange(len(members))
+            place, ranked = np.full(count + 1, -1), members[np.argsort(rank[members])]
+            place[ranked] = np.arange(len(members))
             leaders = np.arange(count, dtype=np.int32)
-            own = find_originals(facts[members], sketches[members], place[suspects[members]])
-            leaders[members] = members[own]
+            own = find_originals(facts[ranked], sketches[ranked], place[suspects[ranked]])
+            leaders[ranked] = ranked[own]
             originals = leaders[originals]
             kept = (leaders[members] == members) & ~facts["blank"][members]
             members = members[kept]

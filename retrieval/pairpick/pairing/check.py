@@ -7,6 +7,7 @@ tolerates perspective, since near matches agree even where far ones don't.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from pairpick.core.options import ACCELERATORS
 from pairpick.core.records import CONFIDENT
 from pairpick.core.results import Progress
 from pairpick.geometry.matching import Nearest, nearest
-from pairpick.pairing.bank import UNIT, Bank
+from pairpick.pairing.bank import UNIT, Bank, mirror_images
 from pairpick.pairing.edges import Edges
 from pairpick.runtime.helper import torch_helper
 from pairpick.runtime.workers import Workers, one_thread_each
@@ -90,11 +91,11 @@ def agreement(a: Any, b: Any, arrays: Any = np, tolerance: float = TOLERANCE) ->
     return predicts & predicts.mT & (ax**2 + ay**2 > MIN_DISTANCE**2)
 
 
-def sum_up(matches: Matches, agreeing: Array) -> Checked:
+def sum_up(matches: Matches, agreeing: Array, keeping: float = CONFIDENT) -> Checked:
     """A check is the root of the weighted count of agreeing match pairs: about the inliers."""
     support = np.einsum("pij,pj->pi", agreeing, matches.weights)
     checks = (np.sqrt((support * matches.weights).sum(1)) * matches.surplus).astype(np.float32)
-    sure = checks >= CONFIDENT
+    sure = checks >= keeping
     support = np.where(matches.weights > 0, support, 0)[sure]
     points = np.concatenate([matches.a[sure, :, :2], matches.b[sure, :, :2]], axis=2)
     points[support < 0.3 * support.max(1, keepdims=True)] = np.nan
@@ -102,30 +103,34 @@ def sum_up(matches: Matches, agreeing: Array) -> Checked:
     return Checked(checks, np.take_along_axis(points, best, 1).astype(np.float16))
 
 
-def check_pairs(slots: Array, a: Array, b: Array) -> Checked:
-    """For the pairs slots[a] and slots[b]."""
+def check_pairs(slots: Array, a: Array, b: Array, keeping: float = CONFIDENT) -> Checked:
+    """For the pairs slots[a] and slots[b]. From the check `keeping`, matches are kept."""
     checks = []
     for start in range(0, len(a), 16):  # few enough for the agreement arrays to stay in cache
         i, j = a[start : start + 16], b[start : start + 16]
         matches = best_matches(slots, i, j, nearest_features(slots, i, j), MATCHES)
-        checks.append(sum_up(matches, agreement(matches.a, matches.b)))
+        checks.append(sum_up(matches, agreement(matches.a, matches.b), keeping))
     return Checked.join(checks)
 
 
 Task = tuple[Array, Array, Array]  # slots, and each pair's two rows in them
 
 
-def tasks(bank: Bank, edges: Edges, size: int) -> Iterator[Task]:
+def tasks(bank: Bank, edges: Edges, size: int, mirrored: bool = False) -> Iterator[Task]:
     """`size` pairs at a time, each task with just the features that it needs."""
     for start in range(0, len(edges.a), size):
         ends = np.stack([edges.a[start : start + size], edges.b[start : start + size]])
         members, rows = np.unique(ends, return_inverse=True)
         a, b = rows.reshape(ends.shape)
-        yield bank.read(members), a, b
+        slots = bank.read(members)
+        if mirrored:
+            seconds, b = np.unique(b, return_inverse=True)
+            slots, b = np.r_[slots, mirror_images(slots[seconds], bank.projection)], b + len(slots)
+        yield slots, a, b
 
 
-def _run(task: Task) -> Checked:
-    return check_pairs(*task)
+def _run(task: Task, keeping: float) -> Checked:
+    return check_pairs(*task, keeping)
 
 
 def _run_in_torch(task: Task, device: str) -> Checked:
@@ -142,14 +147,16 @@ class Checker:
     workers: Workers
     device: str
     progress: Progress
+    keeping: float = CONFIDENT  # as in `check_pairs`; on the CPU only
 
-    def check(self, edges: Edges, stage: str = "Checking pairs") -> Checked:
+    def check(self, edges: Edges, stage: str = "Checking pairs", mirrored: bool = False) -> Checked:
+        """If `mirrored`, each first photo against the second's mirror image."""
         results: Iterator[Checked]
         self.bank.fill(np.concatenate(edges))
         if self.device in ACCELERATORS:
-            results = map(self._run_on_gpu, tasks(self.bank, edges, GPU_PAIRS))
+            results = map(self._run_on_gpu, tasks(self.bank, edges, GPU_PAIRS, mirrored))
         else:
-            results = self._run_on_workers(edges)
+            results = self._run_on_workers(edges, mirrored)
         parts, done = [], 0
         for part in results:
             parts.append(part)
@@ -160,10 +167,11 @@ class Checker:
         """On this thread, which for a single pair is quicker than handing it on."""
         return check_pairs(self.bank.read(np.r_[a, b]), np.array([0]), np.array([1]))
 
-    def _run_on_workers(self, edges: Edges) -> Iterator[Checked]:
+    def _run_on_workers(self, edges: Edges, mirrored: bool) -> Iterator[Checked]:
+        size = REMOTE_PAIRS if self.workers.remote else LOCAL_PAIRS
         with one_thread_each():
             yield from self.workers.map(
-                _run, tasks(self.bank, edges, REMOTE_PAIRS if self.workers.remote else LOCAL_PAIRS)
+                partial(_run, keeping=self.keeping), tasks(self.bank, edges, size, mirrored)
             )
 
     def _run_on_gpu(self, task: Task) -> Checked:

@@ -1,5 +1,7 @@
 """Copies, re-saved photos and the frames of a paused camera."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pairpick_index import Array
@@ -19,6 +21,11 @@ def _standardised(sketches: Array) -> Array:
 def same_picture(sketch: Array, others: Array) -> Array:
     difference = _standardised(sketch)[..., None, :] - _standardised(others)
     return np.abs(difference).max(-1) < SAME_PICTURE
+
+
+def originals_first(names: Sequence[str], facts: Array) -> Array:
+    """(n,) each photo's rank. A copy is smaller than its original, or has a longer name."""
+    return np.argsort(np.lexsort((list(map(len, names)), -facts["size"].prod(1, dtype=np.int64))))
 
 
 def find_originals(facts: Array, sketches: Array, neighbours: Array) -> Array:

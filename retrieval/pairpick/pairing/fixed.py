@@ -18,6 +18,8 @@ VIEWS, FEWEST_VIEWS = 32, 7  # with fewer views, edges line up by chance
 ALIKE = 0.35  # of the distance between unlike views; nearer ones are one view, as in a pause
 FAINT_EDGE = 6.0  # grey levels a cell; a fainter edge counts for less, since it may be noise
 STEADY = 0.7  # the mean of an edge's directions is this long; lower takes in horizons
+# By chance, that length reaches about this over the root of the number of views; but never SUREST.
+BY_CHANCE, SUREST = 3.1, 0.92
 # Grey levels must vary this much, over this share of the frame; else the camera only paused.
 CHANGING, LEAST_CHANGING = 12.0, 0.04
 # Steady edges that share their orientation this well are a horizon, or a wall passed sideways.
@@ -68,14 +70,15 @@ def _steady_part(previews: list[bytes]) -> Array:
     down, across = np.gradient(greys, axis=(1, 2))
     edges = across + 1j * down
     direction = (edges / np.hypot(np.abs(edges), FAINT_EDGE / 2)).mean(0)
-    steady = (np.abs(direction) > STEADY).astype(np.uint8)
-    doubled = direction[steady > 0] ** 2  # opposite directions are one orientation
+    loose, strict = sorted((STEADY, min(SUREST, BY_CHANCE / len(greys) ** 0.5)))
+    steady = np.abs(direction) > strict
+    doubled = direction[steady] ** 2  # opposite directions are one orientation
     if abs(doubled.sum()) >= ONE_WAY * np.abs(doubled).sum():
         return np.zeros(size, bool)
     # Closed, to take in the digits that change between letters that don't.
-    mask = (
-        cv2.dilate(cv2.morphologyEx(steady, cv2.MORPH_CLOSE, np.ones((5, 9))), np.ones((3, 3))) > 0
-    )
+    closed = cv2.morphologyEx(np.uint8(np.abs(direction) > loose), cv2.MORPH_CLOSE, np.ones((5, 9)))
+    parts = cv2.connectedComponents(cv2.dilate(closed, np.ones((3, 3))))[1]
+    mask = np.isin(parts, parts[steady])  # fainter edges count where they adjoin sure ones
     changing = (greys - greys.mean((1, 2), keepdims=True)).std(0) > CHANGING
     return mask & (steady.mean() >= LEAST_FIXED) & ((changing & ~mask).mean() >= LEAST_CHANGING)
 

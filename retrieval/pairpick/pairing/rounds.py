@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pairpick.core.records import CONFIDENT, UNCHECKED, Nominator
-from pairpick.pairing import nominate
+from pairpick.pairing import crowds, nominate
 from pairpick.pairing.check import Checked, Checker
 from pairpick.pairing.context import Clips
 from pairpick.pairing.edges import Edges, best_per_photo, decode, encode, from_lists, look_up
@@ -18,10 +18,8 @@ SHORTLIST = 50  # neighbours kept a photo; those left unchecked serve large budg
 BY_TRUNK, BY_FC7, BY_NEIGHBOURS = 4, 4, 4
 LIKELY = 8  # the same of partners of partners
 ROUNDS = 6  # after the first; each further one finds a few more weak pairs
-FITS = (
-    0,
-    2,
-)  # the rounds before which fc7 is fitted; each costs a search
+FITS = (0, 2)  # the rounds before which fc7 is fitted; each such fit costs a search
+SIFT = 1  # a crowd is sifted after this round too, which leaves time to find true partners
 # A photo goes on while it has under FEW partners, or under ENOUGH and this share of its last
 # round's checks were confident. Lower finds more weak partners, for more failed checks.
 FEW, ENOUGH, PAYING = 8, 22, 0.2
@@ -35,6 +33,7 @@ class Checks:
         self.codes, self.checks = np.empty(0, np.int64), np.empty(0, np.float32)
         self.nominators = np.empty(0, np.uint8)
         self._matches: list[tuple[Array, Array]] = []  # sorted codes, and `Checked.matches`
+        self._mirrored: Scored = self.codes, self.checks  # checks with the mirror image
 
     @property
     def confident(self) -> Edges:
@@ -65,6 +64,32 @@ class Checks:
     def record(self, codes: Array, found: Checked) -> None:
         self.note(codes, np.zeros(len(codes), np.uint8), found.checks)
         self._matches.append((codes[found.checks >= CONFIDENT], found.matches))
+
+    def sift_crowd(self, alike: Array, asking: Array) -> Array:
+        """Take the confidence from the pairs that `crowds` finds false.
+
+        Returns which pairs have one mirrored photo. The codes `alike` are of checked pairs among
+        which a photo's own mirror image would be.
+        """
+        own = self.confident.take(np.logical_or(*np.isin(self.confident, asking)))
+        new = np.setdiff1d(np.r_[encode(*own), alike], self._mirrored[0])
+        found = self._checker.check(decode(new), "Looking for mirror images", mirrored=True)
+        order = np.argsort(codes := np.r_[self._mirrored[0], new])
+        self._mirrored = codes[order], np.r_[self._mirrored[1], found.checks][order]
+        mirrored, edges = look_up(*self._mirrored, self.codes), decode(self.codes)
+        rows = np.flatnonzero((self.checks >= CONFIDENT) | (mirrored >= 2 * CONFIDENT))
+        hands = crowds.find_hands(edges.take(rows), self.checks[rows], mirrored[rows], self.count)
+        opposed = hands[0, edges.a] == hands[1, edges.b]
+        self.checks[opposed] = 0
+        rows = np.flatnonzero(self.checks >= CONFIDENT)
+        vouched = self.nominators[rows] & (Nominator.GPS | Nominator.TIME | Nominator.ORDER) > 0
+        weak = crowds.by_chance(self.confident, self.checks[rows], vouched, self.count)
+        self.checks[rows[weak]] = CONFIDENT - 1
+        return opposed
+
+    def drop(self, rows: Array) -> None:
+        self.codes, self.checks = self.codes[~rows], self.checks[~rows]
+        self.nominators = self.nominators[~rows]
 
     def degrees(self, edges: Edges) -> Array:
         return np.bincount(np.concatenate(edges), minlength=self.count)
@@ -107,7 +132,7 @@ def find_partners(
         new = ~checks.is_checked(scored[0])
         return best_per_photo(decode(scored[0][new]), scored[1][new], quota * active)
 
-    fitting = fc7 is None
+    fitting, crowded, alike = fc7 is None, len(members) > crowds.CROWD, encode(*first[-1][1])
     for number in range(ROUNDS):
         if number == 0 or (fitting and number in FITS):
             fc7 = fit_fc7(embeddings, members, checks.confident) if fitting else fc7
@@ -125,6 +150,8 @@ def find_partners(
             far = embeddings, members, asking, photos.clips, known, searcher.device
             nominations.append(nominate.by_far_embeddings(*far))
         paid = checks.check(nominations, f"Checking pairs, round {number + 2}")
+        if crowded and number == SIFT:
+            checks.sift_crowd(alike, asking)
         held = checks.degrees(checks.confident)
         active = is_asking & ((held < FEW) | ((held < ENOUGH) & (paid >= PAYING)))
     # A large budget also wants the likely pairs that no photo needed checked.
@@ -134,5 +161,7 @@ def find_partners(
     )
     for codes, by in ((shortlist[0], Nominator.EMBEDDING), (likely, Nominator.NEIGHBOURS)):
         checks.note(codes[~checks.is_checked(codes)], np.uint8(by))
+    if crowded:
+        checks.drop(checks.sift_crowd(alike, asking))
     assert fc7 is not None
     return fit_fc7(embeddings, members, checks.confident) if fitting else fc7

@@ -1,11 +1,13 @@
 """Which pairs may be chosen: by the user's say, and where there are look-alikes."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pairpick.core.lists import read_pairs
+from pairpick.core.errors import PairpickWarning
+from pairpick.core.lists import read_lines, read_pairs
 from pairpick.core.options import PairOptions, PathName
 from pairpick.core.records import CONFIDENT, Candidates
 from pairpick.pairing.context import Clips, metres_apart
@@ -24,6 +26,14 @@ def listed_codes(files: Sequence[PathName], names: Sequence[str], lenient: bool 
     rows = [row for file in files for row in read_pairs(Path(file), names, lenient)]
     a, b = np.array([row.photos for row in rows], int).reshape(-1, 2).T
     return np.unique(encode(a, b)[a != b])
+
+
+def vet_lists(options: PairOptions, _root: Path, names: Sequence[str]) -> None:
+    """Refuse a faulty list before any work. Its warnings come when it is used."""
+    with warnings.catch_warnings(action="ignore", category=PairpickWarning):
+        listed_codes([*options.deny, *options.allow], names)
+    for file in options.only_new:  # its names may be spelled for the output
+        list(read_lines(Path(file)))
 
 
 class Rules:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import PairOptions
-from pairpick.core.records import CONFIDENT, UNCHECKED, Candidates, Nominator
+from pairpick.core.records import CONFIDENT, LIKELY, UNCHECKED, Candidates, Nominator
 from pairpick.core.results import Pair, Verdict
 from pairpick.pairing.context import Clips
 from pairpick.pairing.edges import (
@@ -232,12 +232,16 @@ def _with_scores(codes: Array, candidates: Candidates) -> Candidates:
     )
 
 
+def _likely(pairs: Candidates) -> Array:
+    return (pairs.check >= CONFIDENT) & ~(pairs.chance < LIKELY)
+
+
 def trusted(selection: Selection) -> Array:
     """(pairs,) bool: the pairs expected to verify. Without the check, that is all of them."""
     if not selection.index.manifest.rerank:
         return np.ones(len(selection), bool)
     vouched = np.isin(selection.roles, (Role.DUPLICATE, Role.SPOT, Role.ALLOWED))
-    return vouched | (selection.pairs.check >= CONFIDENT)
+    return vouched | _likely(selection.pairs)
 
 
 def photo_groups(selection: Selection) -> Array:
@@ -245,7 +249,7 @@ def photo_groups(selection: Selection) -> Array:
     pairs = selection.pairs
     index, (a, b) = selection.index, decode(selection.old)
     known = _with_scores(encode(index.leaders[a], index.leaders[b]), index.candidates)
-    holding = (known.check >= CONFIDENT) | (known.a == known.b) | (not index.manifest.rerank)
+    holding = _likely(known) | (known.a == known.b) | (not index.manifest.rerank)
     codes = np.r_[encode(pairs.a, pairs.b)[trusted(selection)], selection.old[holding]]
     return number_by_size(components(decode(codes), len(selection.present)), index.originals)
 

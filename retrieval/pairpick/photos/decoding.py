@@ -6,7 +6,7 @@ import stat
 import struct
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +28,9 @@ LARGE_PIXELS = 40_000_000  # larger pictures decode one at a time, which bounds 
 _LIBRAW_ORIENTATIONS = {0: 1, 1: 2, 2: 4, 3: 3, 4: 5, 5: 8, 6: 6, 7: 7}
 
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "BMP", "PPM")
+
+# For a photo of more than 8 bits, the values that become black and white.
+Levels = Callable[[Array], tuple[float, float]]
 
 pillow_heif.register_heif_opener()
 _large_decode = threading.Lock()
@@ -70,11 +73,17 @@ def read_file(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def decode(data: bytes, suffix: str, area: int) -> Decoded:
+def own_levels(values: Array) -> tuple[float, float]:
+    """Sensors fill any part of a deep range. This is the part in use."""
+    low, high = np.percentile(values, (0.1, 99.9))
+    return low, high
+
+
+def decode(data: bytes, suffix: str, area: int, levels: Levels = own_levels) -> Decoded:
     """Decode at the cheapest size that still has `area` pixels, if the photo has that many."""
     try:
         with _own_limits():
-            return _decode_raw(data, area) if suffix in RAW_SUFFIXES else _decode_image(data, area)
+            return (_decode_raw if suffix in RAW_SUFFIXES else _decode_image)(data, area, levels)
     except Unreadable:
         raise
     except Image.DecompressionBombError as error:
@@ -87,11 +96,17 @@ def decode(data: bytes, suffix: str, area: int) -> Decoded:
         raise Unreadable(f"damaged or cut short ({' '.join(str(error).split())})") from error
 
 
-def decode_file(path: Path, area: int) -> Decoded:
+def decode_file(path: Path, area: int, levels: Levels = own_levels) -> Decoded:
     try:
-        return decode(read_file(path), suffix_of(path.name), area)
+        return decode(read_file(path), suffix_of(path.name), area, levels)
     except OSError as error:
         raise Unreadable(f"cannot be read: {error.strerror}") from error
+
+
+def is_readable(path: Path) -> bool:
+    with suppress(Unreadable):
+        return bool(decode_file(path, 1))
+    return False
 
 
 def read_tags(path: Path) -> exif.Tags:
@@ -113,7 +128,7 @@ def _too_many_pixels() -> Unreadable:
     return Unreadable(f"over the limit of {MAX_PIXELS // 10**6} megapixels; save it smaller")
 
 
-def _decode_deep_tiff(data: bytes, area: int) -> Decoded | None:
+def _decode_deep_tiff(data: bytes, area: int, levels: Levels) -> Decoded | None:
     """Colour of more than 8 bits that is planar or float, which Pillow and OpenCV get wrong."""
     import tifffile
 
@@ -129,26 +144,26 @@ def _decode_deep_tiff(data: bytes, area: int) -> Decoded | None:
         raise _too_many_pixels()
     with _large_decode if math.prod(size) > LARGE_PIXELS else nullcontext():
         values = np.moveaxis(page.asarray(), 0, 2) if planar else page.asarray()
-        pixels = _stretch(values[..., :3], max(1, int(math.sqrt(math.prod(size) / area))))
+        pixels = _stretch(values[..., :3], max(1, int(math.sqrt(math.prod(size) / area))), levels)
     orientation = valid_orientation(int(page.tags.valueof("Orientation", 1)))
     return Decoded(turn_upright(pixels, orientation), size, orientation, exif.tags_of_raw(data))
 
 
-def _decode_image(data: bytes, area: int) -> Decoded:
-    if data.startswith((b"II", b"MM")) and (deep := _decode_deep_tiff(data, area)):
+def _decode_image(data: bytes, area: int, levels: Levels) -> Decoded:
+    if data.startswith((b"II", b"MM")) and (deep := _decode_deep_tiff(data, area, levels)):
         return deep
     try:
-        return _load(data, area)
+        return _load(data, area, levels)
     except OSError as error:
         if not data.startswith(b"\xff\xd8") or isinstance(error, UnidentifiedImageError):
             raise
         # Some cameras leave out the end marker. With one added, libjpeg fills whatever data
         # is missing with flat grey, which tells that case from a file that is cut short.
-        decoded = _load(data + b"\xff\xd9", area, upright=False)
+        decoded = _load(data + b"\xff\xd9", area, levels, upright=False)
         corner = decoded.pixels[-1, -max(1, decoded.pixels.shape[1] // 50) :]
         if (abs(corner.astype(int) - 128) <= 1).all() or _lacks_scans(data):
             raise
-        return _load(data + b"\xff\xd9", area)
+        return _load(data + b"\xff\xd9", area, levels)
 
 
 def _lacks_scans(data: bytes) -> bool:
@@ -159,7 +174,7 @@ def _lacks_scans(data: bytes) -> bool:
     return not (header[0] == 1 and header[4] == 63 and header[5] & 15 == 0)
 
 
-def _load(data: bytes, area: int, upright: bool = True) -> Decoded:
+def _load(data: bytes, area: int, levels: Levels, upright: bool = True) -> Decoded:
     with Image.open(io.BytesIO(data), formats=_formats()) as image:
         width, height = image.size
         if width * height > MAX_PIXELS:
@@ -171,7 +186,9 @@ def _load(data: bytes, area: int, upright: bool = True) -> Decoded:
         with _large_decode if image.width * image.height > LARGE_PIXELS else nullcontext():
             shrink = max(1, int(math.sqrt(image.width * image.height / area)))
             deep = image.mode.startswith("RGB") and any(";16" in str(t.args) for t in image.tile)
-            pixels = deep_colour(data, shrink) if deep else eight_bit_rgb(image, shrink)
+            pixels = (
+                deep_colour(data, shrink, levels) if deep else eight_bit_rgb(image, shrink, levels)
+            )
             tags = tags or exif.tags_of_image(image)
             image.close()
     orientation = valid_orientation(tags.get("Orientation"))
@@ -182,7 +199,7 @@ def _load(data: bytes, area: int, upright: bool = True) -> Decoded:
     return Decoded(pixels, (width, height), orientation, tags)
 
 
-def _decode_raw(data: bytes, area: int) -> Decoded:
+def _decode_raw(data: bytes, area: int, levels: Levels) -> Decoded:
     """Develops the sensor data: the preview inside a RAW file may be tiny, or missing."""
     import rawpy
 
@@ -192,17 +209,22 @@ def _decode_raw(data: bytes, area: int) -> Decoded:
             raise _too_many_pixels()
         with _large_decode if sizes.width * sizes.height > LARGE_PIXELS else nullcontext():
             half_size = sizes.width * sizes.height >= 4 * area
-            pixels = raw.postprocess(half_size=half_size, use_camera_wb=True, user_flip=0)
+            # LibRaw sets each photo's own brightness, unless it is told not to.
+            deep = {} if levels is own_levels else {"no_auto_bright": True, "output_bps": 16}
+            pixels = raw.postprocess(half_size=half_size, use_camera_wb=True, user_flip=0, **deep)
     shrink = max(1, int(math.sqrt(pixels.shape[0] * pixels.shape[1] / area)))
     orientation = _LIBRAW_ORIENTATIONS.get(sizes.flip, 1)
-    pixels = turn_upright(eight_bit_rgb(Image.fromarray(pixels), shrink), orientation)
+    small = (
+        _stretch(pixels, shrink, levels) if deep else eight_bit_rgb(Image.fromarray(pixels), shrink)
+    )
+    pixels = turn_upright(small, orientation)
     return Decoded(pixels, (sizes.width, sizes.height), orientation, exif.tags_of_raw(data))
 
 
-def eight_bit_rgb(image: Image.Image, shrink: int) -> Array:
+def eight_bit_rgb(image: Image.Image, shrink: int, levels: Levels = own_levels) -> Array:
     image.load()
     if image.mode.startswith(("I", "F")):
-        return _stretch(np.asarray(image), shrink)
+        return _stretch(np.asarray(image), shrink, levels)
     if image.has_transparency_data and image.mode not in ("RGBA", "LA"):
         image = image.convert("RGBA")
     elif image.mode in ("1", "P"):
@@ -217,22 +239,21 @@ def eight_bit_rgb(image: Image.Image, shrink: int) -> Array:
     return pixels
 
 
-def deep_colour(data: bytes, shrink: int) -> Array:
+def deep_colour(data: bytes, shrink: int, levels: Levels = own_levels) -> Array:
     """16-bit colour, of which Pillow keeps only the high byte: near black for a 12-bit sensor."""
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
     values = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if values is None:
         raise ValueError("its pixels can't be read")
-    return _stretch(values[..., ::-1], shrink)
+    return _stretch(values[..., ::-1], shrink, levels)
 
 
-def _stretch(values: Array, shrink: int) -> Array:
-    """Sensors fill any part of a deep range, so map the part in use to 0..255."""
+def _stretch(values: Array, shrink: int, levels: Levels) -> Array:
     step = max(1, shrink // 4)
     values = np.nan_to_num(values[::step, ::step].astype(np.float32), posinf=0, neginf=0)
     size = [max(1, side * step // shrink) for side in values.shape[1::-1]]
     values = cv2.resize(values, size, interpolation=cv2.INTER_AREA)
-    low, high = np.percentile(values, (0.1, 99.9))
+    low, high = levels(values)
     pixels = np.clip((values - low) * (255 / max(high - low, 1e-12)), 0, 255).round()
     pixels = pixels.astype(np.uint8)
     return pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)

@@ -2,16 +2,18 @@
 
 import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from posixpath import splitext
 
-from pairpick.core.errors import PairpickError
+from pairpick.core.errors import PairpickError, count, listing, warn
 from pairpick.core.lists import read_image_list
 from pairpick.core.names import (
     HEIF_SUFFIXES,
     JPEG_SUFFIXES,
     RAW_SUFFIXES,
+    SUFFIXES,
+    VIDEO_SUFFIXES,
     is_photo_name,
     matches_any,
     natural_order,
@@ -83,7 +85,21 @@ def choose_among(
 SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
 
 
-def find_photos(root: Path) -> tuple[list[str], list[Skipped]]:
+def warn_of_videos(folders: Sequence[Path], exclude: Sequence[str], used: Sequence[Path]) -> None:
+    """But not of the moment of video that a phone keeps beside a photo of the same name."""
+    for folder in filter(Path.is_dir, folders):
+        names = find_photos(folder, SUFFIXES | VIDEO_SUFFIXES)[0]
+        stems = {splitext(name)[0] for name in names if is_photo_name(name)}
+        unused = (n for n in names if splitext(n)[0] not in stems and not matches_any(n, exclude))
+        taken = {path.resolve() for path in used}
+        if videos := [name for name in unused if (folder / name).resolve() not in taken]:
+            warn(
+                f"Passed over {count(len(videos), 'video')} in {folder} ({listing(videos, 3)}). "
+                "Name a video as a further input of `pairpick reconstruct` to use its frames."
+            )
+
+
+def find_photos(root: Path, suffixes: Container[str] = SUFFIXES) -> tuple[list[str], list[Skipped]]:
     """The names, relative to `root`, of every photo below it, and the folders that won't open."""
     if not root.is_dir():
         problem = "is not a folder" if root.exists() else "does not exist"
@@ -111,7 +127,7 @@ def find_photos(root: Path) -> tuple[list[str], list[Skipped]]:
                 waiting.appendleft(f"{prefix}{entry.name}/")
             elif entry.is_symlink() and os.path.isdir(entry.path):
                 waiting.append(f"{prefix}{entry.name}/")
-            elif is_photo_name(entry.name):
+            elif suffix_of(entry.name) in suffixes:
                 names.append(prefix + entry.name)
     return natural_order(names), skipped
 

@@ -90,13 +90,18 @@ def grey_and_mask(file: PhotoFile, area: int, enlarge: bool) -> tuple[Decoded, A
     photo = decode_file(file.path, area)
     height, width = photo.pixels.shape[:2]
     grey = grey_thumbnail(photo.pixels, area if enlarge else min(area, height * width))
-    size, mask = (grey.shape[1], grey.shape[0]), None
+    return photo, grey, free_part(file, photo, (grey.shape[1], grey.shape[0]))
+
+
+def free_part(file: PhotoFile, photo: Decoded, size: tuple[int, int]) -> Array | None:
+    """Upright at `size`: 0 under its mask and its fixed content, else 1. None without either."""
+    mask = None
     if file.mask:
         mask = resized(usable_pixels(file.mask, read_file(file.mask), photo), size) // 255
     if file.fixed is not None:
         free = cv2.resize((~file.fixed).astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
         mask = free if mask is None else mask * free
-    return photo, grey, mask
+    return mask
 
 
 def closer_features(file: PhotoFile) -> tuple[Features, int]:

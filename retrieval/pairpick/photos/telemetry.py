@@ -39,7 +39,13 @@ def read_track(subtitles: Path) -> Array:
                     "mend the file, or move it away to go on without positions."
                 )
             rows.append((start, *place))
-    return np.array(sorted(rows)).reshape(-1, 4)
+    track = np.array(sorted(rows)).reshape(-1, 4)
+    # Some firmware writes radians. As degrees, they would all be open sea south of Ghana.
+    if (np.abs(track[:, 1:3]) <= (math.pi / 2, math.pi)).all():
+        track[:, 1:3] = np.degrees(track[:, 1:3])
+    if not track[:, 3].any():  # as others write where they have no altitude
+        track[:, 3] = math.nan
+    return track
 
 
 def _position(line: str) -> tuple[float, float, float] | None:

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from PIL import ExifTags, Image
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.results import Frames, Progress
+from pairpick.photos.display import Display
 from pairpick.photos.keyframes import GREY_SIDE, choose_frames
 from pairpick.photos.telemetry import position_at, read_track, subtitles_of
 from pairpick.runtime.ledger import LEDGER, Ledger
@@ -25,16 +27,29 @@ JPEG_QUALITY = 95  # SIFT finds the blocks of a lower one
 MARKER = ".pairpick-frames"
 # Only plain video files: FFmpeg's playlist formats would have it open other files and addresses.
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf"}
-SHORTFALL = 1.0  # seconds that a whole file's last frame may lie before its stated end
+SHORTFALL = 1.0  # seconds that the sound may outlast the picture, where only the file has a length
+# GX010042 and GX020042; on older cameras, GOPR0042 and GP010042.
+_CHAPTER = re.compile(r"G(?:OPR|(?P<kind>[HXP])(?P<chapter>\d\d))(?P<number>\d{4})", re.I)
 
 
-def write_frames(video: Path, folder: Path, progress: Progress) -> Frames:
-    """Does nothing if `folder` already has this video's frames."""
+def recording_of(video: Path) -> tuple[object, int]:
+    """What the chapters of one recording share, and this one's number. A GoPro cuts every 4 GB."""
+    if found := _CHAPTER.fullmatch(video.stem):
+        kind = found["kind"] or "P"
+        return (video.parent, kind.upper(), found["number"]), int(found["chapter"] or 0)
+    return video, 0
+
+
+def write_frames(
+    video: Path, folder: Path, progress: Progress, later: Sequence[Path] = ()
+) -> Frames:
+    """Does nothing if `folder` already has this video's frames. `later` are further chapters."""
     if not video.is_file():
         problem = "is not a file" if video.exists() else "does not exist"
         raise PairpickError(f"{video} {problem}; give a video file.")
     subtitles = subtitles_of(video)
     source, stamp = _fingerprint(video), _fingerprint(subtitles) if subtitles else ""
+    stamp += "".join(map(_fingerprint, later))
     ledger, earlier = _open_ledger(folder), _earlier_run(folder)
     # A user's photos must not get frames among them; those added to our own folder may stay.
     if ledger.strangers() and earlier.get("video") != video.name:
@@ -48,15 +63,15 @@ def write_frames(video: Path, folder: Path, progress: Progress) -> Frames:
         if all((folder / name).is_file() for name in done.names):
             return done
     track = read_track(subtitles) if subtitles else np.empty((0, 4))
-    with _open(video) as container, ledger.staging() as stage:
-        reader, names, located = _Reader(container, video, progress), list[str](), 0
-        for number, seconds, frame in choose_frames(reader):
+    with ledger.staging() as stage:
+        reader, names, located = _Reader([video, *later], progress), list[str](), 0
+        for number, seconds, frame, display in choose_frames(reader):
             place = position_at(track, seconds)
             names.append(f"{number:06}.jpg")
             located += place is not None
             with writing(stage / names[-1]) as stream:
                 tags = _tags(f"video {source}", place)
-                _upright(frame).save(stream, "JPEG", quality=JPEG_QUALITY, exif=tags)
+                display.picture(frame).save(stream, "JPEG", quality=JPEG_QUALITY, exif=tags)
         if not names:
             cause = (
                 "shows nothing but blank frames"
@@ -130,40 +145,44 @@ def _open(video: Path) -> Any:
 class _Reader:
     """Each frame's number, time and picture, with a small grey copy, up to any damage."""
 
-    def __init__(self, container: Any, video: Path, progress: Progress) -> None:
-        self._container, self._video, self._progress = container, video, progress
-        self.count, self.cut = 0, ""
+    def __init__(self, chapters: Sequence[Path], progress: Progress) -> None:
+        self._chapters, self._progress = chapters, progress
+        self.count, self.cut, self._seconds = 0, "", 0.0
 
-    def __iter__(self) -> Iterator[tuple[tuple[int, float, Any], Array]]:
-        stream = self._container.streams.best("video")
-        stream.thread_type = "AUTO"
+    def __iter__(self) -> Iterator[tuple[tuple[int, float, Any, Display], Array]]:
+        for video in self._chapters:
+            with _open(video) as container:
+                yield from self._read(container, video.name)
+
+    def _read(self, container: Any, name: str) -> Iterator[Any]:
+        stream = container.streams.best("video")
+        stream.thread_type, display = "AUTO", Display(stream)
         stated = stream.duration and float(stream.duration * stream.time_base)
-        length = stated or (self._container.duration or 0) / av.time_base
+        length = stated or (container.duration or 0) / av.time_base
         total = stream.frames or round(length * (stream.average_rate or 30))
-        start, seconds, step, damaged = None, 0.0, 0.0, False
+        start, seconds, step, read, damaged = None, 0.0, 0.0, 0, False
         try:
-            for frame in self._container.decode(stream):
+            for read, frame in enumerate(container.decode(stream), 1):
                 # By its own time, not by its number: phones vary their frame rate.
                 start = frame.time or 0.0 if start is None else start
                 now = (frame.time or 0.0) - start
-                seconds, step = now, max(step, now - seconds)
+                seconds, step = now, max(now - seconds, float(frame.duration * stream.time_base))
                 scale = min(1, GREY_SIDE / max(frame.width, frame.height))
                 size = max(1, round(frame.width * scale)), max(1, round(frame.height * scale))
                 grey = frame.reformat(*size, "gray", interpolation="AREA").to_ndarray()
-                yield (self.count, seconds, frame), np.ascontiguousarray(grey)
+                shown = self.count, self._seconds + seconds, frame, display
+                yield shown, np.ascontiguousarray(grey)
                 self.count += 1
-                self._progress(f"Reading {self._video.name}", self.count, max(total, self.count))
+                self._progress(f"Reading {name}", read, max(total, read))
         except av.FFmpegError:
             damaged = True
-        if damaged or (self.count < total and seconds + step < length - SHORTFALL):
+        self._seconds += length
+        slack = 1.5 * step if stated and stream.frames else SHORTFALL
+        if damaged or (read < total and seconds + step < length - slack):
             self.cut = (
-                f"{self._video.name} is cut or damaged after {seconds:.1f} of {length:.1f} s; the "
-                "frames before that are kept. Copy it again for the rest."
+                f"{name} is cut or damaged after {seconds:.1f} of {length:.1f} s; the frames "
+                "before that are kept. Copy it again for the rest."
             )
-
-
-def _upright(frame: Any) -> Image.Image:
-    return frame.to_image().rotate(90 * round(frame.rotation / 90), expand=True)
 
 
 def _tags(camera: str, place: tuple[float, float, float] | None) -> Image.Exif:

@@ -9,8 +9,9 @@ from pathlib import Path
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import is_photo_name
 from pairpick.core.results import Frames, Progress
-from pairpick.photos.video import holds_frames_of, remove_frames, write_frames
+from pairpick.photos.video import MARKER, holds_frames_of, recording_of, remove_frames, write_frames
 from pairpick.project.layout import IMAGES, INDEX, PREVIOUS, SPARSE, SPLAT
+from pairpick.project.links import link_folder, stands_for
 from pairpick.runtime.overwriting import require_outside
 
 
@@ -52,7 +53,7 @@ def name_inputs(inputs: Sequence[Path], folder: Path, before: dict[str, str]) ->
 def _may_hold(place: Path, source: Path) -> bool:
     if not place.exists():
         return True
-    return place.samefile(source) if source.is_dir() else holds_frames_of(place, source)
+    return stands_for(place, source) if source.is_dir() else holds_frames_of(place, source)
 
 
 def gather_photos(
@@ -61,16 +62,23 @@ def gather_photos(
     """One folder is used where it is. Else `images/` gets each video's frames, and links."""
     if "" in inputs:
         return Path(inputs[""]), []
-    videos = []
-    for name, source in inputs.items():
+    chapters_given = [recording_of(Path(source)) for source in inputs.values()]
+    recordings: dict[object, list[tuple[Path, Path]]] = {}
+    for name, source in ((name, Path(source)) for name, source in inputs.items()):
         place = folder / IMAGES / name
         if place.is_symlink() and not place.exists():  # its folder has moved
             place.unlink()
-        if not Path(source).is_dir():
-            videos.append(write_frames(Path(source), place, progress))
-        elif not place.exists():
-            place.parent.mkdir(exist_ok=True)
-            place.symlink_to(Path(source).resolve(), target_is_directory=True)
+        if source.is_dir():
+            link_folder(source.resolve(), place)
+        else:  # a later chapter that has frames of its own keeps them, as its model needs them
+            recording, chapter = recording_of(source)
+            follows = any(other == recording and n < chapter for other, n in chapters_given)
+            apart = follows and (place / MARKER).exists()
+            recordings.setdefault(source if apart else recording, []).append((source, place))
+    videos = []
+    for chapters in recordings.values():
+        (first, place), *later = sorted(chapters, key=lambda found: recording_of(found[0])[1])
+        videos.append(write_frames(first, place, progress, [path for path, _ in later]))
     return folder / IMAGES, videos
 
 

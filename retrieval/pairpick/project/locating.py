@@ -10,6 +10,7 @@ import numpy as np
 
 from pairpick.colmap.arrays import load_model
 from pairpick.colmap.database import open_database
+from pairpick.colmap.model import require_pycolmap
 from pairpick.colmap.resection import resect
 from pairpick.core.errors import PairpickError, warn
 from pairpick.core.options import QueryOptions
@@ -56,6 +57,7 @@ def open_locator(folder: Path, device: str) -> Iterator["Locator"]:
         raise PairpickError(f"{folder} is not a project; give the folder that `reconstruct` wrote.")
     if not (folder / SPARSE / "0").is_dir():
         raise PairpickError(f"{folder} has no model; run `pairpick reconstruct` on it first.")
+    require_pycolmap()
     index = read_index(folder / INDEX)
     with Helper("COLMAP") as colmap:
         loading = colmap.submit(load_model, folder / SPARSE / "0")

@@ -64,7 +64,10 @@ def publish(run: Run, mapped: Mapped, judged: Judged, result: Reconstruction) ->
         )
     kept = {PREVIOUS: not retiring, SPARSE: not mapped.changed}
     splat = [name for name in folder.ledger.files if name.startswith(f"{SPLAT}/")]
-    whole = bool(splat) and all((folder.path / name).exists() for name in splat)
+    # One without the smaller copies is from a release that wrote none.
+    whole = folder.ledger.has(f"{SPLAT}/images_4") and all(
+        (folder.path / name).exists() for name in splat
+    )
     kept[SPLAT] = run.settings.splat and whole and not mapped.changed
     with folder.publishing(lambda name: kept.get(name.partition("/")[0], False)) as stage:
         if retiring:
@@ -96,7 +99,10 @@ def _write_model(
         model_files.write_cameras(largest, frame, facts_of(update, largest).places, stage / GEOJSON)
     if with_splat:
         source = (stage if mapped.changed else run.folder.path) / SPARSE / "0"
-        run.colmap.call(write_splat, source, Path(result.images), stage / SPLAT)
+        photos = update.index.photos
+        files = dict(zip(photos.names, update.files, strict=True))
+        turns = dict(zip(photos.names, photos.facts["orientation"].tolist(), strict=True))
+        run.colmap.call(write_splat, source, files, turns, stage / SPLAT)
 
 
 def _write_report(

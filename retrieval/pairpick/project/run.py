@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from pairpick.core.results import BAD, Frame, Frames, Progress
 from pairpick.geometry.model import Model
 from pairpick.indexing.build import update_index
 from pairpick.pairing.edges import decode
-from pairpick.pairing.rules import Rules, listed_codes
+from pairpick.pairing.rules import Rules, listed_codes, vet_lists
 from pairpick.project import version_1
 from pairpick.project.folder import Folder
 from pairpick.project.framing import Anchor, framed, measured
@@ -98,7 +99,8 @@ class Run:
         before = self.folder.record.inputs.values() if self.folder.record else ()
         guarded = self.folder.has_model and not set(before) & set(self.record.inputs.values())
         build, named = self.settings.build, self.folder.path if guarded else None
-        update_index([images], index, build, self.progress, named, within)
+        read, vet = [*map(Path, self.record.inputs.values())], partial(vet_lists, self.given.pairs)
+        update_index([images], index, build, self.progress, named, within, read, vet)
         opened = read_index(index)
         if odd := [name for name in opened.photos.names if re.search("[\udc80-\udcff]", name)]:
             raise PairpickError(

@@ -28,7 +28,7 @@ from pairpick.pairing.nominate import BY_GPS, Searcher, similarity
 from pairpick.photos.decoding import Decoded
 from pairpick.photos.reading import Wanted, read_decoded
 from pairpick.querying.given import name_photos, read_given
-from pairpick.runtime.helper import torch_kept
+from pairpick.runtime.helper import Helper, torch_kept
 from pairpick.runtime.workers import Workers, one_thread_each, start_workers
 from pairpick.store.catalog import Index
 from pairpick_index import Array
@@ -79,7 +79,8 @@ class Localiser:
         photos = index.photos
         self._usable = ~photos.facts["blank"]
         if (sparse := optional_path(options.only_registered)) is not None:
-            registered = dict.fromkeys(registered_names(sparse), 0)
+            with Helper("COLMAP") as colmap:
+                registered = dict.fromkeys(colmap.call(registered_names, sparse), 0)
             self._usable &= ids_by_name(registered, photos.names, sparse) != ABSENT
         self._vectors = through_fc7(photos.column("embeddings"), index.fc7)
         self._sketches, self._points = photos.column("sketches"), in_space(photos.facts["position"])

@@ -18,10 +18,16 @@ COLMAP_PHOTOS, COLMAP_PAIRS = 32, 1000
 
 class ColmapMatcher:
     def __init__(
-        self, colmap: Helper, project: Path, images: Path, masks: Path | None, most: int | None
+        self,
+        colmap: Helper,
+        project: Path,
+        images: Path,
+        masks: Path | None,
+        most: int | None,
+        device: str,
     ) -> None:
         self._colmap, self._project, self._images, self._masks = colmap, project, images, masks
-        self._most = most or COLMAP_FEATURES
+        self._most, self._device = most or COLMAP_FEATURES, device
         self.settings = f"colmap {self._most}"
 
     def features(self, files: Sequence[PhotoFile]) -> Iterator[Features | None]:
@@ -32,7 +38,7 @@ class ColmapMatcher:
                 batch, masks = names[start : start + COLMAP_PHOTOS], self._masks if masked else None
                 with scratch_folder(self._project) as scratch:
                     found = self._colmap.call(
-                        sift.extract, self._images, batch, self._most, masks, scratch
+                        sift.extract, self._images, batch, self._most, masks, scratch, self._device
                     )
                 yield from map(found.get, batch)
 
@@ -42,5 +48,7 @@ class ColmapMatcher:
         for start in range(0, len(pairs), COLMAP_PAIRS):
             batch = list(pairs[start : start + COLMAP_PAIRS])
             with scratch_folder(self._project) as scratch:
-                found = self._colmap.call(sift.match, self._project, batch, moving, scratch)
+                found = self._colmap.call(
+                    sift.match, self._project, batch, moving, scratch, self._device
+                )
             yield from found

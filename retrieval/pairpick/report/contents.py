@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 
 from pairpick.colmap.outcomes import Outcomes
+from pairpick.core.records import LIKELY
 from pairpick.core.results import Progress, Reconstruction, frame_sentence
 from pairpick.judging.graph import Finding
 from pairpick.overlap.matches import stored_estimates
+from pairpick.pairing.context import metres_apart
 from pairpick.pairing.edges import Edges, decode, encode, look_up, spanning_forest
 from pairpick.pairing.ranking import Role
 from pairpick.pairing.selection import Selection, photo_groups, reason, trusted
 from pairpick.reconstruction.suspects import Suspects
 from pairpick.report import pictures
+from pairpick.report.joins import WEAK_MATCHES, WEAK_SCORE, weak_joins
 from pairpick.report.layout import place_photos
 from pairpick.runtime.workers import start_workers
 from pairpick_index import Array
 
-SHOWN = 12  # weak joins, and loop closures
+SHOWN = 12  # pairs of each kind that get large pictures and boxes
 UNTRIED = -1
 
 
@@ -47,7 +50,13 @@ def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
     strength = np.array(pairs["inliers"] or pairs["scores"])
     order = np.argsort(-strength, kind="stable")
     tree = order[holds[order]][spanning_forest(edges.take(order[holds[order]]), len(photos))]
-    joins = _weakest_joins(edges, order, tree, groups)
+    positions, weak = photos.facts["position"], WEAK_MATCHES if outcomes else WEAK_SCORE
+    signed = np.where(holds, strength, -np.array(pairs["scores"]))
+    found_joins = weak_joins(
+        edges, signed, tree, groups, metres_apart(positions, *edges), weak * index.manifest.rerank
+    )
+    hanging = dict(found_joins[: 2 * SHOWN])
+    joins = np.array(list(hanging), int)
     loops = np.flatnonzero((selection.roles == Role.LOOP) & holds[: len(selection)])
     loops = loops[np.argsort(-strength[loops], kind="stable")][:SHOWN]
     by_code = np.argsort(codes := encode(*edges))
@@ -63,16 +72,14 @@ def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
     boxed = shown[: len(shown) * index.manifest.rerank]
     in_galleries = np.r_[np.column_stack(edges.take(shown)).ravel(), np.flatnonzero(groups < 0)]
     with start_workers() as workers:
-        wanted = np.r_[shown, tree, suspected, np.flatnonzero(holds)]
-        points = pictures.matched_points(index, edges, wanted, workers, progress)
+        sure = holds | (np.array(pairs["chances"], float) >= LIKELY)
+        wanted = np.r_[shown, tree, suspected, np.flatnonzero(holds), np.flatnonzero(sure)]
+        points = pictures.matched_points(index, edges, wanted, sure, workers, progress)
         everyone = np.r_[
             in_galleries, np.column_stack(edges.take(suspected)).ravel(), : len(photos)
         ]
         large = pictures.large_pictures(index, everyone, workers, progress)
-    layout, positions = (
-        place_photos(edges.take(holds), photos.facts["position"]),
-        photos.facts["position"],
-    )
+    layout = place_photos(edges.take(holds), positions)
     return {
         "folder": index.manifest.images,
         "date": date.today().isoformat(),
@@ -96,6 +103,7 @@ def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
         **pairs,
         "tree": tree.tolist(),
         "joins": joins.tolist(),
+        "hanging": hanging,
         "loops": loops.tolist(),
         "suspects": suspected.tolist(),
         "undecided": undecided.tolist(),
@@ -152,14 +160,3 @@ def _pairs(
         "wordings": wordings.tolist(),
     }
     return columns, edges, holds, groups
-
-
-def _weakest_joins(edges: Edges, order: Array, tree: Array, groups: Array) -> Array:
-    """Rows: the best try at joining each group, then the weakest links of the strongest tree.
-
-    No stronger pair crosses the cut that such a link spans.
-    """
-    a, b = groups[edges.a[order]], groups[edges.b[order]]
-    across = (a != b) & (np.minimum(a, b) >= 0)
-    gaps = order[across][np.unique(np.maximum(a, b)[across], return_index=True)[1]]
-    return np.r_[gaps[: SHOWN // 2], tree[::-1][: 1 + len(tree) // 8]][:SHOWN]

@@ -21,8 +21,9 @@ from pairpick_index import Array
 
 LARGE_PHOTOS, LARGE_SIDE = 250, 640  # at some 45 kB each
 FULL_PREVIEWS, SMALL_SIDE = 2000, 96  # with more photos, the previews shrink to this
-FEWEST_PAIRS, PAIRS_PER_PHOTO = 2500, 2  # that get their matched points, at a check each
+FEWEST_PAIRS, PAIRS_PER_PHOTO = 3000, 2  # that get their matched points, at a check each
 POINTS = 32
+FEW_POINTS = 3.5  # a check; below it, the points are mostly wrong
 
 
 def _text(data: bytes) -> str:
@@ -68,15 +69,19 @@ def large_pictures(
 
 
 def matched_points(
-    index: Index, edges: Edges, wanted: Array, workers: Workers, progress: Progress
+    index: Index, edges: Edges, wanted: Array, sure: Array, workers: Workers, progress: Progress
 ) -> dict[int, str]:
-    """For the first of the rows `wanted`: x and y in both photos, in 255ths of the sides."""
+    """For the first of the rows `wanted`: x and y in both photos, in 255ths of the sides.
+
+    A pair that is `sure` on other grounds shows its points even if they are few.
+    """
     most = max(FEWEST_PAIRS, PAIRS_PER_PHOTO * len(index.photos)) * index.manifest.rerank
     rows = np.sort(np.array(list(dict.fromkeys(wanted.tolist()))[:most], int))
     with open_bank(partial(free_features, index.photos, index.fixed), index.projection) as bank:
-        checker = Checker(bank, workers, "cpu", progress)
+        checker = Checker(bank, workers, "cpu", progress, keeping=FEW_POINTS)
         checks, matches = checker.check(edges.take(rows), "Finding the report's points")
-    rows, sizes = rows[checks >= CONFIDENT], index.photos.facts["thumbnail"]
+    shown = (sure[rows] | (checks >= CONFIDENT))[kept := checks >= FEW_POINTS]
+    rows, matches, sizes = rows[kept][shown], matches[shown], index.photos.facts["thumbnail"]
     shares = (matches + 0.5) / np.hstack([sizes[edges.a[rows]], sizes[edges.b[rows]]])[:, None]
     return {
         row: _text(

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from pairpick.core.errors import PairpickError
+from pairpick.core.errors import PairpickError, disk_remedy
 
 PARTIAL_SUFFIX = ".pairpick-partial"
 
@@ -49,7 +49,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise PairpickError(
-            f"Cannot write {path}: {error.strerror}. Free some space or choose another path."
+            f"Cannot write {path}: {error.strerror}. {disk_remedy(error)}"
         ) from error
 
 

@@ -2,7 +2,7 @@
 const canvas = byId("map");
 const MOST_LINES = 6000; // in view; with more, only the pairs that hold each group together are drawn
 const LABELLED_GROUPS = 40;
-const view = { scale: 1, x: 0, y: 0, waiting: false };
+const view = { scale: 1, x: 0, y: 0, waiting: false, ringed: [] };
 const placeOf = (photo) => data.places[photo];
 const project = ([x, y]) => [x * view.scale + view.x, y * view.scale + view.y];
 const onScreen = (photo) => placeOf(photo) && project(placeOf(photo));
@@ -65,6 +65,7 @@ function draw() {
     if (data.groups[photo] < 0) dot(spots[photo], radius, card, bad);
     else dot(spots[photo], radius, colour(data.groups[photo], tone));
   }
+  for (const photo of view.ringed) dot(spots[photo], radius + 4, "transparent", ink);
   Object.assign(pen, { font: "600 12px system-ui", textAlign: "center", textBaseline: "middle" });
   for (const [group, own] of (members.length > 1 ? members.slice(0, LABELLED_GROUPS) : []).entries()) {
     const [x, y] = own.map(onScreen).reduce((top, spot) => (spot[1] < top[1] ? spot : top));
@@ -78,11 +79,13 @@ function draw() {
   showRuler();
 }
 
-/** Each site on the map has a scale of its own, so this is for the one nearest the middle. */
+/** Each site on the map has a scale of its own, or none. This is for that of the photo nearest the middle. */
 function showRuler() {
   const [x, y] = middle().map((centre, axis) => (centre - [view.x, view.y][axis]) / view.scale);
-  const gap = ({ box }) => Math.hypot(Math.max(box[0] - x, 0, x - box[2]), Math.max(box[1] - y, 0, y - box[3]));
-  const site = data.sites.reduce((best, next) => (gap(next) < gap(best) ? next : best), data.sites[0]);
+  const gap = (photo) => Math.hypot(placeOf(photo)[0] - x, placeOf(photo)[1] - y);
+  const nearest = photos.reduce((best, next) => (gap(next) < gap(best) ? next : best));
+  const [across, down] = placeOf(nearest);
+  const site = data.sites.find(({ box }) => Math.max(box[0] - across, across - box[2], box[1] - down, down - box[3]) < 0.01);
   byId("ruler").hidden = !site;
   if (byId("ruler").hidden) return;
   const perPixel = site.metres / view.scale;
@@ -92,7 +95,8 @@ function showRuler() {
   const degrees = site.metres / 111195;
   const north = site.position[0] - (y - site.place[1]) * degrees;
   const east = site.position[1] + ((x - site.place[0]) * degrees) / Math.cos((north * Math.PI) / 180);
-  byId("coordinates").textContent = `middle: ${north.toFixed(5)}, ${east.toFixed(5)}`;
+  const group = members.length > 1 && data.groups[nearest] >= 0 ? `for group ${data.groups[nearest] + 1}; ` : "";
+  byId("coordinates").textContent = `${group}middle: ${north.toFixed(5)}, ${east.toFixed(5)}`;
 }
 
 function showLegend() {

@@ -63,14 +63,26 @@ function groupCard(group) {
   );
 }
 
+function joinCard(pair) {
+  const own = data.hanging[pair];
+  const words = data.holds[pair] ? `${count(own.length, "photo")} ${own.length === 1 ? "hangs" : "hang"} on this` : `${count(own.length, "photo")} are cut off here`;
+  const onclick = () => {
+    view.ringed = own;
+    canvas.scrollIntoView({ block: "center" });
+    fit([...own, data.a[pair], data.b[pair]]);
+  };
+  return make("div", {}, pairCard(pair), make("button", { className: "hanging", onclick }, `${words}: show on the map`));
+}
+
 function showSections() {
-  const crossing = data.a.slice(0, data.chosen).filter((a, pair) => data.groups[a] !== data.groups[data.b[pair]]).length;
+  const guesses = data.a.slice(0, data.chosen).filter((a, pair) => data.groups[a] !== data.groups[data.b[pair]] && !(data.inliers[pair] >= 0)).length;
   byId("between").textContent =
     `A group is photos joined by ${LIKELY} pairs, and gives at most one model.` +
-    (crossing ? ` ${count(crossing, "pair")} of the list run between groups or to lone photos. They are guesses: most fail, and one that verifies joins the two.` : "");
+    (guesses ? ` The list also has ${count(guesses, "untried pair")} between groups or to lone photos. Such guesses mostly fail, and one that verifies joins the two.` : "");
   byId("fate").textContent = suspects.size ? "These contradict surer pairs, and are left out unless you pass --keep-look-alikes or --allow." : "";
   fill(byId("cards"), [...members.keys()], groupCard, 2 * FIRST_CARDS);
-  for (const id of ["joins", "suspects", "loops"]) fill(byId(id), data[id], pairCard, FIRST_CARDS);
+  fill(byId("joins"), data.joins, joinCard, FIRST_CARDS);
+  for (const id of ["suspects", "loops"]) fill(byId(id), data[id], pairCard, FIRST_CARDS);
   for (const id of ["cards", "joins", "suspects", "loops"]) if (!byId(id).children.length) byId(id).append("None.");
 
   byId("in-question").append(...titled("In question: do both photos show one place?", data.undecided, pairCard, "gallery", FIRST_CARDS));
@@ -82,10 +94,13 @@ function showSections() {
   );
   const explained = (entry) => make("div", {}, `${entry.name}: ${entry.reason}`);
   const tied = (words, to) => (photo) => photoLink(photo, ` ${words} ${data.names[to[photo]]}`);
-  const lists = [
-    ["Skipped files", data.skipped, explained],
+  const ties = [
     ["Duplicates", photos.filter((photo) => data.originals[photo] !== photo), tied("repeats", data.originals)],
     ["Frames without a baseline", photos.filter((photo) => data.leaders[photo] !== data.originals[photo]), tied("is from the spot of", data.leaders)],
+  ];
+  byId("pieces").append(...ties.flatMap((list) => titled(...list, "names", 2 * FIRST_CARDS)));
+  const lists = [
+    ["Skipped files", data.skipped, explained],
     ["Blank frames", data.blank, photoLink],
     ["Not in the project", data.absent, photoLink],
   ].flatMap((list) => titled(...list, "names", 2 * FIRST_CARDS));

@@ -14,6 +14,13 @@ const ROLES = {
   project: "It was tried in the project.",
 };
 
+/** A pair is chosen for its role before it is tried, and may then fail in it. */
+function roleOf(pair) {
+  const role = data.wordings[data.roles[pair]];
+  if (role === "tree" && !data.holds[pair]) return "It was chosen to hold its group together, but does not count as doing so.";
+  return role === "bridge" && data.inliers[pair] >= 0 ? "It was tried, to join two groups." : ROLES[role];
+}
+
 function choose(wanted) {
   const fields = new URLSearchParams();
   if (wanted.photo !== undefined) fields.set("photo", data.names[wanted.photo]);
@@ -61,7 +68,7 @@ function showPhoto(photo) {
     make("p", {}, ...(group < 0 ? [absent.has(photo) ? "Not in the project." : `No ${LIKELY} partner.`] : [home])),
     ...(leftOut ? [note(`Left out of the model: ${leftOut.reason}. ${remedyFor(leftOut.name)}`)] : []),
     ...(camera ? [note(`Held by ${count(camera.held, "point")}, whose rays span ${camera.angle}°.`)] : []),
-    ...(data.blank.includes(photo) && !leftOut ? [note("This frame is blank.")] : []),
+    ...(data.blank.includes(photo) ? [note("This frame is blank.")] : []),
     ...(data.positions[photo] ? [note(`GPS ${data.positions[photo].join(", ")}`)] : []),
     ...titled(data.project ? "Verified partners" : "Likely partners", partners, pairCard, "gallery partners"),
     ...titled("Other pairs, which don't hold it", others, pairCard, "gallery"),
@@ -87,10 +94,10 @@ function showPair(pair) {
   });
   const facts = [
     ...(data.project || suspects.has(pair) || isCopy(pair) ? [["Status", standing(pair)]] : []),
-    ["Chance of verifying", data.chances[pair] === null ? "unknown" : percent(data.chances[pair])],
-    ["Matched points", points.length ? `${points.length} shown, alike in colour` : "none to show"],
+    ...(data.inliers[pair] >= 0 ? [] : [["Chance of verifying", data.chances[pair] === null ? "unknown" : percent(data.chances[pair])]]),
+    ["Matched points", points.length ? `${points.length} shown, alike in colour` : data.chances[pair] >= 0.5 && !(data.inliers[pair] >= 0) ? "none on the thumbnails; its chance comes from the pairs around it" : "none on the thumbnails"],
     ["GPS distance", apart === null ? "unknown" : metres(apart)],
-    ["Why it is here", ROLES[data.wordings[data.roles[pair]]]],
+    ["Why it is here", roleOf(pair)],
   ];
   byId("pair-title").textContent = ends.map((photo) => data.names[photo]).join(" ↔ ");
   byId("sides").replaceChildren(...sides);

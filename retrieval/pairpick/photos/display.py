@@ -1,0 +1,61 @@
+"""A video's frame as a player would show it on an ordinary screen, through FFmpeg's filters."""
+
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+from PIL import Image
+
+HDR_TRANSFERS = (16, 18)  # PQ and HLG, as FFmpeg numbers them
+UNTAGGED = 2  # likewise, a colour space
+STANDARD_SIDE = 1024  # pixels; players take larger untagged video as BT.709, and smaller as BT.601
+
+
+class Display:
+    """For the frames of one stream. Its filters are kept, since tone mapping is slow to set up."""
+
+    def __init__(self, stream: Any) -> None:
+        self._aspect, self._graphs = stream.sample_aspect_ratio or 1, dict[object, Any]()
+
+    def picture(self, frame: Any) -> Image.Image:
+        filters = (*self._colours_and_size(frame), *_turns(frame))
+        if frame.interlaced_frame:  # from one field: the other was taken a moment later
+            (fields := _graph(frame, [("estdif", "mode=frame")])).push(frame)
+            fields.push(None)
+            frame = fields.pull()
+        if (kind := (frame.width, frame.height, frame.format.name, filters)) not in self._graphs:
+            self._graphs[kind] = _graph(frame, filters)
+        self._graphs[kind].push(frame)
+        return Image.fromarray(self._graphs[kind].pull().to_ndarray())
+
+    def _colours_and_size(self, frame: Any) -> list[tuple[str, ...]]:
+        # Pixels are made square by stretching, which loses nothing.
+        size = frame.width * max(self._aspect, 1), frame.height / min(self._aspect, 1)
+        scale = f"w={round(size[0])}:h={round(size[1])}:flags=bicubic+accurate_rnd+full_chroma_int"
+        if frame.color_trc in HDR_TRANSFERS:
+            scale += ":out_transfer=iec61966-2-1:out_primaries=bt709:intent=perceptual"
+        if frame.colorspace == UNTAGGED and max(frame.width, frame.height) > STANDARD_SIDE:
+            scale += ":in_color_matrix=bt709"
+        return [("scale", scale), ("format", "rgb24")]
+
+
+def _turns(frame: Any) -> list[tuple[str, ...]]:
+    """The display matrix takes a stored (x, y) to (a x + c y, b x + d y), and may mirror."""
+    if not (matrix := frame.side_data.get("DISPLAYMATRIX")):
+        return []
+    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+    swap = abs(b) > abs(a)
+    across, down = (c, b) if swap else (a, d)
+    steps = ("transpose", "cclock_flip"), ("hflip",), ("vflip",)
+    return [step for step, due in zip(steps, (swap, across < 0, down < 0), strict=True) if due]
+
+
+def _graph(frame: Any, filters: Any) -> Any:
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 1000)
+    )
+    nodes = source, *(graph.add(*step) for step in filters), graph.add("buffersink")
+    graph.link_nodes(*nodes).configure()
+    return graph
