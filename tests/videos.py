@@ -15,8 +15,10 @@ def wall_frames(offsets):
     return [np.ascontiguousarray(wall[:, offset : offset + 320]) for offset in offsets]
 
 
-def save_video(path, frames, codec="libx264", pixels="yuv420p", rotation=0, times=None, **options):
-    """`times` are in milliseconds."""
+def save_video(
+    path, frames, codec="libx264", pixels="yuv420p", rotation=0, times=None, tag=None, **options
+):
+    """`times` are in milliseconds. `tag` may change the stream before the first frame."""
     with av.open(str(path), "w", options=options) as container:
         settings = {"crf": "16", "preset": "ultrafast", "x265-params": "log-level=none"}
         stream = container.add_stream(codec, 25, settings)
@@ -24,8 +26,11 @@ def save_video(path, frames, codec="libx264", pixels="yuv420p", rotation=0, time
         stream.codec_context.time_base = MILLISECOND
         if rotation:
             stream.set_display_rotation(rotation)
+        if tag:
+            tag(stream)
         for number, picture in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
+            layout = "rgb24" if picture.ndim == 3 else "yuv420p"
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), layout)
             frame.pts, frame.time_base = times[number] if times else 40 * number, MILLISECOND
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

@@ -111,6 +111,24 @@ def test_help_and_stored_indexes_load_neither_torch_nor_faiss(pan, tmp_path):
         assert result.status == 0, result.err
 
 
+def test_a_default_run_needs_no_torch_and_sends_no_telemetry(pan, tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    watch = """
+import os
+told = []
+def note(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime":
+        told.append(os.environ.get("ORT_DISABLE_TELEMETRY"))
+sys.addaudithook(note)
+"""
+    result = in_new_process(
+        *("pairs", pan.images, "-o", tmp_path / "pairs.txt", "--device", "cpu"),
+        before=f"{NO_HELPER}{watch}",
+        after=f"{NO_HEAVY_IMPORTS} and told[0] == '1'",
+    )
+    assert result.status == 0, result.err
+
+
 def test_without_weights_or_network_nothing_is_decoded(pan, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     after = "assert 'PIL' not in sys.modules"

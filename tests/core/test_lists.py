@@ -64,6 +64,7 @@ def test_a_line_is_read_or_named_or_a_comment(saved, parts):
     [
         "'0005.jpg' '0006.jpg'",
         "“0005.jpg” “0006.jpg”",
+        "`0005.jpg` `0006.jpg`",
         "0005.jpg ↔ 0006.jpg",
         "0005.JPG 0006.Jpg",
         "7,0005.jpg,0006.jpg",
@@ -74,7 +75,9 @@ def test_a_first_line_is_no_header(saved, line):
     assert pairs_of(saved(f"{line}\n0000.jpg 0005.jpg\n")) == [[1, 2], [0, 1]]
 
 
-@pytest.mark.parametrize("line", ["0005 0006", "0005.jpg", "TWIN.jpg 0005.jpg"])
+@pytest.mark.parametrize(
+    "line", ["0005 0006", "0005.jpg", "TWIN.jpg 0005.jpg", "**0005.jpg** **0006.jpg**"]
+)
 def test_what_might_be_data_is_never_passed_over(saved, line):
     with pytest.raises(PairpickError, match="line 1"):
         pairs_of(saved(f"{line}\n0000.jpg 0005.jpg\n"))

@@ -1,7 +1,6 @@
 import pickle
 
 import numpy as np
-import pytest
 import safetensors.torch
 import torch
 import torchvision
@@ -11,6 +10,8 @@ from PIL import Image
 from torchvision.transforms import functional
 
 import pairpick
+from pairpick.core.records import DESCRIPTION
+from pairpick.embedding import engine, inference
 from pairpick.embedding.models import find_model
 from pairpick.store.catalog import read_index
 
@@ -37,15 +38,44 @@ def test_alexnet_gives_torchvisions_fc7(tmp_path, alexnet_weights):
     np.testing.assert_allclose(found, fc7 / fc7.norm(), atol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["resnet18", "resnet50"])
-@torch.no_grad()
-def test_a_resnet_gives_torchvisions_pooled_vector_of_the_uncropped_photo(tmp_path, model):
-    photo, reference = mural(0, 227, 227), torchvision.models.get_model(model).eval()
+def torchvisions(model):
+    reference = torchvision.models.get_model(model).eval()
     reference.load_state_dict(safetensors.torch.load_file(find_model(model).files[0]))
+    return reference
+
+
+@torch.no_grad()
+def test_resnet50_gives_torchvisions_pooled_vector_of_the_uncropped_photo(tmp_path):
+    photo, reference = mural(0, 227, 227), torchvisions("resnet50")
     reference.fc = torch.nn.Identity()
     pooled = reference(standard_input(photo))[0]
-    found = embedding(tmp_path, photo.resize((454, 227), Image.NEAREST), "--model", model)
+    found = embedding(tmp_path, photo.resize((454, 227), Image.NEAREST), "--model", "resnet50")
     assert found @ (pooled / pooled.norm()).numpy() > 0.99
+
+
+@torch.no_grad()
+def test_the_engine_and_torch_both_pool_two_of_torchvisions_stages(tmp_path):
+    photos, layers = (
+        [mural(n, 227, 227) for n in range(2)],
+        list(torchvisions("resnet18").children()),
+    )
+    second = torch.nn.Sequential(*layers[:6])(torch.cat(list(map(standard_input, photos))))
+    pooled = ((maps**3).mean((2, 3)) ** (1 / 3) for maps in (second, layers[6](second)))
+    true = torch.cat([torch.nn.functional.normalize(part) for part in pooled], 1).numpy() / 2**0.5
+    model, pixels = find_model("resnet18").as_in(DESCRIPTION), np.uint8(photos[:1])
+    for found in embedding(tmp_path, photos[0]), inference.embed(model, "cpu", pixels, 1, False)[0]:
+        own, other = np.linalg.norm(true - found, axis=1)
+        assert own < 0.12 and own < other / 2
+
+
+def test_a_damaged_graph_in_the_cache_is_made_again(tmp_path, monkeypatch):
+    model = find_model("resnet18").as_in(DESCRIPTION)
+    monkeypatch.setattr(engine, "user_cache_path", lambda _: tmp_path)
+    engine.session.__wrapped__(model)
+    [path] = tmp_path.iterdir()
+    path.write_bytes((whole := path.read_bytes())[:1000])
+    engine.session.__wrapped__(model)
+    assert path.read_bytes() == whole
 
 
 def test_dinov2_ranks_the_next_frame_first(pan, tmp_path):

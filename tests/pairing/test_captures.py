@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from commands import exported, ok, pairs_in, unordered
 from databases import rows, verified
-from pictures import mural, save, strip
+from pictures import copy_of, mural, save, strip
 from PIL import Image
 
 import pairpick
@@ -82,6 +82,11 @@ def test_an_overlay_is_masked_so_that_two_scenes_stay_two(tmp_path):
     mask = np.asarray(Image.open(tmp_path / "masks" / "a00.jpg.png"))
     assert mask.shape == (240, 320) and mask[:150].mean() > 250 and mask[175:].mean() < 60
     assert "Groups: 1 (22 photos)" in ok(*command, "--keep-fixed").err
+
+
+def test_a_few_views_of_level_facades_have_no_overlay(data, tmp_path):
+    images = copy_of(data / "scenes/castle/images", tmp_path / "in", 8)
+    assert pairpick.build_index(images, tmp_path / "index").with_fixed_content == 0
 
 
 def test_a_camera_that_pauses_keeps_its_scene(tmp_path):

@@ -1,11 +1,13 @@
 import os
 import shutil
+from fractions import Fraction
 
+import av
 import cv2
 import numpy as np
 import pytest
 from commands import ok, refused, snapshot
-from pictures import likeness
+from pictures import copy_of, likeness
 from PIL import Image
 from videos import save_video, wall_frames
 
@@ -13,6 +15,7 @@ import pairpick
 from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
 from pairpick.photos.telemetry import position_at, read_track
+from pairpick.project.inputs import gather_photos
 
 PAN = wall_frames(range(0, 300, 5))
 
@@ -53,6 +56,90 @@ def test_each_kind_of_file_gives_upright_frames(tmp_path, name, codec, pixels, r
     for number in chosen:
         frame = Image.open(tmp_path / "out" / f"{number:06}.jpg")
         assert frame.size == (320, 240) and likeness(frame, PAN[number]) > 0.99
+
+
+def first_frame(tmp_path, frames, **options):
+    pairpick.extract_frames(save_video(tmp_path / "a.mp4", frames, **options), tmp_path / "out")
+    return np.asarray(Image.open(min((tmp_path / "out").glob("*.jpg"))), float)
+
+
+def coded_as(**settings):
+    return lambda stream: [setattr(stream.codec_context, *item) for item in settings.items()]
+
+
+@pytest.mark.parametrize("rotation", [0, 90])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_display_matrix_that_mirrors(tmp_path, axis, rotation):
+    def tag(stream):
+        stream.set_display_rotation(rotation, hflip=axis == 1, vflip=axis == 0)
+
+    stored = np.rot90(np.flip(PAN[0], axis), -rotation // 90)
+    assert likeness(np.uint8(first_frame(tmp_path, [stored] * 2, tag=tag)), PAN[0]) > 0.99
+
+
+def test_pixels_are_made_square(tmp_path):
+    frame = first_frame(tmp_path, PAN[:2], tag=coded_as(sample_aspect_ratio=Fraction(3, 2)))
+    assert frame.shape == (240, 480, 3)
+
+
+def test_an_interlaced_frame_comes_from_one_field(tmp_path):
+    combed = PAN[0].copy()
+    combed[1::2] = PAN[3][1::2]
+
+    def tag(stream):
+        stream.codec_context.options |= {"x264-params": "tff=1"}
+
+    frame = first_frame(tmp_path, [combed] * 2, tag=tag)
+    assert np.abs(frame - PAN[0]).mean() < np.abs(combed - PAN[0].astype(float)).mean() / 2
+
+
+@pytest.mark.parametrize(("width", "red"), [(640, (81, 90, 240)), (1280, (63, 102, 240))])
+def test_untagged_video_has_the_colours_of_its_size(tmp_path, width, red):
+    """`red` is in BT.601 and in BT.709."""
+    planes = np.repeat(np.uint8(red), (240, 60, 60))[:, None].repeat(width, 1)
+    planes[:100, :320] = PAN[0][:100, :, 1]  # or it would be blank
+    assert first_frame(tmp_path, [planes] * 2)[200, 400] == pytest.approx((255, 0, 0), abs=5)
+
+
+@pytest.mark.parametrize(("transfer", "white"), [(16, 0.58), (18, 0.75)], ids=["PQ", "HLG"])
+def test_hdr_is_tone_mapped(tmp_path, transfer, white):
+    """A sheet of paper has these signals by ITU-R BT.2408, and must not come out grey."""
+    picture = np.uint8(PAN[0] * white)
+    picture[:60, :60] = 255 * white
+    tag = coded_as(color_trc=transfer, color_primaries=9, colorspace=9)
+    frame = first_frame(tmp_path, [picture] * 2, codec="libx265", pixels="yuv420p10le", tag=tag)
+    assert frame[30, 30].min() > 255 * white + 15 and likeness(np.uint8(frame), picture) > 0.9
+
+
+def test_a_gopros_chapters_are_one_recording(tmp_path):
+    parts = {"GX020042": PAN[30:], "GX010042": PAN[:30], "GX010043": PAN[:10]}
+    inputs = {n: str(save_video(tmp_path / f"{n}.MP4", frames)) for n, frames in parts.items()}
+    images, (first, other) = gather_photos(inputs, tmp_path / "out", lambda *_: None)
+    assert (first.read, other.read) == (60, 10)
+    last = first.names[-1]
+    assert likeness(Image.open(images / "GX010042" / last), PAN[int(last[:6])]) > 0.99
+
+
+def test_a_video_among_photos_is_named_unless_it_is_a_live_photos(pan, tmp_path):
+    images = copy_of(pan.images, tmp_path / "in", 3)
+    shutil.copy(save_video(images / "walk.mp4", PAN[:2]), images / "f00.MOV")
+    assert "Passed over 1 video" in (said := ok("pairs", images, "-o", tmp_path / "p").err)
+    assert "walk.mp4" in said and "MOV" not in said
+
+
+def test_a_file_cut_in_its_last_second_is_not_whole(tmp_path):
+    video = save_video(tmp_path / "a.mp4", wall_frames(range(0, 750, 5)), movflags="faststart")
+    with av.open(video) as container:
+        ends = [packet.pos + packet.size for packet in container.demux() if packet.size]
+    os.truncate(video, ends[140])
+    assert "after 5.6 of 6.0 s" in refused("frames", video, "-o", tmp_path / "cut")
+
+
+def test_subtitles_in_radians_or_without_altitude(tmp_path):
+    line = "[latitude: 0.785398] [longitude: -2.094395] [altitude: 0.000]"
+    (tmp_path / "a.srt").write_text(f"1\n00:00:00,000 --> 00:00:01,000\n{line}\n")
+    place = position_at(read_track(tmp_path / "a.srt"), 0)
+    assert place == pytest.approx((45, -120, np.nan), abs=1e-4, nan_ok=True)
 
 
 def test_positions_follow_each_frames_own_time(tmp_path):

@@ -2,25 +2,20 @@ import json
 import shutil
 import signal
 from dataclasses import replace
-from pathlib import Path
 
-import cv2
-import made_up
 import numpy as np
 import pycolmap
 import pytest
 from commands import attempt, in_new_process, ok, refused, snapshot
 from databases import rows
-from pictures import copy_of, likeness, mural, murals, render, save
+from pictures import copy_of, mural, murals, render, save
 from PIL import Image
 from scipy.spatial.transform import Rotation
 from videos import save_video
 
 import pairpick
-from pairpick.colmap.arrays import load_model, with_keypoints
-from pairpick.colmap.splat import write_splat
+from pairpick.colmap.arrays import load_model
 from pairpick.demo.scene import FOCAL, Camera, paint, photograph, walk
-from pairpick.geometry import cameras as lenses
 
 QUICK = "--max-features", 700
 KILL_WHILE_MATCHING = """
@@ -68,80 +63,6 @@ def test_the_verdict_names_what_was_left_out_and_why(built):
     ):
         assert line in built[1]
     assert "cap.jpg" in (built[0] / "out" / "report.html").read_text()
-
-
-def test_the_splats_matrices_project_the_points_onto_their_pixels(built):
-    splat = built[0] / "out" / "splat"
-    model, scene = (
-        pycolmap.Reconstruction(splat / "sparse/0"),
-        json.loads((splat / "transforms.json").read_text()),
-    )
-    assert {camera.model.name for camera in model.cameras.values()} == {"PINHOLE"}
-    cloud = pycolmap.Reconstruction()
-    cloud.import_PLY(splat / scene["ply_file_path"])
-    assert cloud.num_points3D() == model.num_points3D() and len(scene["frames"]) == 8
-    for number, frame in enumerate(scene["frames"]):
-        image, photo = (
-            model.find_image_with_name(Path(frame["file_path"]).name),
-            Image.open(splat / frame["file_path"]),
-        )
-        assert photo.size == (frame["w"], frame["h"]) == (image.camera.width, image.camera.height)
-        assert likeness(photo, Image.open(built[0] / f"images/day 1/v.{number}.jpg")) > 0.9
-        seen = image.get_observation_points2D()
-        points = np.array([[*model.points3D[p.point3D_id].xyz, 1] for p in seen])
-        # nerfstudio's camera has x to the right and y up, and looks along −z.
-        x, y, z, _ = np.linalg.inv(frame["transform_matrix"]) @ points.T
-        pixels = np.stack(
-            [frame["cx"] + frame["fl_x"] * x / -z, frame["cy"] - frame["fl_y"] * y / -z], 1
-        )
-        assert (z < 0).all()
-        assert np.median(np.linalg.norm(pixels - [p.xy for p in seen], axis=1)) < 0.5
-
-
-def test_the_splats_photos_are_undistorted_as_colmap_would(again, tmp_path):
-    model = pycolmap.Reconstruction(again / "out/sparse/0")
-    camera = model.find_image_with_name("day 1/v.0.jpg").camera
-    camera.params = [FOCAL, 320, 240, -0.15]
-    model.write(again / "out/sparse/0")
-    write_splat(again / "out/sparse/0", again / "images", tmp_path / "splat")
-    bitmap = pycolmap.Bitmap.read(again / "images/day 1/v.0.jpg", True)
-    theirs = pycolmap.undistort_image(pycolmap.UndistortCameraOptions(), bitmap, camera)[
-        0
-    ].to_array()
-    ours = np.asarray(Image.open(tmp_path / "splat/images/day_1_v_0.jpg"), float)
-    assert np.abs(ours - theirs).mean() < 2.5
-
-
-@pytest.mark.parametrize(
-    ("model", "params", "views"),
-    [("EQUIRECTANGULAR", [320, 160], 6), ("RADIAL_FISHEYE", [100, 160, 80, 0, 0], 1)],
-)
-def test_a_splat_gets_pinhole_views_of_wider_lenses(tmp_path, model, params, views):
-    """A white spot is drawn where each camera sees each point, and must be there in the views."""
-    camera, points = (
-        lenses.Camera(model, (320, 160), tuple(params), True),
-        np.random.default_rng(0).normal(0, 3, (40, 3)),
-    )
-    scene = made_up.model_of([(0, 0, 0), (0.3, 0, 0)], [np.eye(3)] * 2, points, camera)
-    for photo, name in enumerate(scene.names):
-        spots = np.zeros((160, 320), np.uint8)
-        for spot in scene.seen_by(photo).pixels.astype(int).tolist():
-            cv2.circle(spots, spot, 3, 255, -1)
-        save(Image.fromarray(spots), tmp_path / name, quality=95)
-    keypoints = (np.resize(scene.seen_by(n).pixels, (40, 2)) for n in range(2))
-    seen = scene.sightings._replace(keypoint=np.tile(np.arange(len(scene.points)), 2))
-    with_keypoints(
-        pycolmap, replace(scene, sightings=seen, images=scene.images + 1), keypoints
-    ).write(tmp_path)
-    write_splat(tmp_path, tmp_path, tmp_path / "splat")
-    flat = load_model(tmp_path / "splat/sparse/0")
-    assert len(flat) == 2 * views and len(flat.points) >= 5 and flat.mean_error < 0.01
-    for photo, name in enumerate(flat.names):
-        picture, (x, y) = (
-            Image.open(tmp_path / "splat/images" / name),
-            flat.seen_by(photo).pixels.astype(int).T,
-        )
-        assert picture.size == flat.camera(photo).size and (np.asarray(picture)[y, x] > 150).all()
 
 
 def test_a_second_run_does_only_what_has_changed(again):

@@ -3,6 +3,7 @@ import shlex
 import shutil
 import time
 
+import numpy as np
 import pytest
 from commands import attempt, ok, pairs_in, unordered
 from databases import extracted, match, verified
@@ -131,7 +132,8 @@ def test_the_questions_that_people_bring(page, heap, tmp_path, kind, screen):
     assert page.text("#title") == "north/Shot3.jpg"
     page.click("#details .partners .card")
     assert page.box("#sides img")["width"] > 250 and len(page.all("#sides .point")) >= 2 * 15
-    assert "GPS distance\n22 m" in page.text("#facts") and "%" in page.text("#facts")
+    assert "GPS distance\n22 m" in page.text("#facts")
+    assert ("%" in page.text("#facts")) == (kind == "expected")  # a tried pair needs no chance
     page.driver.refresh()  # the URL holds the selection
     wrong = page.text("#pair-title").split(" ↔ ")
     assert "north/Shot3.jpg" in wrong and page.text("#title") == "north/Shot3.jpg"
@@ -150,11 +152,59 @@ def test_the_questions_that_people_bring(page, heap, tmp_path, kind, screen):
     assert lost == {frozenset(wrong)}
 
 
-def test_the_next_deny_file_keeps_the_pairs_of_the_last(page, heap, tmp_path):
+@pytest.mark.parametrize("command", ["report", "pairs"])
+def test_the_next_deny_file_keeps_the_pairs_of_the_last(page, heap, tmp_path, command):
     (tmp_path / "deny.txt").write_text("yard/0.jpg yard/1.jpg\n")
-    ok("report", heap / "index", "-o", tmp_path / "r.html", "--deny", tmp_path / "deny.txt")
+    start = {
+        "report": (heap / "index", "-o"),
+        "pairs": (heap / "images", "-o", tmp_path / "p", "--index", heap / "index", "--report"),
+    }
+    ok(command, *start[command], tmp_path / "r.html", "--deny", tmp_path / "deny.txt")
     page.open(tmp_path / "r.html")
     assert page.run("return [...denied]") == ['"yard/0.jpg"\t"yard/1.jpg"\n']
+
+
+def test_marks_from_another_tab_or_report_are_kept_shown_and_undone(page, heap, tmp_path):
+    page.open(heap / "expected.html")
+    first = page.driver.current_window_handle
+    page.driver.switch_to.new_window("tab")
+    page.open(heap / "expected.html")
+    page.run("mark(0, true)")
+    page.driver.close()
+    page.driver.switch_to.window(first)
+    page.run("mark(20, true)")
+    ok("report", heap / "index", "-o", heap / "short.html", "--max-pairs", 5)
+    page.open(heap / "short.html")  # which lacks the second pair
+    assert len(page.all("#marked .card")) == 2
+    page.click("#marked .card:nth-child(2) button")
+    page.open(heap / "expected.html")
+    assert page.run("return [...marked]") == [0]
+
+
+def test_no_statement_contradicts_the_pairs(page, heap):
+    page.open(heap / "verified.html")
+    failed = page.run("return [...data.a.keys()].filter(p => data.inliers[p] === 0).map(roleOf)")
+    assert failed and not any("holds" in words or "guess" in words for words in failed)
+    assert "guess" not in page.text("#between")
+    page.open(heap / "expected.html")
+    sure = "[...data.a.keys()].filter(pair => data.chances[pair] > 0.99)"
+    assert min(page.run(f"return {sure}.map(pair => matchedPoints(pair).length)")) >= 4
+    assert page.run("return data.holds.every((holds, pair) => !holds || data.chances[pair] >= 0.5)")
+
+
+def test_only_a_weak_join_is_listed_with_the_photos_that_hang_on_it(page, tmp_path):
+    wall = Image.fromarray(np.hstack([mural(seed, 640, 240) for seed in range(2)]))
+    for left in (0, 40, 80, 120, 160, 200, 445, 485, 525):
+        save(wall.crop((left, 0, left + 320, 240)), tmp_path / f"in/{left}.jpg", quality=92)
+    save(Image.new("RGB", (320, 240)), tmp_path / "in/cap.jpg")
+    ok("pairs", tmp_path / "in", "-o", tmp_path / "p", "--report", tmp_path / "r.html")
+    page.open(tmp_path / "r.html")
+    [card] = page.all("#joins .card")
+    assert "200.jpg ↔ 445.jpg" in card.text and page.text(".hanging").startswith("3 photos hang")
+    page.click(".hanging")
+    assert page.run("return view.ringed") == [6, 7, 8]
+    page.search("cap" + Keys.ENTER)
+    assert "This frame is blank" in page.text("#details")
 
 
 def test_search_lists_every_hit_and_skipped_files(page, heap):
@@ -167,6 +217,9 @@ def test_search_lists_every_hit_and_skipped_files(page, heap):
 
 def test_the_map_is_north_up_and_its_scale_is_true(page, heap):
     page.open(heap / "expected.html")
+    page.run("fit(members[1])")
+    page.until("byId('ruler').hidden")  # that group has no GPS
+    page.run("fit(members[0])")
     for _ in range(2):
         page.until("!view.waiting")
         rows = page.run("return members[0].map(photo => onScreen(photo)[1])")
@@ -204,7 +257,7 @@ def test_by_keyboard_the_focus_goes_to_the_panel_and_comes_back(page, demo):
 def test_the_demos_page_is_offline_follows_dark_mode_and_takes_a_click(page, demo):
     page.open(demo[0] / "report.html")
     assert page.text("body").startswith("All 48 photos should hold together")
-    assert len(page.all("#joins .box")) == 12
+    assert page.text("#joins") == "None." and page.all("#loops .box")
     name, x, y = page.run(
         "const [x, y] = onScreen(7);"
         "return [data.names[7], x - canvas.clientWidth / 2, y - canvas.clientHeight / 2]"
@@ -262,7 +315,7 @@ def test_a_models_page_turns_the_model_and_opens_a_camera(page, built, screen):
 
 def test_names_stay_text_and_those_that_the_list_cannot_hold_do_not_cost_the_page(page, tmp_path):
     images = strip(tmp_path / "images", HOSTILE)
-    shutil.copy(images / HOSTILE[0], images / "z<b>copy.jpg")
+    shutil.copy(images / HOSTILE[0], images / "0<b>copy of a photo with a long name.jpg")
     (images / "<i>empty.jpg").touch()
     result = attempt("pairs", images, "-o", tmp_path / "p", "--report", tmp_path / "report.html")
     assert result.status == 1 and "can't hold" in result.err
@@ -271,5 +324,6 @@ def test_names_stay_text_and_those_that_the_list_cannot_hold_do_not_cost_the_pag
         page.search(name + Keys.ENTER)
         assert page.text("#title") == name
     assert "<i>empty.jpg: the file is empty" in page.text("#lists")
-    assert f"z<b>copy.jpg repeats {HOSTILE[0]}" in page.text("#lists")
+    assert f"0<b>copy of a photo with a long name.jpg repeats {HOSTILE[0]}" in page.text("#pieces")
+    assert "copy" not in page.text("#lists")
     assert page.all("img[src=x], b, i") == []

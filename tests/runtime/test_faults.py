@@ -1,5 +1,8 @@
 """Causes are named truly, and GPUs that can't work give way to the CPU."""
 
+import errno
+import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -9,8 +12,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from commands import in_new_process, ok, one_line
-from pictures import copy_of
+from commands import in_new_process, ok, one_line, refused
+from pictures import copy_of, strip
 
 from pairpick import PairpickError, PairpickWarning
 from pairpick.runtime import commands, devices, gpu
@@ -100,3 +103,41 @@ def test_commands_are_quoted_for_the_systems_shell(monkeypatch):
     assert commands.quoted("my photos") == "'my photos'"
     monkeypatch.setattr(commands, "os", SimpleNamespace(name="nt"))
     assert commands.quoted(r"C:\my photos") == r'"C:\my photos"'
+
+
+def test_names_and_lists_are_refused_before_any_work(pan, tmp_path):
+    (tmp_path / "deny.txt").write_text("f00.jpg typo.jpg\n")
+    for cause, *arguments in (
+        ("can't hold", strip(tmp_path / "in", ["a b.jpg", "c.jpg"])),
+        ("typo.jpg", pan.images, "--deny", tmp_path / "deny.txt"),
+    ):
+        assert cause in refused("pairs", *arguments, "-o", tmp_path / "p")
+        assert not (tmp_path / "p.pairpick").exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy"), [(errno.EROFS, "permissions"), (errno.ENOSPC, "space")]
+)
+def test_a_disks_remedy_fits_its_fault(pan, tmp_path, monkeypatch, code, remedy):
+    def failing(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "replace", failing)
+    said = refused("export", pan.index, "-o", tmp_path / "p").rpartition(". ")[2]
+    assert remedy in said and ("space" in said) == (remedy == "space")
+
+
+def test_a_folder_that_is_no_model_is_not_blamed_on_the_disk(small, tmp_path):
+    out = shutil.copytree(small / "out", tmp_path / "out")
+    (out / "sparse/1").mkdir()
+    (out / "sparse/1/notes.txt").touch()
+    flags = "-o", tmp_path / "r.html", "--sparse", out / "sparse/1"
+    assert "is not one COLMAP model" in refused("report", out / "index", *flags)
+    assert "Registered: 6 of 6" in ok("reconstruct", "-o", out).err
+    assert (out / "sparse/1/notes.txt").exists() and not (out / "previous").exists()
+
+
+def test_the_next_command_has_the_build_flags(pan, tmp_path):
+    said = ok("pairs", pan.images, "-o", tmp_path / "p", "--exclude", "f0[0-5]*", "--rig").err
+    command = shlex.split(said.partition("Next: ")[2])
+    assert "match" in command and command[-3:] == ["--exclude", "f0[0-5]*", "--rig"]

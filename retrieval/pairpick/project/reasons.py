@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pairpick.assessment.verdict import Assessment, verdict_of, worst_first
+from pairpick.core.errors import count
 from pairpick.core.results import BAD, DOUBTFUL, Reason, Skipped
 from pairpick.project.layout import PREVIOUS
 from pairpick.project.run import Mapped, Run
@@ -51,7 +52,7 @@ def _how_worse(run: Run, mapped: Mapped, verdict: str) -> str:
     root = Path(mapped.modelling.update.index.manifest.images)
     lasting = sum((root / name).exists() for name in old.names)
     if len(new) < lasting:
-        return f"with {len(new):,} photos against {lasting:,}"
+        return f"with {count(len(new), 'photo')} against {lasting:,}"
     if len(new.points) < WORSE * len(old.points) * lasting / len(old):
         return f"with {len(new.points):,} points against {len(old.points):,}"
     return "which was not bad" if verdict == BAD != run.record.verdict else ""
