@@ -4,6 +4,8 @@ usage: benchmark.py [PLOT.png]
 """
 
 import os
+import re
+import shutil
 import sys
 import tempfile
 import time
@@ -13,7 +15,7 @@ import numpy as np
 from colmap_runs import mixed_features, vocabulary_tree
 from matplotlib.figure import Figure
 from PIL import Image
-from scenes import CACHE, DATA, mean_yield, mixed_folder, print_table
+from scenes import CACHE, DATA, SCENES, mean_yield, mixed_folder, print_table
 from timing import Cost, run_pairpick, run_python
 
 import pairpick
@@ -48,6 +50,24 @@ def stage_times(images: Path, index: Path) -> dict[str, float]:
     return dict(zip(ends, np.diff([start, *ends.values()]).tolist(), strict=True))
 
 
+def processor() -> str:
+    facts = Path("/proc/cpuinfo").read_text()
+    name = re.findall(r"model name\s*: (.*)", facts)[0]
+    return f"{name}, {'with' if 'bf16' in facts else 'without'} bfloat16"
+
+
+def start_up(scratch: Path) -> tuple[float, float]:
+    """Median CPU seconds of `pairs` on ten new photos, and of importing torch."""
+    costs = []
+    for name, scene in list(SCENES.items())[:5]:
+        (folder := scratch / name).mkdir()
+        for photo in scene.names()[:10]:
+            shutil.copyfile(scene.images / photo, folder / photo)
+        ours = run_pairpick("pairs", folder, "-o", folder.with_suffix(".txt"))
+        costs.append((ours.cpu, run_python("-c", "import torch").cpu))
+    return tuple(np.median(costs, axis=0))
+
+
 def draw(points: dict[str, tuple[float, float]], path: str) -> None:
     axes = (figure := Figure((6.4, 4), layout="constrained")).subplots()
     for name, point in points.items():
@@ -62,6 +82,9 @@ def draw(points: dict[str, tuple[float, float]], path: str) -> None:
 def main(scratch: Path, plot: str) -> None:
     images, tree, large = mixed_folder(), vocabulary_tree(), large_folder()
     run_pairpick("demo", "--no-mapping")  # so that none pays for a download or a cold disk cache
+    ours, torch = start_up(scratch)
+    print(f"On {processor()}")
+    print(f"Ten photos: {ours:.2f} CPU s, against {torch:.2f} to import torch: {ours / torch:.2f}")
     lists = [scratch / f"{number}.txt" for number in range(4)]
     pairing = run_python(PEERS, "tree", mixed_features(), tree, lists[0])
     costs: dict[str, Cost] = {

@@ -11,7 +11,7 @@ from torchvision.transforms import functional
 
 import pairpick
 from pairpick.core.records import DESCRIPTION
-from pairpick.embedding import engine, inference
+from pairpick.embedding import engine
 from pairpick.embedding.models import find_model
 from pairpick.store.catalog import read_index
 
@@ -54,7 +54,7 @@ def test_resnet50_gives_torchvisions_pooled_vector_of_the_uncropped_photo(tmp_pa
 
 
 @torch.no_grad()
-def test_the_engine_and_torch_both_pool_two_of_torchvisions_stages(tmp_path):
+def test_the_default_network_pools_two_of_torchvisions_stages(tmp_path):
     photos, layers = (
         [mural(n, 227, 227) for n in range(2)],
         list(torchvisions("resnet18").children()),
@@ -62,10 +62,8 @@ def test_the_engine_and_torch_both_pool_two_of_torchvisions_stages(tmp_path):
     second = torch.nn.Sequential(*layers[:6])(torch.cat(list(map(standard_input, photos))))
     pooled = ((maps**3).mean((2, 3)) ** (1 / 3) for maps in (second, layers[6](second)))
     true = torch.cat([torch.nn.functional.normalize(part) for part in pooled], 1).numpy() / 2**0.5
-    model, pixels = find_model("resnet18").as_in(DESCRIPTION), np.uint8(photos[:1])
-    for found in embedding(tmp_path, photos[0]), inference.embed(model, "cpu", pixels, 1, False)[0]:
-        own, other = np.linalg.norm(true - found, axis=1)
-        assert own < 0.12 and own < other / 2
+    own, other = np.linalg.norm(true - embedding(tmp_path, photos[0]), axis=1)
+    assert own < 0.12 and own < other / 2
 
 
 def test_a_damaged_graph_in_the_cache_is_made_again(tmp_path, monkeypatch):

@@ -71,15 +71,17 @@ def test_names_keep_their_spelling_on_disk(tmp_path):
 def test_blanks_duplicates_and_a_pause_use_up_no_partners(courtyard, tmp_path):
     images = copy_of(courtyard.images, tmp_path / "images")
     random, paused = np.random.default_rng(0), np.asarray(Image.open(images / "view_001.jpg"))
-    shutil.copy(images / "view_000.jpg", images / "x_copy.jpg")
+    shutil.copy(images / "view_000.jpg", images / "x_copy_of_it.jpg")
     for number in range(12):
         noise = random.normal(0, 2, paused.shape)
-        for name, pixels in (("x_pause", paused), ("x_blank", 20 * number)):
+        for name, pixels in (("x_paused_", paused), ("x_blank", 20 * number)):
             noisy = np.clip(pixels + noise, 0, 255).astype(np.uint8)
             save(Image.fromarray(noisy), images / f"{name}{number}.jpg")
     index = shutil.copytree(courtyard.index, tmp_path / "index")
     assert "Blank frames: 12" in ok("build-index", images, "-o", index).err
-    copies = {"x_copy.jpg": "view_000.jpg"} | {f"x_pause{n}.jpg": "view_001.jpg" for n in range(12)}
+    copies = {"x_copy_of_it.jpg": "view_000.jpg"} | {
+        f"x_paused_{n}.jpg": "view_001.jpg" for n in range(12)
+    }
     assert pairpick.info(index).duplicates == copies
     pairs = exported(index, tmp_path / "pairs.txt", "--max-pairs", 200 + len(copies))
     assert {b: a for a, b in pairs if b.startswith("x_")} == copies

@@ -28,15 +28,14 @@ def test_the_fit_drops_what_differs_within_pairs():
     assert twins_found(vectors) < 0.15 and twins_found(through_fc7(vectors, fc7)) > 0.6
 
 
-def test_the_fit_ranks_better_and_its_checkpoint_gives_its_vectors(courtyard, tmp_path):
+def test_the_fit_ranks_better_and_so_does_its_checkpoint(courtyard, tmp_path):
     metrics = pairpick.evaluate(courtyard.index, courtyard.labels, tmp_path / "curves")
     assert metrics["roc_auc"] > metrics["before_fit"]["roc_auc"] + 0.03
     ok("save-model", courtyard.index, "-o", tmp_path / "mine")
-    few, flags = copy_of(courtyard.images, tmp_path / "few", 6), ("--model", tmp_path / "mine")
-    ok("build-index", few, "-o", tmp_path / "index", *flags, "--no-rerank")
-    index, again = read_index(courtyard.index), read_index(tmp_path / "index")
-    fitted = through_fc7(index.photos.column("embeddings"), index.fc7)[:6]
-    assert (fitted * again.photos.column("embeddings")[:, :128]).sum(1).min() > 0.97
+    flags = "--model", tmp_path / "mine", "--no-rerank"
+    ok("build-index", courtyard.images, "-o", tmp_path / "index", *flags)
+    saved = pairpick.evaluate(tmp_path / "index", courtyard.labels, tmp_path / "again")
+    assert saved["roc_auc"] > metrics["roc_auc"] - 0.02
     assert "no fitted fc7" in refused("save-model", tmp_path / "index", "-o", tmp_path / "none")
 
 

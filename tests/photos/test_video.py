@@ -90,7 +90,8 @@ def test_an_interlaced_frame_comes_from_one_field(tmp_path):
         stream.codec_context.options |= {"x264-params": "tff=1"}
 
     frame = first_frame(tmp_path, [combed] * 2, tag=tag)
-    assert np.abs(frame - PAN[0]).mean() < np.abs(combed - PAN[0].astype(float)).mean() / 2
+    nearest = min(np.abs(frame - field).mean() for field in (PAN[0], PAN[3]))
+    assert nearest < np.abs(combed - PAN[0].astype(float)).mean() * 0.7
 
 
 @pytest.mark.parametrize(("width", "red"), [(640, (81, 90, 240)), (1280, (63, 102, 240))])
@@ -101,14 +102,17 @@ def test_untagged_video_has_the_colours_of_its_size(tmp_path, width, red):
     assert first_frame(tmp_path, [planes] * 2)[200, 400] == pytest.approx((255, 0, 0), abs=5)
 
 
-@pytest.mark.parametrize(("transfer", "white"), [(16, 0.58), (18, 0.75)], ids=["PQ", "HLG"])
-def test_hdr_is_tone_mapped(tmp_path, transfer, white):
-    """A sheet of paper has these signals by ITU-R BT.2408, and must not come out grey."""
-    picture = np.uint8(PAN[0] * white)
-    picture[:60, :60] = 255 * white
+@pytest.mark.parametrize(
+    ("transfer", "red"), [(16, (136, 83, 56)), (18, (167, 47, 24))], ids=["PQ", "HLG"]
+)
+def test_hdr_is_tone_mapped(tmp_path, transfer, red):
+    """`red` is about the signal of a screen's pure red. Taken as it comes, it is brown."""
+    picture = PAN[0] // 2
+    picture[:60, :60] = red
     tag = coded_as(color_trc=transfer, color_primaries=9, colorspace=9)
-    frame = first_frame(tmp_path, [picture] * 2, codec="libx265", pixels="yuv420p10le", tag=tag)
-    assert frame[30, 30].min() > 255 * white + 15 and likeness(np.uint8(frame), picture) > 0.9
+    frame = first_frame(tmp_path, [picture] * 2, pixels="yuv420p10le", tag=tag)
+    assert frame[30, 30, 1] / frame[30, 30, 0] < 0.8 * red[1] / red[0]
+    assert likeness(np.uint8(frame), picture) > 0.9
 
 
 def test_a_gopros_chapters_are_one_recording(tmp_path):

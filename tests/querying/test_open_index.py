@@ -16,6 +16,7 @@ import sys, cv2, numpy, psutil, threadpoolctl
 from concurrent.futures import ThreadPoolExecutor
 from PIL import Image
 import pairpick
+from pairpick.runtime.helper import torch_helper
 threadpoolctl.threadpool_limits(2, "blas"), cv2.setNumThreads(2)
 ours = {pool["filepath"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
 def state():
@@ -25,6 +26,7 @@ before = state()
 with pairpick.open_index(sys.argv[1]) as index, ThreadPoolExecutor(4) as threads:
     assert all(threads.map(index.query, [sys.argv[2]] * 4))
     pairpick.info(sys.argv[1])
+    torch_helper().call(abs, 1)  # as another model than the default would
     assert state() != before
 assert state() == before, state()
 """

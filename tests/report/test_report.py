@@ -194,13 +194,13 @@ def test_no_statement_contradicts_the_pairs(page, heap):
 
 def test_only_a_weak_join_is_listed_with_the_photos_that_hang_on_it(page, tmp_path):
     wall = Image.fromarray(np.hstack([mural(seed, 640, 240) for seed in range(2)]))
-    for left in (0, 40, 80, 120, 160, 200, 445, 485, 525):
+    for left in (0, 40, 80, 120, 160, 200, 465, 505, 545):
         save(wall.crop((left, 0, left + 320, 240)), tmp_path / f"in/{left}.jpg", quality=92)
     save(Image.new("RGB", (320, 240)), tmp_path / "in/cap.jpg")
     ok("pairs", tmp_path / "in", "-o", tmp_path / "p", "--report", tmp_path / "r.html")
     page.open(tmp_path / "r.html")
     [card] = page.all("#joins .card")
-    assert "200.jpg ↔ 445.jpg" in card.text and page.text(".hanging").startswith("3 photos hang")
+    assert "200.jpg ↔ 465.jpg" in card.text and page.text(".hanging").startswith("3 photos hang")
     page.click(".hanging")
     assert page.run("return view.ringed") == [6, 7, 8]
     page.search("cap" + Keys.ENTER)

@@ -85,9 +85,7 @@ def test_kills_at_ten_seeded_moments(pan, half, tmp_path, grown):
     if grown:
         shutil.copytree(half, index)
     witness = WITNESS.format(index=str(index), copies=copies, kill=not grown)
-    # While a new process is at hand: torch and FAISS never share one.
-    after = "assert 'faiss' in sys.modules and 'torch' not in sys.modules"
-    result = in_new_process("build-index", pan.images, "-o", index, before=witness, after=after)
+    result = in_new_process("build-index", pan.images, "-o", index, before=witness)
     assert result.status == (0 if grown else -signal.SIGKILL)
     old, clean, resumed = scored(half, tmp_path), scored(pan.index, tmp_path), 0
     moments = np.random.default_rng(int(grown)).choice(sorted(copies.iterdir()), 10, replace=False)

@@ -24,18 +24,14 @@ class Embedder:
     def start(cls, model: Model, device: str) -> "Embedder":
         """Load the network. `device` may be "auto"."""
         embedder = cls(model, find_device(device))
-        if embedder._in_engine:
+        if model.staged:
             engine.session(model)
         else:
             torch_helper().call(_prepare, model, embedder.device)
         return embedder
 
-    @property
-    def _in_engine(self) -> bool:
-        return self.model.staged and self.device == "cpu"
-
     def embed(self, inputs: list[Array], threads: int, padded: bool) -> Array:
-        if self._in_engine:
+        if self.model.staged:
             return engine.embed(self.model, inputs, threads)
         return torch_helper().call(
             _embed, self.model, self.device, np.stack(inputs), threads, padded

@@ -1,4 +1,8 @@
-"""The default network on a CPU, in ONNX Runtime. That starts in a tenth of torch's time."""
+"""The default network, in ONNX Runtime, which starts in a tenth of torch's time.
+
+It runs on the CPU even beside a GPU. fc7 magnifies the difference between 8-bit and float
+arithmetic, so an index whose vectors came from both would search badly.
+"""
 
 import os
 from collections.abc import Sequence

@@ -9,13 +9,7 @@ import torch
 
 from pairpick.core.errors import PairpickError
 from pairpick.embedding.models import CHECKPOINT, Model
-from pairpick.embedding.networks import (
-    Network,
-    StagedNetwork,
-    as_images,
-    fold_batch_norms,
-    pretrained,
-)
+from pairpick.embedding.networks import Network, as_images, fold_batch_norms, pretrained
 from pairpick.runtime.devices import fast_precision
 from pairpick_index import Array
 from pairpick_index.torch_search import in_batches
@@ -32,8 +26,6 @@ def _network(model: Model, device: str) -> Network:
         network: Network = load_network(Path(model.files[0]))
     else:
         network = pretrained(model.name, model.files)
-    if model.staged:
-        network = StagedNetwork(model.name, network.trunk).eval()
     fold_batch_norms(network)
     precision = torch.float32 if model.spec.exact and device == "cpu" else fast_precision(device)
     if model.spec.overflows and precision == torch.float16:

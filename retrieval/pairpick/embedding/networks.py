@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pairpick.embedding.dinov2 import Dinov2
-from pairpick.embedding.models import DEVIATION, MEAN, MODELS, STAGES
+from pairpick.embedding.models import DEVIATION, MEAN, MODELS
 from pairpick.embedding.resnet import ResNet
 from pairpick.embedding.weights import fill, read_tensors
 
@@ -32,14 +32,6 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         vectors = self.raw(images).float()
         return functional.normalize(vectors) if self.unit else vectors
-
-
-class StagedNetwork(Network):
-    """What engine.py computes, for a GPU."""
-
-    def raw(self, images: Tensor) -> Tensor:
-        assert isinstance(self.trunk, ResNet)
-        return self.trunk.pooled_stages(self.standardise(images), STAGES)
 
 
 def as_images(pixels: Tensor) -> Tensor:

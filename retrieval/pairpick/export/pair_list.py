@@ -23,7 +23,6 @@ from pairpick.export.projects import ids_in_project
 from pairpick.export.safe_names import link_photos, safe_names
 from pairpick.pairing.fitting import through_fc7
 from pairpick.pairing.selection import Selection, select_pairs, verdict_on
-from pairpick.photos.decoding import is_readable
 from pairpick.runtime import overwriting
 from pairpick.runtime.commands import colmap_cpu_flags, own_command, quoted
 from pairpick.runtime.outputs import is_stream, write_bytes, write_lines
@@ -59,6 +58,10 @@ def vet_names(options: ExportOptions, root: Path, own: Sequence[str]) -> None:
         wanted = ids_in_project(options.format, Path(options.project), names, base) != ABSENT
     # A file that can't be read is skipped, whatever its name.
     odd = [n for n in np.flatnonzero(wanted).tolist() if re.search(rules.forbidden, names[n])]
+    if not odd:
+        return
+    from pairpick.photos.decoding import is_readable
+
     shown = list(islice((n for n in odd if is_readable(root / own[n])), NAMES_SHOWN))
     require_holdable(options.format, [names[n] for n in shown], RENAME)
 

@@ -8,7 +8,13 @@ from scipy.sparse import csgraph
 
 from pairpick.core.results import Progress, silent
 from pairpick.judging.graph import Finding, Findings, ViewGraph
-from pairpick.judging.loops import AGREEING, against_way, along_true_laps, step_errors
+from pairpick.judging.loops import (
+    AGREEING,
+    against_way,
+    along_true_laps,
+    beside_true_laps,
+    step_errors,
+)
 from pairpick.judging.missing import missing_shares
 from pairpick.judging.skeleton import Skeleton
 from pairpick_index import Array
@@ -52,8 +58,9 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
                 if trust[row] > trust[step] - RIVAL and missing[row] < missing[step] + AGREEING:
                     rivals[row] = step
         progress("Looking for look-alikes", done, len(others))
-    true = along_true_laps(graph, skeleton, findings, missing)
-    findings[true], rivals[true] = Finding.SOUND, -1
+    for vouched_for in (along_true_laps, beside_true_laps):
+        true = vouched_for(graph, skeleton, findings, missing)
+        findings[true], rivals[true] = Finding.SOUND, -1
     steps = np.flatnonzero(_splitting(skeleton) & ~(in_order | nearby)[skeleton.row])
     disagreeing = (missing[skeleton.row[steps]] > DISAGREEING) & (
         skeleton.size[steps] < 2 * NEAR_VIEW

@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from pairpick.judging.graph import Finding, ViewGraph
 from pairpick.judging.skeleton import Skeleton, Way, turn_angle
@@ -21,10 +22,8 @@ DEEPER = 3.0  # likewise in the second photo, so that one end's poor depths can'
 TURN_FLOOR, SHIFT_FLOOR = math.radians(40), 0.08
 # The share of a way that all its steps may err by alike, with focal lengths known or guessed.
 KNOWN_BIAS, GUESSED_BIAS = 0.12, 0.25
-AGREEING, BENEFIT = (
-    0.12,
-    4.0,
-)  # a pair that misses under this share is allowed so many times the bias
+# A pair that misses under this share is allowed so many times the bias.
+AGREEING, BENEFIT = 0.12, 4.0
 MOST_SHARE = 0.6  # of the way's length; a pair that is off by more is off by all of it
 SIGMAS = 3.0  # of the errors that add up at random
 FEWEST, MOSTLY = 4, 0.5  # matches, and a share of them, that the way itself leads to
@@ -142,3 +141,24 @@ def along_true_laps(graph: ViewGraph, skeleton: Skeleton, findings: Array, missi
     rows, own = offsets(turned & (len(true) > 0))
     traces = own.reshape(-1, 9) @ np.r_[true, true.mT].reshape(-1, 9).T
     return rows[traces.max(1, initial=-1) > 1 + 2 * math.cos(1.5 * TURN_FLOOR)]
+
+
+def beside_true_laps(
+    graph: ViewGraph, skeleton: Skeleton, findings: Array, missing: Array
+) -> Array:
+    """Rows of the displaced pairs that close a whole lap one photo along from a sure closure.
+
+    Once round, the scale may have drifted too far for the way to say where a pair belongs.
+    """
+    turned = np.linalg.norm(skeleton.windings[graph.a] - skeleton.windings[graph.b], axis=1)
+    laps, sound = turned > 2 * LAP, findings == Finding.SOUND
+
+    def links(rows: Array) -> sparse.csr_array:
+        ends, shape = (graph.a[rows], graph.b[rows]), (graph.photos, graph.photos)
+        one_way = sparse.csr_array((np.ones(rows.sum()), ends), shape=shape)
+        return one_way + one_way.T
+
+    if not len(rows := np.flatnonzero(laps & (findings == Finding.DISPLACED))):
+        return rows
+    ways = links(sound & laps & (missing < AGREEING)) @ links(sound & (turned < LAP / 4))
+    return rows[(ways + ways.T)[graph.a[rows], graph.b[rows]] > 0]

@@ -23,7 +23,7 @@ def link_folder(source: Path, place: Path) -> None:
     """
     if place.is_symlink():
         return
-    place.parent.mkdir(exist_ok=True)
+    place.parent.mkdir(parents=True, exist_ok=True)
     with suppress(OSError):
         return place.symlink_to(source, target_is_directory=True)
     ledger, names = Ledger(place), find_photos(source)[0]
