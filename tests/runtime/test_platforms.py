@@ -7,12 +7,13 @@ import sqlite3
 import sys
 import warnings
 from contextlib import closing
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
 
 import pytest
 import torch
-from commands import in_new_process, ok, refused, snapshot
+from commands import in_new_process, ok, one_line, refused, snapshot
 from pictures import copy_of
 
 import pairpick
@@ -97,3 +98,12 @@ def test_match_takes_colmaps_gpu_build_where_it_can_run(monkeypatch, built, driv
     names = SimpleNamespace(cuda="cuda", cpu="cpu")
     pycolmap = SimpleNamespace(has_cuda=built, get_num_cuda_devices=lambda: 1, Device=names)
     assert sift._device(pycolmap, flag) == used
+
+
+def test_without_torch_the_default_model_runs_and_the_rest_says_what_is_missing(pan, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
+    run = partial(in_new_process, PYTHONPATH=str(tmp_path))
+    driver = "from pairpick.runtime import gpu; gpu.has_nvidia_driver = lambda: True"
+    assert run("build-index", pan.images, "-o", tmp_path / "a", before=driver).status == 0
+    for command in (["build-index", "--model", "resnet50"], ["train", "--labels", pan.labels]):
+        assert "needs torch" in one_line(run(*command, pan.images, "-o", tmp_path / "b"))

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from pairpick.core.arguments import checked
+from pairpick.core.errors import not_installed
 from pairpick.runtime.helper import torch_kept
 
 P = ParamSpec("P")
@@ -21,7 +22,10 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
             bound.arguments[name] = checked(name, value, signature.parameters[name].annotation)
-        with torch_kept():
-            return function(*bound.args, **bound.kwargs)
+        try:
+            with torch_kept():
+                return function(*bound.args, **bound.kwargs)
+        except ModuleNotFoundError as error:  # as the small install lacks torch
+            raise not_installed(error) from error
 
     return call

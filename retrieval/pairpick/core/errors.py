@@ -17,6 +17,13 @@ def warn(message: str) -> None:
     warnings.warn(message, PairpickWarning, stacklevel=2)
 
 
+def not_installed(error: ModuleNotFoundError) -> PairpickError:
+    return PairpickError(
+        f"This needs {error.name}, which is not installed; install pairpick in full, with "
+        "`pip install .` in a new environment."
+    )
+
+
 def disk_remedy(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
         return "Free some space, or choose another path."

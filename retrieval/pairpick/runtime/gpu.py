@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 
 from pairpick.core.errors import warn
 from pairpick.runtime.helper import torch_helper
@@ -26,7 +27,7 @@ def find_device(device: str) -> str:
     """What "auto" stands for. torch takes seconds to ask, so only where there may be a GPU."""
     apple = (sys.platform, platform.machine()) == ("darwin", "arm64")
     possible = device != "cpu" and (apple or has_nvidia_driver() or os.path.exists("/dev/kfd"))
-    if possible or device not in ("auto", "cpu"):
+    if (possible and find_spec("torch")) or device not in ("auto", "cpu"):
         return torch_helper().call(_ask_torch, device)
     return "cpu"
 
