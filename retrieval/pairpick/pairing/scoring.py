@@ -10,7 +10,7 @@ from pairpick.pairing.edges import Edges, components, decode, look_up, ranks
 from pairpick_index import Array
 
 # A logistic regression on the columns of `measures`, fitted by scripts/fit_chance.py.
-WEIGHTS = (1.55, -1.05, 0.06, 2.05, -0.08, -0.15, 2.05, 1.12, 1.04, 0.03, -0.31, 1.45, 0.24, -5.17)
+WEIGHTS = (1.51, -0.6, 0.19, 2.42, -0.03, -0.48, 1.4, 0.94, 1.4, 0.89, -1.08, -0.26, 0.03, -4.74)
 FIRM = 12.0  # a check that chance hardly reaches even among thousands of like photos
 CHANCE_WORTH = 10.0  # matches; so the chance orders the doubtful pairs, and the check the sure ones
 
