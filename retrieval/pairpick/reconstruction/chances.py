@@ -11,7 +11,7 @@ from pairpick_index import Array
 
 PHOTOS_AT_ONCE = 512  # bounds the memory
 # A logistic regression on the columns of `evidence`, fitted by scripts/fit_repair.py.
-WEIGHTS = (1.1, -0.65, -1.21, 2.22, 1.35, -0.15, -7.67)
+WEIGHTS = (1.3, -1.02, -1.07, 1.54, 0.16, 0.49, -5.32)
 
 
 def shared_points(outcomes: Outcomes) -> tuple[Array, Array]:
