@@ -131,6 +131,23 @@ def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path,
     assert sizes == [[6, 6], [12]]
 
 
+def test_a_model_that_contradicts_its_matches_is_mapped_again(small, tmp_path, monkeypatch):
+    from pairpick.reconstruction.modelling import Modelling
+
+    def spoilt_once(*arguments):
+        [model] = mapping(*arguments)
+        seeds.append(arguments[0].job().seed)
+        if len(seeds) == 1:
+            model = replace(model, centres=model.centres[::-1]).only(np.ones(6, bool), 2)
+        return [model]
+
+    seeds, mapping = [], Modelling._map
+    monkeypatch.setattr(Modelling, "_map", spoilt_once)
+    monkeypatch.setattr(Modelling, "_with_true_lenses", lambda _, models: models)
+    said = ok("reconstruct", small / "images", "-o", tmp_path / "out", "--max-features", 500).err
+    assert seeds == [0, 1] and "Verdict: good" in said
+
+
 def test_what_would_be_lost_or_cannot_work_gets_one_line(pan, tmp_path):
     (theirs := tmp_path / "theirs" / "sparse").mkdir(parents=True)
     out = "-o", tmp_path / "out"

@@ -14,6 +14,7 @@ from pairpick.judging.missing import cell_counts, cells_hit
 from pairpick_index import Array
 
 TESTED = 4  # matches of a pair must have a point of the model, for it to say anything
+SAMPLED = 300  # pairs, for a share of them all
 NEAR = 4.0  # pixels that features were found at
 MISSING, STRONG = 0.2, 30  # a pair is looked at if it misses this share, and has so many matches
 SIDE, DUE = 8, 4.0  # cells of a grid over a photo; and the matches that one should have, to count
@@ -48,6 +49,14 @@ class Evidence:
         matched = camera.rays(view.points[matches]) @ self._model.rotations[photo]
         misses = angles_between(matched, rays / np.linalg.norm(rays, axis=1, keepdims=True))
         return bool(np.median(misses) * camera.focal < NEAR * view.pixel)
+
+    def share_borne_out(self, found: Findings) -> float:
+        """Of the matches that the mapper had between the model's photos; 1 if there are none."""
+        rows = np.flatnonzero(self.inside & ~found.contradicted)
+        rows = rows[:: 1 + len(rows) // SAMPLED]
+        failing = np.array([not self.bears_out(row) for row in rows.tolist()], bool)
+        matches = self._graph.strength[rows]
+        return 1 - matches[failing].sum() / max(1, matches.sum())
 
     def conflicts(self, found: Findings) -> Array:
         """Rows of the pairs that the model takes for nearly one view, though it puts one photo's

@@ -28,6 +28,7 @@ from pairpick.reconstruction.views import matched_views
 
 ENOUGH = 10  # partners; more cost matches, and add little that the epipolar search doesn't
 HELD_ERROR = 1.25  # times the error, with the focal length held at EXIF's; more shows EXIF wrong
+BORNE_OUT = 0.9  # of the matches; sound models reach 0.97, and a higher limit maps some twice
 CUTS = 2  # each costs a run of the mapper
 FOLDING = "folding"  # the topic of a database's notes on the pairs that were cut
 GPS_FLOOR = 0.3  # metres; fixes that are held more tightly would bend a sound model
@@ -46,7 +47,7 @@ class Modelling:
     def map_afresh(self) -> list[Model]:
         # From no pairs, so that a resumed run tries what a clean one would.
         self._match(self.outcomes.only([]))
-        models = self._with_true_lenses(self._map())
+        models = self._well_begun(self._with_true_lenses(self._map()))
         for more_features in (False, True):
             if self._tried_harder(models, more_features):
                 # A photo on few points may be in the wrong place, so it is placed anew.
@@ -132,6 +133,15 @@ class Modelling:
         return self.update.colmap.call(
             map_pairs, replace(self.job(), first_angle=self._widest()), start
         )
+
+    def _well_begun(self, models: list[Model]) -> list[Model]:
+        """On flat ground the mapper now and then starts from a plane's other pose, and never
+        recovers. Its model then contradicts its own matches, and another seed mends that.
+        """
+        if not models or self.zooming or self._review(models).share_borne_out() >= BORNE_OUT:
+            return models
+        self._seed += 1
+        return max(models, self._map() or models, key=lambda found: len(found[0].sightings.point))
 
     def _widest(self) -> float:
         """Degrees that some strong pairs reach. Asked for more, COLMAP tries every pair in vain."""

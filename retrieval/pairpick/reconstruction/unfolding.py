@@ -28,6 +28,10 @@ class Review:
         sound = [len(model) - photos for model, photos in zip(models, folded, strict=True)]
         self.explained, self.is_folded = sum(sound) + sum(sound[:1]), bool(self._folds)
 
+    def share_borne_out(self) -> float:
+        """By the largest model."""
+        return self._evidence[0].share_borne_out(self._suspects.found)
+
     def seam(self) -> Array:
         """Codes of the pairs to cut, in the largest model that is folded."""
         evidence, conflicts = self._folds[0]
