@@ -99,7 +99,7 @@ class Evidence:
         graph = self._graph
         sure = (graph.shots <= 1) & (found.missing < AGREEING) & (graph.strength >= 2 * STRONG)
         rows = found.skeleton[(sure & self.inside)[found.skeleton]].tolist()
-        tested = (row for row in rows if len(self._points(row)[0]) >= STRONG / 2)
+        tested = (row for row in rows if len(self._points(row)[0]) >= TESTED)
         torn = np.array([row for row in tested if not self.bears_out(row)], int)
         parts = DisjointSet(range(graph.photos))
         for row in np.setdiff1d(found.skeleton, torn).tolist():
