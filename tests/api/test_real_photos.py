@@ -8,6 +8,7 @@ from commands import exported, ok, pairs_in, unordered
 from databases import extracted, match, tried
 from pictures import as_stored, likeness
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 import pairpick
 from pairpick.photos.decoding import decode_file
@@ -80,3 +81,12 @@ def test_panoramas_of_a_room_are_whole_and_right(data, tmp_path):
     scores = scored_by(data, "score-model", data / "captures/flat", tmp_path / "out/sparse/0")
     assert (result.left_out, result.verdict) == ([], "good") and "panoramas" in result.cameras[0]
     assert scores["right"] >= 0.95 and scores["auc"] >= 0.85
+
+
+def test_the_list_joins_no_two_sides_of_a_symmetric_cup(data):
+    [scene] = data.glob("*/cup")
+    rows = map(str.split, (scene / "poses.txt").read_text().splitlines())
+    turns = {r[0]: Rotation.from_quat(list(map(float, r[1:5])), scalar_first=True) for r in rows}
+    pairs = pairpick.find_pairs(scene / "images")
+    apart = [(turns[pair.image_a] * turns[pair.image_b].inv()).magnitude() for pair in pairs]
+    assert len(apart) > 400 and max(apart) < 2  # radians

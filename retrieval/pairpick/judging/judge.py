@@ -8,13 +8,8 @@ from scipy.sparse import csgraph
 
 from pairpick.core.results import Progress, silent
 from pairpick.judging.graph import Finding, Findings, ViewGraph
-from pairpick.judging.loops import (
-    AGREEING,
-    against_way,
-    along_true_laps,
-    beside_true_laps,
-    step_errors,
-)
+from pairpick.judging.laps import along_true_laps, among_false_laps, beside_true_laps
+from pairpick.judging.loops import AGREEING, against_way, step_errors
 from pairpick.judging.missing import missing_shares
 from pairpick.judging.skeleton import Skeleton
 from pairpick_index import Array
@@ -61,6 +56,7 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
     for vouched_for in (along_true_laps, beside_true_laps):
         true = vouched_for(graph, skeleton, findings, missing)
         findings[true], rivals[true] = Finding.SOUND, -1
+    findings[among_false_laps(graph, skeleton, findings, missing)] = Finding.TURNED
     steps = np.flatnonzero(_splitting(skeleton) & ~(in_order | nearby)[skeleton.row])
     disagreeing = (missing[skeleton.row[steps]] > DISAGREEING) & (
         skeleton.size[steps] < 2 * NEAR_VIEW

@@ -8,7 +8,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from pairpick.judging.graph import Finding, ViewGraph
 from pairpick.judging.skeleton import Skeleton, Way, turn_angle
@@ -30,7 +29,6 @@ FEWEST, MOSTLY = 4, 0.5  # matches, and a share of them, that the way itself lea
 ASTRAY = 0.3  # of a pair's matches may lie elsewhere; more can mislead the mapper
 SHORT_WAY = 3  # steps; no look-alike that agrees all over is so near
 LAP = 2.0  # radians that the line of sight has turned, on a way that may have gone right round
-MOST_LAPS = 200  # pairs that vouch for others; more say the same
 TRIANGLES = 3  # for each step
 FAR_ROUND = math.radians(25)  # between two lines of sight; with less, a triangle is not turned
 _ALL = slice(None)
@@ -113,52 +111,3 @@ def against_way(
     if led >= FEWEST and miss_of(graph, skeleton, row, true, math.pi).shift > miss.shift / 2:
         return Finding.SOUND
     return Finding.TURNED if miss.turn > TURN_FLOOR + drift else Finding.DISPLACED
-
-
-def along_true_laps(graph: ViewGraph, skeleton: Skeleton, findings: Array, missing: Array) -> Array:
-    """Rows of the turned pairs that are off just as a sound one is, which agrees all over.
-
-    Under a wrong focal length, once round an object adds up to half a turn.
-    """
-    laps = (
-        np.linalg.norm(skeleton.windings[graph.a] - skeleton.windings[graph.b], axis=1) > LAP * 0.75
-    )
-
-    def offsets(chosen: Array) -> tuple[Array, Array]:
-        """Each pair's error in the world's frame."""
-        rows, turns = [], []
-        for row in np.flatnonzero(laps & chosen).tolist():
-            if pose := skeleton.pose(row):
-                a, b = skeleton.rotations[[graph.a[row], graph.b[row]]]
-                rows.append(row)
-                turns.append(b.T @ pose.rotation @ a)
-        return np.array(rows, int), np.reshape(turns, (-1, 3, 3))
-
-    if not (turned := findings == Finding.TURNED)[laps].any():
-        return np.empty(0, int)
-    true = offsets((findings == Finding.SOUND) & (missing < AGREEING))[1]
-    true = true[[turn_angle(turn) > TURN_FLOOR for turn in true]][:MOST_LAPS]
-    rows, own = offsets(turned & (len(true) > 0))
-    traces = own.reshape(-1, 9) @ np.r_[true, true.mT].reshape(-1, 9).T
-    return rows[traces.max(1, initial=-1) > 1 + 2 * math.cos(1.5 * TURN_FLOOR)]
-
-
-def beside_true_laps(
-    graph: ViewGraph, skeleton: Skeleton, findings: Array, missing: Array
-) -> Array:
-    """Rows of the displaced pairs that close a whole lap one photo along from a sure closure.
-
-    Once round, the scale may have drifted too far for the way to say where a pair belongs.
-    """
-    turned = np.linalg.norm(skeleton.windings[graph.a] - skeleton.windings[graph.b], axis=1)
-    laps, sound = turned > 2 * LAP, findings == Finding.SOUND
-
-    def links(rows: Array) -> sparse.csr_array:
-        ends, shape = (graph.a[rows], graph.b[rows]), (graph.photos, graph.photos)
-        one_way = sparse.csr_array((np.ones(rows.sum()), ends), shape=shape)
-        return one_way + one_way.T
-
-    if not len(rows := np.flatnonzero(laps & (findings == Finding.DISPLACED))):
-        return rows
-    ways = links(sound & laps & (missing < AGREEING)) @ links(sound & (turned < LAP / 4))
-    return rows[(ways + ways.T)[graph.a[rows], graph.b[rows]] > 0]
