@@ -28,7 +28,7 @@ from pairpick.photos.warps import random_window, relit, view_through
 from pairpick.runtime.workers import core_count
 
 SOURCES = [scene.images / name for scene in SCENES.values() for name in scene.names()]
-SIZES = (len(SOURCES), 2_000, 20_000)
+SIZES = (2_000, 20_000)
 GROWN, ADDED = 4_000, 40
 MIRRORED = "z-mirrored"  # last in name order, so that a pair with a scene's photo starts with that
 
@@ -56,8 +56,8 @@ def size(scratch: Path) -> None:
     for count in SIZES:
         pairs = scratch / f"{count}.txt"
         cost = run_pairpick("pairs", collection(scratch / str(count), count), "-o", pairs)
-        report = run_pairpick("report", f"{pairs}.pairpick", "-o", pairs.with_suffix(".html")).wall
-        print(f"\n{count} photos: {cost.wall:.0f} s, {cost.memory:.2f} GB; report {report:.1f} s")
+        report = run_pairpick("report", f"{pairs}.pairpick", "-o", pairs.with_suffix(".html")).cpu
+        print(f"\n{count} photos: {cost.cpu:.0f} CPU s, {cost.memory:.2f} GB; report {report:.0f}")
         ends = np.char.partition(np.loadtxt(pairs, str), "/")[..., 0]
         leaving = {name: np.mean(ends[ends[:, 0] == name, 1] != name) for name in SCENES}
         rows = [[name, found, leaving[name]] for name, found in yields_in(pairs).items()]
