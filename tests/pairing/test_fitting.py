@@ -35,8 +35,17 @@ def test_the_fit_ranks_better_and_so_does_its_checkpoint(courtyard, tmp_path):
     flags = "--model", tmp_path / "mine", "--no-rerank"
     ok("build-index", courtyard.images, "-o", tmp_path / "index", *flags)
     saved = pairpick.evaluate(tmp_path / "index", courtyard.labels, tmp_path / "again")
-    assert saved["roc_auc"] > metrics["roc_auc"] - 0.02
+    assert saved["roc_auc"] > metrics["roc_auc"] - 0.005
     assert "no fitted fc7" in refused("save-model", tmp_path / "index", "-o", tmp_path / "none")
+
+
+def test_a_model_is_saved_with_a_warning_once_its_photos_are_gone(pan, tmp_path):
+    images = copy_of(pan.images, tmp_path / "images")
+    pairpick.build_index(images, tmp_path / "index")
+    shutil.rmtree(images)
+    with pytest.warns(pairpick.PairpickWarning, match="Too few of the photos are still in"):
+        pairpick.save_model(tmp_path / "index", tmp_path / "mine")
+    ok("build-index", pan.images, "-o", tmp_path / "again", "--model", tmp_path / "mine")
 
 
 @pytest.mark.parametrize("kind", ["h5", "npz"])

@@ -129,6 +129,7 @@ def evaluate(
 @public
 def save_model(index: PathName, output: PathName) -> None:
     """Write an index's network, with the fc7 fitted on its photos, as a checkpoint for `model`."""
+    from pairpick.indexing.refitting import fc7_for_floats
     from pairpick.store.catalog import read_index
 
     opened = read_index(Path(index))
@@ -144,6 +145,6 @@ def save_model(index: PathName, output: PathName) -> None:
     model = recall_model(manifest.model, manifest.weights)
     if model.id != manifest.model_id:
         raise PairpickError(f"The weights of {index} have changed; build it with --overwrite.")
-    torch_helper().call(
-        save_fitted, model.as_in(manifest.description), opened.fc7, Path(output).absolute()
-    )
+    model = model.as_in(manifest.description)
+    fc7 = fc7_for_floats(opened, model) if model.staged else opened.fc7
+    torch_helper().call(save_fitted, model, fc7, Path(output).absolute())

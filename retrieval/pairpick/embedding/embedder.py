@@ -50,6 +50,17 @@ def _embed(model: Model, device: str, pixels: Array, threads: int, padded: bool)
     return inference.embed(model, device, pixels, threads, padded)
 
 
+def embed_in_floats(model: Model, pixels: Array) -> Array:
+    """One photo's embedding by a staged model, in the arithmetic of a checkpoint."""
+    return torch_helper().call(_embed_in_floats, model, pixels)
+
+
+def _embed_in_floats(model: Model, pixels: Array) -> Array:
+    from pairpick.embedding import inference
+
+    return inference.pooled_stages(model, engine.standardised(pixels))
+
+
 def save_fitted(model: Model, fc7: Array, path: Path) -> None:
     """Runs in the helper. `fc7` is (the model's width, its own), and follows the model."""
     import torch

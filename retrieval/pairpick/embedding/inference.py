@@ -3,12 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from pairpick.core.errors import PairpickError
-from pairpick.embedding.models import CHECKPOINT, Model
+from pairpick.embedding.models import CHECKPOINT, STAGES, Model
 from pairpick.embedding.networks import Network, as_images, fold_batch_norms, pretrained
 from pairpick.runtime.devices import fast_precision
 from pairpick_index import Array
@@ -59,6 +60,17 @@ def embed(model: Model, device: str, pixels: Array, threads: int, padded: bool) 
     if not np.isfinite(embeddings).all():
         raise PairpickError(f"The weights in {model.files[0]} overflow; use other weights.")
     return embeddings
+
+
+@torch.inference_mode()
+def pooled_stages(model: Model, photo: Array) -> Array:
+    """(1, 3, side, side) standardised, to what `engine.embed` gives, but in float32 throughout."""
+    return _trunk(model).pooled_stages(torch.tensor(photo), STAGES)[0].numpy() / len(STAGES) ** 0.5
+
+
+@lru_cache(maxsize=1)
+def _trunk(model: Model) -> Any:
+    return pretrained(model.name, model.files).trunk.eval()
 
 
 @lru_cache(maxsize=1)
