@@ -65,15 +65,28 @@ def test_the_default_list_leaves_out_hopeless_pairs_and_min_chance_more(heap, tm
     assert "--min-chance" in refused(*export, "csv", "--min-chance", 80)
 
 
-def test_a_closer_look_places_a_close_up_that_thumbnails_miss(tmp_path, monkeypatch):
+@pytest.fixture
+def close_up(tmp_path):
     wall = mural(5, 1400, 900)
     for number in range(4):
         save(wall.crop((100 * number, 0, 1100 + 100 * number, 900)), tmp_path / f"in/{number}.jpg")
     detail = wall.crop((500, 400, 750, 587)).resize((640, 480), Image.Resampling.BICUBIC)
     save(detail, tmp_path / "in/detail.jpg")
-    assert pairpick.build_index(tmp_path / "in", tmp_path / "close").verdict.groups == [5]
+    return tmp_path / "in"
+
+
+def test_a_closer_look_places_a_close_up_that_thumbnails_miss(close_up, tmp_path, monkeypatch):
+    assert pairpick.build_index(close_up, tmp_path / "close").verdict.groups == [5]
     monkeypatch.setattr("pairpick.pairing.closer.TRIES", 0)
-    assert pairpick.build_index(tmp_path / "in", tmp_path / "quick").verdict.groups == [4]
+    assert pairpick.build_index(close_up, tmp_path / "quick").verdict.groups == [4]
+
+
+def test_an_index_grows_beside_a_pair_from_a_closer_look(close_up, tmp_path, monkeypatch):
+    monkeypatch.setattr("pairpick.pairing.growth.FEWEST_PHOTOS", 0)
+    monkeypatch.setattr("pairpick.pairing.fitting.FEWEST_PAIRS", 1)
+    options = pairpick.BuildOptions(exclude="3.jpg")
+    assert pairpick.build_index(close_up, tmp_path / "index", options).verdict.groups == [4]
+    assert pairpick.build_index(close_up, tmp_path / "index").verdict.groups == [5]
 
 
 def test_photos_that_colmap_may_not_read_get_a_warning_or_copies(tmp_path):

@@ -198,6 +198,7 @@ class Pairing:
             near[pairs[near[pairs].any(1)]] = True
         before = np.isin(codes, self.earlier.look_alikes if self.earlier else [])
         rows = np.flatnonzero(near[pairs].all(1) & ~before)
+        rows = rows[checks.have_matches(codes[rows])]
         judged = edges.take(rows)
         graph = ViewGraph(
             len(facts),

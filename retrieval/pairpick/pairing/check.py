@@ -163,10 +163,6 @@ class Checker:
             self.progress(stage, done := done + len(part.checks), len(edges.a))
         return Checked.join(parts)
 
-    def check_one(self, a: Array, b: Array) -> Checked:
-        """On this thread, which for a single pair is quicker than handing it on."""
-        return check_pairs(self.bank.read(np.r_[a, b]), np.array([0]), np.array([1]))
-
     def _run_on_workers(self, edges: Edges, mirrored: bool) -> Iterator[Checked]:
         size = REMOTE_PAIRS if self.workers.remote else LOCAL_PAIRS
         with one_thread_each():

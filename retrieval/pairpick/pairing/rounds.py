@@ -94,13 +94,26 @@ class Checks:
     def degrees(self, edges: Edges) -> Array:
         return np.bincount(np.concatenate(edges), minlength=self.count)
 
+    def have_matches(self, codes: Array) -> Array:
+        """For each of these confident pairs. Those from an earlier build are checked again.
+
+        A pair that only the closer look could confirm then has none.
+        """
+
+        def known() -> Array:
+            return np.concatenate([codes[:0], *(kept for kept, _ in self._matches)])
+
+        if len(old := np.setdiff1d(codes, known())):
+            found = self._checker.check(decode(old), "Looking at earlier pairs")
+            self._matches.append((old[found.checks >= CONFIDENT], found.matches))
+        return np.isin(codes, known())
+
     def matches(self, code: int) -> Array:
-        """(n, 4) float32, of a confident pair. One from an earlier build is checked again."""
+        """(n, 4) float32, of a pair that has them."""
         for codes, matches in self._matches:
             if (row := codes.searchsorted(code)) < len(codes) and codes[row] == code:
                 return matches[row, ~np.isnan(matches[row, :, 0])].astype(np.float32)
-        again = self._checker.check_one(*decode(np.array([code]))).matches.reshape(-1, 4)
-        return again[~np.isnan(again[:, 0])].astype(np.float32)
+        raise KeyError(code)
 
 
 @dataclass(frozen=True)
