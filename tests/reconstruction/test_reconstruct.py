@@ -131,6 +131,21 @@ def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path,
     assert sizes == [[6, 6], [12]]
 
 
+@pytest.mark.parametrize(("points", "sizes"), [(20, [6]), (10**6, [3, 3])])
+def test_pieces_of_a_sequence_join_on_fewer_points(small, tmp_path, monkeypatch, points, sizes):
+    from pairpick.reconstruction.modelling import Modelling
+
+    def halved(_, models):
+        early = np.isin(models[0].names, sorted(models[0].names)[:3])
+        return [models[0].only(early), models[0].only(~early)]
+
+    monkeypatch.setattr(Modelling, "_unfolded", halved)
+    monkeypatch.setattr("pairpick.reconstruction.modelling.BRIDGE_POINTS", points)
+    ok("reconstruct", small / "images", "-o", tmp_path / "out", *QUICK)
+    models = sorted((tmp_path / "out/sparse").glob("[0-9]"))
+    assert [pycolmap.Reconstruction(model).num_reg_images() for model in models] == sizes
+
+
 def test_a_model_that_contradicts_its_matches_is_mapped_again(small, tmp_path, monkeypatch):
     from pairpick.reconstruction.modelling import Modelling
 

@@ -32,6 +32,7 @@ class Job:
     pixel: float | None = None  # the side, in the files' pixels, of one that features were found at
     focals_held: bool = False
     first_angle: float = FIRST_ANGLE
+    fewest_points: int = 30  # of the model's, that a photo must see to be placed; as in COLMAP
     # Rows of the model, their fixes in its frame, and the fixes' error. Those far off soon let go.
     gps: tuple[Array, Array, float] | None = None
 
@@ -54,6 +55,7 @@ def _options(pycolmap: Any, job: Job) -> Any:
         ba_local_function_tolerance=1e-3,
     )
     options.mapper.init_min_tri_angle = job.first_angle
+    options.mapper.abs_pose_min_num_inliers = job.fewest_points
     if job.pixel:  # COLMAP's limits are in the files' pixels, however large those are
         limit = max(4.0, MOST_ERROR * job.pixel)
         options.mapper.filter_max_reproj_error = options.mapper.init_max_error = limit

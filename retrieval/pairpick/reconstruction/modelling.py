@@ -12,7 +12,8 @@ from pairpick.colmap.outcomes import Outcomes
 from pairpick.core.options import PairOptions
 from pairpick.geometry.model import WEAK, Model
 from pairpick.geometry.poses import angles_between
-from pairpick.pairing.edges import decode, encode
+from pairpick.pairing.context import Clips
+from pairpick.pairing.edges import Edges, decode, encode
 from pairpick.pairing.rules import Rules
 from pairpick.reconstruction import second_try
 from pairpick.reconstruction.assessing import facts_of
@@ -31,6 +32,7 @@ HELD_ERROR = 1.25  # times the error, with the focal length held at EXIF's; more
 BORNE_OUT = 0.9  # of the matches; sound models reach 0.97, and a higher limit maps some twice
 CUTS = 2  # each costs a run of the mapper
 FOLDING = "folding"  # the topic of a database's notes on the pairs that were cut
+BRIDGE_POINTS = 20  # to place a photo between two pieces; fewer join more, and some wrongly
 GPS_FLOOR = 0.3  # metres; fixes that are held more tightly would bend a sound model
 
 
@@ -54,7 +56,8 @@ class Modelling:
                 firm = [model.only(model.held >= WEAK) for model in models[:1]]
                 start = firm[0] if firm and len(firm[0]) > max(2, len(models[0]) / 2) else None
                 models = max(self._map(start), models, key=_worth)
-        return [add_colours(self.update, self._filled(model)) for model in self._unfolded(models)]
+        models = self._joined(self._unfolded(models))
+        return [add_colours(self.update, self._filled(model)) for model in models]
 
     def grow(self, old: list[Model], zooming: Sequence[str]) -> list[Model]:
         """Register the other photos into the largest model, whose cameras stay where they are."""
@@ -67,7 +70,7 @@ class Modelling:
                 model = self.update.colmap.call(register, self.job(), model)
         if (new := ~np.isin(model.names, old[0].names)).any():
             model = add_colours(self.update, add_points(self.update, self.job(), model, new), new)
-        models = [model, *(other for other in old[1:] if not set(other.names) <= set(model.names))]
+        models = _with_rest(model, old[1:])
         self._take(self._review(models).findings())
         return models
 
@@ -128,6 +131,26 @@ class Modelling:
             database.note(FOLDING, pair, "")
         self._take(review.findings())
         return models
+
+    def _joined(self, models: list[Model]) -> list[Model]:
+        """A video breaks at a quick turn or a bare wall. Where a verified pair of next shots spans
+        the break, the order vouches for photos that are placed on fewer points than usual.
+        """
+        if len(models) < 2:
+            return models
+        index, (a, b) = self.update.index, self.sound().verified
+        names = index.photos.names
+        inside = np.isin(names, models[0].names)
+        beside = np.isin(names, [name for model in models[1:] for name in model.names]) & ~inside
+        spanning = Edges(a, b).take(inside[a] & beside[b] | inside[b] & beside[a])
+        if not np.any(Clips.of(names, index.manifest.rig).take(index.leaders).gaps(spanning) <= 1):
+            return models
+        job = replace(self.job(), fewest_points=BRIDGE_POINTS)
+        joined = _with_rest(self.update.colmap.call(register, job, models[0]), models[1:])
+        if len(joined) == len(models) or (review := self._review(joined)).is_folded:
+            return models
+        self._take(review.findings())
+        return joined
 
     def _map(self, start: Model | None = None) -> list[Model]:
         return self.update.colmap.call(
@@ -206,6 +229,10 @@ class Modelling:
             model = self.update.colmap.call(adjust_to_gps, job, model.moved(fit.move))
             return add_points(self.update, job, model)
         return add_points(self.update, self.job(), model)
+
+
+def _with_rest(largest: Model, others: list[Model]) -> list[Model]:
+    return [largest, *(other for other in others if not set(other.names) <= set(largest.names))]
 
 
 def _worth(models: list[Model]) -> float:
