@@ -51,9 +51,10 @@ def beside_true_laps(
     Once round, the scale may have drifted too far for the way to say where a pair belongs.
     """
     laps = _windings(graph, skeleton) > WHOLE_LAP
+    if not len(rows := np.flatnonzero(laps & (findings == Finding.DISPLACED))):
+        return rows
     sure = laps & (findings == Finding.SOUND) & (missing < AGREEING)
-    vouched = _beside(graph, skeleton, findings, sure) > 0
-    return np.flatnonzero(laps & (findings == Finding.DISPLACED) & vouched)
+    return rows[_beside(graph, skeleton, findings, sure)[rows] > 0]
 
 
 def among_false_laps(
@@ -61,9 +62,11 @@ def among_false_laps(
 ) -> Array:
     """Rows of the disagreeing pairs that passed only within the drift, amid others that failed."""
     laps, sound = _windings(graph, skeleton) > PART_LAP, findings == Finding.SOUND
+    rows = np.setdiff1d(np.flatnonzero(laps & sound & (missing > MUCH_MISSING)), skeleton.row)
+    if not len(rows):
+        return rows
     passed, failed = (_beside(graph, skeleton, findings, laps & side) for side in (sound, ~sound))
-    outvoted = laps & sound & (missing > MUCH_MISSING) & (failed >= OUTVOTING * (passed + 1))
-    return np.setdiff1d(np.flatnonzero(outvoted), skeleton.row)
+    return rows[failed[rows] >= OUTVOTING * (passed[rows] + 1)]
 
 
 def _windings(graph: ViewGraph, skeleton: Skeleton) -> Array:
