@@ -70,7 +70,7 @@ def pooled_stages(model: Model, photo: Array) -> Array:
 
 @lru_cache(maxsize=1)
 def _trunk(model: Model) -> Any:
-    return pretrained(model.name, model.files).trunk.eval()
+    return pretrained(model.name, model.files).trunk
 
 
 @lru_cache(maxsize=1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from pairpick.core.names import natural_order
 from pairpick.pairing.edges import Edges
+from pairpick.store.catalog import Index
 from pairpick_index import Array
 
 EARTH_RADIUS = 6_371_000.0  # metres
@@ -90,3 +91,8 @@ class Clips:
                 break
             found.append(edges.take(near))
         return Edges(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def shots_apart(index: Index, edges: Edges) -> Array:
+    """In capture order, where the frames from one spot count as one shot."""
+    return Clips.of(index.photos.names, index.manifest.rig).take(index.leaders).gaps(edges)

@@ -17,7 +17,7 @@ from pairpick.core.results import BAD, DOUBTFUL, Reason, Skipped
 from pairpick.geometry.model import Model
 from pairpick.geometry.verifying import Kind
 from pairpick.judging.graph import Finding
-from pairpick.pairing.context import Clips
+from pairpick.pairing.context import shots_apart
 from pairpick.pairing.edges import Edges, decode
 from pairpick.pairing.rules import Rules
 from pairpick.photos import exif, held
@@ -81,12 +81,12 @@ def assess(
     row_of[photos] = np.arange(len(photos))
     a, b = decode(sound.codes)
     sound = sound.only(sound.codes[(np.minimum(row_of[a], row_of[b]) >= 0) & (sound.inliers > 0)])
-    edges, clips = sound.verified, Clips.of(index.photos.names, index.manifest.rig)
+    edges = sound.verified
     pairs = Pairs(
         Edges(row_of[edges.a], row_of[edges.b]),
         sound.inliers,
         sound.kinds == Kind.TURN,
-        clips.take(index.leaders).gaps(edges) == 1,
+        shots_apart(index, edges) == 1,
         matched_views(update.database, index.photos.names, sound),
     )
     fit = find_frame(model, facts_of(update, model))

@@ -12,7 +12,7 @@ from pairpick.colmap.outcomes import Outcomes
 from pairpick.core.options import PairOptions
 from pairpick.geometry.model import WEAK, Model
 from pairpick.geometry.poses import angles_between
-from pairpick.pairing.context import Clips
+from pairpick.pairing.context import shots_apart
 from pairpick.pairing.edges import Edges, decode, encode
 from pairpick.pairing.rules import Rules
 from pairpick.reconstruction import second_try
@@ -32,7 +32,7 @@ HELD_ERROR = 1.25  # times the error, with the focal length held at EXIF's; more
 BORNE_OUT = 0.9  # of the matches; sound models reach 0.97, and a higher limit maps some twice
 CUTS = 2  # each costs a run of the mapper
 FOLDING = "folding"  # the topic of a database's notes on the pairs that were cut
-BRIDGE_POINTS = 20  # to place a photo between two pieces; fewer join more, and some wrongly
+BRIDGE_POINTS = 20  # to place a photo between two pieces; fewer may join more, less surely
 GPS_FLOOR = 0.3  # metres; fixes that are held more tightly would bend a sound model
 
 
@@ -143,7 +143,7 @@ class Modelling:
         inside = np.isin(names, models[0].names)
         beside = np.isin(names, [name for model in models[1:] for name in model.names]) & ~inside
         spanning = Edges(a, b).take(inside[a] & beside[b] | inside[b] & beside[a])
-        if not np.any(Clips.of(names, index.manifest.rig).take(index.leaders).gaps(spanning) <= 1):
+        if not np.any(shots_apart(index, spanning) <= 1):
             return models
         job = replace(self.job(), fewest_points=BRIDGE_POINTS)
         joined = _with_rest(self.update.colmap.call(register, job, models[0]), models[1:])

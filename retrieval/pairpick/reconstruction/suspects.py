@@ -12,7 +12,7 @@ from pairpick.core.options import PairOptions
 from pairpick.core.results import LookAlikes, Progress, silent
 from pairpick.judging.graph import Finding, Findings, ViewGraph
 from pairpick.judging.judge import judge
-from pairpick.pairing.context import Clips, metres_apart
+from pairpick.pairing.context import metres_apart, shots_apart
 from pairpick.pairing.edges import Edges, decode
 from pairpick.pairing.rules import Rules
 from pairpick.reconstruction.views import matched_views
@@ -67,12 +67,12 @@ def suspects_in(
     """`names` are the index's photos as the database spells them. `folding` has pairs' codes."""
     judged = np.setdiff1d(outcomes.codes[outcomes.inliers > 0], rules.denied)
     pairs = outcomes.only(judged[:0] if rules.keep_look_alikes else judged)
-    edges, clips = decode(pairs.codes), Clips.of(index.photos.names, index.manifest.rig)
+    edges = decode(pairs.codes)
     graph = ViewGraph(
         len(names),
         *edges,
         strength=pairs.inliers,
-        shots=clips.take(index.leaders).gaps(edges),
+        shots=shots_apart(index, edges),
         metres=metres_apart(index.photos.facts["position"], *edges),
         views=matched_views(database, names, pairs),
         pose=pairs.pose,
