@@ -22,15 +22,13 @@ import torchvision
 import pairpick
 from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
 from pairpick.demo.scene import render_scene
-from pairpick.embedding import inference
-from pairpick.embedding.models import Model, find_model
-from pairpick.geometry.matching import match
-from pairpick.pairing import check, check_gpu
-from pairpick.pairing.bank import compact, fit_projection
+from pairpick.geometry.matching import match, match_in_torch
+from pairpick.networks.models import Model, find_model
+from pairpick.networks.runner import runner_for
 from pairpick.photos.features import find_features, grey_thumbnail
+from pairpick.retrieval import check
+from pairpick.retrieval.bank import compact, fit_projection
 from pairpick.runtime.devices import choose_device
-from pairpick.runtime.gpu import faiss_runs_on_gpu
-from pairpick.runtime.workers import core_count
 from pairpick_index import Array, torch_search
 
 AGREEMENT = 0.97  # half precision and approximate search each cost a little
@@ -44,11 +42,11 @@ def shared_rows(a: Array, b: Array) -> float:
 
 
 def embedding(model: Model, photos: list[Array], device: str) -> Comparison:
-    pixels = np.stack([cv2.resize(photo, (model.spec.side,) * 2) for photo in photos] * 10)
+    pixels = [cv2.resize(photo, (model.side,) * 2) for photo in photos] * 2
     return (
         "Embedding",
-        lambda: inference.embed(model, "cpu", pixels, core_count(), False),
-        lambda: inference.embed(model, device, pixels, core_count(), False),
+        lambda: runner_for(model, "cpu").run(pixels)["embedding"],
+        lambda: runner_for(model, device).run(pixels)["embedding"],
         lambda a, b: float(((a * b).sum(1) > 0.99).mean()),
     )
 
@@ -62,7 +60,7 @@ def pair_checks(photos: list[Array], device: str) -> Comparison:
     return (
         "Pair checks",
         lambda: check.check_pairs(slots, a, b).checks,
-        lambda: check_gpu.check_pairs(slots, a, b, device).checks,
+        lambda: check.check_pairs(slots, a, b, device=device).checks,
         lambda one, other: float(np.isclose(one, other, rtol=0.05, atol=0.5).mean()),
     )
 
@@ -72,7 +70,7 @@ def matching(vectors: Array, device: str) -> Comparison:
     return (
         "Feature matching",
         lambda: match(a, b),
-        lambda: match(a, b, device),
+        lambda: match_in_torch({0: a, 1: b}, [(0, 1)], device)[0],
         lambda one, other: float(np.isin(one @ (1, len(a)), other @ (1, len(a))).mean()),
     )
 
@@ -84,7 +82,7 @@ def searches(vectors: Array, device: str) -> Iterator[Comparison]:
         lambda: torch_search.search(vectors, vectors, K, device).ids,
         shared_rows,
     )
-    if device == "cuda" and find_spec("faiss") and faiss_runs_on_gpu():
+    if device == "cuda" and find_spec("faiss"):
         yield from (in_faiss(vectors, kind) for kind in ("exact", "ivf", "compressed"))
 
 

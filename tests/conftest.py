@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from commands import Result, ok, pairs_in, unordered
 from filelock import FileLock
@@ -10,6 +11,7 @@ from hypothesis import settings
 from pictures import as_stored, exif_with, render, save, strip
 from PIL import Image
 
+from pairpick.demo.scene import paint, photograph
 from pairpick.runtime.helper import torch_kept
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -21,6 +23,11 @@ class Scene(NamedTuple):
     index: Path
     labels: Path
     truth: set
+
+
+def pytest_itemcollected(item):
+    if "browser" in item.fixturenames:
+        item.add_marker("program")
 
 
 def pytest_runtest_setup(item):
@@ -133,3 +140,21 @@ def built(once):
         ).err
 
     return once("built", build)
+
+
+@pytest.fixture(scope="session")
+def two_scenes(once):
+    """Six photos of one courtyard and four of another, their project, and a fifth in `late.jpg`."""
+
+    def build(folder):
+        (cameras, photos), random = render(6), np.random.default_rng(5)
+        walls = np.concatenate([paint(random) for _ in range(6)])
+        made = {f"images/a/{n}.jpg": pixels for n, pixels in enumerate(photos)}
+        names = [*(f"images/b/{n}0.jpg" for n in range(1, 5)), "late.jpg"]
+        cameras = [cameras[n] for n in (0, 2, 3, 5, 4)]
+        made |= {name: photograph(own, walls) for name, own in zip(names, cameras, strict=False)}
+        for name, pixels in made.items():
+            save(Image.fromarray(pixels).reduce(2), folder / name, quality=95)
+        ok("reconstruct", folder / "images", "-o", folder / "out", "--max-features", 600)
+
+    return once("two-scenes", build)[0]

@@ -1,5 +1,7 @@
 """Cameras, points and models with no photos behind them."""
 
+import os
+
 import numpy as np
 import pycolmap
 from scipy.spatial.transform import Rotation
@@ -55,3 +57,10 @@ def flight(lines=3, step=12.0):
     rotations = [looking(180 * line, -90) for line in range(lines) for _ in range(8)]
     ground = random.uniform((-30, -25, 0), (70, 110, 4), (4000, 3))
     return model_of(centres + random.normal(0, step / 40, (len(centres), 3)), rotations, ground)
+
+
+def aborting_on_a_gpu(vectors, queries, k, kind, gpu):
+    """A search, as FAISS does it where CUDA does not start."""
+    from pairpick_index.search import search
+
+    return os._exit(134) if gpu else search(vectors, queries, k, kind)

@@ -3,11 +3,13 @@
 Importing this package loads neither FAISS nor torch; its modules do.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+T = TypeVar("T")
 
 
 class Neighbours(NamedTuple):
@@ -30,3 +32,19 @@ class Search(NamedTuple):
     kind: str
     device: str
     recall: float  # against exact search, on a sample of the queries
+
+
+def in_batches(work: Callable[[slice], T], count: int, size: int) -> list[T]:
+    """`work` on successive slices of range(count), halved whenever a GPU's memory runs out."""
+    results: list[T] = []
+    start = 0
+    while start < count:
+        try:
+            results.append(work(slice(start, min(start + size, count))))
+            start += size
+        except RuntimeError as error:
+            # CUDA raises a subclass; Apple's backend says it only in the message.
+            if "out of memory" not in str(error) or size == 1:
+                raise
+            size //= 2
+    return results

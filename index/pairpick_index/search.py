@@ -17,7 +17,7 @@ RECALL_GOAL = 0.97  # on the sample, which leaves room for 0.95 on the whole
 def search(vectors: Array, queries: Array, k: int, kind: str = "auto", gpu: bool = False) -> Search:
     """The k nearest `vectors` (n, d) of each of `queries` (m, d), both float32.
 
-    Pass `gpu` only once `gpu.probe` has passed in another process.
+    With `gpu`, FAISS ends the process if CUDA does not start.
     """
     k = min(k, len(vectors))
     if kind == "auto":
@@ -29,6 +29,22 @@ def search(vectors: Array, queries: Array, k: int, kind: str = "auto", gpu: bool
     lists = Lists(vectors, k, compressed=kind == "compressed", gpu=gpu)
     recall = lists.tune(sample_rows(queries, RECALL_SAMPLE, seed=1))
     return Search(lists.search(queries), kind, lists.device, recall)
+
+
+class Finder:
+    """Vectors that are loaded once, to be searched for one query after another."""
+
+    def __init__(self, vectors: Array) -> None:
+        # Half precision, since one query's time goes into reading them all: 10 ms for 100,000.
+        self._index = faiss.IndexScalarQuantizer(vectors.shape[1], faiss.ScalarQuantizer.QT_fp16)
+        self._index.add(vectors)
+
+    def nearest(self, query: Array, k: int, among: Array) -> Array:
+        """The numbers of up to k of those that `among` marks, nearest first."""
+        marks = np.packbits(among, bitorder="little")
+        chosen = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(marks))
+        ids = self._index.search(query[None], min(k, len(among)), params=chosen)[1][0]
+        return ids[ids >= 0]
 
 
 def _exact(vectors: Array, queries: Array, k: int, gpu: bool) -> tuple[Neighbours, str]:

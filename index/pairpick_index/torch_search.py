@@ -1,30 +1,9 @@
 """Exact search in torch, for accelerators that FAISS has no build for (Windows, Apple)."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import numpy as np
 import torch
 
-from pairpick_index import Array, Neighbours
-
-T = TypeVar("T")
-
-
-def in_batches(work: Callable[[slice], T], count: int, size: int) -> list[T]:
-    """`work` on successive slices of range(count), halved whenever the device's memory runs out."""
-    results: list[T] = []
-    start = 0
-    while start < count:
-        try:
-            results.append(work(slice(start, min(start + size, count))))
-            start += size
-        except RuntimeError as error:
-            # CUDA raises a subclass; Apple's backend says it only in the message.
-            if "out of memory" not in str(error) or size == 1:
-                raise
-            size //= 2
-    return results
+from pairpick_index import Array, Neighbours, in_batches
 
 
 @torch.inference_mode()

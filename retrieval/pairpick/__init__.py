@@ -37,8 +37,10 @@ if TYPE_CHECKING:
         QueryOptions,
         TrainOptions,
     )
+    from pairpick.core.recipes import Recipe
     from pairpick.core.results import (
         Answers,
+        Changes,
         Demo,
         Frame,
         Frames,
@@ -58,11 +60,11 @@ if TYPE_CHECKING:
         Trained,
         Verdict,
     )
-    from pairpick.training.recipes import Recipe
 
 __all__ = [
     "Answers",
     "BuildOptions",
+    "Changes",
     "Demo",
     "ExportOptions",
     "Frame",
@@ -130,7 +132,7 @@ _HOMES = [
     "api.querying",
     "api.reconstruction",
     "api.training",
-    "training.recipes",
+    "core.recipes",
 ]
 
 

@@ -25,7 +25,12 @@ def main() -> None:
     signal.signal(signal.SIGINT, lambda *_: _leave())
     # Each copy of OpenBLAS keeps its idle threads spinning for 2 ** this many cycles.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-    from pairpick import cli
+    try:
+        from pairpick import cli
+    except (ImportError, MemoryError, OSError, SystemError) as error:
+        from pairpick.core.errors import not_loaded
+
+        sys.exit(f"Error: {not_loaded(error)}")
 
     def unraisable(event: "sys.UnraisableHookArgs") -> None:
         if event.exc_type is not KeyboardInterrupt:

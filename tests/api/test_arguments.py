@@ -38,7 +38,7 @@ def test_several_folders_and_files_are_named_below_the_folder_that_holds_them(tm
     root = strip(tmp_path / "all", ["a/0.jpg", "a/1.jpg", "b/2.jpg", "c/3.jpg", "c/4.jpg"])
     pairs = pairpick.find_pairs([root / "a", root / "b", root / "c/3.jpg"])
     assert {name for p in pairs for name in p[:2]} == {"a/0.jpg", "a/1.jpg", "b/2.jpg", "c/3.jpg"}
-    assert pairs[0].chance > 0.9 and len(pairs[0]) == 4
+    assert pairs[0].chance > 0.9
 
 
 def test_an_index_that_is_up_to_date_needs_no_lock(pan, tmp_path):

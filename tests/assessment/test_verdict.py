@@ -8,8 +8,8 @@ from test_frame import facts
 from pairpick.assessment.frame import find_frame
 from pairpick.assessment.measures import Pairs
 from pairpick.assessment.verdict import Assessment, verdict_of
+from pairpick.core.edges import Edges
 from pairpick.geometry.verifying import View
-from pairpick.pairing.edges import Edges
 
 TRUE = flight()
 

@@ -87,7 +87,7 @@ def test_the_api_gives_the_commands_pairs_with_reasons(pan, tmp_path):
 
 def test_info_as_json(pan):
     info = json.loads(ok("info", pan.index, "--json").out)
-    assert (info["images"], info["skipped"], info["format_version"]) == (12, [], 2)
+    assert (info["images"], info["skipped"], info["format_version"]) == (12, [], 3)
     assert info["search_device"] in ("cpu", "cuda", "mps")
 
 
@@ -124,7 +124,7 @@ sys.addaudithook(note)
     result = in_new_process(
         *("pairs", pan.images, "-o", tmp_path / "pairs.txt", "--device", "cpu"),
         before=f"{NO_HELPER}{watch}",
-        after=f"{NO_HEAVY_IMPORTS} and told[0] == '1'",
+        after="assert 'torch' not in sys.modules and told[0] == '1'",
     )
     assert result.status == 0, result.err
 

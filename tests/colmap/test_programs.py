@@ -39,7 +39,8 @@ def mapped_by_colmap(database, images, folder):
 
 
 def layout(database):
-    return rows(database, "sqlite_master"), rows(database, "pragma_user_version")
+    tables = [row for row in rows(database, "sqlite_master") if "pairpick" not in row[1]]
+    return tables, rows(database, "pragma_user_version")
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def images(once):
     def build(folder):
         # A corner and a focal length: on one flat wall, the mapper's result is a matter of luck.
         for number, pixels in enumerate(render(6)[1]):
-            tags = exif_with(gps=gps_tags(50 + number / 1e5, 8))
+            tags = exif_with(gps=gps_tags(50 + number / 1e5, 8) | {6: 100.0})
             tags[ExifTags.Base.Model] = "one camera"
             tags.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 30
             save(Image.fromarray(pixels), folder / f"{number}.jpg", quality=95, exif=tags)

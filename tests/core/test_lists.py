@@ -10,7 +10,7 @@ from pictures import strip
 
 from pairpick import PairpickError, PairpickWarning
 from pairpick.core.lists import read_image_list, read_pairs
-from pairpick.evaluation.labels import read_labels
+from pairpick.lab.evaluation.labels import read_labels
 
 NAMES = ["0000.jpg", "0005.jpg", "0006.jpg", "day 1/é.jpg", "a,b.JPG", "Twin.jpg", "twin.jpg"]
 PAIRS = st.lists(st.lists(st.integers(0, 6), min_size=2, max_size=2), min_size=1, max_size=6)
@@ -107,7 +107,8 @@ def test_only_new_forgives_case_and_keeps_the_true_groups(pan, saved, tmp_path):
     whole = ok("export", pan.index, "-o", tmp_path / "p", *flags[2:]).err
     rest = ok("export", pan.index, "-o", tmp_path / "p", *flags).err
     assert len(unordered(pairs_in(tmp_path / "p")) - unordered(first)) == 2
-    assert whole.split("Groups")[1] == rest.split("Groups")[1] and "Groups: 1 (12" not in rest
+    before, after = (said.split("Groups")[1].split("Next")[0] for said in (whole, rest))
+    assert before == after and "Groups: 1 (12" not in rest
     flags = "-o", tmp_path / "p", "--deny", saved("f00.jpg f01.jpg", "utf-16")
     assert "UTF-16" in refused("export", pan.index, *flags)
 

@@ -1,6 +1,11 @@
 import csv
 import json
+import os
+import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 from unicodedata import normalize
 from xml.etree import ElementTree
 
@@ -8,9 +13,11 @@ import numpy as np
 import pycolmap
 import pytest
 from commands import exported, ok, pairs_in, refused, snapshot, unordered
-from databases import extracted, match, tried
-from kapture.io.csv import table_from_file
-from pictures import strip
+from databases import extracted, match, rows, tried
+from kapture.converter.colmap.import_colmap import import_colmap
+from kapture.io.csv import kapture_to_dir, table_from_file
+from kapture.io.records import TransferAction
+from pictures import copy_of, strip
 
 ODD_NAMES = ["a b.jpg", "#1.jpg", "c,d.jpg", "=1+1.jpg", "x/e.jpg", "y/e.jpg", "x-e.jpg", "é&.jpg"]
 
@@ -182,3 +189,30 @@ def test_the_next_lines_follow_their_programs_rules(pan, odd, tmp_path):
     assert "--features feats-" in next_line("hloc")
     flags = "-o", tmp_path / "odd.h5", "--format", "hloc-descriptors"
     assert "'a b.jpg'" in refused("export", odd, *flags)
+
+
+def recipe(title):
+    page = (Path(__file__).parents[2] / "docs/pipelines.md").read_text()
+    return re.search(rf"\*\*{title}\*\*.*?```sh\n(.*?)```", page, re.S)[1]
+
+
+@pytest.mark.slow
+def test_the_kapture_recipe_runs_as_written(pan, tmp_path):
+    images, dataset = copy_of(pan.images, tmp_path / "photos"), str(tmp_path / "dataset")
+    ok("match", images, "--project", database := tmp_path / "all.db", "--max-features", 300)
+    found = import_colmap(
+        dataset, str(database), None, str(images), images_import_strategy=TransferAction.copy
+    )
+    kapture_to_dir(dataset, found)
+    script = recipe("kapture").replace("-o pairs.csv", "-o pairs.csv --max-pairs 11")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    assert len(rows(tmp_path / "colmap.db", "matches")) == 11
+
+
+def test_the_hloc_recipe_reads_the_files_that_hloc_writes():
+    """hloc names them for its configurations, and the matches for the pair list too."""
+    script = recipe("hloc")
+    assert "--conf sift" in script and "--conf NN-ratio" in script
+    assert "--features outputs/feats-sift.h5" in script
+    assert "--matches outputs/feats-sift_matches-NN-mutual-ratio.8_pairs.h5" in script

@@ -77,16 +77,16 @@ def close_up(tmp_path):
 
 def test_a_closer_look_places_a_close_up_that_thumbnails_miss(close_up, tmp_path, monkeypatch):
     assert pairpick.build_index(close_up, tmp_path / "close").verdict.groups == [5]
-    monkeypatch.setattr("pairpick.pairing.closer.TRIES", 0)
+    monkeypatch.setattr("pairpick.retrieval.closer.TRIES", 0)
     assert pairpick.build_index(close_up, tmp_path / "quick").verdict.groups == [4]
 
 
 def test_an_index_grows_beside_a_pair_from_a_closer_look(close_up, tmp_path, monkeypatch):
-    monkeypatch.setattr("pairpick.pairing.growth.FEWEST_PHOTOS", 0)
-    monkeypatch.setattr("pairpick.pairing.fitting.FEWEST_PAIRS", 1)
+    monkeypatch.setattr("pairpick.retrieval.growth.FEWEST_PHOTOS", 0)
+    monkeypatch.setattr("pairpick.retrieval.fitting.FEWEST_PAIRS", 1)
     options = pairpick.BuildOptions(exclude="3.jpg")
     assert pairpick.build_index(close_up, tmp_path / "index", options).verdict.groups == [4]
-    assert pairpick.build_index(close_up, tmp_path / "index").verdict.groups == [5]
+    assert pairpick.build_index(close_up, tmp_path / "index", reset="exclude").verdict.groups == [5]
 
 
 def test_photos_that_colmap_may_not_read_get_a_warning_or_copies(tmp_path):

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from pairpick.geometry.calibrating import calibrate
 from pairpick.geometry.cameras import LAYOUTS, Camera
-from pairpick.geometry.matching import match, match_along_planes
+from pairpick.geometry.matching import match, match_along_planes, match_in_torch
 from pairpick.geometry.verifying import Kind, View, verify
 
 FISHEYE = Camera.centred("RADIAL_FISHEYE", (1000, 1000), 320.0, True)
@@ -108,7 +108,7 @@ def test_matching_in_torch_equals_matching_in_numpy(device):
     a, b = unit(a), unit(a[::-1][:400] + random.normal(0, 0.9, (400, 48)))
     found = match(a, b)
     assert 300 < len(found) < 400 and (found.sum(1) == 1599).all()
-    np.testing.assert_array_equal(match(a, b, device), found)
+    np.testing.assert_array_equal(match_in_torch({0: a, 1: b}, [(0, 1)], device)[0], found)
 
 
 def test_known_cameras_find_the_matches_that_a_repeated_texture_hides():

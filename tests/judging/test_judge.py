@@ -12,11 +12,11 @@ import pairpick
 from pairpick.colmap.arrays import load_model
 from pairpick.colmap.database import open_database
 from pairpick.colmap.outcomes import outcomes_in
+from pairpick.core.edges import decode
 from pairpick.judging.folds import Evidence
 from pairpick.judging.graph import Finding, ViewGraph
 from pairpick.judging.judge import judge
-from pairpick.pairing.edges import decode
-from pairpick.reconstruction.modelling import Modelling
+from pairpick.reconstruction.mapping import SceneMapper
 from pairpick.reconstruction.views import matched_views
 
 QUICK = ["copies"]
@@ -38,7 +38,7 @@ def mapped(once, name):
                 folder / "images", folder / "out", options
             ).verdict, closures
         unmapped = mock.patch.multiple(
-            Modelling, _map=lambda *_: [], _tried_harder=lambda *_: False
+            SceneMapper, run_mapper=lambda *_: [], _tried_harder=lambda *_: False
         )
         with unmapped, pytest.raises(pairpick.PairpickError, match="No model"):
             pairpick.reconstruct(folder / "images", folder / "out", options)

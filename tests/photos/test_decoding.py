@@ -133,3 +133,15 @@ def test_planar_and_float_colour_tiffs_keep_their_picture(tmp_path, planes, kind
     tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", planarconfig=planes)
     pixels = decode_file(tmp_path / "a.tif", 320 * 240).pixels
     assert np.corrcoef(pixels.ravel(), np.ravel(mural(0)))[0, 1] > 0.99
+
+
+@pytest.mark.parametrize(("kind", "fill"), [("f4", -9999), ("f4", -3.4e38), ("f4", 1e6), ("u2", 0)])
+def test_a_margin_without_data_decodes_as_one_of_nans(tmp_path, kind, fill):
+    def decoded(kind, fill):
+        values = 7000 + np.asarray(mural(0).convert("L")).astype(kind)
+        values[:, :8] = fill
+        tifffile.imwrite(tmp_path / "a.tif", values)
+        return decode_file(tmp_path / "a.tif", 320 * 240).pixels
+
+    np.testing.assert_array_equal(decoded(kind, fill), decoded("f4", np.nan))
+    assert decoded(kind, fill)[:, 8:].std() > 30

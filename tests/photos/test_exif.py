@@ -8,10 +8,10 @@ from pictures import as_stored, encoded, exif_with, gps_tags, likeness, mural, s
 from PIL import Image
 from PIL.TiffImagePlugin import IFDRational
 
-from pairpick.pairing.context import in_space, metres_apart, nearest_known
-from pairpick.photos import exif
+from pairpick.photos import exif, held
 from pairpick.photos.decoding import decode, decode_file
 from pairpick.photos.features import DECODED_AREA as AREA
+from pairpick.retrieval.context import in_space, metres_apart, nearest_known
 
 TIME = "2021:03:04 05:06:07"
 PHOTO = mural(0, 64, 48)
@@ -68,7 +68,7 @@ def test_a_cut_exif_block_keeps_its_orientation(tmp_path):
 
 def test_distances_cross_the_date_line():
     positions = np.array([[0, 179.9995], [0, -179.9995], [0, 179.99], [np.nan, np.nan]])
-    assert metres_apart(positions, [0], [1]) == pytest.approx(111.2, abs=0.1)
+    assert metres_apart(positions, [0], [1]) == pytest.approx(111.32, abs=0.01)
     points = in_space(positions)
     assert nearest_known(points, points, 2)[:, 1].tolist() == [1, 0, 0, -1]
 
@@ -85,3 +85,16 @@ def test_cr3_and_raf_keep_their_position_and_time():
     cr3 = b"\0\0\0\x0cftypcrx " + box(b"CMT2", {36867: moment}) + box(b"CMT4", place)
     for tags in map(exif.tags_of_raw, (raf, cr3)):
         assert exif.position(tags) == (-33.5, 18.25) and exif.capture_time(tags) == 1e9
+
+
+def with_xmp(make="DJI", **values):
+    attributes = " ".join(f'c:{name}="{value}"' for name, value in values.items())
+    return {"Make": make, "XMLPacket": f'<x xmlns:c="camera"><y {attributes}/></x>'.encode()}
+
+
+def test_a_drones_stated_error_and_angles():
+    assert held.gps_error(with_xmp(RtkStdLon="0.012", RtkStdLat="+0.02")) == 0.02
+    assert held.gps_error(with_xmp(GPSXYAccuracy="1258/1000")) == 1.258
+    banked = held.down(with_xmp("Parrot", Pitch="0/1", Roll="3000/100"))
+    assert banked == pytest.approx([0.5, 0, 0.75**0.5])
+    assert held.down(with_xmp("senseFly", Pitch="0", Roll="-30")) == pytest.approx(banked)

@@ -203,3 +203,10 @@ def test_what_is_no_video_and_folders_that_are_not_ours(pan, tmp_path):
     ok("frames", video, "-o", out)
     before = snapshot(out)
     assert "of 60 frames chosen" in ok("frames", video, "-o", out).err and snapshot(out) == before
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_ordinary_subtitles_in_any_encoding_are_passed_over(tmp_path, encoding):
+    video = save_video(tmp_path / "v.mp4", wall_frames(range(0, 200, 20)))
+    video.with_suffix(".srt").write_text("1\n00:00:00,000 --> 00:00:01,000\nÇa va\n", encoding)
+    assert "GPS" not in ok("frames", video, "-o", tmp_path / "out").err

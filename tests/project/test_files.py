@@ -59,10 +59,13 @@ def test_an_independent_reader_gets_the_models_points(surveyed):
     model = pycolmap.Reconstruction(surveyed[1]["model"])
     stored = np.array([[*point.xyz, *point.color] for _, point in sorted(model.points3D.items())])
     columns = [points[name] for name in ("x", "y", "z", "red", "green", "blue")]
-    np.testing.assert_allclose(np.transpose(columns), stored, atol=1e-4)
+    np.testing.assert_array_equal(
+        np.unique(np.transpose(columns), axis=0), np.unique(stored.astype("f4"), axis=0)
+    )
     assert len(stored) == surveyed[1]["points"] > 200 and stored[:, 3:].std() > 20
 
 
+@pytest.mark.program
 @pytest.mark.skipif(not shutil.which("ogrinfo"), reason="needs GDAL")
 def test_gdal_reads_the_cameras(surveyed):
     said = subprocess.check_output(["ogrinfo", "-al", surveyed[1]["geojson"]], text=True)

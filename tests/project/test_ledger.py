@@ -55,13 +55,13 @@ def test_no_file_of_the_users_is_lost_and_ours_are_of_one_run(events):
             with (
                 suppress(Killed, KeyError),
                 mock.patch("os.rename", move),
-                Ledger(folder).staging() as stage,
+                Ledger(folder, "test").staging() as stage,
             ):
                 for name in names:
                     (stage / name).parent.mkdir(parents=True, exist_ok=True)
                     (stage / name).write_text(f"ours {number} {name}")
                 if fate == "fails":
                     raise KeyError
-            Ledger(folder).recover()
+            Ledger(folder, "test").recover()
             ours = ours if fate == "fails" else new
             assert set(contents(folder).values()) == {*theirs, *ours}

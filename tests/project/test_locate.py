@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pycolmap
@@ -49,3 +50,8 @@ def test_an_open_project_takes_arrays_from_another_lens(small):
     assert np.linalg.norm(in_truth(small) * pose.centre - cameras[2].centre) < 0.2
     with pytest.raises(pairpick.PairpickError, match="closed"):
         project.locate(zoomed)
+
+
+def test_a_name_that_the_pose_file_cannot_hold_is_refused_first(small, tmp_path):
+    photo = shutil.copy(small / "more/2.jpg", tmp_path / "a b.jpg")
+    assert "white space" in refused("locate", tmp_path / "none", photo, "-o", tmp_path / "poses")

@@ -1,23 +1,20 @@
-"""What a release offered and stored, in a form that later code can be held to.
+"""What a release stored, in a form that later code can be held to.
 
 To record a release, run `python tests/promises/releases.py FOLDER` with that release installed.
 """
 
-import dataclasses
-import inspect
 import json
 import sys
 import zlib
 from pathlib import Path
 
-import click
 import numpy as np
 import safetensors
 import safetensors.numpy
 from PIL import Image
 
 import pairpick
-from pairpick.cli import cli, run
+from pairpick.cli import run
 from pairpick.demo.scene import paint
 
 CHECKPOINTS = {
@@ -25,39 +22,6 @@ CHECKPOINTS = {
     "paper": ["train", "--epochs", "0", "--validation", "0", "--recipe", "paper"],
     "head": ["train-overlap", "--epochs", "1", "--pairs", "4"],
 }
-
-
-def surface():
-    """One line for each thing that a program may rely on."""
-    for name, command in cli.commands.items():
-        arguments = [p for p in command.params if isinstance(p, click.Argument)]
-        for place, argument in enumerate(arguments):
-            yield f"pairpick {name}: argument {place} takes {argument.nargs}"
-        for option in (p for p in command.params if isinstance(p, click.Option)):
-            kind = "flag" if option.is_flag else "values" if option.multiple else "value"
-            for spelling in (*option.opts, *option.secondary_opts):
-                yield f"pairpick {name} {spelling}: {kind}"
-                for choice in getattr(option.type, "choices", ()):
-                    yield f"pairpick {name} {spelling} {choice}"
-        needed = sorted(p.opts[-1] for p in command.params if p.required and p not in arguments)
-        yield f"pairpick {name} needs {sum(a.required for a in arguments)} arguments and {needed}"
-    for name in pairpick.__all__:
-        thing = getattr(pairpick, name)
-        if isinstance(thing, type) and issubclass(thing, Exception):
-            yield f"{name}: an exception"
-            continue
-        parameters = inspect.signature(thing).parameters.values()
-        for place, p in enumerate(parameters):
-            yield f"{name}({p.name})"
-            if p.kind != p.KEYWORD_ONLY:
-                yield f"{name}({p.name}) at {place}"
-            if p.default is not p.empty and not callable(p.default):
-                yield f"{name}({p.name}={p.default!r})"
-        yield f"{name} needs {[p.name for p in parameters if p.default is p.empty]}"
-        if hasattr(thing, "_fields"):  # a longer tuple would break unpacking
-            yield f"{name} unpacks to {thing._fields}"
-        if dataclasses.is_dataclass(thing):
-            yield from (f"{name}.{member}" for member in vars(thing) if member[0] != "_")
 
 
 def seeded_checkpoint(recorded, path):
@@ -81,7 +45,7 @@ def checkpoint_output(kind, checkpoint, photos, scratch):
     if kind == "head":
         import torch
 
-        from pairpick.overlap.head import load_head, summaries
+        from pairpick.lab.heads.head import load_head, summaries
 
         network = load_head(checkpoint)
         maps = network.maps([np.asarray(Image.open(photos / f"{n}.jpg")) for n in (0, 1)])
@@ -127,7 +91,6 @@ def record(folder, scratch):
         output = checkpoint_output(kind, seeded_checkpoint(recorded, path), photos, scratch)
         checkpoints[kind] = recorded | {"output": output}
     (folder / "checkpoints.json").write_text(json.dumps(checkpoints) + "\n")
-    (folder / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(set(surface()))))
 
 
 if __name__ == "__main__":

@@ -22,9 +22,11 @@ def sharing(images, index, mode="auto"):
     return sorted(np.unique(keys, return_counts=True)[1].tolist())
 
 
-def test_frames_without_exif_share_a_camera_only_in_a_sequence(pan, courtyard, tmp_path):
+def test_frames_without_exif_share_a_camera_unless_their_sizes_differ(pan, courtyard, tmp_path):
     assert sharing(pan.images, tmp_path / "index") == [12]
     index, untagged = read_index(courtyard.index), [{}] * 48  # its names are shuffled
+    assert len(set(camera_keys(index, untagged, "auto"))) == 1
+    index.photos.facts["size"][:, 0] += np.arange(48) % 6  # as photos from the internet
     assert len(set(camera_keys(index, untagged, "auto"))) == 48
 
 
@@ -82,7 +84,7 @@ def test_a_panorama_is_known_by_its_tag_or_by_edges_that_join():
 
 
 def test_a_gimbal_and_a_phone_say_where_down_is():
-    drone = {"XMLPacket": b'drone-dji:GimbalPitchDegree="-30.0" drone-dji:FlightPitchDegree="9"'}
+    drone = {"XMLPacket": b'<d dji:GimbalPitchDegree="-30.0" dji:FlightPitchDegree="9"/>\0'}
     np.testing.assert_allclose(held.down(drone), [0, 0.866, 0.5], atol=1e-3)
     entry = struct.pack(">HHHII", 1, 8, 10, 3, 32) + bytes(4)
     note = b"Apple iOS\0\0\1MM" + entry + struct.pack(">6i", 0, 1, -4, 5, -3, 5)

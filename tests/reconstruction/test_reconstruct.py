@@ -111,8 +111,8 @@ def test_a_video_beside_a_folder_gets_one_camera_of_its_own(built, tmp_path):
 
 
 def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path, monkeypatch):
-    from pairpick.pairing.edges import Edges
-    from pairpick.reconstruction.modelling import Modelling
+    from pairpick.core.edges import Edges
+    from pairpick.reconstruction.mapping import SceneMapper
 
     def two_halves(index, outcomes, choice, match, *_):
         a, b = np.triu_indices(12, 1)
@@ -122,9 +122,9 @@ def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path,
         sizes.append(list(map(len, models := mapping(*arguments))))
         return models
 
-    sizes, mapping = [], Modelling._map
-    monkeypatch.setattr("pairpick.reconstruction.modelling.run_rounds", two_halves)
-    monkeypatch.setattr(Modelling, "_map", counted)
+    sizes, mapping = [], SceneMapper.run_mapper
+    monkeypatch.setattr("pairpick.reconstruction.matched.run_rounds", two_halves)
+    monkeypatch.setattr(SceneMapper, "run_mapper", counted)
     for number, pixels in enumerate(render(12)[1]):
         save(Image.fromarray(pixels), tmp_path / "images" / f"{number:02}.jpg")
     ok("reconstruct", tmp_path / "images", "-o", tmp_path / "out", *QUICK)
@@ -133,21 +133,21 @@ def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path,
 
 @pytest.mark.parametrize(("points", "sizes"), [(20, [6]), (10**6, [3, 3])])
 def test_pieces_of_a_sequence_join_on_fewer_points(small, tmp_path, monkeypatch, points, sizes):
-    from pairpick.reconstruction.modelling import Modelling
+    from pairpick.reconstruction.mapping import SceneMapper
 
     def halved(_, models):
         early = np.isin(models[0].names, sorted(models[0].names)[:3])
         return [models[0].only(early), models[0].only(~early)]
 
-    monkeypatch.setattr(Modelling, "_unfolded", halved)
-    monkeypatch.setattr("pairpick.reconstruction.modelling.BRIDGE_POINTS", points)
+    monkeypatch.setattr(SceneMapper, "_unfolded", halved)
+    monkeypatch.setattr("pairpick.reconstruction.mapping.BRIDGE_POINTS", points)
     ok("reconstruct", small / "images", "-o", tmp_path / "out", *QUICK)
     models = sorted((tmp_path / "out/sparse").glob("[0-9]"))
     assert [pycolmap.Reconstruction(model).num_reg_images() for model in models] == sizes
 
 
 def test_a_model_that_contradicts_its_matches_is_mapped_again(small, tmp_path, monkeypatch):
-    from pairpick.reconstruction.modelling import Modelling
+    from pairpick.reconstruction.mapping import SceneMapper
 
     def spoilt_once(*arguments):
         [model] = mapping(*arguments)
@@ -156,9 +156,9 @@ def test_a_model_that_contradicts_its_matches_is_mapped_again(small, tmp_path, m
             model = replace(model, centres=model.centres[::-1]).only(np.ones(6, bool), 2)
         return [model]
 
-    seeds, mapping = [], Modelling._map
-    monkeypatch.setattr(Modelling, "_map", spoilt_once)
-    monkeypatch.setattr(Modelling, "_with_true_lenses", lambda _, models: models)
+    seeds, mapping = [], SceneMapper.run_mapper
+    monkeypatch.setattr(SceneMapper, "run_mapper", spoilt_once)
+    monkeypatch.setattr(SceneMapper, "_with_true_lenses", lambda _, models: models)
     said = ok("reconstruct", small / "images", "-o", tmp_path / "out", "--max-features", 500).err
     assert seeds == [0, 1] and "Verdict: good" in said
 

@@ -112,7 +112,7 @@ def test_the_questions_that_people_bring(page, heap, tmp_path, kind, screen):
     page.open(heap / f"{kind}.html", screen)
     assert page.text("h1") == "The photos fall into 2 groups, of 8, 4"
     assert f"This is {kind}" in page.text("#advice")
-    assert page.text("#source").startswith(f"{heap / 'images'}, 20")
+    assert page.text("#source").startswith("images, 20")
     assert page.run("return document.documentElement.scrollWidth") <= SCREENS[screen][0]
     if kind == "verified":
         assert f"Tried\n78\nVerified\n{len(verified(heap / 'db'))}" in page.text("#figures")
@@ -181,6 +181,42 @@ def test_marks_from_another_tab_or_report_are_kept_shown_and_undone(page, heap, 
     assert page.run("return [...marked]") == [0]
 
 
+def test_an_applied_mark_that_is_undone_stays_undone_and_can_be_saved(page, heap, tmp_path):
+    (tmp_path / "deny.txt").write_text("yard/0.jpg yard/1.jpg\n")
+    ok("report", heap / "index", "-o", tmp_path / "r.html", "--deny", tmp_path / "deny.txt")
+    page.open(tmp_path / "r.html")
+    page.run("mark(0, true)")
+    assert [note.text[:7] for note in page.all("#marked small")] == ["Applied", "Not app"]
+    page.run("mark(0, false)")
+    page.click("#marked .applied button")
+    page.driver.refresh()
+    assert page.run("return [...denied]") == [] and page.all("#save")[0].is_displayed()
+
+
+@pytest.mark.parametrize("screen", SCREENS)
+def test_a_page_shows_each_of_two_models(page, two_scenes, screen):
+    page.open(two_scenes / "out/report.html", screen)
+    assert page.text("h1") == "2 places have a model each: 6 photos, good; 4 photos, good"
+    assert "sparse/1" in page.text("#models") and "--splat" in page.text("#next")
+    assert page.text("#joins") == "None."
+    page.click("#models .card:nth-child(2)")
+    assert [card.text for card in page.all("#held .card")] == [f"b/{n}0.jpg" for n in range(1, 5)]
+    page.search("a/3" + Keys.ENTER)
+    assert page.run("return shown.cameras.length") == 6 and "Held by" in page.text("#details")
+    page.click("#close")
+    page.run("stage.scrollIntoView({block: 'center'})")
+    time.sleep(0.4)
+    scrolled, box = page.run("return scrollY"), page.box("#scene")
+    x, y = int(box["left"] + 100), int(box["top"] + 250)
+    if screen == "phone":
+        page.swipe(*([(x, y - way)] for way in (0, 40, 80, 120)))
+        assert page.until(f"scrollY > {scrolled + 50}")
+    else:
+        wheel = {"type": "mouseWheel", "x": x, "y": y, "deltaX": 0, "deltaY": -100}
+        page.tell("Input.dispatchMouseEvent", wheel)
+        assert page.until("eye.zoom > 1.1")
+
+
 def test_no_statement_contradicts_the_pairs(page, heap):
     page.open(heap / "verified.html")
     failed = page.run("return [...data.a.keys()].filter(p => data.inliers[p] === 0).map(roleOf)")
@@ -226,7 +262,7 @@ def test_the_map_is_north_up_and_its_scale_is_true(page, heap):
         per_pixel = float(page.text("#scale").removesuffix(" m")) / page.box("#scale")["width"]
         assert (rows[0] - rows[7]) * per_pixel == pytest.approx(7 * 22.24, rel=0.02)
         page.click("#zoom-in")
-    assert "50.0" in page.text("#coordinates") and "8 photos on GPS" in page.text("#legend")
+    assert page.text("#scaled") == "for group 1" and "8 photos on GPS" in page.text("#legend")
 
 
 def test_on_a_phone_one_finger_scrolls_and_two_zoom(page, heap):
@@ -281,7 +317,7 @@ def test_a_models_page_turns_the_model_and_opens_a_camera(page, built, screen):
         return page.run("return stage.toDataURL()")
 
     page.open(built[0] / "out" / "report.html", screen)
-    assert page.text("h1") == "The model is doubtful. 8 of 9 photos are in it"
+    assert page.text("h1") == "The model is doubtful. 8 of 10 photos are in it"
     assert "empty.jpg" in page.text("#reasons") and "Error\n0." in page.text("#figures")
     assert page.text(".left-out .card") == "cap.jpg\nblank" and page.all(".left-out img")
     assert page.run("return document.documentElement.scrollWidth") <= SCREENS[screen][0]
@@ -305,7 +341,7 @@ def test_a_models_page_turns_the_model_and_opens_a_camera(page, built, screen):
     assert len(seen) == 5
     page.run("stage.scrollIntoView({block: 'center'})")
     x, y = page.run(
-        "const [x, y] = inScene(data.model.cameras[5].centre);"
+        "const [x, y] = inScene(shown.cameras[5].centre);"
         "return [x - stage.clientWidth / 2, y - stage.clientHeight / 2]"
     )
     actions = webdriver.ActionChains(page.driver)

@@ -8,6 +8,8 @@ from commands import refused, scored
 from distributed import LocalCluster, Worker
 
 import pairpick
+from pairpick.colmap.arrays import load_model
+from pairpick.retrieval.describing import BATCHES
 from pairpick.store.catalog import read_index
 
 
@@ -22,8 +24,8 @@ def cluster():
 def test_a_cluster_that_loses_workers_gives_one_machines_result(
     pan, cluster, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("pairpick.indexing.describing.REMOTE_BATCH", 1)
-    monkeypatch.setattr("pairpick.pairing.check.REMOTE_PAIRS", 4)
+    monkeypatch.setitem(BATCHES, "cluster", 1)
+    monkeypatch.setattr("pairpick.retrieval.check.REMOTE_PAIRS", 4)
     victims = {"Describing photos": cluster.workers[0], "Checking pairs": cluster.workers[1]}
 
     def kill_once(stage, done, total):
@@ -36,6 +38,24 @@ def test_a_cluster_that_loses_workers_gives_one_machines_result(
     ours, local = (read_index(i).photos for i in (tmp_path / "index", pan.index))
     np.testing.assert_array_equal(ours.column("embeddings"), local.column("embeddings"))
     assert scored(tmp_path / "index", tmp_path) == scored(pan.index, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_cluster_that_loses_workers_gives_one_machines_model(small, cluster, tmp_path):
+    victims = {"Finding features": cluster.workers[0], "Matching": cluster.workers[1]}
+
+    def kill_once(stage, done, total):
+        if stage in victims and 0 < done < total:
+            os.kill(victims.pop(stage).pid, signal.SIGKILL)
+
+    options, build = (
+        pairpick.MatchOptions(max_features=500),
+        pairpick.BuildOptions(scheduler=cluster.scheduler_address),
+    )
+    pairpick.reconstruct(small / "images", tmp_path, options, build=build, progress=kill_once)
+    ours, local = (load_model(folder / "sparse/0") for folder in (tmp_path, small / "out"))
+    assert not victims
+    np.testing.assert_allclose(ours.centres, local.centres, atol=1e-4)
 
 
 def test_an_address_without_a_scheduler(pan, tmp_path, monkeypatch):

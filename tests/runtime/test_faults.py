@@ -13,10 +13,12 @@ import numpy as np
 import pytest
 import torch
 from commands import in_new_process, ok, one_line, refused
+from made_up import aborting_on_a_gpu
 from pictures import copy_of, strip
 
 from pairpick import PairpickError, PairpickWarning
-from pairpick.runtime import commands, devices, gpu
+from pairpick.retrieval import searching
+from pairpick.runtime import commands, devices
 from pairpick.store.catalog import read_index
 from pairpick_index.search import Lists
 
@@ -47,10 +49,13 @@ def test_ctrl_c_always_ends_with_one_line(program):
 
 
 def test_a_faiss_that_aborts_costs_one_line(monkeypatch):
-    crash = "import os; print('driver too old', file=sys.stderr); os._exit(134)"
-    monkeypatch.setattr(gpu, "_PROBE", crash)
-    with pytest.warns(PairpickWarning, match="driver too old"):
-        assert not gpu.faiss_runs_on_gpu.__wrapped__()
+    monkeypatch.setattr("faiss.StandardGpuResources", None, raising=False)
+    monkeypatch.setattr(searching, "_in_faiss", aborting_on_a_gpu)
+    vectors, searcher = np.eye(3, dtype=np.float32), searching.Searcher("auto", "cuda")
+    assert searcher.nearest(vectors, vectors, 1) and searcher.device == "cuda"  # too small to try
+    monkeypatch.setattr(searching, "WORTH_A_GPU", 0)
+    with pytest.warns(PairpickWarning, match="FAISS on the GPU crashed.*runs on the CPU"):
+        assert searcher.nearest(vectors, vectors, 1).ids.tolist() == [[0], [1], [2]]
 
 
 def test_a_card_too_old_for_torch_is_not_blamed_on_memory(monkeypatch):
@@ -137,7 +142,26 @@ def test_a_folder_that_is_no_model_is_not_blamed_on_the_disk(small, tmp_path):
     assert (out / "sparse/1/notes.txt").exists() and not (out / "previous").exists()
 
 
-def test_the_next_command_has_the_build_flags(pan, tmp_path):
+def test_the_next_command_has_the_index_that_remembers_the_build_flags(pan, tmp_path):
     said = ok("pairs", pan.images, "-o", tmp_path / "p", "--exclude", "f0[0-5]*", "--rig").err
     command = shlex.split(said.partition("Next: ")[2])
-    assert "match" in command and command[-3:] == ["--exclude", "f0[0-5]*", "--rig"]
+    assert "match" in command and command[-2] == "--index"
+
+
+def test_a_library_that_cannot_load_is_one_line():
+    code = (
+        "import builtins, runpy; usual = builtins.__import__\n"
+        "def failing(name, *more, **named):\n"
+        "    if name == 'numpy': raise ImportError('failed to map segment from shared object')\n"
+        "    return usual(name, *more, **named)\n"
+        "builtins.__import__ = failing; runpy.run_module('pairpick', run_name='__main__')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "ulimit" in done.stderr
+
+
+def test_a_served_query_goes_on_after_a_name_that_is_too_long(pan):
+    command = [sys.executable, "-m", "pairpick", "query", pan.index, "-"]
+    lines = f"{'x' * 5000}\n{pan.images / 'f03.jpg'}\n"
+    done = subprocess.run(command, input=lines, capture_output=True, text=True)
+    assert done.returncode == 0 and "f04.jpg" in done.stdout and "too long" in done.stderr

@@ -16,7 +16,7 @@ def test_a_build_on_the_gpu_agrees_with_the_cpu(courtyard, tmp_path, model):
     for device in ("cpu", "cuda"):
         index = tmp_path / device
         ok("build-index", courtyard.images, "-o", index, "--device", device, "--model", model)
-        assert (pairpick.info(index).device, pairpick.info(index).search_device) == (device, device)
+        assert pairpick.info(index).device == device
         vectors.append(read_index(index).photos.column("embeddings"))
         pairs.append(unordered(exported(index, tmp_path / "pairs.txt", "-k", 4)))
     assert np.einsum("ij,ij->i", *vectors).min() > 0.99

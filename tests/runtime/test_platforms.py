@@ -60,8 +60,7 @@ def test_no_query_loads_a_second_openmp_runtime(small):
         ["query", small / "out/index", small / "more", "--only-registered", small / "out/sparse"],
         ["locate", small / "out", small / "more"],
     ):
-        before = "import pairpick.pairing.nominate as n; n.FEW_DISTANCES = 0"  # so FAISS searches
-        result = in_new_process(*arguments, before=before, after=after)
+        result = in_new_process(*arguments, after=after)
         assert result.status == 0, result.err
 
 
@@ -100,10 +99,12 @@ def test_match_takes_colmaps_gpu_build_where_it_can_run(monkeypatch, built, driv
     assert sift._device(pycolmap, flag) == used
 
 
-def test_without_torch_the_default_model_runs_and_the_rest_says_what_is_missing(pan, tmp_path):
+def test_without_torch_the_published_models_run_and_training_says_what_is_missing(pan, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
     run = partial(in_new_process, PYTHONPATH=str(tmp_path))
     driver = "from pairpick.runtime import gpu; gpu.has_nvidia_driver = lambda: True"
     assert run("build-index", pan.images, "-o", tmp_path / "a", before=driver).status == 0
-    for command in (["build-index", "--model", "resnet50"], ["train", "--labels", pan.labels]):
-        assert "needs torch" in one_line(run(*command, pan.images, "-o", tmp_path / "b"))
+    old = Path(__file__).parents[1] / "promises/18c4fcd"
+    assert "5.jpg" in run("query", old / "index", old / "photos/6.jpg", "-k", 1).out
+    training = "train", "--labels", pan.labels, pan.images, "-o", tmp_path / "b"
+    assert "needs torch" in one_line(run(*training))

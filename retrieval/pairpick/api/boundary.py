@@ -6,7 +6,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from pairpick.core.arguments import checked
-from pairpick.core.errors import not_installed
+from pairpick.core.errors import not_loaded
 from pairpick.runtime.helper import torch_kept
 
 P = ParamSpec("P")
@@ -25,7 +25,7 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
         try:
             with torch_kept():
                 return function(*bound.args, **bound.kwargs)
-        except ModuleNotFoundError as error:  # as the small install lacks torch
-            raise not_installed(error) from error
+        except ImportError as error:  # as the small install lacks torch
+            raise not_loaded(error) from error
 
     return call

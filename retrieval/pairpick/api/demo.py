@@ -11,12 +11,11 @@ from pairpick.colmap.model import require_pycolmap
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import PairOptions, PathName
 from pairpick.core.results import Demo, Progress, silent
-from pairpick.embedding.models import DEFAULT_MODEL, find_model
+from pairpick.networks.models import DEFAULT_MODEL, find_model
 from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines
 
 PAIRS_PER_PHOTO = 4  # about half of the true pairs, so that a poor choice would show
-_MARKER = ".pairpick-demo"  # from a release without ledgers
 _OUTPUTS = ("images", "index", "pairs.txt", "verified.txt", "report.html", "model")
 
 
@@ -35,8 +34,7 @@ def run_demo(
         model = demo.reconstruction and replace(demo.reconstruction, sparse="", report="", ply="")
         return replace(demo, verdict=replace(demo.verdict, next_command=""), reconstruction=model)
     folder = Path(output)
-    if (ledger := Ledger(folder).recover()).is_new and (folder / _MARKER).exists():
-        ledger.adopt([_MARKER, "verified.txt", *(f"images/view_{n:03}.jpg" for n in range(48))])
+    ledger = Ledger(folder, "demo").recover()
     if not ledger.files and set(ledger.strangers()) & set(_OUTPUTS):
         raise PairpickError(
             f"{folder} holds files that the demo would replace; choose a new folder."

@@ -1,5 +1,6 @@
 """How the photos hold together: as a page to look at, and as lists to work with."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,6 @@ from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import ExportOptions, PairOptions, PathName, optional_path
 from pairpick.core.results import Groups, Progress, silent
-from pairpick.runtime.commands import DENYING, own_command
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.overwriting import require_output, require_outside
 from pairpick.store.catalog import read_index
@@ -31,11 +31,11 @@ def write_report(
     """
     from pairpick.colmap.arrays import load_model
     from pairpick.export.pair_list import choose_pairs, written_names
-    from pairpick.pairing.rules import listed_codes
     from pairpick.reconstruction.suspects import read_verified
     from pairpick.report.contents import Topic
     from pairpick.report.model import standing_contents
     from pairpick.report.page import write_page
+    from pairpick.retrieval.rules import listed_codes
 
     opened, pairs, database = (
         read_index(Path(index)),
@@ -45,20 +45,27 @@ def write_report(
     require_output(Path(output), inputs=[database, *pairs.files()])
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     selection, names = choose_pairs(opened, pairs, naming), written_names(opened, naming)
-    outcomes, suspects, model, sizes = None, None, None, None
-    words = ["export", Path(index).absolute(), "-o", "pairs.txt"]
+    outcomes, suspects, models = None, None, None
+    words: list[object] = ["export", Path(index), "-o", "pairs.txt"]
     if database:
         outcomes, _, suspects = read_verified(database, names, opened, pairs, progress)
         if not (prefix or strip_prefix):
-            words = ["match", opened.manifest.images, "--project", database.absolute()]
+            words = [
+                "match",
+                Path(opened.manifest.images),
+                "--project",
+                database,
+                "--index",
+                Path(index),
+            ]
     if sparse is not None:
         with Helper("COLMAP") as colmap:
             model = standing_contents(
                 colmap.call(load_model, Path(sparse)), opened, names, Path(sparse)
             )
-        sizes = [len(model["cameras"])]
-    denied, command = listed_codes(pairs.deny, opened.photos.names), own_command(*words, *DENYING)
-    topic = Topic(selection, command, outcomes, suspects, model, sizes, denied=denied)
+        models = [model]
+    denied = listed_codes(pairs.deny, opened.photos.names)
+    topic = Topic(selection, words, outcomes, suspects, models, denied=denied)
     write_page(topic, Path(output), progress)
 
 
@@ -75,11 +82,11 @@ def write_groups(
     """Write each group's photos and pairs into a folder: those expected, or else those that a
     COLMAP `project` verified.
     """
+    from pairpick.core.edges import Edges, encode
     from pairpick.export.groups import write_group_files
     from pairpick.export.pair_list import choose_pairs, written_names
-    from pairpick.pairing.edges import Edges, encode
-    from pairpick.pairing.selection import photo_groups
     from pairpick.reconstruction.suspects import read_verified
+    from pairpick.retrieval.selection import photo_groups, same_places
 
     opened, pairs, database = (
         read_index(Path(index)),
@@ -101,4 +108,5 @@ def write_groups(
     else:
         selection = choose_pairs(opened, pairs, naming)
         groups, edges = photo_groups(selection), Edges(selection.pairs.a, selection.pairs.b)
-    return write_group_files(Path(output), names, groups, edges, [database, *pairs.files()])
+    found = write_group_files(Path(output), names, groups, edges, [database, *pairs.files()])
+    return replace(found, same_place=same_places(opened, groups))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError
+from pairpick.core.formats import require_holdable
 from pairpick.core.options import PathName, as_paths
 from pairpick.core.results import Pose, Progress, silent
 from pairpick.runtime.overwriting import require_output
@@ -59,6 +60,7 @@ def locate(
     progress: Progress = silent,
 ) -> list[Pose]:
     """Each photo's camera in a project's model. The file `output` gets hloc's pose lines."""
+    from pairpick.photos.given import name_photos
     from pairpick.reconstruction.model_files import write_hloc_poses
 
     for path in (paths := as_paths(photos)):  # before anything loads
@@ -66,6 +68,8 @@ def locate(
             raise PairpickError(f"{path} does not exist; give a photo or a folder of photos.")
     if output is not None:
         require_output(Path(output), inputs=paths, photo_folders=filter(Path.is_dir, paths))
+        names = [name for name, _ in name_photos(paths, Path(project), None)]
+        require_holdable("hloc", names, "Rename the files, or use --json.")
     with open_project(project, device=device) as opened:
         poses = opened.locate(paths, progress=progress)
     if output is not None:

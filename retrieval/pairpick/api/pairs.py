@@ -11,6 +11,7 @@ import numpy as np
 from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import (
+    LEARNED,
     BuildOptions,
     ExportOptions,
     PairOptions,
@@ -18,9 +19,12 @@ from pairpick.core.options import (
     as_paths,
     optional_path,
 )
+from pairpick.core.records import Effort
+from pairpick.core.remembering import spelled
 from pairpick.core.results import IndexInfo, Pair, Progress, Skipped, Verdict, silent
 from pairpick.indexing.build import update_index
-from pairpick.runtime.commands import DENYING, own_command
+from pairpick.indexing.remembered import with_remembered
+from pairpick.runtime.commands import own_command
 from pairpick.runtime.outputs import default_index
 from pairpick.runtime.overwriting import require_output
 from pairpick.store.catalog import read_index
@@ -32,18 +36,23 @@ def build_index(
     index: PathName,
     options: BuildOptions | None = None,
     *,
+    reset: Sequence[str] = (),
     progress: Progress = silent,
 ) -> IndexInfo:
-    """Make the index of a photo folder, or of several folders and files; or bring it up to date."""
-    described = update_index(
-        as_paths(images), Path(index), options or BuildOptions(), progress, named=Path(index)
+    """Make the index of a photo folder, or of several folders and files; or bring it up to date.
+
+    An index remembers each option that is left at its default here, unless `reset` names it.
+    """
+    options = with_remembered(options, Path(index), as_paths(images), reset)
+    updated = update_index(
+        as_paths(images), Path(index), options, progress, Path(index), effort=Effort.ALL
     )
 
-    from pairpick.pairing.selection import select_pairs, verdict_on
+    from pairpick.retrieval.selection import select_pairs, verdict_on
 
     command = own_command("export", Path(index), "--format", "colmap", "-o", "pairs.txt")
     verdict = verdict_on(select_pairs(read_index(Path(index)), PairOptions()), command)
-    return replace(info(index), described=described, verdict=verdict)
+    return replace(info(index), **updated._asdict(), verdict=verdict)
 
 
 @public
@@ -67,6 +76,8 @@ def info(index: PathName) -> IndexInfo:
             for n in np.flatnonzero(opened.leaders != opened.originals)
         },
         with_fixed_content=int((opened.fixed.mask_of >= 0).sum()),
+        with_patches=int(opened.photos.has_patches.sum()),
+        flags=spelled(manifest.flags),
     )
 
 
@@ -92,22 +103,26 @@ def find_pairs(
     index: PathName | None = None,
     build: BuildOptions | None = None,
     pairs: PairOptions | None = None,
+    reset: Sequence[str] = (),
     progress: Progress = silent,
 ) -> list[Pair]:
     """A folder's best pairs, most valuable first. Without `index`, nothing is kept."""
-    from pairpick.pairing.rules import vet_lists
-    from pairpick.pairing.selection import select_pairs
+    from pairpick.retrieval.rules import vet_lists
+    from pairpick.retrieval.selection import select_pairs
 
     vet = partial(vet_lists, pairs := pairs or PairOptions())
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(index or Path(scratch, "index"))
-        update_index(as_paths(images), folder, build or BuildOptions(), progress, folder, vet=vet)
+        build = with_remembered(build, folder, as_paths(images), reset)
+        update_index(
+            as_paths(images), folder, build, progress, folder, vet=vet, effort=_effort(pairs)
+        )
         return list(select_pairs(read_index(folder), pairs))
 
 
 @public
 def write_pairs(
-    images: PathName,
+    images: PathName | Sequence[PathName],
     output: PathName,
     options: ExportOptions | None = None,
     *,
@@ -115,19 +130,23 @@ def write_pairs(
     report: PathName | None = None,
     build: BuildOptions | None = None,
     pairs: PairOptions | None = None,
+    reset: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Verdict:
     """`build_index` and `export_pairs` in one. By default the index is kept beside the output."""
-    from pairpick.export.pair_list import choose_pairs, kind_written, vet_names, write_list
-    from pairpick.pairing.rules import listed_codes, vet_lists
-
-    build, pairs, options = (
-        build or BuildOptions(),
-        pairs or PairOptions(),
-        options or ExportOptions(),
+    from pairpick.export.pair_list import (
+        choose_pairs,
+        kind_written,
+        vet_names,
+        with_matcher,
+        write_list,
     )
-    images, output, page = Path(images), Path(output), optional_path(report)
-    folder = Path(index or default_index(images, output))
+    from pairpick.retrieval.rules import listed_codes, vet_lists
+
+    pairs, options = pairs or PairOptions(), options or ExportOptions()
+    given, output, page = as_paths(images), Path(output), optional_path(report)
+    beside = default_index(given, output)
+    build = with_remembered(build, folder := Path(index or beside), given, reset)
     inputs = [optional_path(build.image_list), *as_paths(build.weights), *pairs.files()]
     inputs += map(optional_path, (options.project, build.descriptors))
     require_output(output, kind_written(options), inputs, index=folder)
@@ -141,23 +160,20 @@ def write_pairs(
         if not page:
             vet_names(options, root, names)
 
-    update_index([images], folder, build, progress, optional_path(index), vet=vet)
+    named, effort = optional_path(index), _effort(with_matcher(pairs, options))
+    updated = update_index(given, folder, build, progress, named, vet=vet, effort=effort)
     opened = read_index(folder)
     if page:  # first, since it can show names that the list's format can't hold
         from pairpick.report.contents import Topic
         from pairpick.report.page import write_page
 
-        command = own_command(
-            "export",
-            folder.absolute(),
-            "--format",
-            options.format,
-            "-o",
-            output.absolute(),
-            *DENYING,
-        )
+        command = ["export", folder, "--format", options.format, "-o", output]
         denied = listed_codes(pairs.deny, opened.photos.names)
         write_page(
             Topic(choose_pairs(opened, pairs, options), command, denied=denied), page, progress
         )
-    return write_list(opened, output, pairs, options, build)
+    return replace(write_list(opened, output, pairs, options), changes=updated.changes)
+
+
+def _effort(pairs: PairOptions) -> Effort:
+    return Effort.VISITS if pairs.matcher == LEARNED else Effort.GROUPS

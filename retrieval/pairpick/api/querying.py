@@ -1,21 +1,24 @@
 """Finding photos in an index, and where two photos overlap."""
 
+import threading
+import weakref
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError, warn
+from pairpick.core.names import ABSENT, MANIFEST, ids_by_name
 from pairpick.core.options import PathName, QueryOptions, as_paths, optional_path
 from pairpick.core.records import Record
 from pairpick.core.results import Answers, Match, Overlap, Progress, silent
-from pairpick.querying.partners import best_partners
+from pairpick.retrieval.partners import best_partners
+from pairpick.runtime.helper import Helper
 from pairpick.runtime.overwriting import PICTURE, require_output
-from pairpick.store.catalog import read_index
-
-if TYPE_CHECKING:
-    from pairpick.querying.localise import Localiser
+from pairpick.store.catalog import Index, read_index
+from pairpick.store.hdf5 import RebuiltIndex
+from pairpick_index import Array
 
 
 @public
@@ -53,17 +56,28 @@ def localise(
         require_output(sheet, PICTURE, paths, [Path(opened.manifest.images), *paths])
     records: dict[str, Record] = {}
     if paths:
-        from pairpick.querying.localise import open_localiser
+        from pairpick.retrieval.answering import open_answerer
 
         for path in paths:  # before the network loads
             if not path.exists():
                 raise PairpickError(f"{path} does not exist; give a photo or a folder of photos.")
-        with open_localiser(opened, options) as localiser:
-            answers, records = localiser.answer(paths, options.k, progress)
+        with open_answerer(opened, options, _registered(opened, options)) as answerer:
+            answers, records = answerer.answer(paths, options.k, progress)
+        if not options.status:
+            _require_readable(answers)
     else:
-        answers = Answers(best_partners(opened, options.k), [], [], "cpu")
+        answers = Answers(
+            [
+                m
+                for m in best_partners(opened, options.k)
+                if not options.min_chance or (m.chance or 0) >= options.min_chance
+            ],
+            [],
+            [],
+            "cpu",
+        )
     if output or sheet:
-        from pairpick.querying.handing_on import draw_matches, write_matches
+        from pairpick.export.answers import draw_matches, write_matches
 
         if output:
             write_matches(
@@ -75,12 +89,69 @@ def localise(
     return answers
 
 
-class OpenIndex:
-    """An index that is ready to answer, from `open_index`. Several threads may share it."""
+def _registered(index: Index, options: QueryOptions) -> Array | None:
+    if (sparse := optional_path(options.only_registered)) is None:
+        return None
+    from pairpick.colmap.model import registered_names
 
-    def __init__(self, localiser: "Localiser", resources: ExitStack, k: int) -> None:
-        self._localiser: Localiser | None = localiser
-        self._resources, self._k = resources, k
+    with Helper("COLMAP") as colmap:
+        registered = dict.fromkeys(colmap.call(registered_names, sparse), 0)
+    return ids_by_name(registered, index.photos.names, sparse) != ABSENT
+
+
+def _require_readable(answers: Answers) -> None:
+    if answers.skipped and not answers.asked:
+        first = answers.skipped[0]
+        raise PairpickError(f"{first.name}: {first.reason}; give a readable photo.")
+
+
+class _Loaded:
+    """One build of an index. It is closed when the last query lets go of it."""
+
+    def __init__(self, folder: Path, options: QueryOptions) -> None:
+        from pairpick.retrieval.answering import open_answerer
+
+        self.stamp, opened = _stamp(folder), read_index(folder)
+        with ExitStack() as resources:
+            usable = _registered(opened, options)
+            self.answerer = resources.enter_context(open_answerer(opened, options, usable))
+            weakref.finalize(self, resources.pop_all().close)
+
+
+def _stamp(folder: Path) -> object:
+    with suppress(OSError):
+        found = (folder / MANIFEST).stat()
+        return found.st_ino, found.st_mtime_ns
+    return None
+
+
+class OpenIndex:
+    """An index that is ready to answer, from `open_index`. Several threads may share it.
+
+    It follows its folder: after a rebuild, the next query is answered from the new photos.
+    """
+
+    def __init__(self, folder: Path, options: QueryOptions) -> None:
+        self._folder, self._options, self._lock = folder.absolute(), options, threading.Lock()
+        self._loaded: _Loaded | None = _Loaded(self._folder, options)
+
+    def _current(self) -> _Loaded:
+        with self._lock:
+            if self._loaded is None:
+                raise PairpickError("The index has been closed; open it again with `open_index`.")
+            if _stamp(self._folder) != self._loaded.stamp:
+                self._loaded = _Loaded(self._folder, self._options)
+            return self._loaded
+
+    def answer(self, photos: Any, *, k: int | None = None) -> Answers:
+        """As `query`, and which photos are `unmatched`, and which `skipped` as unreadable."""
+        from pairpick.photos.given import listed
+
+        most, given = self._options.k if k is None else QueryOptions(k=k).k, listed(photos)
+        while True:
+            with suppress(RebuiltIndex):  # in mid-query
+                loaded = self._current()
+                return loaded.answerer.answer(given, most, silent)[0]
 
     def query(self, photos: Any, *, k: int | None = None) -> list[Match]:
         """The best matches of one photo or of several, photo by photo.
@@ -88,17 +159,13 @@ class OpenIndex:
         A photo is a path, a file's bytes, an open file, a PIL image or an RGB array. One that is
         no path is named for its place among those given: `#0`, `#1` and so on.
         """
-        if self._localiser is None:
-            raise PairpickError("The index has been closed; open it again with `open_index`.")
-        most = self._k if k is None else QueryOptions(k=k).k
-        answers = self._localiser.answer(photos, most, silent)[0]
+        _require_readable(answers := self.answer(photos, k=k))
         for entry in answers.skipped:
             warn(f"{entry.name} is skipped: {entry.reason}.")
         return answers.matches
 
     def close(self) -> None:
-        self._localiser = None
-        self._resources.close()
+        self._loaded = None
 
     def __enter__(self) -> "OpenIndex":
         return self
@@ -110,14 +177,10 @@ class OpenIndex:
 @public
 def open_index(path: PathName, options: QueryOptions | None = None) -> OpenIndex:
     """Load an index and its network once, for many queries. Use it in `with`, or `close` it."""
-    from pairpick.querying.localise import open_localiser
-
     options = options or QueryOptions()
     if options.output or options.sheet:
         raise PairpickError("An open index writes no files; use `localise` for -o and --sheet.")
-    with ExitStack() as resources:
-        localiser = resources.enter_context(open_localiser(read_index(Path(path)), options))
-        return OpenIndex(localiser, resources.pop_all(), options.k)
+    return OpenIndex(Path(path), options)
 
 
 @public
@@ -125,6 +188,11 @@ def find_overlap(
     a: PathName, b: PathName, *, head: PathName | None = None, draw: PathName | None = None
 ) -> Overlap:
     """Where two photos overlap. `head` is a checkpoint from `train_overlap`; `draw` is a PNG."""
-    from pairpick.overlap.two_photos import overlap_of
+    from pairpick.retrieval.two_photos import overlap_of
 
-    return overlap_of(Path(a), Path(b), optional_path(head), optional_path(draw))
+    learned = None
+    if head is not None:
+        from pairpick.lab.heads.head import load_head
+
+        learned = load_head(Path(head)).estimate
+    return overlap_of(Path(a), Path(b), learned, optional_path(draw))

@@ -9,7 +9,7 @@ import numpy as np
 
 from pairpick.api.boundary import public
 from pairpick.colmap.model import require_pycolmap
-from pairpick.core.errors import PairpickError
+from pairpick.core.errors import PairpickError, count, listing, warn
 from pairpick.core.formats import require_holdable, warn_of_unreadable
 from pairpick.core.options import (
     BuildOptions,
@@ -20,6 +20,7 @@ from pairpick.core.options import (
     as_paths,
     camera_is_given,
     optional_path,
+    starting_model,
 )
 from pairpick.core.results import (
     Frames,
@@ -31,10 +32,11 @@ from pairpick.core.results import (
     silent,
 )
 from pairpick.indexing.build import update_index
+from pairpick.indexing.remembered import with_remembered
 from pairpick.photos.finding import choose_photos
 from pairpick.runtime.commands import own_command
 from pairpick.runtime.helper import Helper
-from pairpick.runtime.ledger import LEDGER, Ledger
+from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import (
     default_index,
     sole_writer,
@@ -78,7 +80,7 @@ def reconstruct(
     require_room(path, with_inputs=bool(sources))
     with Helper("COLMAP", progress) as colmap:
         if camera_is_given(given.match) and not path.exists():  # so that a typo leaves nothing
-            colmap.call(require_camera, given.match.camera_model, given.match.camera_params)
+            colmap.call(require_camera, starting_model(given.match), given.match.camera_params)
         with claim_folder(path, given.build.overwrite) as folder:
             run = Run.start(folder, sources, given, reset, colmap, progress)
             index, videos = run.describe()
@@ -122,24 +124,23 @@ def map_database(
     from pairpick.colmap.database import open_database
     from pairpick.colmap.mapper import Job, map_into
     from pairpick.colmap.outcomes import outcomes_in
-    from pairpick.project.version_1 import model_files
     from pairpick.reconstruction.assessing import without_model
     from pairpick.reconstruction.model_files import poses_of, summary_of
 
     require_pycolmap()
     images, project, folder = Path(images).absolute(), Path(project), Path(output)
     with open_database(project) as database:
-        names = list(database.ids())
+        known = list(database.ids())
+        if not (names := [name for name in known if (images / name).is_file()]) and known:
+            raise PairpickError(f"{images} has no {known[0]!r}; give the database's photo folder.")
         outcomes = outcomes_in(database, names, project)
         pairs = database.pair_ids(names, outcomes.verified)
-    if not any((images / name).is_file() for name in names):
-        raise PairpickError(f"{images} has no {names[0]!r}; give the database's photo folder.")
+    if gone := sorted(set(known) - set(names)):
+        warn(f"Left out, since {images} no longer has them: {listing(gone, 3)}.")
     require_outside(folder, [images])
-    if (ledger := Ledger(folder).recover()).is_new:
-        ledger.adopt(model_files(folder))
-    if (ledger.strangers() and not ledger.has("0")) or (
-        (folder.parent / LEDGER).exists() and Ledger(folder.parent).has(folder.name)
-    ):
+    ledger = Ledger(folder, "map", [images]).recover()
+    in_project = Ledger(folder.parent, "reconstruct").has(folder.name)
+    if in_project or (ledger.strangers() and not ledger.has("0")):
         raise PairpickError(f"{folder} holds files that would be replaced; choose a new folder.")
     with Helper("COLMAP", progress) as colmap, ledger.staging() as stage:
         job = Job(project.absolute(), pairs, len(names), seed)
@@ -166,31 +167,33 @@ def match(
     index: PathName | None = None,
     build: BuildOptions | None = None,
     pairs: PairOptions | None = None,
+    reset: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Standing:
     """Make or extend a COLMAP database, until it is ready for the mapper."""
     from pairpick.colmap import sift
     from pairpick.colmap.writing import write_database
-    from pairpick.pairing.rules import Rules, vet_lists
     from pairpick.reconstruction.colmap_matcher import ColmapMatcher
+    from pairpick.reconstruction.lenses import settle_fisheyes
+    from pairpick.reconstruction.own_matcher import OwnMatcher
     from pairpick.reconstruction.tries import run_rounds
     from pairpick.reconstruction.update import DatabaseUpdate, require_same_photos
+    from pairpick.retrieval.mirrors import MIRRORED, UNMIRROR
+    from pairpick.retrieval.rules import Rules, vet_lists
+    from pairpick.runtime.workers import start_workers
 
-    options, build, pairs = (
-        options or MatchOptions(),
-        build or BuildOptions(),
-        pairs or PairOptions(),
-    )
+    options, pairs = options or MatchOptions(), pairs or PairOptions()
     images, project = Path(images), Path(project)
-    folder = Path(index or default_index(images, project))
+    folder = Path(index or default_index([images], project))
+    build = with_remembered(build, folder, [images], reset)
     require_outside(project, [images], folder)
     names = choose_photos(images, build.include, build.exclude, optional_path(build.image_list))[0]
     require_holdable("colmap", names, "Rename the files, or match a tree from --safe-names DIR.")
     require_same_photos(project, names)
     warn_of_unreadable("colmap", names, "`pairpick reconstruct` reads them.")
     with Helper("COLMAP") as colmap:
-        colmap.call(sift.require_camera, options.camera_model, options.camera_params)
-        update_index(
+        colmap.call(sift.require_camera, starting_model(options), options.camera_params)
+        updated = update_index(
             [images], folder, build, progress, optional_path(index), vet=partial(vet_lists, pairs)
         )
         opened, masks, path = read_index(folder), optional_path(build.masks), project.absolute()
@@ -198,6 +201,7 @@ def match(
         with (
             sole_writer(folder / "match.lock", f"matching {project}"),
             write_database(project) as database,
+            start_workers() as workers,
         ):
             matcher = ColmapMatcher(
                 colmap,
@@ -210,15 +214,34 @@ def match(
             update = DatabaseUpdate(
                 database, path, opened, matcher, options, masks, colmap, progress
             )
-            update.add_photos()
-            outcomes, rounds = run_rounds(opened, update.outcomes(), pairs, update.try_pairs)
+            earlier = update.outcomes().verified if database.with_features() else None
+            update.add_photos(regroup=camera_is_given(options) or options.cameras != "auto")
+            settle_fisheyes(update, OwnMatcher(workers, "cpu", options.max_features))
+            outcomes = update.outcomes()
+            if earlier:  # a new camera or new features cost the database none of its pairs
+                lasting = outcomes.present[earlier.a] & outcomes.present[earlier.b]
+                outcomes = update.try_pairs(earlier.take(lasting), outcomes)
+            outcomes, rounds = run_rounds(opened, outcomes, pairs, update.try_pairs)
             rules = Rules(opened, pairs, outcomes.present, opened.photos.names)
             update.set_aside(suspects := update.judge(outcomes, rules), rules)
             found = suspects.named(opened.photos.names)
     command = own_command("map", images, "--project", project, "-o", project.with_name("sparse"))
     standing = outcomes.standing(opened.photos.names, opened.originals)
+    if mirrored := [opened.photos.names[n] for n in np.flatnonzero(update.mirrored)]:
+        warn(f"Left out, as they are {MIRRORED}: {listing(mirrored, 3)}. {UNMIRROR}")
+    if not standing.verified:
+        warn(
+            f"None of {count(standing.tried, 'pair')} verified, so there is nothing to map. The "
+            "photos must overlap, and any --camera-model and --camera-params must fit them."
+        )
+        command = ""
     return replace(
-        standing, index=str(folder), rounds=rounds, next_command=command, look_alikes=found
+        standing,
+        index=str(folder),
+        changes=updated.changes,
+        rounds=rounds,
+        next_command=command,
+        look_alikes=found,
     )
 
 
@@ -250,9 +273,9 @@ def repair(
     The file `look_alikes` gets the verified pairs that are suspected of folding the model.
     """
     from pairpick.export.pair_list import next_command, written_names
-    from pairpick.pairing.selection import DEFAULT_PER_PHOTO
     from pairpick.reconstruction.repair import propose
     from pairpick.reconstruction.suspects import read_verified
+    from pairpick.retrieval.selection import DEFAULT_PER_PHOTO
 
     opened, pairs, output = read_index(Path(index)), pairs or PairOptions(), Path(output)
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)

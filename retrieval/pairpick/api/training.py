@@ -14,13 +14,11 @@ from pairpick.core.options import (
     as_paths,
     optional_path,
 )
+from pairpick.core.recipes import Recipe
 from pairpick.core.results import Labelled, Progress, Trained, silent
-from pairpick.embedding.embedder import NEEDS_RESNET, save_fitted
-from pairpick.embedding.models import CHECKPOINT, DEFAULT_MODEL, RESNETS, find_model, recall_model
+from pairpick.networks.models import CHECKPOINT, DEFAULT_MODEL, RESNETS, find_model, recall_model
 from pairpick.runtime import overwriting
-from pairpick.runtime.helper import torch_helper
 from pairpick.runtime.overwriting import require_output
-from pairpick.training.recipes import Recipe
 
 
 @public
@@ -32,20 +30,20 @@ def make_labels(
     progress: Progress = silent,
 ) -> Labelled:
     """Write ground truth as `name name strength` lines, from photos or from a COLMAP project."""
-    from pairpick.evaluation.labels import write_labels
+    from pairpick.lab.evaluation.labels import write_labels
 
     options, output = options or LabelOptions(), Path(output)
     project = optional_path(options.project)
     require_output(output, inputs=[project, *(project.glob("**/*") if project else ())])
     if options.source == "colmap":
-        from pairpick.evaluation.colmap_labels import colmap_labels
+        from pairpick.lab.evaluation.colmap_labels import colmap_labels
 
         if project is None:
             raise PairpickError("--source colmap reads a project; pass --project DATABASE|MODEL.")
         write_labels(output, found := colmap_labels(project, options.boxes))
         failed = sum(numbers[0] == 0 for _, _, numbers in found)
         return Labelled(len(found) - failed, failed, [])
-    from pairpick.evaluation.bow import write_bow_labels
+    from pairpick.lab.evaluation.bow import write_bow_labels
 
     if images is None or project or options.boxes:
         raise PairpickError("Give IMAGES for --source bow, or --source colmap with --project.")
@@ -67,8 +65,8 @@ def train(
     tell: Callable[[str], None] = lambda line: None,
 ) -> Trained:
     """Train a Siamese fc7 network, by default with the `tuned` recipe. `tell` gets the log."""
-    from pairpick.training.epochs import identify, run_epochs
-    from pairpick.training.scenes import find_sources
+    from pairpick.lab.training.epochs import identify, run_epochs
+    from pairpick.lab.training.scenes import find_sources
 
     options, output = options or TrainOptions(), Path(output)
     sources = find_sources(as_paths(scenes), as_paths(options.labels), output)
@@ -99,9 +97,9 @@ def train_overlap(
     tell: Callable[[str], None] = lambda line: None,
 ) -> None:
     """Train an overlap head on `pairs` warped pairs a scene, and up to as many real ones."""
-    from pairpick.overlap.head import save_head
-    from pairpick.training.overlap_head import fit_head, gather_examples, starting_network
-    from pairpick.training.scenes import find_sources
+    from pairpick.lab.heads.fitting import fit_head, gather_examples, starting_network
+    from pairpick.lab.heads.head import save_head
+    from pairpick.lab.training.scenes import find_sources
 
     options, output = options or TrainOptions(), Path(output)
     require_choice("loss", loss, BOX_LOSSES)
@@ -118,18 +116,26 @@ def train_overlap(
 
 @public
 def evaluate(
-    indexes: PathName | Sequence[PathName], truth: PathName, output: PathName, *, seed: int = 0
+    indexes: PathName | Sequence[PathName],
+    truth: PathName,
+    output: PathName,
+    *,
+    seed: int = 0,
+    queries: PathName | None = None,
+    progress: Progress = silent,
 ) -> dict[str, Any]:
     """Measure indexes against a label file, into a folder. Returns what `metrics.json` holds."""
-    from pairpick.evaluation.evaluating import write_evaluation
+    from pairpick.lab.evaluation.evaluating import write_evaluation
 
-    return write_evaluation(as_paths(indexes), Path(truth), Path(output), seed)
+    return write_evaluation(
+        as_paths(indexes), Path(truth), Path(output), seed, optional_path(queries), progress
+    )
 
 
 @public
 def save_model(index: PathName, output: PathName) -> None:
     """Write an index's network, with the fc7 fitted on its photos, as a checkpoint for `model`."""
-    from pairpick.indexing.refitting import fc7_for_floats
+    from pairpick.lab.training.saving import NEEDS_RESNET, save_fitted
     from pairpick.store.catalog import read_index
 
     opened = read_index(Path(index))
@@ -145,6 +151,4 @@ def save_model(index: PathName, output: PathName) -> None:
     model = recall_model(manifest.model, manifest.weights)
     if model.id != manifest.model_id:
         raise PairpickError(f"The weights of {index} have changed; build it with --overwrite.")
-    model = model.as_in(manifest.description)
-    fc7 = fc7_for_floats(opened, model) if model.staged else opened.fc7
-    torch_helper().call(save_fitted, model, fc7, Path(output).absolute())
+    save_fitted(opened, model.as_in(manifest.description), Path(output).absolute())

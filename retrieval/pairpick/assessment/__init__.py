@@ -1,4 +1,4 @@
 """From a model to its frame and its verdict.
 
-Arrays in and arrays out: nothing here opens a photo or a database. May import from `pairing` down.
+Arrays in and arrays out: nothing here opens a photo or a database. Imports from `retrieval` down.
 """

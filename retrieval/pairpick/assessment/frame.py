@@ -13,6 +13,7 @@ from pairpick_index import Array
 
 FEWEST_FIXES = 4  # three always fit
 GPS_ERROR = 1.7  # metres, for a fix that doesn't state its own
+LEAST_ERROR = 0.1  # metres; RTK states less, but a model is seldom as near to its antenna
 WELL_BEYOND = 3.0  # times that error, the fixes must spread
 MOST_MISFIT = 0.25  # of that spread; a model further from its GPS gets no scale from it
 STRAY = 10.0  # times the usual distance from the middle: a fix from somewhere else
@@ -60,11 +61,13 @@ def usable_fixes(facts: Facts) -> Fixes | None:
         return None
     heights = facts.places[rows, 2]
     with_heights = bool(np.isfinite(heights).all() and np.ptp(heights) > 0)
-    places = np.column_stack([facts.places[rows, :2], np.nan_to_num(heights)])
+    if not with_heights:  # all at one, so that a missing height is not 0 m beside the others
+        heights = np.full(len(rows), next(iter(heights[np.isfinite(heights)]), 0.0))
+    places = np.column_stack([facts.places[rows, :2], heights])
     metres = to_metres(places, places[0])
     reach = np.linalg.norm(metres - np.median(metres, axis=0), axis=1)
     origin, near = places[reach.argmin()], reach <= STRAY * np.percentile(reach, 70)
-    stated = np.nan_to_num(facts.gps_errors[rows], nan=GPS_ERROR)
+    stated = np.maximum(np.nan_to_num(facts.gps_errors[rows], nan=GPS_ERROR), LEAST_ERROR)
     fixes = Fixes(
         rows[near], to_metres(places[near], origin), origin, float(np.median(stated)), with_heights
     )

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pairpick.core.edges import Edges
 from pairpick.geometry.model import Model
 from pairpick.geometry.poses import epipolar_errors
 from pairpick.geometry.verifying import View
-from pairpick.pairing.edges import Edges
 from pairpick_index import Array
 
 PROBES = 40  # matches of a pair that are held against the model; enough for a steady share

@@ -77,7 +77,7 @@ class Assessment:
             f"Under {WEAK} points that two more photos see hold {{}} in place.",
             f"Run again without {self.flags}."
             if self.flags
-            else "Try --max-features 16384. If that fails, each place needs to be in three photos.",
+            else "Each place needs to be in three sharp photos; take these again, or add more.",
         )
         if len(self.model) == 2:
             text = "The model has two photos, and no third to check them by."

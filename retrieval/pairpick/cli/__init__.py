@@ -11,7 +11,8 @@ import click
 
 from pairpick.cli import pairs, querying, reconstruction, training
 from pairpick.cli.display import warnings_shown
-from pairpick.core.errors import PairpickError, disk_remedy
+from pairpick.cli.flags import quiet
+from pairpick.core.errors import PairpickError, disk_remedy, not_loaded
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
@@ -31,7 +32,7 @@ def cli() -> None:
 for module in (pairs, querying, reconstruction, training):
     for command in vars(module).values():
         if isinstance(command, click.Command):
-            cli.add_command(command)
+            cli.add_command(quiet(command))
 
 
 def run(arguments: list[str]) -> int:
@@ -51,6 +52,8 @@ def run(arguments: list[str]) -> int:
         return _fail(str(error))
     except MemoryError:
         return _fail("Out of memory. Finished work is kept; free some and run the command again.")
+    except ImportError as error:
+        return _fail(str(not_loaded(error)))
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         return _fail(f"{place}{error.strerror or error}. {disk_remedy(error)}")

@@ -1,11 +1,14 @@
 """What commands show: progress and verdicts on stderr, results on stdout."""
 
+import json
 import re
 import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,8 @@ from rich.console import Console
 
 from pairpick.core.errors import PairpickWarning, count, listing
 from pairpick.core.results import (
+    JOIN_VISITS,
+    Changes,
     Frames,
     IndexInfo,
     LookAlikes,
@@ -24,6 +29,7 @@ from pairpick.core.results import (
     Verdict,
     frame_sentence,
 )
+from pairpick.runtime.commands import quoted
 
 LOG_SECONDS = 10.0
 SHOWN_FILES = 10  # one a line; `info --json` and the report have them all
@@ -35,7 +41,9 @@ def printable(text: str) -> str:
 
 
 def say(text: str, err: bool = True) -> None:
-    click.echo(printable(text), err=err)
+    context = click.get_current_context(silent=True)
+    if not (err and context and context.meta["quiet"]) or text.startswith(("Warning:", "Error:")):
+        click.echo(printable(text), err=err)
 
 
 @contextmanager
@@ -57,8 +65,8 @@ def warnings_shown() -> Iterator[None]:
 def progress_display() -> Iterator[Progress]:
     """Bars on a terminal. In a log, a few lines now and then, and at the end."""
     console = Console(stderr=True)
-    if not console.is_terminal:
-        stages: dict[str, str] = {}
+    if not console.is_terminal or click.get_current_context().meta["quiet"]:
+        stages, starts = dict[str, str](), dict[str, tuple[float, int]]()
         due = time.monotonic() + LOG_SECONDS
 
         def flush() -> None:
@@ -67,7 +75,16 @@ def progress_display() -> Iterator[Progress]:
 
         def log(stage: str, done: int, total: int) -> None:
             nonlocal due
-            stages[stage] = f"{done}/{total}"
+            now, (began, before) = (
+                time.monotonic(),
+                starts.setdefault(stage, (time.monotonic(), done)),
+            )
+            if done < before or done == total:  # a stage may come round again
+                del starts[stage]
+            left = (now - began) * (total - done) / (done - before) if before < done < total else 0
+            stages[stage] = f"{done}/{total}" + f", {timedelta(seconds=round(left))} left" * (
+                left >= 1
+            )
             if time.monotonic() > due:
                 flush()
                 due = time.monotonic() + LOG_SECONDS
@@ -105,6 +122,11 @@ def show_skipped(skipped: Sequence[Skipped], err: bool = True) -> None:
         say(f"  skipped {rest.total():,} more, {most:,} of them for: {reason}", err)
 
 
+def show_changes(changes: Changes) -> None:
+    if parts := [f"{photos:,} {word}" for word, photos in changes._asdict().items() if photos]:
+        say(f"Photos since the last run: {', '.join(parts)}")
+
+
 def show_fixed(photos: int, err: bool = True) -> None:
     if photos:
         say(f"Fixed in the frame (an overlay, a border): masked in {count(photos, 'photo')}", err)
@@ -137,15 +159,22 @@ def show_info(info: IndexInfo, err: bool = True) -> None:
         spots = count(len(set(info.same_spot.values())), "spot")
         say(f"Frames without a baseline: {len(info.same_spot):,}, tied to {spots}", err)
     show_fixed(info.with_fixed_content, err)
+    if info.flags:
+        say(f"Remembered: {' '.join(map(quoted, info.flags))}", err)
     search = f"{info.search} search on {info.search_device}{recall}"
     say(f"Model: {info.model} on {info.device}; {search}", err)
 
 
-def show_verdict(verdict: Verdict) -> None:
+def show_verdict(verdict: Verdict, as_json: bool = False) -> None:
+    if as_json:
+        click.echo(json.dumps(asdict(verdict) | {"changes": verdict.changes._asdict()}))
     exhaustive = verdict.images * (verdict.images - 1) // 2
     share = f" ({verdict.pairs / exhaustive:.1%})" if exhaustive else ""
     say(f"Pairs: {verdict.pairs:,} of {exhaustive:,} for exhaustive matching{share}")
     show_groups(verdict.members, verdict.without_partner, verdict.not_in_project, "likely")
+    show_places(verdict.same_place, len(verdict.groups))
+    if verdict.unlisted:
+        say(f"In no pair: {len(verdict.unlisted):,} ({listing(verdict.unlisted)})")
     show_look_alikes(verdict.look_alikes, "left out")
     if verdict.next_command:
         say(f"Next: {verdict.next_command}")
@@ -164,6 +193,14 @@ def show_groups(
         say(f"Not in the project, so left out: {len(missing):,} ({listing(missing)})")
 
 
+def show_places(same_place: list[list[int]], groups: int) -> None:
+    for numbers in same_place[:SHOWN_FILES]:
+        named = listing(number + 1 for number in numbers)
+        say(f"One place, which SIFT can't join: groups {named}. {JOIN_VISITS}")
+    if (places := groups - sum(len(numbers) - 1 for numbers in same_place)) > 1:
+        say(f"Different places, as far as can be seen: {places:,}. Make a model of each.")
+
+
 def show_frames(frames: Frames) -> None:
     located = f", {frames.with_gps:,} with GPS" if frames.with_gps else ""
     say(f"{frames.video}: {len(frames.names):,} of {count(frames.read, 'frame')} chosen{located}")
@@ -174,6 +211,7 @@ def show_frames(frames: Frames) -> None:
 def show_reconstruction(result: Reconstruction) -> None:
     for frames in result.videos:
         show_frames(frames)
+    show_changes(result.changes)
     main, sizes = result.models[0], [len(model.registered) for model in result.models]
     cameras = count(main.cameras, "camera")
     say(f"Registered: {sizes[0]:,} of {count(result.photos, 'photo')}, from {cameras}")
@@ -181,6 +219,8 @@ def show_reconstruction(result: Reconstruction) -> None:
     say(f"Reprojection error: {main.reprojection_error:.2f} px, over {count(main.points, 'point')}")
     for sentence in result.cameras[:SHOWN_FILES]:
         say(f"Camera: {sentence}")
+    if main.rig:
+        say(f"Rig: {main.rig}")
     if result.frame:
         say(f"Frame: {frame_sentence(result.frame)}")
     show_fixed(result.with_fixed_content)
@@ -200,6 +240,12 @@ def show_reconstruction(result: Reconstruction) -> None:
     for title, place in places.items():
         if place:
             say(f"{title}: {place}")
+    for number, model in enumerate(
+        result.models[:SHOWN_FILES] if sizes[1:] and result.verdict else []
+    ):
+        standing = model.verdict or "a piece of a larger model's scene"
+        photos = f"{count(len(model.registered), 'photo')} ({listing(model.registered, 3)})"
+        say(f"Model {number}: {standing}; {photos}; in {Path(result.sparse, str(number))}")
     if result.verdict:
         say(f"Verdict: {result.verdict}")
     for found in result.reasons[:SHOWN_FILES]:

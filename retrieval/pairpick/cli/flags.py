@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.formats import FORMATS
-from pairpick.core.options import CAMERA_MODES, DEVICES, SEARCHES
-from pairpick.embedding.models import DEFAULT_MODEL, MODELS
+from pairpick.core.options import CAMERA_MODES, DEVICES, MATCHERS, SEARCHES
+from pairpick.networks.models import DEFAULT_MODEL, MODELS
 
 Decorator = Callable[[Any], Any]
 T = TypeVar("T")
@@ -19,10 +20,15 @@ PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(min=1)
 
 
-def gather(kind: type[T], values: dict[str, Any]) -> T:
-    """An options dataclass from the flags that a command was given."""
-    names = (field.name for field in fields(kind))  # type: ignore[arg-type]
-    return kind(**{name: values[name] for name in names if values.get(name) is not None})
+def forgotten(given: dict[str, Any], *kinds: Any) -> list[str]:
+    """What `--reset` names; and the options that were typed, since one may be its default."""
+    source = click.get_current_context().get_parameter_source
+    names = {field.name for kind in kinds for field in fields(kind)} or given.keys() - {"reset"}
+    typed = [name for name in names if source(name) == ParameterSource.COMMANDLINE]
+    return [
+        *typed,
+        *(flag.lstrip("-").removeprefix("no-").replace("-", "_") for flag in given["reset"]),
+    ]
 
 
 def _all(*decorators: Decorator) -> Decorator:
@@ -53,7 +59,20 @@ def output(help: str, metavar: str = "FILE", required: bool = True) -> Decorator
     )
 
 
+def min_chance(help: str) -> Decorator:
+    return click.option("--min-chance", type=click.FloatRange(0, 1), metavar="P", help=help)
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+quiet = click.option(
+    "-q",
+    "--quiet",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, given: context.meta.update(quiet=given),
+    help="Print no progress and no summary; only results, warnings and errors.",
+)
+images = click.argument("images", type=PATH, nargs=-1, required=True, metavar="IMAGES...")
 weights = path("--weights", "Local weights, in place of the publisher's.", multiple=True)
 device = click.option(
     "--device", type=click.Choice(DEVICES), default="auto", help="Where to compute."
@@ -74,7 +93,8 @@ building = _all(
     click.option(
         "--model",
         metavar="NAME",
-        help=f"{', '.join(MODELS)}, or a checkpoint.  [default: the index's, or {DEFAULT_MODEL}]",
+        help=f"{', '.join(MODELS)}, a checkpoint, or an .onnx file.  "
+        f"[default: the index's, or {DEFAULT_MODEL}]",
     ),
     weights,
     click.option("--rerank/--no-rerank", default=True, help="Check pairs by local features."),
@@ -92,6 +112,9 @@ building = _all(
     ),
     flag("--recompute", "Find all pairs afresh, and not only those of new photos."),
     flag("--strict", "Fail if any file is skipped."),
+    click.option(
+        "--reset", multiple=True, metavar="FLAG", help="Forget a remembered flag: --reset exclude."
+    ),
     flag("--overwrite", "Start afresh over a damaged, newer or other model's index."),
     click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
 )
@@ -109,13 +132,18 @@ restricting = _all(
 )
 
 choosing = _all(
-    click.option("-k", type=COUNT, metavar="K", help="A budget of K pairs a photo."),
-    max_pairs,
     click.option(
-        "--min-chance",
-        type=click.FloatRange(0, 1),
-        metavar="P",
-        help="Only pairs this likely to verify.",
+        "-k",
+        type=COUNT,
+        metavar="K",
+        help="List at most K times as many pairs as photos; a pair counts once.",
+    ),
+    max_pairs,
+    min_chance("Only pairs this likely to verify."),
+    click.option(
+        "--matcher",
+        type=click.Choice(MATCHERS),
+        help="What will match the pairs.  [default: learned for hloc's formats, else sift]",
     ),
     path("--allow", "Always choose the pairs in FILE.", multiple=True),
     restricting,

@@ -13,24 +13,36 @@ from pairpick.cli import flags
 from pairpick.cli.display import (
     progress_display,
     say,
+    show_changes,
     show_groups,
     show_info,
+    show_places,
     show_reconstruction,
     show_verdict,
 )
-from pairpick.cli.flags import PATH, gather
+from pairpick.cli.flags import PATH, forgotten
+from pairpick.core.remembering import options_of
 
 
 @click.command("build-index")
-@click.argument("images", type=PATH)
+@flags.images
 @flags.output("The index, a folder.", "INDEX")
 @flags.building
-def build_index(images: Path, output: Path, **given: Any) -> None:
+def build_index(images: tuple[Path, ...], output: Path, **given: Any) -> None:
     """Index the photos below IMAGES, or bring their index up to date."""
     with progress_display() as progress:
-        built = pairpick.build_index(images, output, gather(BuildOptions, given), progress=progress)
+        built = pairpick.build_index(
+            images,
+            output,
+            options_of(BuildOptions, given),
+            reset=forgotten(given, BuildOptions),
+            progress=progress,
+        )
     show_info(built)
+    show_changes(built.changes)
     say(f"Described in this run: {built.described:,}")
+    if built.completed:
+        say(f"Brought up to date, for queries by night or from another side: {built.completed:,}")
     if built.verdict:
         show_verdict(built.verdict)
 
@@ -41,40 +53,56 @@ def build_index(images: Path, output: Path, **given: Any) -> None:
 @flags.path("--image-list", "Only the photos named in FILE, one a line. The index stays whole.")
 @flags.exporting
 @flags.choosing
-def export(index: Path, output: Path, **given: Any) -> None:
+@flags.as_json
+def export(index: Path, output: Path, as_json: bool, **given: Any) -> None:
     """Write the best pairs of INDEX for an SfM pipeline."""
-    choice = gather(PairOptions, given)
-    verdict = pairpick.export_pairs(index, output, gather(ExportOptions, given), pairs=choice)
+    choice = options_of(PairOptions, given)
+    _require_free_stdout(output, as_json)
+    verdict = pairpick.export_pairs(index, output, options_of(ExportOptions, given), pairs=choice)
     show_info(pairpick.info(index))
-    show_verdict(verdict)
+    show_verdict(verdict, as_json)
+
+
+def _require_free_stdout(output: Path, as_json: bool) -> None:
+    if as_json and output == Path("-"):
+        raise pairpick.PairpickError("--json and -o - would share stdout; give -o a file.")
 
 
 @click.command()
-@click.argument("images", type=PATH)
+@flags.images
 @flags.output("The pair list.")
 @flags.kept_index
 @flags.path("--report", "Also write the report.", "FILE.html")
 @flags.exporting
 @flags.choosing
 @flags.building
+@flags.as_json
 def pairs(
-    images: Path, output: Path, index: Path | None, report: Path | None, **given: Any
+    images: tuple[Path, ...],
+    output: Path,
+    index: Path | None,
+    report: Path | None,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Index the photos below IMAGES and write their best pairs, in one step."""
+    _require_free_stdout(output, as_json)
     with progress_display() as progress:
         verdict = pairpick.write_pairs(
             images,
             output,
-            gather(ExportOptions, given | {"image_list": None}),
+            options_of(ExportOptions, given | {"image_list": None}),
             index=index,
             report=report,
-            build=gather(BuildOptions, given),
-            pairs=gather(PairOptions, given),
+            build=options_of(BuildOptions, given),
+            reset=forgotten(given, BuildOptions),
+            pairs=options_of(PairOptions, given),
             progress=progress,
         )
     show_info(pairpick.info(verdict.index))
+    show_changes(verdict.changes)
     say(f"Index: {verdict.index}")
-    show_verdict(verdict)
+    show_verdict(verdict, as_json)
 
 
 @click.command()
@@ -85,7 +113,12 @@ def info(index: Path, as_json: bool) -> None:
     found = pairpick.info(index)
     if as_json:
         fields = asdict(found)
-        del fields["described"], fields["verdict"]  # those are a build's
+        del (
+            fields["described"],
+            fields["completed"],
+            fields["changes"],
+            fields["verdict"],
+        )  # those are a build's
         click.echo(json.dumps(fields))
     else:
         say(f"Index of {found.folder}, format version {found.format_version}", err=False)
@@ -124,7 +157,7 @@ def report(index: Path, output: Path, **given: Any) -> None:
     named = {name: given[name] for name in ("project", "sparse", "prefix", "strip_prefix")}
     with progress_display() as progress:
         pairpick.write_report(
-            index, output, pairs=gather(PairOptions, given), progress=progress, **named
+            index, output, pairs=options_of(PairOptions, given), progress=progress, **named
         )
     say(f"Report: {output}")
 
@@ -138,6 +171,7 @@ def report(index: Path, output: Path, **given: Any) -> None:
 def groups(index: Path, output: Path, **given: Any) -> None:
     """Write the photos and the pairs of each scene in INDEX, and the photos that are in none."""
     named = {name: given[name] for name in ("project", "prefix", "strip_prefix")}
-    found = pairpick.write_groups(index, output, pairs=gather(PairOptions, given), **named)
+    found = pairpick.write_groups(index, output, pairs=options_of(PairOptions, given), **named)
     show_groups(found.members, found.unplaced, [], "verified" if given["project"] else "likely")
+    show_places(found.same_place, len(found.members))
     say(f"Lists: {output}")

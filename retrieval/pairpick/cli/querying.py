@@ -10,19 +10,24 @@ from typing import Any
 import click
 
 import pairpick
-from pairpick import Match, PairpickError, Pose, QueryOptions
+from pairpick import Answers, Match, PairpickError, Pose, QueryOptions, Skipped
 from pairpick.cli import flags
 from pairpick.cli.display import SHOWN_FILES, progress_display, say, show_skipped, show_table
-from pairpick.cli.flags import COUNT, PATH, gather
-from pairpick.core.errors import count
+from pairpick.cli.flags import COUNT, PATH
+from pairpick.core.errors import count, listing
 from pairpick.core.options import QUERY_FORMATS
+from pairpick.core.remembering import options_of
 
 
 @click.command()
 @click.argument("index", type=PATH)
 @click.argument("photos", type=PATH, nargs=-1, metavar="[PHOTO|FOLDER]...")
 @click.option("-k", type=COUNT, default=10, help="Matches a photo.")
+@flags.min_chance("Only matches this likely to show the same place.  [default: 0.7; with -o, 0]")
+@click.option("--box", default="", metavar="X0,Y0,X1,Y1", help="Query only this part, in pixels.")
+@flags.path("--descriptors", "The queries' vectors, for an index made from --descriptors.")
 @flags.as_json
+@flags.flag("--status", "Add a line for each query: matched, unmatched or unreadable.")
 @click.option("--format", type=click.Choice(QUERY_FORMATS), help="Of the pair list.")
 @flags.output("Write query-first pairs for localisation.", required=False)
 @flags.path("--only-registered", "Match only the photos of this COLMAP model.", "MODEL")
@@ -35,18 +40,20 @@ def query(index: Path, photos: tuple[Path, ...], as_json: bool, **given: Any) ->
 
     With - for the photos, read one path a line from stdin, and answer each at once.
     """
-    options = gather(QueryOptions, given)
+    options = options_of(QueryOptions, given)
     if photos == (Path("-"),):
         return _serve(index, options, as_json)
     with progress_display() as progress:
         answers = pairpick.localise(index, photos, options, progress=progress)
     if as_json or not options.output:
-        _print(answers.matches, as_json)
+        _print(answers, as_json, options.status)
     else:
         say(f"Wrote {count(len(answers.matches), 'pair')} to {options.output}")
     show_skipped(answers.skipped)
     for name in answers.unmatched[:SHOWN_FILES]:
         say(f"  unmatched {name}")
+    if mirrored := list(dict.fromkeys(match.query for match in answers.matches if match.mirrored)):
+        say(f"Mirror images of indexed photos: {len(mirrored):,} ({listing(mirrored)})")
     if asked := len(answers.asked):
         say(f"Matched {asked - len(answers.unmatched)} of {asked} on {answers.device}")
 
@@ -56,18 +63,35 @@ def _serve(index: Path, options: QueryOptions, as_json: bool) -> None:
     with pairpick.open_index(index, options) as opened:
         for line in filter(None, (line.rstrip(b"\r\n") for line in sys.stdin.buffer)):
             try:
-                _print(opened.query(os.fsdecode(line)), as_json)
-            except PairpickError as error:
+                answers = opened.answer(os.fsdecode(line))
+                show_skipped(answers.skipped)
+            except (PairpickError, OSError) as error:
                 say(f"Error: {error}")
+                answers = Answers([], [], [Skipped(os.fsdecode(line), str(error))], "")
+            _print(answers, as_json, options.status)
             click.echo()
 
 
-def _print(matches: list[Match], as_json: bool) -> None:
+def _print(answers: Answers, as_json: bool, with_status: bool) -> None:
+    unmatched = set(answers.unmatched)
+    statuses = [
+        (name, "unmatched" if name in unmatched else "matched", "") for name in answers.asked
+    ]
+    statuses += [(entry.name, "unreadable", entry.reason) for entry in answers.skipped]
     if as_json:
-        for match in matches:
+        for match in answers.matches:
             click.echo(json.dumps(match._asdict()))
-    elif matches:
-        show_table(Match._fields, ((m.query, m.image, f"{m.score:.3f}") for m in matches))
+    elif answers.matches:
+        show_table(Match._fields[:5], map(_match_row, answers.matches))
+    for status in statuses if with_status else ():
+        fields = dict(zip(("query", "status", "reason"), status, strict=True))
+        say(json.dumps(fields) if as_json else ": ".join(filter(None, status)), err=False)
+
+
+def _match_row(match: Match) -> tuple[str, ...]:
+    chance = "-" if match.chance is None else f"{match.chance:.2f}"
+    verified = "mirrored" if match.mirrored else "yes" if match.verified else "no"
+    return match.query, match.image, f"{match.score:.3f}", chance, verified
 
 
 @click.command()
@@ -93,8 +117,9 @@ def locate(
 
 def _pose_row(pose: Pose) -> tuple[str, ...]:
     if pose.centre is None:
-        return pose.name, "not placed", "", "", ""
+        return pose.name, f"not placed: {pose.reason}", "", "", ""
     centre = " ".join(f"{value:.3f}" for value in pose.centre)
+    centre += f" in model {pose.model}" if pose.model else ""
     place = "" if pose.latitude is None else f"{pose.latitude:.7f}, {pose.longitude:.7f}"
     return pose.name, centre, f"{pose.focal:.0f}", str(pose.inliers), place
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 import pairpick
 from pairpick import (
@@ -24,14 +23,16 @@ from pairpick.cli import flags
 from pairpick.cli.display import (
     progress_display,
     say,
+    show_changes,
     show_frames,
     show_groups,
     show_info,
     show_reconstruction,
     show_set_aside,
 )
-from pairpick.cli.flags import PATH, gather
+from pairpick.cli.flags import PATH, forgotten
 from pairpick.core.errors import count
+from pairpick.core.remembering import options_of
 from pairpick.core.results import BAD, NoModel
 from pairpick.runtime.commands import own_command
 
@@ -61,7 +62,7 @@ def repair(
     **given: Any,
 ) -> None:
     """Propose untried pairs that may join a split model, or strengthen it."""
-    pairs = gather(PairOptions, given)
+    pairs = options_of(PairOptions, given)
     result = pairpick.repair(
         index,
         project,
@@ -94,18 +95,21 @@ def match(images: Path, project: Path, index: Path | None, **given: Any) -> None
         result = pairpick.match(
             images,
             project,
-            gather(MatchOptions, given),
+            options_of(MatchOptions, given),
             index=index,
-            build=gather(BuildOptions, given),
-            pairs=gather(PairOptions, given),
+            reset=forgotten(given, BuildOptions),
+            build=options_of(BuildOptions, given),
+            pairs=options_of(PairOptions, given),
             progress=progress,
         )
     show_info(pairpick.info(result.index))
+    show_changes(result.changes)
     for number, done in enumerate(result.rounds, 1):
         say(f"Round {number}: {done.verified:,} of {count(done.tried, 'pair')} verified")
     _show(result)
     show_set_aside(result.look_alikes, f"set aside until `{own_command('restore', project)}`")
-    say(f"Next: {result.next_command}")
+    if result.next_command:
+        say(f"Next: {result.next_command}")
 
 
 @click.command()
@@ -122,9 +126,7 @@ def restore(project: Path) -> None:
     "--splat/--no-splat", help="Also write DIR/splat, for Gaussian splatting and nerfstudio."
 )
 @flags.flag("--remap", "Map afresh, and lay the result onto the old model's frame.")
-@click.option(
-    "--reset", multiple=True, metavar="FLAG", help="Forget a remembered flag: --reset max-pairs."
-)
+@flags.path("--rig-config", "COLMAP's rig file: which photos are one shot, and the cameras' poses.")
 @flags.as_json
 @flags.matching
 @flags.seed
@@ -133,7 +135,6 @@ def reconstruct(
     inputs: tuple[Path, ...],
     output: Path,
     remap: bool,
-    reset: tuple[str, ...],
     as_json: bool,
     **given: Any,
 ) -> int:
@@ -141,19 +142,17 @@ def reconstruct(
 
     The project remembers its inputs and flags. Run it again to resume, or to add new photos.
     """
-    source = click.get_current_context().get_parameter_source
-    typed = [name for name in given if source(name) == ParameterSource.COMMANDLINE]
     with progress_display() as progress, _printed_on_failure(as_json):
         result = pairpick.reconstruct(
             inputs,
             output,
-            gather(MatchOptions, given),
+            options_of(MatchOptions, given),
             splat=given["splat"],
             seed=given["seed"],
-            build=gather(BuildOptions, given),
-            pairs=gather(PairOptions, given),
+            build=options_of(BuildOptions, given),
+            pairs=options_of(PairOptions, given),
             remap=remap,
-            reset=[*typed, *(flag.lstrip("-").replace("-", "_") for flag in reset)],
+            reset=forgotten(given),
             progress=progress,
         )
     show_reconstruction(result)
@@ -180,7 +179,12 @@ def _as_json(result: Reconstruction) -> str:
         "reprojection_error": main.reprojection_error,
         "model": result.sparse and str(Path(result.sparse, "0")),
     }
-    return json.dumps({"verdict": result.verdict} | figures | asdict(result))
+    return json.dumps(
+        {"verdict": result.verdict}
+        | figures
+        | asdict(result)
+        | {"changes": result.changes._asdict()}
+    )
 
 
 @click.command()

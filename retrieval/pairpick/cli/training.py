@@ -10,12 +10,13 @@ import pairpick
 from pairpick import LabelOptions, Recipe, TrainOptions
 from pairpick.cli import flags
 from pairpick.cli.display import progress_display, say, show_skipped, show_table
-from pairpick.cli.flags import COUNT, PATH, gather
+from pairpick.cli.flags import COUNT, PATH
 from pairpick.core.errors import count
 from pairpick.core.options import BOX_LOSSES, LABEL_SOURCES
-from pairpick.embedding.models import DEFAULT_MODEL, TRAINABLE
+from pairpick.core.recipes import OPTIMISERS, RECIPES
+from pairpick.core.remembering import options_of
+from pairpick.networks.models import DEFAULT_MODEL, TRAINABLE
 from pairpick.runtime.commands import own_command
-from pairpick.training.recipes import OPTIMISERS, RECIPES
 
 POSITIVE = click.FloatRange(0, 1e12, min_open=True)
 
@@ -30,7 +31,7 @@ POSITIVE = click.FloatRange(0, 1e12, min_open=True)
 @flags.flag("--boxes", "colmap: add the overlap boxes of pairs with 50 inliers or more.")
 def labels(images: Path | None, output: Path, **given: Any) -> None:
     """Write ground truth as `name name strength` lines."""
-    options = gather(LabelOptions, given)
+    options = options_of(LabelOptions, given)
     with progress_display() as progress:
         found = pairpick.make_labels(images, output, options, progress=progress)
     show_skipped(found.skipped)
@@ -73,7 +74,7 @@ def _switch(name: str, help: str) -> flags.Decorator:
 def train(scenes: tuple[Path, ...], output: Path, init: str, recipe: str, **given: Any) -> None:
     """Train a Siamese fc7 network. A SCENE without a label file gets bag-of-words labels."""
     changes = {f.name: given[f.name] for f in fields(Recipe) if given[f.name] is not None}
-    chosen, options = Recipe.named(recipe, **changes), gather(TrainOptions, given)
+    chosen, options = Recipe.named(recipe, **changes), options_of(TrainOptions, given)
     with progress_display() as progress:
         pairpick.train(
             scenes, output, options, recipe=chosen, init=init, progress=progress, tell=say
@@ -86,9 +87,18 @@ def train(scenes: tuple[Path, ...], output: Path, init: str, recipe: str, **give
 @flags.path("--truth", "The label file.", required=True)
 @flags.output("The folder for figures and plots.", "DIR")
 @flags.seed
-def evaluate(indexes: tuple[Path, ...], truth: Path, output: Path, seed: int) -> None:
-    """Measure one INDEX or several against ground truth: ROC, PR and overlap boxes."""
-    metrics = pairpick.evaluate(indexes, truth, output, seed=seed)
+@flags.path("--queries", "Measure recall and mAP for the photos in DIR.", "DIR")
+def evaluate(
+    indexes: tuple[Path, ...], truth: Path, output: Path, seed: int, queries: Path | None
+) -> None:
+    """Measure one INDEX or several against ground truth: ROC, PR, recall and overlap boxes."""
+    with progress_display() as progress:
+        metrics = pairpick.evaluate(
+            indexes, truth, output, seed=seed, queries=queries, progress=progress
+        )
+    if queries:
+        _show_recall(metrics)
+        return say(f"Figures and plots: {output}")
     rows = []
     for found in metrics["indexes"]:
         areas = [
@@ -128,7 +138,7 @@ def train_overlap(
     scenes: tuple[Path, ...], output: Path, loss: str, epochs: int, pairs: int, **given: Any
 ) -> None:
     """Train an overlap head on warped crops, and on real pairs whose labels have boxes."""
-    options = gather(TrainOptions, given)
+    options = options_of(TrainOptions, given)
     with progress_display() as progress:
         pairpick.train_overlap(
             scenes,
@@ -150,3 +160,14 @@ def save_model(index: Path, output: Path) -> None:
     """Save the network of INDEX, with the fc7 fitted on its photos."""
     pairpick.save_model(index, output)
     say(f"Use it with: {own_command('build-index', 'IMAGES', '-o', 'INDEX', '--model', output)}")
+
+
+def _show_recall(metrics: dict[str, Any]) -> None:
+    rows = []
+    for found in metrics["indexes"]:
+        for name, part in (
+            {"all": found} | (found["folders"] if len(found["folders"]) > 1 else {})
+        ).items():
+            shares = *(part["recall"][k] for k in ("1", "5", "10")), part["map"]
+            rows.append([found["index"], name, *(f"{share:.3f}" for share in shares)])
+    show_table(["index", "queries", "recall@1", "recall@5", "recall@10", "mAP"], rows)

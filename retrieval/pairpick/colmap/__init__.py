@@ -1,4 +1,4 @@
 """COLMAP's databases and models: the only code that knows those files, or pycolmap.
 
-May import the layers from `pairing` down.
+May import the layers from `retrieval` down.
 """

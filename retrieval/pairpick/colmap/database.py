@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy.spatial.transform import Rotation
 from pairpick.core.errors import PairpickError
 from pairpick.core.records import Features
 from pairpick.geometry.cameras import LAYOUTS, Camera
+from pairpick.geometry.rigs import Rig
 from pairpick.geometry.verifying import MIN_INLIERS, Kind, Verified
 from pairpick_index import Array
 
@@ -24,6 +25,8 @@ SET_ASIDE = "pairpick_set_aside"  # the rows taken out of two_view_geometries, a
 # row set aside is stale.
 STILL_ASIDE = "pair_id IN (SELECT pair_id FROM two_view_geometries WHERE rows = 0 AND config = 0)"
 NOTES, ORIGINS = "pairpick_notes", "pairpick_origins"
+PICTURE = "picture"  # the topic of the notes that hold each image's `Extracted.picture`
+MOVER = "mover"  # and of those with the outline of something that moves in an image
 _WATERMARK = 7  # a two-view geometry that the mappers ignore
 
 
@@ -102,8 +105,34 @@ class Database:
             )
         return found
 
+    def rigs(self) -> list[Rig]:
+        """Those of several cameras, with image ids in their shots."""
+        execute, found = self._connection.execute, []
+        query = "SELECT DISTINCT rig_id, ref_sensor_id FROM rigs JOIN rig_sensors USING (rig_id)"
+        for rig, first in execute(query).fetchall() if self.columns("rigs") else ():
+            poses, shots = {first: np.eye(4)}, dict[int, dict[int, int]]()
+            for camera, data in execute(
+                "SELECT sensor_id, sensor_from_rig FROM rig_sensors WHERE rig_id = ?", (rig,)
+            ):
+                values, poses[camera] = np.frombuffer(data), np.eye(4)
+                poses[camera][:3, :3] = Rotation.from_quat(
+                    values[:4], scalar_first=True
+                ).as_matrix()
+                poses[camera][:3, 3] = values[4:]
+            query = (
+                "SELECT frame_id, sensor_id, data_id FROM frames JOIN frame_data USING (frame_id) "
+                "WHERE rig_id = ?"
+            )
+            for frame, camera, image in execute(query, (rig,)):
+                shots.setdefault(frame, {})[camera] = image
+            table = np.array(
+                [[shot.get(camera, -1) for camera in poses] for shot in shots.values()], int
+            )
+            found.append(Rig(table.reshape(-1, len(poses)), np.array(list(poses.values()))))
+        return found
+
     def origins(self) -> dict[int, tuple[str, str]]:
-        """By image id: what `reconstruct` made its features, and its camera, from."""
+        """By image id: what its features, and its camera, were made from."""
         query = f"SELECT image_id, features, camera FROM {ORIGINS}"
         rows = self._connection.execute(query) if self.columns(ORIGINS) else ()
         return {image: (features, camera) for image, features, camera in rows}
@@ -112,6 +141,11 @@ class Database:
         """What `reconstruct` has noted on images or cameras, by their ids."""
         query = f"SELECT id, note FROM {NOTES} WHERE topic = ?"
         return dict(self._connection.execute(query, (topic,))) if self.columns(NOTES) else {}
+
+    def noted(self, topic: str, key: int) -> Any:
+        query = f"SELECT note FROM {NOTES} WHERE topic = ? AND id = ?"
+        rows = self._connection.execute(query, (topic, key)) if self.columns(NOTES) else ()
+        return next((note for [note] in rows), None)
 
     def with_features(self) -> set[int]:
         return {row[0] for row in self._connection.execute("SELECT image_id FROM descriptors")}
@@ -200,5 +234,7 @@ def origins_in(path: Path) -> dict[tuple[int, str], tuple[str, str]]:
     """By each image's id and name. None, unless this is a database of `reconstruct`."""
     with suppress(PairpickError), open_database(path, unchanging=True) as database:
         names = database.names()
-        return {(image, names[image]): origin for image, origin in database.origins().items()}
+        origins = database.origins()
+        if any(" opencv " in features for features, _ in origins.values()):
+            return {(image, names[image]): origins[image] for image in origins.keys() & names}
     return {}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pairpick.colmap.arrays import as_arrays, from_arrays
-from pairpick.colmap.database import Geometry
+from pairpick.colmap.database import PAIR_FACTOR, Geometry
 from pairpick.colmap.model import quiet_pycolmap
 from pairpick.colmap.writing import working_copy, write_database
 from pairpick.geometry.model import Model
@@ -31,7 +31,9 @@ class Job:
     seed: int
     pixel: float | None = None  # the side, in the files' pixels, of one that features were found at
     focals_held: bool = False
+    rig_held: bool = False  # its cameras' poses are the user's
     first_angle: float = FIRST_ANGLE
+    ahead: bool = False  # a model may start from a step straight ahead, which COLMAP avoids
     fewest_points: int = 30  # of the model's, that a photo must see to be placed; as in COLMAP
     # Rows of the model, their fixes in its frame, and the fixes' error. Those far off soon let go.
     gps: tuple[Array, Array, float] | None = None
@@ -43,6 +45,7 @@ def _options(pycolmap: Any, job: Job) -> Any:
         random_seed=job.seed,
         extract_colors=False,
         ba_refine_focal_length=not job.focals_held,
+        ba_refine_sensor_from_rig=not job.rig_held,
         # The whole model is adjusted each time it grows by this factor (COLMAP: 1.1). Larger is
         # quicker, and lets more drift build up.
         ba_global_frames_ratio=1.4,
@@ -56,6 +59,8 @@ def _options(pycolmap: Any, job: Job) -> Any:
     )
     options.mapper.init_min_tri_angle = job.first_angle
     options.mapper.abs_pose_min_num_inliers = job.fewest_points
+    if job.ahead:
+        options.mapper.init_max_forward_motion = 1.0
     if job.pixel:  # COLMAP's limits are in the files' pixels, however large those are
         limit = max(4.0, MOST_ERROR * job.pixel)
         options.mapper.filter_max_reproj_error = options.mapper.init_max_error = limit
@@ -105,7 +110,7 @@ def _map(
 def map_pairs(job: Job, start: Model | None = None) -> list[Model]:
     """The models, largest first. The mapper goes on from `start`, if there is one."""
     with _working(job) as (pycolmap, copy):
-        _without_rigs(copy)
+        _numbered(job, copy)
         return list(map(as_arrays, _map(pycolmap, copy, job, _options(pycolmap, job), start)))
 
 
@@ -120,10 +125,12 @@ def map_into(job: Job, images: Path, folder: Path) -> list[Model]:
         return list(map(as_arrays, models))
 
 
-def _without_rigs(copy: Path, matches: Sequence[Geometry] = ()) -> None:
+def _numbered(job: Job, copy: Path, matches: Sequence[Geometry] = ()) -> None:
     """COLMAP then numbers rigs and frames as `from_arrays` does."""
     with write_database(copy) as database:
-        database.forget_rigs()
+        # COLMAP fails on a rig that is in none of the pairs.
+        used = np.divmod(np.array(job.pairs, np.int64), PAIR_FACTOR)
+        database.set_rigs([rig for rig in database.rigs() if np.isin(rig.shots, used).any()])
         for geometry in matches:
             database.add_geometry(geometry)
 
@@ -134,7 +141,7 @@ def _extending(
 ) -> Iterator[tuple[Any, Any, Any]]:
     """pycolmap, a mapper that has begun on the model, and its options."""
     with _working(job) as (pycolmap, copy):
-        _without_rigs(copy, matches)
+        _numbered(job, copy, matches)
         with pycolmap.Database.open(copy) as database:
             cache = pycolmap.DatabaseCache.create(database, {"load_all_images": True})
         mapper = pycolmap.IncrementalMapper(cache)
@@ -146,6 +153,7 @@ def register(job: Job, model: Model) -> Model:
     """With any further photos that can be placed. The model's own cameras stay as they are."""
     with _extending(job, model) as (_, mapper, options):
         options.fix_existing_frames, options.constant_cameras = True, set(model.cameras)
+        options.ba_refine_sensor_from_rig = False
         limits, triangulation = options.get_mapper(), options.get_triangulation()
         while image := next(
             (
@@ -214,6 +222,8 @@ def _adjust(
     config = pycolmap.BundleAdjustmentConfig()
     for image in (model.images if new is None else model.images[new]).tolist():
         config.add_image(image)
+    for key in _unplaceable(model):
+        config.set_constant_sensor_from_rig_pose(built.cameras[key].sensor_id)
     if new is not None:
         # The other photos' sightings of these points then count, with their cameras held.
         for image in model.images[new].tolist():
@@ -229,6 +239,14 @@ def _adjust(
     else:
         config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
     pycolmap.create_default_bundle_adjuster(adjustment, config, built).solve()
+
+
+def _unplaceable(model: Model) -> list[int]:
+    """A rig's cameras that share no point with another. Left free, they would drift off it."""
+    if model.shots is None:
+        return []
+    a, b = model.camera_of[np.array(model.shared.nonzero())]
+    return sorted(model.cameras.keys() - set(a[a != b].tolist()) - {int(model.camera_of.min())})
 
 
 def _priors(pycolmap: Any, job: Job, model: Model, built: Any, config: Any) -> tuple[Any, Any, Any]:

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from pairpick.colmap.database import Database, open_database
+from pairpick.colmap.database import Database
+from pairpick.core.edges import Edges, components, decode, encode, members_of, number_by_size
 from pairpick.core.names import ABSENT, ids_by_name
 from pairpick.core.results import Standing
 from pairpick.geometry.poses import Pose
-from pairpick.pairing.edges import Edges, components, decode, encode, members_of, number_by_size
 from pairpick_index import Array
 
 
@@ -65,11 +65,6 @@ class Outcomes:
             without_partner=[names[n] for n in np.flatnonzero(self.present & (groups < 0))],
             not_in_project=[names[n] for n in np.flatnonzero(~self.present)],
         )
-
-
-def read_outcomes(project: Path, names: Sequence[str]) -> Outcomes:
-    with open_database(project) as database:
-        return outcomes_in(database, names, project)
 
 
 def outcomes_in(database: Database, names: Sequence[str], project: Path) -> Outcomes:

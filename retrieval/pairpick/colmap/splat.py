@@ -77,7 +77,7 @@ def write_splat(
 
 
 def _upright_views(pycolmap: Any, camera: Camera, orientation: int) -> list[_View]:
-    """An orientation that mirrors is left alone, since the model is of the pixels as stored."""
+    """An orientation that mirrors is left alone: in a model's photo, that tag is wrong."""
     views = _views(pycolmap, camera)
     for _ in range(QUARTERS.get(orientation, 0) * (camera.family != PANORAMA)):
         (own, turn), (width, height) = views[0], views[0].camera.size

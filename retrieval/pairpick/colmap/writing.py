@@ -8,14 +8,18 @@ import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from pairpick.colmap.database import (
+    MOVER,
     NOTES,
     ORIGINS,
     PAIR_FACTOR,
+    PICTURE,
     SET_ASIDE,
     STILL_ASIDE,
     Database,
@@ -27,6 +31,7 @@ from pairpick.colmap.database import (
 from pairpick.core.errors import PairpickError
 from pairpick.core.records import Features
 from pairpick.geometry.cameras import LAYOUTS, Camera
+from pairpick.geometry.rigs import Rig
 from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
@@ -49,7 +54,17 @@ _TABLES = {
     "two_view_geometries": f"pair_id {_KEY}, {_ARRAY}, config INTEGER NOT NULL, F BLOB, E BLOB, "
     "H BLOB, qvec BLOB, tvec BLOB",
 }
-_RIG_TABLES = ("frame_data", "frames", "rig_sensors", "rigs")
+# COLMAP 3.8 ignores these. From 3.12 on, a photo that it adds gets a frame, and then all need one.
+_SENSOR = "sensor_id INTEGER NOT NULL, sensor_type INTEGER NOT NULL"
+_OF_RIG = "rig_id INTEGER NOT NULL REFERENCES rigs(rig_id) ON DELETE CASCADE"
+_RIG_TABLES = {
+    "frame_data": "frame_id INTEGER NOT NULL REFERENCES frames(frame_id) ON DELETE CASCADE, "
+    f"data_id INTEGER NOT NULL, {_SENSOR}",
+    "frames": f"frame_id INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, {_OF_RIG}",
+    "rig_sensors": f"{_OF_RIG}, {_SENSOR}, sensor_from_rig BLOB",
+    "rigs": "rig_id INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, ref_sensor_id INTEGER NOT NULL, "
+    "ref_sensor_type INTEGER NOT NULL",
+}
 _CAMERA_SENSOR = _SIFT = _WGS84 = 0  # COLMAP's numbers for these
 
 
@@ -67,6 +82,7 @@ class Writer(Database):
 
     def close(self) -> None:
         """All is then in the one file, and a reader leaves no log beside it."""
+        self.complete_frames()
         self._connection.commit()
         self._connection.execute("PRAGMA journal_mode = DELETE")
         self._connection.close()
@@ -79,9 +95,6 @@ class Writer(Database):
         statement = f"INSERT OR REPLACE INTO {table} ({', '.join(known)}) VALUES ({marks})"
         return self._connection.execute(statement, [*known.values()]).lastrowid or 0
 
-    def _any(self, table: str) -> bool:
-        return self._connection.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone() is not None
-
     def add_camera(self, camera: Camera, replacing: int | None = None) -> int:
         return self._insert(
             "cameras",
@@ -93,16 +106,21 @@ class Writer(Database):
             prior_focal_length=int(camera.known),
         )
 
-    def add_image(self, name: str, camera: int, position: tuple[float, float, float]) -> int:
-        """`position` is latitude, longitude and altitude, or NaNs."""
-        # From 3.12 on, either every image has a frame or none has.
-        framed = self.columns("frames") and (self._any("frames") or not self._any("images"))
+    def add_image(self, name: str, camera: int) -> int:
+        return self._insert("images", name=os.fsencode(name), camera_id=camera)
+
+    def set_position(self, image: int, position: tuple[float, float, float]) -> None:
+        """Latitude, longitude and altitude. COLMAP needs all three, so a NaN leaves no prior."""
         known = bool(np.isfinite(position).all())
-        priors = dict(zip(("prior_tx", "prior_ty", "prior_tz"), position, strict=True))
-        image = self._insert("images", name=os.fsencode(name), camera_id=camera, **priors)
-        if framed:
-            self._add_frame(image, camera)
+        self._delete("pose_priors", [image])
+        if "prior_tx" in self.columns("images"):
+            self._connection.execute(
+                "UPDATE images SET prior_tx = ?, prior_ty = ?, prior_tz = ? WHERE image_id = ?",
+                (*(position if known else [None] * 3), image),
+            )
         if known and self.columns("pose_priors"):
+            query = "SELECT camera_id FROM images WHERE image_id = ?"
+            [camera] = self._connection.execute(query, (image,)).fetchone()
             self._insert(
                 "pose_priors",
                 image_id=image,
@@ -114,7 +132,25 @@ class Writer(Database):
                 gravity=np.full(3, np.nan).tobytes(),
                 coordinate_system=_WGS84,
             )
-        return image
+
+    def _delete(self, table: str, images: Collection[int]) -> None:
+        keys = "image_id", "corr_data_id", "data_id"
+        for key in set(self.columns(table)).intersection(keys):
+            listed = ", ".join(map(str, images))
+            self._connection.execute(f"DELETE FROM {table} WHERE {key} IN ({listed})")
+
+    def complete_frames(self) -> None:
+        """Give each image without a frame its own, and drop the frames and rigs of none."""
+        if self.columns("pose_priors") and "prior_tx" in self.columns("images"):  # our layout
+            self._make_rig_tables()
+        if self.columns("frames"):
+            execute = self._connection.execute
+            execute("DELETE FROM frames WHERE frame_id NOT IN (SELECT frame_id FROM frame_data)")
+            execute("DELETE FROM rigs WHERE ref_sensor_id NOT IN (SELECT camera_id FROM cameras)")
+            framed = {image for [image] in execute("SELECT data_id FROM frame_data")}
+            for image, camera in sorted(self.camera_ids().items()):
+                if image not in framed:
+                    self._add_frame(image, camera)
 
     def _add_frame(self, image: int, camera: int) -> None:
         query = (
@@ -170,7 +206,7 @@ class Writer(Database):
         self._connection.execute(f"DROP TABLE {SET_ASIDE}")
         return rows
 
-    # The rest is for the database of `reconstruct`, which follows its photos as they change.
+    # The rest makes a database follow its photos as they change.
 
     def set_origin(self, image: int, features: str, camera: str) -> None:
         self._connection.execute(
@@ -178,7 +214,7 @@ class Writer(Database):
         )
         self._insert(ORIGINS, image_id=image, features=features, camera=camera)
 
-    def note(self, topic: str, key: int, note: str) -> None:
+    def note(self, topic: str, key: int, note: str | bytes) -> None:
         """Ids are never used twice, so a note may outlive what it is on."""
         self._connection.execute(
             f"CREATE TABLE IF NOT EXISTS {NOTES} (topic, id, note, PRIMARY KEY (topic, id))"
@@ -196,9 +232,9 @@ class Writer(Database):
         self._connection.executemany(statement, ((os.fsencode(n), i) for i, n in names.items()))
 
     def set_camera(self, image: int, camera: int) -> None:
-        self.forget_rigs()
-        statement = "UPDATE images SET camera_id = ? WHERE image_id = ?"
-        self._connection.execute(statement, (camera, image))
+        statement = "UPDATE images SET camera_id = ?1 WHERE image_id = ?2 AND camera_id != ?1"
+        if self._connection.execute(statement, (camera, image)).rowcount:
+            self._delete("frame_data", [image])
 
     def remove_pairs_of(self, images: Collection[int]) -> None:
         listed = ", ".join(map(str, images))
@@ -206,22 +242,55 @@ class Writer(Database):
         for table in ("matches", "two_view_geometries"):
             self._connection.execute(f"DELETE FROM {table} WHERE {either}")
 
+    def remove_features(self, images: Collection[int]) -> None:
+        """With their pairs."""
+        for table in ("keypoints", "descriptors", ORIGINS):
+            self._delete(table, images)
+        if self.columns(NOTES):
+            statement = f"DELETE FROM {NOTES} WHERE topic = ? AND id = ?"
+            self._connection.executemany(statement, product((PICTURE, MOVER), images))
+        self.remove_pairs_of(images)
+
     def remove_images(self, images: Collection[int]) -> None:
-        """With their features and pairs, and any camera that is then of no image."""
-        if listed := ", ".join(map(str, images)):
-            self.forget_rigs()
-            for table in ("pose_priors", "keypoints", "descriptors", ORIGINS, "images"):
-                key = "image_id" if "image_id" in self.columns(table) else "corr_data_id"
-                self._connection.execute(f"DELETE FROM {table} WHERE {key} IN ({listed})")
-            self.remove_pairs_of(images)
+        """With all that is theirs, and any camera that is then of no image."""
+        if images:
+            self.remove_features(images)
+            for table in ("pose_priors", "frame_data", "images"):
+                self._delete(table, images)
         self._connection.execute(
             "DELETE FROM cameras WHERE camera_id NOT IN (SELECT camera_id FROM images)"
         )
 
-    def forget_rigs(self) -> None:
-        """A newer COLMAP may have added them. It makes them again for a database without."""
-        for table in filter(self.columns, _RIG_TABLES):
+    def set_rigs(self, rigs: Sequence[Rig]) -> None:
+        """Their shots have image ids. A rig is numbered as its first camera, and a frame as its
+        first image. Every other camera is a rig by itself.
+        """
+        self._make_rig_tables()
+        for table in _RIG_TABLES:
             self._connection.execute(f"DELETE FROM {table}")
+        camera_of, sensor = self.camera_ids(), {"sensor_type": _CAMERA_SENSOR}
+        rig_of, frame_of = {key: key for key in camera_of.values()}, dict[int, int]()
+        for shots, poses in rigs:
+            keys = [camera_of[image] for image in shots.max(0).tolist()]
+            rig_of |= dict.fromkeys(keys, keys[0])
+            frame_of |= {
+                n: min(shot[shot >= 0].tolist()) for shot in shots for n in shot[shot >= 0].tolist()
+            }
+            for key, pose in zip(keys[1:], poses[1:], strict=True):
+                turn = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
+                data = np.r_[turn, pose[:3, 3]].tobytes()
+                self._insert(
+                    "rig_sensors", rig_id=keys[0], sensor_id=key, sensor_from_rig=data, **sensor
+                )
+        for key in sorted(set(rig_of.values())):
+            self._insert("rigs", rig_id=key, ref_sensor_id=key, ref_sensor_type=_CAMERA_SENSOR)
+        for image, key in camera_of.items():
+            frame = self._insert("frames", frame_id=frame_of.get(image, image), rig_id=rig_of[key])
+            self._insert("frame_data", frame_id=frame, data_id=image, sensor_id=key, **sensor)
+
+    def _make_rig_tables(self) -> None:
+        for table, columns in _RIG_TABLES.items():
+            self._connection.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
 
 
 _REMEDIES = {
@@ -257,6 +326,7 @@ def write_database(path: Path) -> Iterator[Writer]:
             # As COLMAP sets it. A kill then leaves no journal that a reader would have to undo.
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA secure_delete = ON")  # a dropped photo leaves no trace
             yield (writer := Writer(connection))
             if not writer.closed:
                 writer.commit()
@@ -305,4 +375,6 @@ def working_copy(
                         "ALTER TABLE main.pose_priors "
                         f"ADD position_covariance BLOB DEFAULT x'{unknown}'"
                     )
+        if features is None:
+            Writer(connection).complete_frames()  # COLMAP 3.8 adds photos without
         connection.commit()

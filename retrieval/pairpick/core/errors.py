@@ -17,7 +17,14 @@ def warn(message: str) -> None:
     warnings.warn(message, PairpickWarning, stacklevel=2)
 
 
-def not_installed(error: ModuleNotFoundError) -> PairpickError:
+def not_loaded(error: BaseException) -> PairpickError:
+    """For a failed import."""
+    if not isinstance(error, ModuleNotFoundError):
+        cause = str(error).strip().rpartition("\n")[2][-200:] or "out of memory"
+        return PairpickError(
+            f"A library could not be loaded ({cause}); allow more memory (see `ulimit -v`), or "
+            "install pairpick again."
+        )
     return PairpickError(
         f"This needs {error.name}, which is not installed; install pairpick in full, with "
         "`pip install .` in a new environment."

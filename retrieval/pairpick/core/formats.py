@@ -127,7 +127,7 @@ FORMATS = {
         id_file="cameraInit.sfm",
     ),
     "kapture": Format(
-        "kapture_export_colmap.py -i KAPTURE -db colmap.db --pairsfile-path {pairs}",
+        "kapture_export_colmap -i {dataset} -db ./colmap.db --pairsfile-path {pairs}",
         kapture,
         forbidden=rf"^[#\s]|[,{_CONTROL}{_NOT_UTF8}]",
         rule="a comma, a leading # or a leading space",

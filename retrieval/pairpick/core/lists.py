@@ -16,7 +16,7 @@ _BETWEEN = ("↔", "<->", "-", "|")  # what people put between two names
 _OWN_HEADER = "image_a,image_b"
 
 
-def read_lines(path: Path, remedy: str = "give a list of photo names") -> Iterator[tuple[int, str]]:
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Each line that holds more than separators, trimmed, with its number."""
     try:
         data = path.read_bytes()
@@ -29,7 +29,8 @@ def read_lines(path: Path, remedy: str = "give a list of photo names") -> Iterat
         wide = json.detect_encoding(data).upper()
         found = "Windows-1252 or another old encoding, or no text" if "8" in wide else wide
         raise PairpickError(
-            f"{path} is not UTF-8 text but {found}; {remedy}, and save it as UTF-8."
+            f"{path} is not UTF-8 text but {found}; give a list of photo names, and save it as "
+            "UTF-8."
         )
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if line.strip(',;" \t\xa0\x1a\ufeff'):

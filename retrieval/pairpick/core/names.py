@@ -1,5 +1,6 @@
 """Photo names: which are photos', their order, and finding them under other spellings."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -8,7 +9,6 @@ from posixpath import basename, splitext
 from unicodedata import normalize
 
 import numpy as np
-from natsort import natsort_keygen, ns
 
 from pairpick.core.errors import PairpickError
 from pairpick_index import Array
@@ -32,8 +32,6 @@ SUFFIXES = (
 )
 VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".m4v", ".mkv", ".avi", ".mts", ".m2ts", ".webm"})
 
-_natural = natsort_keygen(alg=ns.IGNORECASE)
-
 
 def suffix_of(name: str) -> str:
     return splitext(name)[1].lower()
@@ -41,6 +39,11 @@ def suffix_of(name: str) -> str:
 
 def is_photo_name(name: str) -> bool:
     return suffix_of(name) in SUFFIXES
+
+
+def _natural(text: str) -> list[object]:
+    parts = re.split(r"(\d+)", normalize("NFD", text).casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
 def natural_order(names: Sequence[str]) -> list[str]:
@@ -136,3 +139,9 @@ def name_mismatch(
     return PairpickError(
         f"Names differ: the index has {spell(ours)} where {project} has {spell(other)}. {remedy}"
     )
+
+
+def shot_name(name: str) -> str:
+    """In a rig, `walk/left/7.jpg` and `walk/right/7.jpg` are both the shot `walk/7.jpg`."""
+    *folders, file = name.split("/")
+    return "/".join([*folders[:-1], file])

@@ -1,8 +1,8 @@
 """The settings that the public functions take. Each field is the flag of the same name."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -16,6 +16,7 @@ DEVICES = ("auto", "cpu", *ACCELERATORS)
 SEARCHES = ("auto", "exact", "ivf", "compressed")
 CAMERA_MODES = ("auto", "single", "folder", "photo")
 QUERY_FORMATS = ("colmap", "hloc")
+MATCHERS = SIFT, LEARNED = "sift", "learned"
 LABEL_SOURCES = ("bow", "colmap")
 BOX_LOSSES = ("giou", "iou", "mse")
 
@@ -41,16 +42,6 @@ class BuildOptions:
     descriptors: PathName | None = None
     recompute: bool = False
 
-    def flags(self) -> list[object]:
-        """As a further command on the same index must repeat them."""
-        words: list[object] = ["--no-rerank"] * (not self.rerank)
-        for field in fields(self):
-            value, flag = getattr(self, field.name), f"--{field.name.replace('_', '-')}"
-            if value and value != field.default and field.name not in ("overwrite", "recompute"):
-                values = value if isinstance(value, list | tuple) else [value]
-                words += [flag] if value is True else [w for v in values for w in (flag, v)]
-        return words
-
     def __post_init__(self) -> None:
         check_fields(self)
         require_choice("device", self.device, DEVICES)
@@ -72,6 +63,7 @@ class PairOptions:
     skip_same_shot: bool = False
     keep_look_alikes: bool = False
     min_chance: float | None = None
+    matcher: str | None = None  # None is "learned" for hloc's formats, and else "sift"
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -80,8 +72,8 @@ class PairOptions:
         require_positive("-k", self.k)
         require_positive("--max-pairs", self.max_pairs)
         require_positive("--max-gps-distance", self.max_gps_distance)
-        if self.min_chance is not None and not 0 <= self.min_chance <= 1:
-            raise PairpickError(f"--min-chance is {self.min_chance}; give a number from 0 to 1.")
+        require_choice("--matcher", self.matcher or SIFT, MATCHERS)
+        _require_chance(self.min_chance)
 
     def files(self) -> list[Path]:
         return [Path(file) for file in (*self.allow, *self.deny, *self.only_new)]
@@ -127,18 +119,20 @@ class QueryOptions:
     sheet: PathName | None = None
     weights: Sequence[PathName] = ()
     device: str = "auto"
+    min_chance: float | None = None  # None is 0.7, or 0 for a pair list
+    box: Sequence[float] = ()  # x0, y0, x1, y1 in pixels of each query's file as stored
+    descriptors: PathName | None = None
+    status: bool = False  # an unreadable photo is an answer too, and no error
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "box", _numbers(self.box, "--box", _is_box, _BOX))
         check_fields(self)
+        _require_chance(self.min_chance)
         require_positive("k", self.k)
         require_choice("device", self.device, DEVICES)
         require_choice("format", self.format or "colmap", QUERY_FORMATS)
         if self.format and not self.output:
             raise PairpickError("--format is for a pair list; name its file with -o.")
-
-
-class _Unasked(str):
-    """A default that can be told from the same word when a user gives it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,36 +141,55 @@ class MatchOptions:
 
     max_features: int | None = None  # a photo; None is 8192
     cameras: str = "auto"
-    camera_model: str = _Unasked("SIMPLE_RADIAL")  # unless given, `reconstruct` chooses
+    camera_model: str = "auto"  # or one of COLMAP's
     camera_params: Sequence[float] = ()  # in COLMAP's order for the model
+    rig_config: PathName | None = None  # COLMAP's rig file; for `reconstruct` alone
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "camera_params", _numbers(self.camera_params))
+        object.__setattr__(
+            self,
+            "camera_params",
+            _numbers(self.camera_params, "--camera-params", lambda n: n[0] > 0, _PARAMS),
+        )
         check_fields(self)
         require_positive("--max-features", self.max_features)
         require_choice("--cameras", self.cameras, CAMERA_MODES)
-        if self.camera_model.lower() == "auto":
-            object.__setattr__(self, "camera_model", MatchOptions.camera_model)
-        elif not isinstance(self.camera_model, _Unasked):
-            object.__setattr__(self, "camera_model", self.camera_model.upper())
+        object.__setattr__(self, "camera_model", self.camera_model.upper().replace("AUTO", "auto"))
 
 
 def camera_is_given(options: MatchOptions) -> bool:
-    return bool(options.camera_params) or not isinstance(options.camera_model, _Unasked)
+    return bool(options.camera_params) or options.camera_model != "auto"
 
 
-def _numbers(given: str | Sequence[float]) -> tuple[float, ...]:
+def starting_model(options: MatchOptions) -> str:
+    return options.camera_model.replace("auto", "SIMPLE_RADIAL")
+
+
+_PARAMS = "numbers, the focal length first: 800,400,300,0"
+_BOX = "the left, top, right and bottom in pixels: 100,50,400,300"
+
+
+def _is_box(numbers: tuple[float, ...]) -> bool:
+    return len(numbers) == 4 and numbers[0] < numbers[2] and numbers[1] < numbers[3]
+
+
+def _require_chance(chance: float | None) -> None:
+    if chance is not None and not 0 <= chance <= 1:
+        raise PairpickError(f"--min-chance is {chance}; give a number from 0 to 1.")
+
+
+def _numbers(
+    given: str | Sequence[float], flag: str, sound: Callable[[tuple[float, ...]], bool], wanted: str
+) -> tuple[float, ...]:
     """Text too, as COLMAP's own flag takes it."""
     try:
         numbers = tuple(
             map(float, given.replace(",", " ").split() if isinstance(given, str) else given)
         )
-        if not all(map(math.isfinite, numbers)) or (numbers and numbers[0] <= 0):
+        if not all(map(math.isfinite, numbers)) or (numbers and not sound(numbers)):
             raise ValueError
     except (TypeError, ValueError) as error:
-        raise PairpickError(
-            f"--camera-params is {given!r}; give numbers, the focal length first: 800,400,300,0."
-        ) from error
+        raise PairpickError(f"{flag} is {given!r}; give {wanted}.") from error
     return numbers
 
 

@@ -1,7 +1,7 @@
 """What an index keeps: a record for each photo, and the candidates among them."""
 
 from dataclasses import dataclass, fields
-from enum import IntFlag
+from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,9 @@ SKETCH_SIDE = 32  # cells; enough to tell a copy from the next frame, at 1 kB a 
 FIXED_SIDE = 128  # cells of a mask; about as fine as the previews that it is found on
 UNCHECKED = -1.0
 CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated photos hardly reach
+FIRM = 12.0  # a check that chance hardly reaches even among thousands of like photos
 LIKELY = 0.5  # the chance from which a pair is called that
+GRID, TOKEN_WIDTH = 16, 384  # DINOv2's patches along a side, and the values of each
 
 
 FACTS = np.dtype(
@@ -34,11 +36,52 @@ FACTS = np.dtype(
 )
 
 
+# See retrieval.patches. A patch is the photo's mean, and its scale times 2-bit codes.
+PATCHES = np.dtype(
+    [
+        ("token", "<f2", TOKEN_WIDTH),
+        ("mean", "<f2", TOKEN_WIDTH),
+        ("scales", "<f2", GRID**2),
+        ("codes", "u1", (GRID**2, TOKEN_WIDTH // 4)),
+    ]
+)
+
+
+class Effort(IntEnum):
+    """Which photos get patches. The values are stored, so they never change."""
+
+    NONE = 0
+    GROUPS = 1  # those that may join groups, which is all that SIFT's matcher can gain by
+    VISITS = 2  # all, if they are of several visits
+    ALL = 3  # as queries need
+
+
+class PatchLayer(NamedTuple):
+    """Fitted on a collection's patches; see retrieval.patches. Empty if it has none."""
+
+    axes: Array  # (TOKEN_WIDTH, width)
+    offset: Array  # (width,)
+    centres: Array  # (centres, width)
+    narrowing: Array  # (pooled width, vector's width)
+
+    @classmethod
+    def none(cls, photos: int) -> tuple["PatchLayer", Array]:
+        """And the photos' vectors."""
+        return cls(*np.empty((4, 0, 0), np.float32)), np.empty((photos, 0), np.float16)
+
+
 class Features(NamedTuple):
     """Strongest first."""
 
     keypoints: Array  # (n, 4) float32: x, y and size in thumbnail pixels, angle in radians
     descriptors: Array  # (n, dimensions)
+
+
+class Extracted(NamedTuple):
+    """What is kept of a photo's one decoding for a model."""
+
+    features: Features
+    picture: bytes = b""  # an upright JPEG, for the points' colours and the report
 
 
 @dataclass
@@ -48,6 +91,7 @@ class Record:
     preview: bytes  # a small JPEG, so that reports don't need the photos
     features: Features | None  # None in an index made without reranking
     embedding: Array | None = None  # (dimensions,) float32, once the network has run
+    patches: Array | None = None  # () PATCHES, if they were asked for
 
 
 class Nominator(IntFlag):
@@ -59,6 +103,7 @@ class Nominator(IntFlag):
     TIME = 8
     ORDER = 16
     NEIGHBOURS = 32
+    PATCHES = 64
 
 
 @dataclass(frozen=True)
@@ -71,6 +116,7 @@ class Candidates:
     check: Array  # float32, about the number of consistent matches; or UNCHECKED
     nominators: Array  # uint8 Nominator bits
     chance: Array  # float32, of verifying in COLMAP; NaN without reranking
+    overlap: Array  # float32, the chance of showing one place; NaN unless patches were compared
 
     def __len__(self) -> int:
         return len(self.a)
@@ -99,8 +145,11 @@ class Findings:
 
     originals: Array  # (photos,) int32: the photo that each one duplicates, else itself
     leaders: Array  # (photos,) int32: the photo that stands for all those from its spot
-    projection: Array  # see pairing.bank; empty without reranking
+    projection: Array  # see retrieval.bank; empty without reranking
     fixed: FixedContent
     look_alikes: Array  # sorted codes of the candidates suspected of showing two places
-    fc7: Array  # (the embeddings' width, its own) float32: see pairing.fitting; or empty
+    fc7: Array  # (the embeddings' width, its own) float32: see retrieval.fitting; or empty
     changed: int  # photos added or removed since fc7 was fitted
+    patch_layer: PatchLayer
+    patch_vectors: Array  # (photos, width) float16; zeros for a photo without patches
+    visits: Array  # (photos,) int32: see retrieval.visits

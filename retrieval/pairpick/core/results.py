@@ -7,6 +7,9 @@ from typing import NamedTuple
 from pairpick.core.errors import PairpickError
 
 GOOD, DOUBTFUL, BAD = "good", "doubtful", "bad"
+JOIN_VISITS = (
+    "For one model, export with --format hloc, and use a learned matcher such as LightGlue."
+)
 
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the steps done and the steps in all."""
@@ -24,18 +27,23 @@ class Skipped:
     reason: str
 
 
-class _Pair(NamedTuple):
+class Changes(NamedTuple):
+    """Counts of photos, since the last run."""
+
+    added: int = 0
+    changed: int = 0
+    renamed: int = 0
+    dropped: int = 0
+
+
+class Pair(NamedTuple):
+    """Two photos worth matching, by their names relative to the photo folder."""
+
     image_a: str
     image_b: str
     score: float  # higher is better
     reason: str
-
-
-class Pair(_Pair):
-    """Two photos worth matching, by their names relative to the photo folder."""
-
-    # That COLMAP verifies it; None without reranking. No field, so a pair still unpacks to four.
-    chance: float | None = None
+    chance: float | None = None  # that the list's matcher verifies it; None without reranking
 
 
 class Match(NamedTuple):
@@ -44,6 +52,12 @@ class Match(NamedTuple):
     query: str
     image: str
     score: float  # higher is better
+    chance: float | None = None  # that the two show one place; None without reranking
+    verified: bool = False  # their geometry agrees
+    mirrored: bool = False  # one is a mirror image, so no model can hold both
+    box: tuple[float, ...] | None = (
+        None  # if verified: the overlap in `image`, in its file's pixels
+    )
 
 
 @dataclass(frozen=True)
@@ -65,8 +79,13 @@ class IndexInfo:
     duplicates: dict[str, str]  # each duplicate's original
     same_spot: dict[str, str] = field(default_factory=dict)  # each such frame's leader
     with_fixed_content: int = 0  # photos of which a part is masked
+    with_patches: int = field(default=0, kw_only=True)  # queries use them only if all have them
+    # Those that it remembers, as on a command line.
+    flags: list[str] = field(default_factory=list, kw_only=True)
     # Only `build_index` fills these in.
+    changes: Changes = field(default=Changes(), compare=False, kw_only=True)
     described: int = field(default=0, compare=False)  # photos that were new or had changed
+    completed: int = field(default=0, compare=False, kw_only=True)  # others that got patches
     verdict: "Verdict | None" = field(default=None, compare=False)  # on the default list
 
 
@@ -82,7 +101,11 @@ class Verdict:
     next_command: str
     index: str = field(default="", compare=False)  # the folder of the index
     look_alikes: list[tuple[str, str]] = field(default_factory=list)  # left out, strongest first
+    changes: Changes = field(default=Changes(), compare=False, kw_only=True)
     members: list[list[str]] = field(default_factory=list, repr=False)  # of each of `groups`
+    unlisted: list[str] = field(default_factory=list)  # photos that are in no pair
+    # Places in `groups`, from 0, of those that show one place, though the matcher can't join them.
+    same_place: list[list[int]] = field(default_factory=list)
 
 
 class Overlap(NamedTuple):
@@ -134,6 +157,7 @@ class Standing:
     not_in_project: list[str]
     next_command: str = ""
     index: str = ""  # the folder of the index
+    changes: Changes = field(default=Changes(), compare=False, kw_only=True)
     rounds: list[Round] = field(default_factory=list)  # that `match` has just run
     proposed: dict[str, int] = field(default_factory=dict)  # by `repair`: pairs for each reason
     members: list[list[str]] = field(default_factory=list, repr=False)  # of each of `groups`
@@ -146,6 +170,7 @@ class Groups:
 
     members: list[list[str]]  # largest first, as the files are numbered
     unplaced: list[str]
+    same_place: list[list[int]] = field(default_factory=list)  # as in `Verdict`
 
 
 @dataclass(frozen=True)
@@ -167,6 +192,11 @@ class SparseModel:
     cameras: int
     points: int
     reprojection_error: float  # pixels, the mean
+    # Only `reconstruct` fills these in. A lesser piece of a scene has no verdict.
+    verdict: str = ""
+    reasons: list["Reason"] = field(default_factory=list)
+    frame: "Frame | None" = None
+    rig: str = ""  # a sentence, if its cameras were mapped as one
 
 
 @dataclass(frozen=True)
@@ -185,15 +215,20 @@ class Frame:
     """What a model's coordinates mean."""
 
     # "gps": metres east, north and up. "upright": z is up, at no scale. "kept": as first mapped.
+    # "rig": z is up, in the units of the rig's file.
     kind: str
     origin: list[float] | None = None  # for "gps": latitude, longitude and altitude
     gps_error: float | None = None  # the cameras' root mean square distance from GPS, in metres
 
 
-def frame_sentence(frame: Frame) -> str:
-    if frame.origin:
+def frame_sentence(frame: Frame, with_origin: bool = True) -> str:
+    if frame.origin and not with_origin:
+        words = "metres east, north and up"
+    elif frame.origin:
         latitude, longitude, altitude = frame.origin
         words = f"metres east, north and up from {latitude:.6f}, {longitude:.6f}, {altitude:.1f} m"
+    elif frame.kind == "rig":
+        words = "z is up, in the units of the rig's file"
     else:
         words = (
             "z is up, at no scale" if frame.kind == "upright" else "as first mapped, at no scale"
@@ -217,6 +252,9 @@ class Pose:
     longitude: float | None = None
     altitude: float | None = None
     inliers: int = 0  # its keypoints that fit points of the model
+    principal_point: list[float] | None = None  # pixels; far from the middle in a crop
+    reason: str = ""  # why it could not be placed
+    model: int = 0  # the number in `sparse` of the model that it is in
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,6 +277,7 @@ class Reconstruction:
     reasons: list[Reason] = field(default_factory=list)  # worst first
     cameras: list[str] = field(default_factory=list)  # what was chosen and why, in sentences
     frame: Frame | None = None
+    changes: Changes = field(default=Changes(), compare=False, kw_only=True)
     ply: str = ""
     geojson: str = ""
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from pairpick.core.edges import Edges, members_of
 from pairpick.core.errors import PairpickError, listing, warn
 from pairpick.core.formats import FORMATS
 from pairpick.core.results import Groups
-from pairpick.pairing.edges import Edges, members_of
 from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.overwriting import require_output
@@ -23,13 +23,9 @@ def write_group_files(
     folder: Path, names: Sequence[str], groups: Array, edges: Edges, inputs: Sequence[Path | None]
 ) -> Groups:
     """`edges` are best first. An earlier run's files go, since its groups may have been more."""
-    if (ledger := Ledger(folder).recover()).is_new:
-        earlier = [path.name for path in folder.glob("group-*.txt") if _OWN.fullmatch(path.name)]
-        if earlier and not (folder / UNPLACED).exists():
-            raise PairpickError(
-                f"{folder / earlier[0]} is not from `groups`, and would be lost; give a new folder."
-            )
-        ledger.adopt([*earlier, UNPLACED] if earlier else [])  # from a release without ledgers
+    ledger = Ledger(folder, "groups").recover()
+    for name in filter(_OWN.fullmatch, () if ledger.files else ledger.strangers()):
+        raise PairpickError(f"{folder / name} would be replaced; give `groups` a new folder.")
     for name in (*ledger.files, UNPLACED):
         require_output(folder / name, inputs=inputs)
     if broken := [name for name in names if re.search(r"[\r\n]", name)]:

@@ -14,14 +14,11 @@ from pairpick.runtime.outputs import write_bytes
 from pairpick.runtime.overwriting import require_outside
 from pairpick.store.catalog import Index
 
-_MARKER = ".pairpick-masks"  # from a release without ledgers
-
 
 def write_masks(index: Index, names: Sequence[str], folder: Path) -> None:
     """`folder/NAME.png`, black where to ignore. All get one: COLMAP drops photos without."""
     require_outside(folder, [Path(index.manifest.images)])
-    if (ledger := Ledger(folder).recover()).is_new and (folder / _MARKER).exists():
-        ledger.adopt([_MARKER, *(f"{name}.png" for name in names)])
+    ledger = Ledger(folder, "masks", [Path(index.manifest.images)]).recover()
     if ledger.strangers() and not ledger.files:
         raise PairpickError(f"{folder} holds other files; give --write-masks a new folder.")
     if any(name.startswith("/") or ".." in name.split("/") for name in names):

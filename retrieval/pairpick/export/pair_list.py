@@ -17,12 +17,12 @@ from pairpick.core.errors import PairpickError, listing, warn
 from pairpick.core.formats import DESCRIPTORS, FORMATS, Entry, require_holdable, warn_of_unreadable
 from pairpick.core.lists import read_image_list
 from pairpick.core.names import ABSENT, SUFFIXES
-from pairpick.core.options import BuildOptions, ExportOptions, PairOptions, optional_path
+from pairpick.core.options import LEARNED, SIFT, ExportOptions, PairOptions, optional_path
 from pairpick.core.results import Verdict
 from pairpick.export.projects import ids_in_project
 from pairpick.export.safe_names import link_photos, safe_names
-from pairpick.pairing.fitting import through_fc7
-from pairpick.pairing.selection import Selection, select_pairs, verdict_on
+from pairpick.retrieval.fitting import through_fc7
+from pairpick.retrieval.selection import Selection, select_pairs, verdict_on
 from pairpick.runtime import overwriting
 from pairpick.runtime.commands import colmap_cpu_flags, own_command, quoted
 from pairpick.runtime.outputs import is_stream, write_bytes, write_lines
@@ -66,9 +66,14 @@ def vet_names(options: ExportOptions, root: Path, own: Sequence[str]) -> None:
     require_holdable(options.format, [names[n] for n in shown], RENAME)
 
 
+def with_matcher(choice: PairOptions, options: ExportOptions) -> PairOptions:
+    usual = LEARNED if options.format.startswith("hloc") else SIFT
+    return replace(choice, matcher=choice.matcher or usual)
+
+
 def choose_pairs(index: Index, choice: PairOptions, options: ExportOptions) -> Selection:
     """The pairs that `write_list` would write."""
-    names = written_names(index, options)
+    names, choice = written_names(index, options), with_matcher(choice, options)
     return select_pairs(index, choice, _project_ids(index, names, options) != ABSENT, names)
 
 
@@ -95,9 +100,7 @@ def write_list(
     path: Path,
     choice: PairOptions,
     options: ExportOptions,
-    build: BuildOptions | None = None,
 ) -> Verdict:
-    """`build` has the flags that the index was made with, for the command to run next."""
     project = None if options.project is None else Path(options.project)
     require_output(
         path, kind_written(options), [project, optional_path(options.image_list), *choice.files()]
@@ -114,7 +117,9 @@ def write_list(
     warn_of_unreadable(options.format, used, "--safe-names DIR --convert makes JPEG copies.")
     if options.format == "colmap" and (kind := path.suffix.lower()[1:]) in ("csv", "json"):
         warn(f"{path} gets COLMAP's `name name` lines; for {kind.upper()}, add --format {kind}.")
-    selection = select_pairs(index, choice, present, names, rules.with_reasons)
+    selection = select_pairs(
+        index, with_matcher(choice, options), present, names, rules.with_reasons
+    )
     extras = _overlaps(selection) if options.overlap else repeat(None)
     if options.safe_names is not None:
         originals = dict(zip(_safe(index.photos.names, options), index.photos.names, strict=True))
@@ -128,7 +133,7 @@ def write_list(
     else:
         labels = ids.tolist() if rules.id_file else names
         write_lines(path, rules.lines(_entries(selection, labels, extras)))
-    command = next_command(options, path, index, len(selection), used, build)
+    command = next_command(options, path, index, len(selection), used)
     command = "" if is_stream(path) else command
     verdict = verdict_on(selection, command)
     return replace(verdict, not_in_project=[]) if options.image_list and not project else verdict
@@ -141,7 +146,7 @@ def _entries(selection: Selection, labels: Sequence[Any], extras: Iterable[Any])
 
 
 def _overlaps(selection: Selection) -> Iterable[dict[str, Any]]:
-    from pairpick.overlap.matches import require_features, stored_overlaps
+    from pairpick.retrieval.overlaps import require_features, stored_overlaps
 
     require_features(selection.index)
     pairs = selection.pairs
@@ -154,7 +159,6 @@ def next_command(
     index: Index,
     pairs: int,
     names: Sequence[str],
-    build: BuildOptions | None = None,
 ) -> str:
     """What reads a list of so many `pairs`, among these `names`."""
     project, images = options.project or "database.db", options.safe_names or index.manifest.images
@@ -164,6 +168,7 @@ def next_command(
         "project": project,
         "images": images,
         "folder": Path(images, dirname(names[0])),
+        "dataset": Path(images).parent.parent if Path(images).name == "records_data" else "KAPTURE",
         "beside": Path(project).with_name("matches.putative.bin"),  # OpenMVG's features lie there
         "partners": min(HLOC_PARTNERS, len(names) - 1),
     }
@@ -177,23 +182,22 @@ def next_command(
     if options.project or options.prefix or options.strip_prefix or not pairs:
         return command + (flags[1] if flags else "")
     # COLMAP's own extractor would take every photo of the folder, and no mask.
-    narrowed = build and (build.include or build.exclude or build.image_list or build.masks)
+    narrowed = index.manifest.flags.keys() & {"include", "exclude", "image_list", "masks"}
     if flags and not (narrowed and not options.safe_names):
         extract = (
             f"colmap feature_extractor --database_path database.db --image_path {quoted(images)}"
         )
         return f"{extract}{flags[0]} && {command}{flags[1]}"
     listed = "--project", project, "--allow", path, "--max-pairs", pairs
-    same = (
-        () if options.safe_names or not build else ("--index", index.photos.folder, *build.flags())
-    )
+    same = () if options.safe_names else ("--index", index.photos.folder)
     return own_command("match", images, *listed, *same)
 
 
 def write_descriptors(index: Index, names: Sequence[str], present: Array, path: Path) -> None:
     embeddings, buffer = through_fc7(index.photos.column("embeddings"), index.fc7), io.BytesIO()
-    # hloc ranks by dot product, so they must be unit vectors.
     embeddings = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
+    # hloc ranks by dot product, and drops negative ones. With a 1 added, none is negative.
+    embeddings = np.pad(embeddings, ((0, 0), (0, 1)), constant_values=1) / np.float32(2**0.5)
     with h5py.File(buffer, "w") as file:
         file.attrs["model"] = index.manifest.model_id  # hloc would take a dataset for an image
         for photo in np.flatnonzero(present).tolist():

@@ -14,7 +14,7 @@ from unicodedata import normalize
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import SUFFIXES, suffix_of
 from pairpick.runtime.outputs import write_lines, writing
-from pairpick.runtime.overwriting import require_outside
+from pairpick.runtime.overwriting import require_apart, require_outside
 
 
 def safe_names(names: Sequence[str], flat: bool, kept: Container[str] = SUFFIXES) -> list[str]:
@@ -51,6 +51,7 @@ def link_photos(root: Path, folder: Path, originals: dict[str, str]) -> None:
     if folder.resolve().is_relative_to(root) or root.is_relative_to(folder.resolve()):
         raise PairpickError(f"{folder} overlaps the photo folder; give --safe-names a new folder.")
     require_outside(folder, [])
+    require_apart({(folder / safe).parent for safe in originals}, [root])
     earlier = _earlier_links(folder)
     for name in originals.values():
         if not (root / name).is_file():

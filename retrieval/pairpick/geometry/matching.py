@@ -56,20 +56,30 @@ def _distinct(found: Nearest, ratio: float, least: float = -1) -> Array:
     return np.column_stack([kept, partner[kept]])
 
 
-def match(a: Array, b: Array, device: str = "") -> Array:
-    """(n, 2) rows of two sets of unit vectors that are each other's nearest, and clearly so.
-
-    With a `device`, torch does the work.
-    """
+def match(a: Array, b: Array) -> Array:
+    """(n, 2) rows of two sets of unit vectors that are each other's nearest, and clearly so."""
     if min(len(a), len(b)) < 2:
         return np.empty((0, 2), int)
-    if not device:
-        return _distinct(nearest(a[None], b[None]), RATIO)
+    return _distinct(nearest(a[None], b[None]), RATIO)
+
+
+def match_in_torch(
+    vectors: dict[int, Array], pairs: list[tuple[int, int]], device: str
+) -> list[Array]:
+    """As `match`, for many pairs. Each photo's vectors go to the device once, and nothing is
+    fetched from it until all pairs are under way.
+    """
     import torch
 
-    first, second = (torch.tensor(side[None], device=device) for side in (a, b))
-    found = nearest(first, second, torch, len(a))
-    return _distinct(Nearest(*(part.cpu().numpy() for part in found)), RATIO)
+    held = {key: torch.tensor(own[None], device=device) for key, own in vectors.items()}
+    able = [(a, b) for a, b in pairs if min(len(vectors[a]), len(vectors[b])) >= 2]
+    found = {(a, b): nearest(held[a], held[b], torch, len(vectors[a])) for a, b in able}
+    return [
+        _distinct(Nearest(*(part.cpu().numpy() for part in found[pair])), RATIO)
+        if pair in found
+        else np.empty((0, 2), int)
+        for pair in pairs
+    ]
 
 
 def match_along_planes(

@@ -1,5 +1,6 @@
 """A model as arrays, which is how it passes between COLMAP and the rest of pairpick."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -49,12 +50,18 @@ class Model:
     points: Array  # (m, 3)
     colours: Array  # (m, 3) uint8
     sightings: Sightings
+    shots: Array | None = None  # with a rig: (n,) the lowest image id in each photo's shot
 
     def __len__(self) -> int:
         return len(self.names)
 
     def camera(self, photo: int) -> Camera:
         return self.cameras[self.camera_of[photo]]
+
+    def rows_of(self, names: Sequence[str]) -> Array:
+        """-1 for a photo that it lacks."""
+        row_of = {name: row for row, name in enumerate(self.names)}
+        return np.array([row_of.get(name, -1) for name in names])
 
     def seen_by(self, photo: int) -> Sightings:
         return self.sightings.take(slice(*self.sightings.photo.searchsorted([photo, photo + 1])))
@@ -65,9 +72,13 @@ class Model:
 
     @cached_property
     def held(self) -> Array:
-        """(n,) each photo's points that two more photos see. Any pose fits points seen by two."""
+        """(n,) each photo's points that two more photos see. Any pose fits points seen by two.
+
+        In a rig, those of its whole shot hold it.
+        """
         firm = self.track_lengths[self.sightings.point] >= 3
-        return np.bincount(self.sightings.photo[firm], minlength=len(self))
+        own = np.bincount(self.sightings.photo[firm], minlength=len(self))
+        return own if self.shots is None else np.bincount(self.shots, own).astype(int)[self.shots]
 
     @cached_property
     def shared(self) -> sparse.csr_array:
@@ -102,6 +113,27 @@ class Model:
             points=move(self.points),
         )
 
+    def beside(self, other: "Model") -> "Model":
+        """As one model with the other's photos and points, of which they share none."""
+        order = np.argsort(names := self.names + other.names)
+        theirs = other.sightings
+        theirs = theirs._replace(
+            photo=theirs.photo + len(self), point=theirs.point + len(self.points)
+        )
+        seen = Sightings(*map(np.concatenate, zip(self.sightings, theirs, strict=True)))
+        seen = seen._replace(photo=np.argsort(order)[seen.photo])
+        return Model(
+            sorted(names),
+            np.r_[self.images, other.images][order],
+            np.r_[self.camera_of, other.camera_of][order],
+            other.cameras | self.cameras,
+            np.r_[self.rotations, other.rotations][order],
+            np.r_[self.centres, other.centres][order],
+            np.r_[self.points, other.points],
+            np.r_[self.colours, other.colours],
+            seen.take(np.argsort(seen.photo, kind="stable")),
+        )
+
     def only(self, kept: Array, step: int = 1) -> "Model":
         """With the photos marked in (n,) `kept`, and every `step`th point that two of them see."""
         seen = self.sightings.take(kept[self.sightings.photo] & (self.sightings.point % step == 0))
@@ -118,4 +150,5 @@ class Model:
             self.points[lasting],
             self.colours[lasting],
             seen._replace(photo=photo, point=point),
+            None if self.shots is None else self.shots[kept],
         )

@@ -1,4 +1,4 @@
 """From a folder of photos to a stored index.
 
-May import the layers from `pairing` down.
+May import the layers from `retrieval` down.
 """

@@ -3,27 +3,34 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from pairpick.core.errors import PairpickError, count
-from pairpick.core.names import MANIFEST
+import numpy as np
+
+from pairpick.core.errors import PairpickError, count, warn
+from pairpick.core.names import MANIFEST, shot_name
 from pairpick.core.options import BuildOptions
-from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
-from pairpick.core.results import Progress, Skipped
-from pairpick.embedding.models import (
+from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS, Effort
+from pairpick.core.results import Changes, Progress, Skipped
+from pairpick.indexing.changes import changes_between
+from pairpick.indexing.remembered import to_remember
+from pairpick.networks.models import (
     DEFAULT_MODEL,
     OWN_DESCRIPTORS,
     Model,
     find_model,
     recall_model,
 )
-from pairpick.indexing.descriptors import descriptors_of, read_descriptors
 from pairpick.photos.finding import choose_among, mask_of, warn_of_videos
+from pairpick.retrieval.descriptors import descriptors_of, read_descriptors
+from pairpick.runtime.gpu import find_device
 from pairpick.store.catalog import Photos, read_index, write_catalog
 from pairpick.store.manifest import Manifest, read_manifest, write_manifest
-from pairpick.store.writer import RecordStore, claim, commit
+from pairpick.store.writer import PatchStore, RecordStore, claim, commit, has_leftovers
 
 SAMPLED_FILES = 100  # hashed to see whether another folder has an index's photos
 
@@ -39,6 +46,12 @@ class _Folder:
     skipped: list[Skipped]
 
 
+class Updated(NamedTuple):
+    described: int  # photos that were new or had changed
+    changes: Changes
+    completed: int = 0  # unchanged photos that lacked the patches which queries use
+
+
 def update_index(
     images: Sequence[Path],
     index: Path,
@@ -48,15 +61,19 @@ def update_index(
     within: Sequence[str] = (),
     videos: Sequence[Path] = (),
     vet: Callable[[Path, list[str]], object] = lambda *_: None,
-) -> int:
-    """Returns how many photos had to be described.
+    effort: Effort = Effort.GROUPS,
+) -> Updated:
+    """`options` have any remembered flags among them already.
 
     An index that the user has `named`, as itself or as a project, is not emptied for an unrelated
     folder; a default one is. Given `within`, only those subfolders count. `videos` have their
     frames among the photos. `vet` gets the folder and the names before any work, to refuse early.
+    `effort` is the least that this use of the index needs.
     """
     folder = _survey(images, options, within)
     vet(folder.root, folder.names)
+    if options.rig and len(set(map(shot_name, folder.names))) == len(folder.names):
+        warn("--rig finds no shots: no two sibling folders have a photo of the same name.")
     for place in {path if path.is_dir() else path.parent for path in images}:
         if index.resolve().is_relative_to(place.resolve()):
             raise PairpickError(
@@ -67,9 +84,10 @@ def update_index(
     # Before the lock, which an index that is read-only can't give.
     if model is None and not (options.overwrite or options.recompute):
         current = read_manifest(index)
-        if _up_to_date(current, folder, options):
+        enough = current.effort >= _effort(effort, current, current)
+        if enough and _up_to_date(current, folder, options) and not has_leftovers(index, current):
             _enforce_strict(options, [Skipped(**entry) for entry in current.skipped])
-            return 0
+            return Updated(0, Changes())
     with claim(index, options.overwrite) as old:
         model = model or _model(options, old)
         if old and old.model_id != model.id and (old.catalog or any(index.glob("shard-*.h5"))):
@@ -88,13 +106,22 @@ def update_index(
             rerank=options.rerank,
             rig=options.rig,
             description=description,
+            flags=to_remember(options),
             settings=ascii((options.rerank, options.rig, options.keep_fixed, description)),
         )
+        manifest = replace(manifest, effort=_effort(effort, manifest, old))
         if not (index / MANIFEST).exists() or (old and not old.catalog):
             write_manifest(index, manifest)
-        described = _update(index, folder, model, manifest, old, options, progress)
+        updated = _update(index, folder, model, manifest, old, options, progress)
     warn_of_videos(images, options.exclude, videos)
-    return described
+    return updated
+
+
+def _effort(wanted: Effort, manifest: Manifest, old: Manifest | None) -> Effort:
+    """An index keeps what it has. A user who chose a network gets that network's judgement."""
+    if not manifest.rerank or manifest.model != DEFAULT_MODEL or manifest.weights:
+        return Effort.NONE
+    return Effort(max(wanted, old.effort if old else wanted))
 
 
 def _survey(images: Sequence[Path], options: BuildOptions, within: Sequence[str]) -> _Folder:
@@ -134,15 +161,8 @@ def _stamp(*paths: Path | None) -> int:
 
 def _digest_inputs(folder: _Folder, options: BuildOptions, manifest: Manifest) -> str:
     weights = _stamp(*map(Path, manifest.weights))
-    settings = options.rerank, options.rig, options.search, options.device, weights
-    inputs = (
-        str(folder.root),
-        folder.names,
-        folder.stamps,
-        folder.skipped,
-        settings,
-        options.keep_fixed,
-    )
+    settings = sorted(to_remember(options).items()), options.device, weights
+    inputs = str(folder.root), folder.names, folder.stamps, folder.skipped, settings
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()
 
 
@@ -193,10 +213,11 @@ def _update(
     old: Manifest | None,
     options: BuildOptions,
     progress: Progress,
-) -> int:
+) -> Updated:
     # Imported here so that a run with nothing to do loads no OpenCV or FAISS.
-    from pairpick.indexing.describing import Describer
+    from pairpick.indexing.patching import Patcher
     from pairpick.photos.reading import PhotoFile, Wanted
+    from pairpick.retrieval.describing import Describer
     from pairpick.runtime.workers import start_workers
 
     own = read_descriptors(Path(model.files[0])) if model.name == OWN_DESCRIPTORS else None
@@ -208,9 +229,13 @@ def _update(
     todo = [number for number in range(len(folder.names)) if number not in keys]
     files = [PhotoFile(folder.root / folder.names[n], folder.masks[n]) for n in todo]
     skipped, described, retry = list(folder.skipped), 0, False
-    wanted = Wanted(model.spec.side, manifest.description, options.rerank)
+    wanted = Wanted(manifest.description, options.rerank)
     with start_workers(options.scheduler) as workers:
-        describer = Describer(model, options.device, wanted, workers)
+        model, patch_store = model.as_in(manifest.description), PatchStore(index, manifest, old)
+        patcher = Patcher(
+            patch_store, Effort(manifest.effort), model, options.device, workers, progress
+        )
+        describer = Describer(model, options.device, wanted, workers, patcher.at_first)
         progress("Describing photos", 0, len(files))
         try:
             for done, reading in enumerate(describer.readings(files, store)):
@@ -220,22 +245,28 @@ def _update(
                 else:
                     keys[todo[done]] = reading.key
                 if reading.record:
-                    store.add(reading.record)
+                    store.add(reading.key, reading.record)
+                    patcher.keep(reading)
                     described += 1
                 progress("Describing photos", done + 1, len(files))
         finally:
             store.flush()
+            patch_store.flush()
         _enforce_strict(options, skipped)
         if not keys:
             raise PairpickError(
                 f"No photo in {folder.root} can be read ({_name_skipped(skipped)}); check them."
             )
         kept = sorted(keys)
-        store.compact(list(keys.values()))
-        photos = store.photos(
+        store.compact(ordered := [keys[n] for n in kept])
+        patch_store.compact(ordered)
+        photos = Photos(
+            index,
             [folder.names[n] for n in kept],
-            [keys[n] for n in kept],
-            [folder.stamps[n] for n in kept],
+            store.facts(ordered),
+            np.array([folder.stamps[n] for n in kept], np.int64),
+            store.places(ordered),
+            patch_store.places(ordered),
         )
 
         if own:
@@ -243,31 +274,51 @@ def _update(
                 photos, descriptors=descriptors_of(photos.names, own, Path(model.files[0]))
             )
 
-        from pairpick.pairing.candidates import Pairing
-        from pairpick.pairing.growth import carry_over
-        from pairpick.pairing.nominate import Searcher
+        from pairpick.retrieval.candidates import Pairing
+        from pairpick.retrieval.growth import carry_over, confirmed_before
+        from pairpick.retrieval.searching import Searcher
 
         def file_of(photo: int) -> PhotoFile:
             return PhotoFile(folder.root / photos.names[photo], folder.masks[kept[photo]])
 
         growing = before and not options.recompute and before.manifest.settings == manifest.settings
         earlier = carry_over(before, photos) if before and growing else None
-        searcher = Searcher(options.search, describer.device)
-        pairing = Pairing(photos, file_of, options, earlier, searcher, workers, progress)
-        findings, candidates = pairing.run()
+        device = "cpu" if workers.remote else find_device(options.device)
+        with closing(Searcher(options.search, device)) as searcher:
+            confirmed = np.empty(0, np.int64), np.empty(0, np.float32)
+            pairing = Pairing(
+                photos,
+                file_of,
+                options,
+                earlier,
+                searcher,
+                workers,
+                progress,
+                patcher.effort,
+                partial(patcher.complete, photos, file_of),
+                confirmed_before(before, photos) if before and growing else confirmed,
+            )
+            findings, candidates = pairing.run()
     last = searcher.last
     assert last
     search = {"search": last.kind, "search_device": last.device, "search_recall": last.recall}
+    photos = replace(photos, patch_places=patch_store.places(ordered))
     catalog = write_catalog(photos, findings, candidates)
+    lacking = patcher.effort == Effort.ALL and not photos.has_patches.all()
     finished = replace(
         manifest,
         inputs="" if retry else _digest_inputs(folder, options, manifest),
         catalog=catalog,
+        effort=Effort.VISITS if lacking else patcher.effort,
         skipped=[asdict(entry) for entry in skipped],
         run={"device": describer.device, **search},
     )
-    commit(index, finished, [catalog, *photos.shards])
-    return described
+    commit(index, finished, [catalog, *photos.records.shards, *photos.patch_places.shards])
+    return Updated(
+        described,
+        changes_between(before.photos if before else None, photos),
+        patcher.completed * bool(before),
+    )
 
 
 def _require_related(

@@ -28,6 +28,21 @@ class ViewGraph:
     def __len__(self) -> int:
         return len(self.a)
 
+    def take(self, rows: Array) -> "ViewGraph":
+        """Of those pairs, with their photos numbered afresh."""
+        photos, ends = np.unique(np.stack([self.a[rows], self.b[rows]]), return_inverse=True)
+        (a, b), numbers = ends.reshape(2, -1), rows.tolist()
+        return ViewGraph(
+            len(photos),
+            a,
+            b,
+            self.strength[rows],
+            self.shots[rows],
+            self.metres[rows],
+            lambda row: self.views(numbers[row]),
+            lambda row: self.pose(numbers[row]),
+        )
+
 
 class Finding(IntEnum):
     """A pair's state, with the reason."""

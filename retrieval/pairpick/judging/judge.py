@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from pairpick.core.edges import Edges, components
 from pairpick.core.results import Progress, silent
 from pairpick.judging.graph import Finding, Findings, ViewGraph
 from pairpick.judging.laps import along_true_laps, among_false_laps, beside_true_laps
@@ -25,10 +26,29 @@ RIVAL = math.log(1.5)  # in trust; a contradicted pair this near a step of the s
 DISAGREEING = 0.25  # the share missing, which a true pair reaches only from well apart
 NEAR_VIEW = math.radians(15)  # between the rays of a match
 FEWEST_BEYOND = 3  # photos on each side of a step, for a doubt of it to matter
+SCENE = 10  # photos; a smaller group says too little of its own order and its usual pair
 
 
 def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None = None) -> Findings:
-    """(pairs,) `folding` marks those that a model has shown to be wrong."""
+    """Each scene by itself. (pairs,) `folding` marks those that a model has shown to be wrong."""
+    group = components(Edges(graph.a, graph.b), graph.photos)
+    sizes = np.bincount(group)
+    scene = np.where(sizes[group] >= SCENE, group, sizes.argmax())[graph.a]
+    if len(np.unique(scene)) < 2:
+        return _judge_scene(graph, progress, folding)
+    count, trees = len(graph), []
+    whole = Findings(
+        np.zeros(count, np.uint8), np.zeros(count), np.zeros(count), scene[:0], np.full(count, -1)
+    )
+    for rows in (np.flatnonzero(scene == number) for number in np.unique(scene)):
+        found = _judge_scene(graph.take(rows), progress, None if folding is None else folding[rows])
+        whole.findings[rows], whole.trust[rows], whole.missing[rows] = found[:3]
+        whole.rivals[rows] = np.where(found.rivals < 0, -1, rows[found.rivals])
+        trees.append(rows[found.skeleton])
+    return whole._replace(skeleton=np.concatenate(trees))
+
+
+def _judge_scene(graph: ViewGraph, progress: Progress, folding: Array | None) -> Findings:
     findings = np.zeros(len(graph), np.uint8)
     if len(graph) == 0:
         return Findings(findings, np.empty(0), np.empty(0), np.empty(0, int), np.empty(0, int))

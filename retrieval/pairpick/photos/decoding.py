@@ -25,6 +25,7 @@ from pairpick_index import Array
 MAX_PIXELS = 210_000_000  # a phone's "200 megapixels" is up to 16384 × 12288
 MAX_BYTES = 1_000_000_000
 LARGE_PIXELS = 40_000_000  # larger pictures decode one at a time, which bounds the memory
+NO_DATA_GAP = 0.5  # of the other values' range; a nearer marker costs them little contrast
 _LIBRAW_ORIENTATIONS = {0: 1, 1: 2, 2: 4, 3: 3, 4: 5, 5: 8, 6: 6, 7: 7}
 
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "BMP", "PPM")
@@ -250,10 +251,27 @@ def deep_colour(data: bytes, shrink: int, levels: Levels = own_levels) -> Array:
 
 def _stretch(values: Array, shrink: int, levels: Levels) -> Array:
     step = max(1, shrink // 4)
-    values = np.nan_to_num(values[::step, ::step].astype(np.float32), posinf=0, neginf=0)
+    values = _without_no_data(values[::step, ::step])
     size = [max(1, side * step // shrink) for side in values.shape[1::-1]]
     values = cv2.resize(values, size, interpolation=cv2.INTER_AREA)
     low, high = levels(values)
     pixels = np.clip((values - low) * (255 / max(high - low, 1e-12)), 0, 255).round()
     pixels = pixels.astype(np.uint8)
     return pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+
+
+def _without_no_data(values: Array) -> Array:
+    """In float32, with the darkest true value where the sensor gave nothing.
+
+    That is marked by NaN, or by one value far outside the others, such as −9999, 0 or 65535.
+    """
+    valid = np.isfinite(values)
+    if not valid.any():
+        return np.zeros(values.shape, np.float32)
+    lowest, highest = values[valid].min(), values[valid].max()
+    if len(rest := values[(values > lowest) & (values < highest)]):
+        low, high = float(rest.min()), float(rest.max())
+        for end, gap in ((lowest, low - float(lowest)), (highest, float(highest) - high)):
+            if gap > NO_DATA_GAP * (high - low) > 0:
+                valid &= values != end
+    return np.where(valid, values, values[valid].min()).astype(np.float32)

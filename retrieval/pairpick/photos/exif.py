@@ -3,12 +3,14 @@
 import io
 import logging
 import math
-import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
+from xml.etree import ElementTree
+from xml.parsers import expat
 
 import exifread
 from PIL import ExifTags, Image
@@ -100,12 +102,12 @@ def _degrees(tags: Tags, name: str, signs: dict[str, int]) -> float:
     return sign * sum(float(part) / 60**place for place, part in enumerate(parts))
 
 
-def altitude(tags: Tags, unknown: float = 0.0) -> float:
-    """Metres above sea level."""
+def altitude(tags: Tags) -> float:
+    """Metres above sea level, or NaN."""
     with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
         metres = _number(tags["GPSAltitude"])
         return -metres if tags.get("GPSAltitudeRef") in (1, b"\x01", [1]) else metres
-    return unknown
+    return math.nan
 
 
 def film_focal(tags: Tags) -> float:
@@ -136,9 +138,21 @@ def focal_pixels(tags: Tags, size: tuple[int, int]) -> float:
 def xmp(tags: Tags, name: str) -> str:
     """A plain XMP value by its name in any namespace, as attribute or element; or nothing."""
     packet = tags.get("XMLPacket")
-    pattern = rf"""\w:{name}\s*(?:=\s*["']|>)([^"'<]*)""".encode()
-    found = re.search(pattern, packet) if isinstance(packet, bytes) else None
-    return found[1].decode("ascii", "replace").strip() if found else ""
+    return _xmp_values(packet).get(name, "").strip() if isinstance(packet, bytes) else ""
+
+
+@lru_cache(16)
+def _xmp_values(packet: bytes) -> dict[str, str]:
+    """Those before any fault in it, such as the padding that some cameras add."""
+    # Without namespaces, since some cameras use a prefix that they never declare.
+    parser, builder = expat.ParserCreate(), ElementTree.TreeBuilder()
+    elements: list[ElementTree.Element] = []
+    parser.StartElementHandler = lambda *start: elements.append(builder.start(*start))
+    parser.EndElementHandler, parser.CharacterDataHandler = builder.end, builder.data
+    with suppress(expat.ExpatError, ValueError, LookupError):
+        parser.Parse(packet.lstrip(), True)
+    found = (item for e in elements[::-1] for item in ((e.tag, e.text or ""), *e.attrib.items()))
+    return {name.rpartition(":")[2]: text for name, text in found}
 
 
 def is_panorama(tags: Tags, size: tuple[int, int]) -> bool:
@@ -174,5 +188,7 @@ def essentials(tags: Tags, orientation: int) -> Image.Exif:
     if math.isfinite((place := position(tags))[0]):
         height, gps = altitude(tags), exif.get_ifd(ExifTags.IFD.GPSInfo)
         gps.update({1: "NS"[place[0] < 0], 2: (abs(place[0]), 0.0, 0.0), 3: "EW"[place[1] < 0]})
-        gps.update({4: (abs(place[1]), 0.0, 0.0), 5: bytes([height < 0]), 6: abs(height)})
+        gps[4] = abs(place[1]), 0.0, 0.0
+        if math.isfinite(height):
+            gps.update({5: bytes([height < 0]), 6: abs(height)})
     return exif

@@ -1,7 +1,6 @@
 """Grey pictures of a photo, and the SIFT features found on them."""
 
 import math
-from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -16,6 +15,7 @@ CLOSER_AREA, CLOSER_FEATURES = 640 * 480, 2048
 MAX_ENLARGEMENT = 3.0  # of a tiny photo; any more only adds features of the blur
 CONTRAST = 0.01  # a quarter of OpenCV's threshold, for bare fields and walls
 SIZE_WEIGHT = 0.75  # a power; more keeps features that repeat further, and are less precise
+UNEVEN, DARKEST = 4.0, 8.0  # a ratio of light; and grey levels, below which there is only noise
 TILT, TILT_DIRECTIONS = 2, 4  # as from 60° aslant; each direction costs a third of a photo's time
 
 
@@ -31,34 +31,44 @@ def grey_thumbnail(pixels: Array, area: int) -> Array:
     return resized(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), size)
 
 
+def evenly_lit(grey: Array) -> Array:
+    """With the dark around the light of a torch lifted. Any other picture stays as it is."""
+    light = cv2.GaussianBlur(resized(grey.astype(np.float32), (48, 48)), (0, 0), 2)
+    rim, middle = np.median(np.r_[light[[0, -1]], light.T[[0, -1]]]), np.median(light[16:32, 16:32])
+    if not DARKEST < rim < middle / UNEVEN:
+        return grey
+    gain = resized(110 / np.maximum(light, DARKEST), grey.shape[::-1])
+    noisy = np.clip(gain / UNEVEN - 0.5, 0, 1)  # else the noise would take most of the features
+    smooth = grey + noisy * (cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 0.9) - grey)
+    return np.minimum(smooth * gain, 255).astype(np.uint8)
+
+
 def no_features() -> Features:
     return Features(np.empty((0, 4), np.float32), np.empty((0, 128), np.uint8))
 
 
-def find_features(grey: Array, count: int = FEATURE_COUNT, mask: Array | None = None) -> Features:
-    """The strongest, for a thumbnail. They keep OpenCV's shift of a quarter pixel."""
+def find_features(
+    grey: Array, count: int = FEATURE_COUNT, mask: Array | None = None, for_model: bool = False
+) -> Features:
+    """The strongest. A thumbnail's keep OpenCV's shift of a quarter pixel.
+
+    The strongest responses are the finest texture, such as grass and gravel, which the next photo
+    doesn't show. So those `for_model` are weighed by size, and only those kept are described.
+    """
     # OpenCV applies a mask after keeping the strongest, so with one it must keep them all.
-    sift = cv2.SIFT_create(count if mask is None else 0, contrastThreshold=CONTRAST)
-    found, descriptors = sift.detectAndCompute(grey, mask)
+    most = 0 if for_model or mask is not None else count
+    sift = cv2.SIFT_create(most, contrastThreshold=CONTRAST, enable_precise_upscale=for_model)
+    found, rows = (
+        (sift.detect(grey, mask), None) if for_model else sift.detectAndCompute(grey, mask)
+    )
     if not found:
         return no_features()
-    table = _table(found)
+    table = np.array([(*k.pt, k.size, math.radians(k.angle), -k.response) for k in found], "f4")
+    table[:, 4] *= table[:, 2] ** (SIZE_WEIGHT * for_model)
     order = np.lexsort(table.T)[:count]
-    return Features(table[order, :4], _rooted(descriptors[order]))
-
-
-def find_repeatable_features(grey: Array, count: int, mask: Array | None = None) -> Features:
-    """For a model. The strongest responses are the finest texture, such as grass and gravel, which
-    the next photo doesn't show. So they are weighed by size.
-    """
-    sift = cv2.SIFT_create(contrastThreshold=CONTRAST, enable_precise_upscale=True)
-    if not (found := sift.detect(grey, mask)):
-        return no_features()
-    table = _table(found)
-    table[:, 4] *= table[:, 2] ** SIZE_WEIGHT
-    order = np.lexsort(table.T)[:count]
-    _, descriptors = sift.compute(grey, [found[row] for row in order])
-    return Features(table[order, :4], _rooted(descriptors))
+    rows = sift.compute(grey, [found[row] for row in order])[1] if rows is None else rows[order]
+    root = np.sqrt(rows / np.maximum(rows.sum(1, keepdims=True), 1))  # RootSIFT, in 512ths
+    return Features(table[order, :4], np.minimum(root * 512 + 0.5, 255).astype(np.uint8))
 
 
 def find_tilted_features(grey: Array, count: int, mask: Array | None = None) -> Features:
@@ -72,18 +82,8 @@ def find_tilted_features(grey: Array, count: int, mask: Array | None = None) -> 
         narrow = max(1, size[0] // TILT), size[1]
         view = resized(cv2.warpAffine(grey, turn, size, borderMode=cv2.BORDER_REPLICATE), narrow)
         inside = cv2.erode(resized(cv2.warpAffine(mask, turn, size), narrow), np.ones((9, 9)))
-        keypoints, descriptors = find_repeatable_features(view, count // TILT_DIRECTIONS, inside)
+        keypoints, descriptors = find_features(view, count // TILT_DIRECTIONS, inside, True)
         keypoints[:, 0] = (keypoints[:, 0] + 0.5) * size[0] / narrow[0] - 0.5
         keypoints[:, :2] = (keypoints[:, :2] - turn[:, 2]) @ turn[:, :2]
         parts.append((keypoints, descriptors))
     return Features(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _table(found: Sequence[cv2.KeyPoint]) -> Array:
-    return np.array([(*k.pt, k.size, math.radians(k.angle), -k.response) for k in found], "f4")
-
-
-def _rooted(descriptors: Array) -> Array:
-    """RootSIFT, as uint8 in 512ths."""
-    root = np.sqrt(descriptors / np.maximum(descriptors.sum(1, keepdims=True), 1))
-    return np.minimum(root * 512 + 0.5, 255).astype(np.uint8)

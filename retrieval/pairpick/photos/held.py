@@ -3,6 +3,7 @@
 import math
 import struct
 from contextlib import suppress
+from fractions import Fraction
 
 import numpy as np
 
@@ -23,9 +24,10 @@ _APPLE, _ACCELERATION = b"Apple iOS\0", 8
 def down(tags: Tags) -> Array:
     """(3,) gravity along the upright photo's right, down and ahead; or NaNs."""
     for pitch_name, roll_name, level in _ANGLES:
-        with suppress(ValueError):
-            pitch = math.radians(float(xmp(tags, pitch_name)) - level)
-            roll = math.radians(float(xmp(tags, roll_name) or 0))
+        if math.isfinite(pitch := math.radians(_number(xmp(tags, pitch_name)) - level)):
+            roll = math.radians(np.nan_to_num(_number(xmp(tags, roll_name))))
+            if str(tags.get("Make")).lower().startswith("sensefly"):
+                roll = -roll
             # A gimbal keeps level. A camera that is fixed to an aircraft banks with it.
             bank = roll * bool(level)
             ahead = np.array([math.sin(bank), math.cos(bank)]) * -math.sin(pitch)
@@ -51,8 +53,13 @@ def _by_accelerometer(tags: Tags) -> Array:
 
 def gps_error(tags: Tags) -> float:
     """In metres along the ground, as the receiver gave it; or NaN."""
-    for stated in (tags.get("GPSHPositioningError"), xmp(tags, "GPSXYAccuracy")):
-        with suppress(ValueError, TypeError, ZeroDivisionError):
-            if 0 < (metres := float(stated or 0)) < math.inf:
-                return metres
+    by_rtk = np.fmax(_number(xmp(tags, "RtkStdLon")), _number(xmp(tags, "RtkStdLat")))
+    others = map(_number, (tags.get("GPSHPositioningError"), xmp(tags, "GPSXYAccuracy")))
+    return next((float(metres) for metres in (by_rtk, *others) if metres > 0), math.nan)
+
+
+def _number(value: object) -> float:
+    """Or NaN. XMP may have a fraction, such as 1258/1000."""
+    with suppress(ValueError, ZeroDivisionError, OverflowError):
+        return float(Fraction(str(value).strip("[]")))
     return math.nan

@@ -17,6 +17,9 @@ _STEPS = {
 }
 
 
+MIRRORING = (2, 4, 5, 7)
+
+
 def valid_orientation(tag: object) -> int:
     return tag if isinstance(tag, int) and tag in _STEPS else 1
 

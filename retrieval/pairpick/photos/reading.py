@@ -1,9 +1,10 @@
-"""One photo file to its record and its network input, from a single decode."""
+"""One photo to its record and its pixels, from a single decode."""
 
 import hashlib
 import io
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from PIL import Image
 from pairpick.core.names import suffix_of
 from pairpick.core.records import FACTS, SKETCH_SIDE, THUMBNAIL_AREAS, Features, Record
 from pairpick.photos import exif
+from pairpick.photos.boxes import box_upright
 from pairpick.photos.decoding import Decoded, Unreadable, decode, decode_file, read_file
 from pairpick.photos.features import (
     CLOSER_AREA,
@@ -27,7 +29,7 @@ from pairpick.photos.features import (
 from pairpick.photos.orientation import turn_upright
 from pairpick_index import Array
 
-PREVIEW_SIDE = 160  # pixels; previews are most of a report's size
+PREVIEW_SIDE, PICTURE_SIDE = 160, 640  # pixels; these are most of a report's size
 BLANK_DETAIL = 2.0  # grey levels; bare fields and white walls have several times as much
 
 
@@ -38,51 +40,79 @@ class PhotoFile:
     fixed: Array | None = None  # its fixed content, once the collection has shown it
 
 
+Photo = PhotoFile | bytes | Decoded  # the second is a file's contents
+
+
 class Wanted(NamedTuple):
     """What an index asks of each photo."""
 
-    side: int  # of the network's input
     description: int
     features: bool
+    box: tuple[float, ...] = ()  # of a query: the part to describe, in pixels of the file as stored
 
 
 class Reading(NamedTuple):
-    """A photo's record and network input; or its key alone, if known; or why it failed."""
+    """A photo's record and pixels; or its key alone, if known; or why it failed."""
 
     key: bytes = b""
     record: Record | None = None
-    network_input: Array | None = None  # (side, side, 3) uint8
+    pixels: Array | None = None  # upright RGB, grey where masked; for the networks
     failure: str = ""
     passing: bool = False  # the failure was the system's, so the next run should try again
 
 
-def read_photo(file: PhotoFile, wanted: Wanted, known: Container[bytes] = ()) -> Reading:
+def read_photo(given: Photo, wanted: Wanted, known: Container[bytes] = ()) -> Reading:
+    key, usable = b"", None
     try:
-        data = read_file(file.path)
-        mask_data = read_file(file.mask) if file.mask else b""
-        if (key := key_of(data, mask_data)) in known:
-            return Reading(key)
-        photo = decode(data, suffix_of(file.path.name), DECODED_AREA)
-        usable = usable_pixels(file.mask, mask_data, photo) if file.mask else None
+        if isinstance(given, PhotoFile):
+            data = read_file(given.path)
+            mask_data = read_file(given.mask) if given.mask else b""
+            if (key := key_of(data, mask_data)) in known:
+                return Reading(key)
+            photo = decode(data, suffix_of(given.path.name), decoded_area(wanted.box))
+            usable = usable_pixels(given.mask, mask_data, photo) if given.mask else None
+        elif isinstance(given, bytes):
+            key, photo = key_of(given), decode(given, "", decoded_area(wanted.box))
+        else:
+            photo = given
+        if wanted.box:
+            photo, usable = _cut_out(photo, usable, wanted.box)
     except Unreadable as error:
         return Reading(failure=str(error), passing=isinstance(error.__cause__, MemoryError))
     except OSError as error:
         return Reading(failure=f"cannot be read: {error.strerror}", passing=True)
-    return read_decoded(key, photo, usable, wanted)
+    pixels = photo.pixels if usable is None else np.where(usable[..., None], photo.pixels, 128)
+    return Reading(key, _record(key, photo, pixels, usable, wanted), pixels)
+
+
+def decoded_area(box: Sequence[float]) -> int:
+    """A box may be a small part of its photo."""
+    return 64 * DECODED_AREA if box else DECODED_AREA
+
+
+def _cut_out(
+    photo: Decoded, usable: Array | None, box: Sequence[float]
+) -> tuple[Decoded, Array | None]:
+    facts = {"size": photo.size, "orientation": photo.orientation}
+    shares = box_upright(np.array(box), facts).clip(0, 1)  # type: ignore[arg-type]
+    left, top, right, bottom = (shares * np.tile(photo.pixels.shape[1::-1], 2)).round().astype(int)
+    if min(right - left, bottom - top) < 8:
+        raise Unreadable(f"--box holds hardly any of its {photo.size[0]}×{photo.size[1]} pixels")
+    part = slice(top, bottom), slice(left, right)
+    pixels = np.ascontiguousarray(photo.pixels[part])
+    size = tuple(
+        np.diff(np.clip(np.reshape(box, (2, 2)), 0, photo.size), axis=0)[0]
+        .round()
+        .astype(int)
+        .tolist()
+    )
+    return replace(photo, pixels=pixels, size=size), None if usable is None else usable[part]
 
 
 def key_of(data: bytes, mask_data: bytes = b"") -> bytes:
     digest = hashlib.sha256(data)
     digest.update(mask_data)
     return digest.hexdigest()[:32].encode()
-
-
-def read_decoded(key: bytes, photo: Decoded, usable: Array | None, wanted: Wanted) -> Reading:
-    pixels = photo.pixels
-    if usable is not None:
-        pixels = np.where(usable[..., None], pixels, np.uint8(128))
-    record = _record(key, photo, pixels, usable, wanted)
-    return Reading(key, record, resized(pixels, (wanted.side, wanted.side)))
 
 
 def grey_and_mask(file: PhotoFile, area: int, enlarge: bool) -> tuple[Decoded, Array, Array | None]:
@@ -126,7 +156,7 @@ def _record(
     return Record(
         facts=np.array(facts, FACTS),
         sketch=resized(grey, (SKETCH_SIDE, SKETCH_SIDE)),
-        preview=_preview(photo.pixels),
+        preview=as_jpeg(photo.pixels, PREVIEW_SIDE, 70),
         features=find_features(grey, mask=mask) if wanted.features else None,
     )
 
@@ -138,11 +168,23 @@ def _is_blank(grey: Array) -> bool:
     return bool(detail.max() < BLANK_DETAIL)
 
 
-def _preview(pixels: Array) -> bytes:
-    scale = min(1, PREVIEW_SIDE / max(pixels.shape[:2]))
+def picture_of(pixels: Array) -> bytes:
+    return as_jpeg(pixels, PICTURE_SIDE, 65)
+
+
+def read_picture(path: Path, size: tuple[int, int]) -> bytes:
+    """Empty, unless the file can still be read, and has that `size`."""
+    with suppress(Unreadable):
+        if (found := decode_file(path, PICTURE_SIDE**2 // 2)).size == size:
+            return picture_of(found.pixels)
+    return b""
+
+
+def as_jpeg(pixels: Array, side: int, quality: int) -> bytes:
+    scale = min(1, side / max(pixels.shape[:2]))
     size = max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))
     small = resized(pixels, size)[..., ::-1]
-    return cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, 70))[1].tobytes()
+    return cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()
 
 
 def usable_pixels(mask: Path, data: bytes, photo: Decoded) -> Array:

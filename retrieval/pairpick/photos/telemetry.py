@@ -5,14 +5,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pysubs2
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.lists import read_lines
 from pairpick_index import Array
 
 MAX_GAP = 3.0  # seconds; older drones write a fix each second
 _NUMBER = r"\s*(-?\d+(?:\.\d+)?)\s*"
-_START = re.compile(r"(\d+):(\d\d):(\d\d)[,.](\d+)\s*-->")
 _NAMED = re.compile(
     rf"latitude\s*:{_NUMBER}\].*?longt?itude\s*:{_NUMBER}\]", re.I
 )  # some misspell it
@@ -27,18 +26,17 @@ def subtitles_of(video: Path) -> Path | None:
 
 def read_track(subtitles: Path) -> Array:
     """(n, 4) seconds, latitude, longitude and altitude. Empty for ordinary subtitles."""
-    rows, start = [], None
-    for number, line in read_lines(subtitles, "give DJI's own file"):
-        if times := _START.search(line):
-            hours, minutes, seconds = map(int, times.groups()[:3])
-            start = 3600 * hours + 60 * minutes + seconds + float(f"0.{times[4]}")
-        elif start is not None and (place := _position(line)) and place[:2] != (0, 0):
+    rows = []
+    # DJI writes only ASCII, and the letters of any other subtitles don't matter.
+    text = subtitles.read_text("ascii", "ignore").replace("\0", "")
+    for number, cue in enumerate(pysubs2.SSAFile.from_string(text, "srt"), 1):
+        if (place := _position(cue.text)) and place[:2] != (0, 0):
             if abs(place[0]) > 90 or abs(place[1]) > 180:
                 raise PairpickError(
-                    f"{subtitles}, line {number}: {place[:2]} is not a latitude and a longitude; "
+                    f"{subtitles}, entry {number}: {place[:2]} is not a latitude and a longitude; "
                     "mend the file, or move it away to go on without positions."
                 )
-            rows.append((start, *place))
+            rows.append((cue.start / 1000, *place))
     track = np.array(sorted(rows)).reshape(-1, 4)
     # Some firmware writes radians. As degrees, they would all be open sea south of Ghana.
     if (np.abs(track[:, 1:3]) <= (math.pi / 2, math.pi)).all():

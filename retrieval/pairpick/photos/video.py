@@ -19,7 +19,7 @@ from pairpick.core.results import Frames, Progress
 from pairpick.photos.display import Display
 from pairpick.photos.keyframes import GREY_SIDE, choose_frames
 from pairpick.photos.telemetry import position_at, read_track, subtitles_of
-from pairpick.runtime.ledger import LEDGER, Ledger
+from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines, writing
 from pairpick_index import Array
 
@@ -50,7 +50,7 @@ def write_frames(
     subtitles = subtitles_of(video)
     source, stamp = _fingerprint(video), _fingerprint(subtitles) if subtitles else ""
     stamp += "".join(map(_fingerprint, later))
-    ledger, earlier = _open_ledger(folder), _earlier_run(folder)
+    ledger, earlier = Ledger(folder, "frames").recover(), _earlier_run(folder)
     # A user's photos must not get frames among them; those added to our own folder may stay.
     if ledger.strangers() and earlier.get("video") != video.name:
         raise PairpickError(f"{folder} holds other files; give the frames a new folder.")
@@ -99,10 +99,10 @@ def holds_frames_of(folder: Path, video: Path) -> bool:
 
 def remove_frames(folder: Path) -> None:
     """And the folder, unless the user has files in it."""
-    if (ledger := _open_ledger(folder)).files:
+    if (ledger := Ledger(folder, "frames").recover()).files:
         with ledger.staging():
             pass
-        (folder / LEDGER).unlink()
+        ledger.path.unlink()
         with suppress(OSError):
             folder.rmdir()
 
@@ -120,12 +120,6 @@ def _earlier_run(folder: Path) -> dict[str, Any]:
         return dict(json.loads((folder / MARKER).read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
-
-
-def _open_ledger(folder: Path) -> Ledger:
-    if (ledger := Ledger(folder).recover()).is_new:  # its marker lists what a release wrote
-        ledger.adopt([MARKER, *_earlier_run(folder).get("frames", {}).get("names", ())])
-    return ledger
 
 
 def _open(video: Path) -> Any:

@@ -15,8 +15,19 @@ from pairpick.colmap.writing import copy_database
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import MANIFEST
 from pairpick.project import version_1
-from pairpick.project.layout import DATABASE, GEOJSON, INDEX, PLY, PREVIOUS, REPORT, SPARSE, SPLAT
-from pairpick.project.record import RECORD, Record, read_record, write_record
+from pairpick.project.layout import (
+    DATABASE,
+    FRAME,
+    GEOJSON,
+    INDEX,
+    PLY,
+    PREVIOUS,
+    REPORT,
+    SPARSE,
+    SPLAT,
+    model_files,
+)
+from pairpick.project.record import RECORD, Record, is_record, read_record, write_record
 from pairpick.runtime.ledger import Ledger, link_or_copy
 from pairpick.runtime.outputs import sole_writer, write_lines
 from pairpick.store.manifest import LOCK, read_manifest
@@ -26,12 +37,18 @@ _LOGS = f"{DATABASE}-wal", f"{DATABASE}-shm"  # SQLite would replay them into a 
 
 
 def open_ledger(folder: Path) -> Ledger:
-    ledger = Ledger(folder)
-    if ledger.is_new and (folder / version_1.MARKER).exists():
-        own = list(version_1.own_files(folder))
-        ledger.adopt(own)
-        ledger.adopt({DATABASE} & set(own), live=True)
-        ledger.adopt(_index_files(folder), live=True)
+    """A project of version 1 has none, and nor has a copy that was made without hidden files."""
+    ledger = Ledger(folder, "reconstruct")
+    if not ledger.is_new:
+        return ledger
+    if is_record(folder / RECORD):
+        models = *model_files(folder, SPARSE), *model_files(folder, PREVIOUS)
+        ledger.adopt([RECORD, REPORT, f"{SPARSE}/{FRAME}", f"{PREVIOUS}/{FRAME}", *models])
+    elif (folder / version_1.MARKER).exists():
+        ledger.adopt(version_1.own_files(folder))
+    if ledger.files:
+        database = [DATABASE] if origins_in(folder / DATABASE) else []
+        ledger.adopt([*database, *_index_files(folder)], live=True)
     return ledger
 
 

@@ -21,8 +21,9 @@ class Anchor(NamedTuple):
     frame: Frame
 
 
-def framed(model: Model, facts: Facts, anchor: Anchor | None) -> tuple[Model, Frame]:
-    if anchor:
+def framed(model: Model, facts: Facts, anchor: Anchor | None, scaled: bool) -> tuple[Model, Frame]:
+    """A model that is `scaled` has the units of a rig's file, which only GPS overrules."""
+    if anchor and not (scaled and anchor.frame.kind in ("upright", "kept")):
         _, rows, old_rows = np.intersect1d(model.names, anchor.model.names, return_indices=True)
         if len(rows) >= FEWEST_SHARED and (
             move := onto_cameras(model, rows, anchor.model, old_rows)
@@ -31,7 +32,9 @@ def framed(model: Model, facts: Facts, anchor: Anchor | None) -> tuple[Model, Fr
         warn("The new model does not fit onto the old one's cameras, so it has a frame of its own.")
     fit = find_frame(model, facts)
     origin = fit.fixes.origin.tolist() if fit.fixes and fit.in_metres else None
-    frame = Frame("gps" if origin else "upright", origin, _root_mean_square(fit.misses))
+    frame = Frame(
+        "gps" if origin else "rig" if scaled else "upright", origin, _root_mean_square(fit.misses)
+    )
     return model.moved(fit.move), frame
 
 

@@ -11,25 +11,42 @@ from pairpick.core.names import is_photo_name
 from pairpick.core.results import Frames, Progress
 from pairpick.photos.video import MARKER, holds_frames_of, recording_of, remove_frames, write_frames
 from pairpick.project.layout import IMAGES, INDEX, PREVIOUS, SPARSE, SPLAT
-from pairpick.project.links import link_folder, stands_for
-from pairpick.runtime.overwriting import require_outside
+from pairpick.project.links import SOURCE, link_folder, stands_for
+from pairpick.runtime.overwriting import require_apart, require_outside
 
 
-def require_inputs(inputs: Sequence[Path], folder: Path) -> list[Path]:
+def require_inputs(
+    inputs: Sequence[Path], folder: Path, remedy: str = "give a photo folder or a video"
+) -> list[Path]:
     """The distinct inputs, once it is clear that filling `folder` leaves them alone."""
     for path in inputs:
         if not path.exists():
-            raise PairpickError(f"{path} does not exist; give a photo folder or a video.")
+            raise PairpickError(f"{path} does not exist; {remedy}.")
         if path.is_file() and is_photo_name(path.name):
             raise PairpickError(f"{path} is one photo; give the folder that holds the photos.")
         if folder.resolve().is_relative_to(path.resolve()):
             raise PairpickError(f"{folder} is inside the photo folder {path}; write it elsewhere.")
         linked = [IMAGES] if len(inputs) > 1 or path.is_file() else []
         for name in (SPARSE, PREVIOUS, SPLAT, INDEX, *linked):
-            if path.resolve().is_relative_to(folder.resolve() / name):
-                raise PairpickError(f"{path} lies where the output goes; choose another -o.")
+            if path.resolve().is_relative_to((folder / name).resolve()):
+                raise PairpickError(f"{path} lies where {folder / name} goes; choose another -o.")
     require_outside(folder, [])
+    own = [folder / name for name in (SPARSE, PREVIOUS, SPLAT, INDEX)]
+    require_apart([*own, *(path for top in own for path in top.glob("*/"))], inputs)
+    if len(inputs) > 1 or any(map(Path.is_file, inputs)):
+        _require_own_images(folder / IMAGES, inputs)
     return list({path.resolve(): Path(os.path.abspath(path)) for path in inputs}.values())
+
+
+def _require_own_images(images: Path, inputs: Sequence[Path]) -> None:
+    """It may be a link to another disk, but not to anyone's photos."""
+    require_apart([images], inputs)
+    for entry in images.glob("[!.]*") if images.is_symlink() else ():
+        marked = any((entry / name).exists() for name in (MARKER, SOURCE))
+        if not entry.is_symlink() and (
+            entry.is_file() or (any(entry.glob("[!.]*")) and not marked)
+        ):
+            require_apart([images], [images])
 
 
 def name_inputs(inputs: Sequence[Path], folder: Path, before: dict[str, str]) -> dict[str, str]:

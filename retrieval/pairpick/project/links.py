@@ -8,12 +8,12 @@ from pairpick.photos.finding import find_photos
 from pairpick.runtime.ledger import Ledger, link_or_copy
 from pairpick.runtime.outputs import write_bytes
 
-_SOURCE = ".pairpick-source"  # in a folder of copies: the path of the folder that they are from
+SOURCE = ".pairpick-source"  # in a folder of copies: the path of the folder that they are from
 
 
 def stands_for(place: Path, source: Path) -> bool:
     with suppress(OSError):
-        return place.samefile(source) or (place / _SOURCE).read_bytes() == bytes(source.resolve())
+        return place.samefile(source) or (place / SOURCE).read_bytes() == bytes(source.resolve())
     return False
 
 
@@ -26,12 +26,12 @@ def link_folder(source: Path, place: Path) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
     with suppress(OSError):
         return place.symlink_to(source, target_is_directory=True)
-    ledger, names = Ledger(place), find_photos(source)[0]
+    ledger, names = Ledger(place, "links"), find_photos(source)[0]
     current = {name for name in names if _is_current(place / name, source / name)}
     with ledger.staging(replaces=lambda name: name not in current, live=lambda _: True) as stage:
         for name in set(names) - current:
             link_or_copy((source / name).resolve(), stage / name)
-        write_bytes(stage / _SOURCE, bytes(source))
+        write_bytes(stage / SOURCE, bytes(source))
 
 
 def _is_current(copy: Path, source: Path) -> bool:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pairpick.colmap.arrays import load_model
+from pairpick.colmap.arrays import load_models
 from pairpick.colmap.database import open_database
 from pairpick.colmap.model import require_pycolmap
 from pairpick.colmap.resection import resect
@@ -17,21 +18,25 @@ from pairpick.core.options import QueryOptions
 from pairpick.core.records import Features
 from pairpick.core.results import Frame, Pose, Progress
 from pairpick.geometry.cameras import PERSPECTIVE, Camera
+from pairpick.geometry.crops import allowing_for_crop
 from pairpick.geometry.matching import match
 from pairpick.geometry.model import Model
 from pairpick.geometry.verifying import coherent
-from pairpick.pairing.bank import fit_projection
 from pairpick.photos import exif
 from pairpick.photos.decoding import Decoded, Unreadable
 from pairpick.photos.features import grey_thumbnail
+from pairpick.photos.given import decode_given, name_photos
+from pairpick.photos.orientation import MIRRORING
 from pairpick.project.folder import find_record, open_ledger
 from pairpick.project.layout import DATABASE, INDEX, SPARSE
-from pairpick.querying.given import decode_given, name_photos
-from pairpick.querying.localise import Localiser, open_localiser
 from pairpick.reconstruction.cameras import GUESSED_FOCAL
 from pairpick.reconstruction.model_files import pose_at
-from pairpick.reconstruction.own_matcher import CACHED_PHOTOS, SAMPLE_PHOTOS, find_in, unit_vectors
+from pairpick.reconstruction.own_matcher import CACHED_PHOTOS, SAMPLE_PHOTOS, find_in
 from pairpick.reconstruction.views import AREA, pixel_of
+from pairpick.retrieval.answering import Answerer, open_answerer
+from pairpick.retrieval.bank import fit_projection, unit_vectors
+from pairpick.retrieval.mirrors import MIRRORED
+from pairpick.runtime.commands import own_command
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.workers import one_thread_each, start_workers
 from pairpick.store.catalog import Index, read_index
@@ -43,7 +48,8 @@ PARTNERS = (
 )
 FEWEST_INLIERS = 20  # chance reaches about half of this among look-alike textures
 CAMERAS = 2  # of the model's, of the photo's size, are tried before its focal length is left free
-FREE_GAIN = 1.25  # times the inliers, for a free focal length to win over the model's camera
+TOO_FEW = "shares too few points with the model"
+CROPPED = "may be cut off-centre, and shows too little depth to tell"
 
 
 class _Described(NamedTuple):
@@ -53,6 +59,11 @@ class _Described(NamedTuple):
 
 @contextmanager
 def open_locator(folder: Path, device: str) -> Iterator["Locator"]:
+    if open_ledger(folder).is_unfinished:
+        raise PairpickError(
+            f"{folder} is half written; wait for its run, or finish it with "
+            f"`{own_command('reconstruct', '-o', folder)}`."
+        )
     if not folder.is_dir() or not (record := find_record(folder, open_ledger(folder))):
         raise PairpickError(f"{folder} is not a project; give the folder that `reconstruct` wrote.")
     if not (folder / SPARSE / "0").is_dir():
@@ -60,27 +71,57 @@ def open_locator(folder: Path, device: str) -> Iterator["Locator"]:
     require_pycolmap()
     index = read_index(folder / INDEX)
     with Helper("COLMAP") as colmap:
-        loading = colmap.submit(load_model, folder / SPARSE / "0")
-        with open_localiser(index, QueryOptions(device=device)) as localiser:
-            yield Locator(folder, index, loading.result(), Frame(**record.frame), localiser, colmap)
+        loading = colmap.submit(load_models, folder / SPARSE)
+        with open_answerer(index, QueryOptions(device=device)) as answerer:
+            models = loading.result()
+            stored = record.frames(len(models))
+            sites = [
+                _Site(folder, model, Frame(**frame), colmap)
+                for model, frame in zip(models, stored, strict=False)
+            ]
+            yield Locator(index, sites, answerer)
 
 
 class Locator:
     """Several threads may ask at once."""
 
-    def __init__(
-        self,
-        folder: Path,
-        index: Index,
-        model: Model,
-        frame: Frame,
-        localiser: Localiser,
-        colmap: Helper,
-    ) -> None:
+    def __init__(self, index: Index, sites: list["_Site"], answerer: Answerer) -> None:
+        self._sites, self._answerer, self._images = sites, answerer, Path(index.manifest.images)
+        self._registered = np.isin(index.photos.names, [n for site in sites for n in site.rows])
+
+    def locate(self, given: Any, progress: Progress) -> Iterator[Pose]:
+        """In the order given."""
+        photos = name_photos(given, self._images, None)
+        with one_thread_each(), start_workers() as workers:
+            described = workers.map(_describe, [photo for _, photo in photos])
+            for done, ((name, _), found) in enumerate(zip(photos, described, strict=True), 1):
+                if isinstance(found, str):
+                    warn(f"{name} is skipped: {found}.")
+                yield (
+                    Pose(name, reason=found) if isinstance(found, str) else self._place(name, found)
+                )
+                progress("Locating", done, len(photos))
+
+    def _place(self, name: str, found: _Described) -> Pose:
+        """In the largest model that will have it."""
+        names, mirrored = self._answerer.best_of(found.photo, self._registered, PARTNERS)
+        if mirrored != (found.photo.orientation in MIRRORING):
+            return Pose(name, reason=MIRRORED)
+        failures = []
+        for number, site in enumerate(self._sites):
+            if partners := [site.rows[partner] for partner in names if partner in site.rows]:
+                if (pose := site.place(name, found, partners)).centre is not None:
+                    return replace(pose, model=number)
+                failures.append(pose)
+        return failures[0]
+
+
+class _Site:
+    """One model."""
+
+    def __init__(self, folder: Path, model: Model, frame: Frame, colmap: Helper) -> None:
         self._database, self._model, self._frame = folder / DATABASE, model, frame
-        self._localiser, self._colmap, self._images = localiser, colmap, Path(index.manifest.images)
-        self._rows = {name: row for row, name in enumerate(model.names)}
-        self._registered = np.isin(index.photos.names, model.names)
+        self._colmap, self.rows = colmap, {name: row for row, name in enumerate(model.names)}
         sample = range(0, len(model), -(-len(model) // SAMPLE_PHOTOS))
         self._projection = fit_projection(
             np.concatenate([self._descriptors(n)[::4] for n in sample])
@@ -97,24 +138,8 @@ class Locator:
             raise PairpickError(f"{self._database} is not the model's; run `reconstruct` again.")
         return descriptors[keypoints]
 
-    def locate(self, given: Any, progress: Progress) -> Iterator[Pose]:
-        """In the order given."""
-        photos = name_photos(given, self._images, None)
-        with one_thread_each(), start_workers() as workers:
-            described = zip(
-                photos, workers.map(_describe, [photo for _, photo in photos]), strict=True
-            )
-            for done, ((name, _), found) in enumerate(described, 1):
-                if isinstance(found, str):
-                    warn(f"{name} is skipped: {found}.")
-                yield Pose(name) if isinstance(found, str) else self._place(name, found)
-                progress("Locating", done, len(photos))
-
-    def _place(self, name: str, found: _Described) -> Pose:
+    def place(self, name: str, found: _Described, partners: list[int]) -> Pose:
         model, (photo, (keypoints, descriptors)) = self._model, found
-        partners = [
-            self._rows[n] for n in self._localiser.best_of(photo, self._registered, PARTNERS)
-        ]
         vectors, parts = unit_vectors(descriptors, self._projection), [np.empty((0, 2), int)]
         for row in partners:
             theirs, own = match(self._vectors(row), vectors).T
@@ -122,26 +147,32 @@ class Locator:
             if len(coherent(keypoints[own, :2], seen.pixels)) >= FEWEST_INLIERS // 4:
                 parts.append(np.column_stack([own, seen.point]))
         if len(pairs := np.unique(np.concatenate(parts), axis=0)) < FEWEST_INLIERS:
-            return Pose(name)
+            return Pose(name, reason=TOO_FEW)
         known = [model.camera(row) for row in (*partners, *range(len(model)))]
         alike = list(dict.fromkeys(camera for camera in known if camera.size == photo.size))[
             :CAMERAS
         ]
-        focal = exif.focal_pixels(photo.tags, photo.size) or GUESSED_FOCAL[PERSPECTIVE] * max(
-            photo.size
-        )
+        tagged = exif.focal_pixels(photo.tags, photo.size)
+        focal = tagged or GUESSED_FOCAL[PERSPECTIVE] * max(photo.size)
         free = Camera.centred("SIMPLE_RADIAL", photo.size, focal, False)
         pixels, points = keypoints[pairs[:, 0], :2].astype(float), model.points[pairs[:, 1]]
-        best = self._colmap.call(resect, pixels, points, alike, free, pixel_of(free), FREE_GAIN)
-        if best is None or best.inliers < FEWEST_INLIERS:
-            return Pose(name)
-        return pose_at(name, best.rotation, best.centre, best.focal, self._frame, best.inliers)
+        best = self._colmap.call(resect, pixels, points, alike, free, pixel_of(free))
+        if best is None or len(np.unique(pixels[best.fitting], axis=0)) < FEWEST_INLIERS:
+            return Pose(name, reason=TOO_FEW)
+        if best.camera not in alike and not (
+            best := allowing_for_crop(
+                best, pixels, points, pixel_of(free), known[0].focal, tagged > 0
+            )
+        ):
+            return Pose(name, reason=CROPPED)
+        inliers = len(np.unique(pixels[best.fitting], axis=0))
+        return pose_at(name, best.rotation, best.centre, best.camera, self._frame, inliers)
 
 
 def _describe(given: Any) -> _Described | str:
     """Or why it can't be read."""
     try:
-        photo = decode_given(given, AREA)[1]
+        photo = decode_given(given, AREA)
     except Unreadable as error:
         return str(error)
     grey = grey_thumbnail(photo.pixels, min(AREA, photo.pixels.size // 3))

@@ -6,12 +6,21 @@ from pathlib import Path
 import numpy as np
 
 from pairpick.assessment.verdict import verdict_of
-from pairpick.colmap.arrays import save_model
+from pairpick.colmap.arrays import save_model, save_points
 from pairpick.colmap.splat import write_splat
 from pairpick.core.results import BAD, Frames, Reconstruction
-from pairpick.pairing.selection import select_pairs
 from pairpick.project.inputs import remove_unused
-from pairpick.project.layout import DATABASE, FRAME, GEOJSON, PLY, PREVIOUS, REPORT, SPARSE, SPLAT
+from pairpick.project.layout import (
+    DATABASE,
+    FRAME,
+    GEOJSON,
+    PLY,
+    PREVIOUS,
+    REPORT,
+    SPARSE,
+    SPLAT,
+    of_model,
+)
 from pairpick.project.reasons import Judged
 from pairpick.project.record import Record, write_record
 from pairpick.project.run import Mapped, Run
@@ -20,7 +29,7 @@ from pairpick.reconstruction.assessing import chosen_cameras, facts_of
 from pairpick.report.contents import Topic
 from pairpick.report.model import model_contents
 from pairpick.report.page import write_page
-from pairpick.runtime.commands import DENYING, own_command
+from pairpick.retrieval.selection import select_pairs
 
 
 def sum_up(
@@ -32,20 +41,29 @@ def sum_up(
     located = bool(models) and np.isfinite(facts_of(update, models[0]).places[:, 0]).any()
     return Reconstruction(
         photos=len(index.photos) + len(index.manifest.skipped),
-        models=list(map(model_files.summary_of, models)),
+        models=[
+            replace(
+                model_files.summary_of(model),
+                verdict=verdict_of(judged.by_model[n]) if n in judged.by_model else "",
+                reasons=judged.by_model.get(n, []),
+                frame=mapped.frames[n],
+            )
+            for n, model in enumerate(models)
+        ],
         left_out=judged.left_out,
         sparse=str(output / SPARSE) if models else "",
         images=index.manifest.images,
         videos=videos,
+        changes=run.changes,
         report=str(output / REPORT) if models or not run.folder.has_model else "",
         splat=str(output / SPLAT) if models and run.settings.splat else "",
-        look_alikes=mapped.modelling.suspects.named(index.photos.names),
+        look_alikes=mapped.modelling.matched.suspects.named(index.photos.names),
         with_fixed_content=int((index.fixed.mask_of >= 0).sum()),
-        poses=model_files.poses_of(models[0], mapped.frame) if models else [],
+        poses=model_files.poses_of(models[0], mapped.frames[0]) if models else [],
         verdict=verdict_of(judged.reasons),
         reasons=judged.reasons,
         cameras=chosen_cameras(update, models[0]) if models else [],
-        frame=mapped.frame,
+        frame=next(iter(mapped.frames), None),
         ply=str(output / PLY) if models else "",
         geojson=str(output / GEOJSON) if located else "",
     )
@@ -53,8 +71,13 @@ def sum_up(
 
 def publish(run: Run, mapped: Mapped, judged: Judged, result: Reconstruction) -> None:
     folder, before = run.folder, run.folder.record or Record({})
-    frame, zooming = asdict(mapped.frame) if mapped.frame else {}, list(mapped.modelling.zooming)
-    record = replace(run.record, frame=frame, verdict=result.verdict, zooming=zooming)
+    (frame, *others), zooming = (
+        [*map(asdict, mapped.frames)] or [{}],
+        list(mapped.modelling.zooming),
+    )
+    record = replace(
+        run.record, frame=frame, other_frames=others, verdict=result.verdict, zooming=zooming
+    )
     # A bad model never pushes a better one out of previous/.
     retiring = mapped.changed and folder.has_model
     retiring &= before.verdict != BAD or before.previous.get("verdict", BAD) == BAD
@@ -63,19 +86,19 @@ def publish(run: Run, mapped: Mapped, judged: Judged, result: Reconstruction) ->
             record, previous={n: getattr(before, n) for n in ("verdict", "frame", "inputs")}
         )
     kept = {PREVIOUS: not retiring, SPARSE: not mapped.changed}
-    splat = [name for name in folder.ledger.files if name.startswith(f"{SPLAT}/")]
-    # One without the smaller copies is from a release that wrote none.
-    whole = folder.ledger.has(f"{SPLAT}/images_4") and all(
-        (folder.path / name).exists() for name in splat
-    )
-    kept[SPLAT] = run.settings.splat and whole and not mapped.changed
+    for splat in (of_model(SPLAT, number) for number in range(len(mapped.models))):
+        files = [name for name in folder.ledger.files if name.startswith(f"{splat}/")]
+        # One without the smaller copies is from a release that wrote none.
+        whole = folder.ledger.has(f"{splat}/images_4") and all(
+            (folder.path / name).exists() for name in files
+        )
+        kept[splat] = run.settings.splat and whole and not mapped.changed
     with folder.publishing(lambda name: kept.get(name.partition("/")[0], False)) as stage:
         if retiring:
             folder.stage_previous(stage)
-        if mapped.models:
-            _write_model(
-                run, mapped, result, stage, with_splat=run.settings.splat and not kept[SPLAT]
-            )
+        for number in range(len(mapped.models)):
+            with_splat = run.settings.splat and not kept[of_model(SPLAT, number)]
+            _write_model(run, mapped, number, stage, with_splat)
         _write_report(run, mapped, judged, result, stage / REPORT)
         write_record(record, stage)
         mapped.modelling.update.database.close()
@@ -86,38 +109,38 @@ def _inputs(record: Record | None) -> list[tuple[str, str]]:
     return [*record.inputs.items(), *record.previous.get("inputs", {}).items()] if record else []
 
 
-def _write_model(
-    run: Run, mapped: Mapped, result: Reconstruction, stage: Path, with_splat: bool
-) -> None:
-    update, (largest, *_), frame = mapped.modelling.update, mapped.models, mapped.frame
-    assert frame
-    for number, model in enumerate(mapped.models if mapped.changed else ()):
-        run.colmap.call(save_model, model, run.folder.work / DATABASE, stage / SPARSE / str(number))
-    model_files.write_frame(frame, stage / SPARSE / FRAME)
-    model_files.write_points(largest, stage / PLY)
-    if result.geojson:
-        model_files.write_cameras(largest, frame, facts_of(update, largest).places, stage / GEOJSON)
+def _write_model(run: Run, mapped: Mapped, number: int, stage: Path, with_splat: bool) -> None:
+    update, model, frame = mapped.modelling.update, mapped.models[number], mapped.frames[number]
+    source = (stage if mapped.changed else run.folder.path) / SPARSE / str(number)
+    if mapped.changed:
+        run.colmap.call(save_model, model, run.folder.work / DATABASE, source)
+    model_files.write_frame(frame, stage / SPARSE / of_model(FRAME, number))
+    run.colmap.call(save_points, source, stage / of_model(PLY, number))
+    if np.isfinite((places := facts_of(update, model).places)[:, 0]).any():
+        model_files.write_cameras(model, frame, places, stage / of_model(GEOJSON, number))
     if with_splat:
-        source = (stage if mapped.changed else run.folder.path) / SPARSE / "0"
         photos = update.index.photos
         files = dict(zip(photos.names, update.files, strict=True))
         turns = dict(zip(photos.names, photos.facts["orientation"].tolist(), strict=True))
-        run.colmap.call(write_splat, source, files, turns, stage / SPLAT)
+        run.colmap.call(write_splat, source, files, turns, stage / of_model(SPLAT, number))
 
 
 def _write_report(
     run: Run, mapped: Mapped, judged: Judged, result: Reconstruction, path: Path
 ) -> None:
     modelling, index = mapped.modelling, mapped.modelling.update.index
-    found = judged.assessment
+    contents = [
+        model_contents(found.model, index, found.angles * ~found.without_depth)
+        for found in judged.assessments
+    ]
     topic = Topic(
-        select_pairs(index, run.settings.pairs, modelling.outcomes.present),
-        own_command("reconstruct", "-o", run.folder.path, *DENYING),
-        modelling.outcomes,
-        modelling.suspects,
-        model_contents(found.model, index, found.angles * ~found.without_depth) if found else None,
-        [len(model) for model in mapped.models],
+        select_pairs(index, run.settings.pairs, modelling.matched.outcomes.present),
+        ["reconstruct", "-o", run.folder.path],
+        modelling.matched.outcomes,
+        modelling.matched.suspects,
+        contents,
         result,
-        modelling.rules.denied,
+        modelling.matched.rules.denied,
+        modelling.update.pictures,
     )
-    write_page(topic, path, run.progress)
+    write_page(topic, path, run.progress, run.folder.path)

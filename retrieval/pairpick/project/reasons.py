@@ -1,5 +1,6 @@
 """All the reasons against a run's model, among them that the one before it was better."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,33 +15,55 @@ WORSE = 0.5  # of the points; a model with fewer is worse, though it has as many
 
 
 class Judged(NamedTuple):
-    reasons: list[Reason]  # worst first
+    reasons: list[Reason]  # against the run as a whole, worst first
     left_out: list[Skipped]
-    assessment: Assessment | None
+    assessments: list[Assessment]  # of each model
+    by_model: dict[int, list[Reason]]  # for the largest model of each scene
 
 
 def judge_run(run: Run, mapped: Mapped) -> Judged:
     modelling, models, update = mapped.modelling, mapped.models, mapped.modelling.update
-    flags = assessing.limiting_flags(run.settings.match, run.settings.pairs)
-    left_out = assessing.left_out(update.index, modelling.outcomes, modelling.rules, models)
+    index, flags = update.index, assessing.limiting_flags(run.settings.match, run.settings.pairs)
+    left_out = assessing.left_out(
+        index,
+        update.mirrored,
+        modelling.matched.outcomes,
+        modelling.matched.rules,
+        models,
+        modelling.scenes,
+    )
     # Where a flag is the cause, the model's other faults follow from it.
-    reasons = list(assessing.wrong_flags(update, modelling.zooming))
+    wrong = list(assessing.wrong_flags(update, modelling.zooming))
     if not models:
         return Judged(
-            reasons or [assessing.without_model(modelling.outcomes, flags)], left_out, None
+            wrong or [assessing.without_model(modelling.matched.outcomes, flags)], left_out, [], {}
         )
-    assessment = assessing.assess(update, modelling.sound(), models[0], flags)
-    reasons = reasons or [
-        *assessment.reasons(),
-        *assessing.on_look_alikes(modelling.suspects, update.index),
+    assessments = [
+        assessing.assess(update, modelling.matched.sound(), model, flags) for model in models
     ]
-    reasons += assessing.on_left_out(update.index, left_out, flags)
+    scene_of = dict(zip(index.photos.names, modelling.scenes.tolist(), strict=True))
+    mains = {scene_of[model.names[0]]: n for n, model in reversed(list(enumerate(models)))}
+    by_model = {}
+    for number in sorted(mains.values()):
+        # A photo whose scene has no model, or that could not be read, counts against the first.
+        own = [photo for photo in left_out if mains.get(scene_of.get(photo.name, -1), 0) == number]
+        own = [photo for photo in own if photo.name not in models[number].names]
+        found = [reason for reason in wrong if set(reason.photos) & set(models[number].names)] or [
+            *assessments[number].reasons(),
+            *assessing.on_look_alikes(modelling.matched.suspects, index, models[number]),
+        ]
+        by_model[number] = worst_first([*found, *assessing.on_left_out(index, own, flags)])
+    reasons = by_model[0] + [
+        replace(reason, level=DOUBTFUL, text=f"In model {number}: {reason.text}")
+        for number in list(by_model)[1:]
+        for reason in by_model[number]
+    ]
     if worse := _how_worse(run, mapped, verdict_of(reasons)):
         remedy = f"That one is in {PREVIOUS}/0. If you did not mean this, undo the change."
         reasons.append(
             Reason("worse", DOUBTFUL, f"It is worse than the previous model, {worse}.", remedy, [])
         )
-    return Judged(worst_first(reasons), left_out, assessment)
+    return Judged(worst_first(reasons), left_out, assessments, by_model)
 
 
 def _how_worse(run: Run, mapped: Mapped, verdict: str) -> str:

@@ -1,22 +1,19 @@
 """project.json: what a project remembers of its inputs, its settings and its model."""
 
 import json
-import os
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, fields, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.options import BuildOptions, MatchOptions, PairOptions, camera_is_given
-from pairpick.embedding.models import MODELS
+from pairpick.core.options import BuildOptions, MatchOptions, PairOptions
+from pairpick.core.remembering import ONE_RUN, Flags, chosen, options_of, over
 from pairpick.runtime.outputs import write_lines
 
-FORMAT_VERSION = 2  # the folder without a record counts as 1
+FORMAT_VERSION = 3  # the folder without a record counts as 1
 RECORD = "project.json"
-_ONE_RUN = ("overwrite", "recompute", "device", "scheduler")  # these are not remembered
-_PATHS = ("model", "weights", "image_list", "masks", "descriptors", "allow", "deny", "only_new")
-_RIVALS = {"k": "max_pairs", "max_pairs": "k", "descriptors": "model", "model": "descriptors"}
 
 
 @dataclass(frozen=True)
@@ -27,47 +24,22 @@ class Settings:
     splat: bool = False
     seed: int = 0
 
-    def _values(self) -> dict[str, Any]:
-        values = {"splat": self.splat, "seed": self.seed}
-        return values | asdict(self.match) | asdict(self.build) | asdict(self.pairs)
+    def _chosen(self) -> Flags:
+        own = {"splat": bool(self.splat), "seed": int(self.seed)}
+        flags: Flags = {name: value for name, value in own.items() if value}
+        return flags | chosen(self.match) | chosen(self.build) | chosen(self.pairs)
 
-    def chosen(self) -> dict[str, Any]:
-        """Those that are not the defaults, by their fields' names, as JSON can hold them."""
-        usual = Settings(MatchOptions(), BuildOptions(), PairOptions())._values()
-        found = {n: v for n, v in self._values().items() if v != usual[n] and v != []}
-        if camera_is_given(replace(self.match, camera_params=())):
-            found["camera_model"] = self.match.camera_model
-        return {name: _plain(name, value) for name, value in found.items()}
-
-    def over(self, remembered: dict[str, Any], reset: Collection[str]) -> "Settings":
+    def over(self, remembered: Flags, reset: Collection[str]) -> "Settings":
         """With what is `remembered` for each setting at its default, unless that is `reset`."""
-        chosen = self.chosen()
-        if unknown := set(reset) - self._values().keys():
-            raise PairpickError(
-                f"There is no setting {min(unknown)!r} to reset; give a flag's name."
-            )
-        dropped = {*reset, *(_RIVALS.get(name) for name in (*chosen, *reset))}
-        if {"camera_model", "model"} & (changed := dropped | chosen.keys()):
-            # These belong to the model that they were given with.
-            dropped |= {"camera_params"} if "camera_model" in changed else {"weights"}
-        values = {name: value for name, value in remembered.items() if name not in dropped} | chosen
+        known = ["splat", "seed", *asdict(self.match), *asdict(self.build), *asdict(self.pairs)]
+        flags = over(self._chosen(), remembered, reset, known)
+        groups: Any = (
+            options_of(kind, flags) for kind in (MatchOptions, BuildOptions, PairOptions)
+        )
+        return Settings(*groups, splat=flags.get("splat", False), seed=flags.get("seed", 0))  # type: ignore[misc]
 
-        def options(kind: Any) -> Any:
-            return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})
-
-        groups = map(options, (MatchOptions, BuildOptions, PairOptions))
-        return Settings(*groups, splat=values.get("splat", False), seed=values.get("seed", 0))  # type: ignore[misc]
-
-    def remembered(self) -> dict[str, Any]:
-        return {name: value for name, value in self.chosen().items() if name not in _ONE_RUN}
-
-
-def _plain(name: str, value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_plain(name, item) for item in value]
-    if name in _PATHS and not (name == "model" and value in MODELS):
-        return os.path.abspath(value)
-    return value.item() if hasattr(value, "item") else value  # numpy's numbers
+    def remembered(self) -> Flags:
+        return {name: value for name, value in self._chosen().items() if name not in ONE_RUN}
 
 
 @dataclass(frozen=True)
@@ -80,14 +52,25 @@ class Record:
     frame: dict[str, Any] = field(default_factory=lambda: {"kind": "kept"})
     verdict: str = ""
     zooming: list[str] = field(default_factory=list)  # photos whose one camera can't hold them
-    previous: dict[str, Any] = field(
-        default_factory=dict
-    )  # the `verdict`, `frame` and `inputs` of previous/
+    other_frames: list[dict[str, Any]] = field(default_factory=list)  # of sparse/1 and so on
+    denied: list[list[str]] = field(default_factory=list)  # the pairs in the `deny` lists
+    # The `verdict`, `frame` and `inputs` of previous/.
+    previous: dict[str, Any] = field(default_factory=dict)
+
+    def frames(self, models: int) -> list[dict[str, Any]]:
+        """For at least so many. Before version 3, every model but the first stood upright."""
+        return [self.frame, *self.other_frames, *[{"kind": "upright"}] * models]
 
 
 def write_record(record: Record, folder: Path) -> None:
     contents = {"format": "pairpick project", "format_version": FORMAT_VERSION} | asdict(record)
     write_lines(folder / RECORD, [json.dumps(contents, indent=1)])
+
+
+def is_record(path: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return json.loads(path.read_bytes())["format"] == "pairpick project"
+    return False
 
 
 def read_record(folder: Path) -> Record:

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,29 +12,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pairpick.assessment.frame import find_frame
 from pairpick.colmap.arrays import load_models
 from pairpick.colmap.sift import require_camera
 from pairpick.colmap.writing import write_database
+from pairpick.core.edges import decode
 from pairpick.core.errors import PairpickError, listing
-from pairpick.core.options import camera_is_given, optional_path
-from pairpick.core.results import BAD, Frame, Frames, Progress
+from pairpick.core.options import camera_is_given, optional_path, starting_model
+from pairpick.core.results import BAD, Changes, Frame, Frames, Progress
 from pairpick.geometry.model import Model
 from pairpick.indexing.build import update_index
-from pairpick.pairing.edges import decode
-from pairpick.pairing.rules import Rules, listed_codes, vet_lists
+from pairpick.indexing.changes import changes_between
 from pairpick.project import version_1
 from pairpick.project.folder import Folder
 from pairpick.project.framing import Anchor, framed, measured
 from pairpick.project.inputs import gather_photos, name_inputs, require_inputs
 from pairpick.project.layout import DATABASE, INDEX, PREVIOUS, SPARSE
 from pairpick.project.record import Record, Settings
+from pairpick.project.vanishing import require_none_vanished
 from pairpick.reconstruction.assessing import facts_of
 from pairpick.reconstruction.growth import carried_over
 from pairpick.reconstruction.lenses import settle_lenses
 from pairpick.reconstruction.modelling import Modelling
 from pairpick.reconstruction.own_matcher import OwnMatcher
 from pairpick.reconstruction.update import DatabaseUpdate
+from pairpick.retrieval.rules import Rules, listed_codes, vet_lists
 from pairpick.runtime.gpu import find_device
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import write_lines
@@ -42,15 +44,23 @@ from pairpick.store.catalog import Index, read_index
 
 # The settings that a model depends on, beyond its photos and the lists of pairs.
 _MAPPING = {
-    *("max_features", "cameras", "camera_model", "camera_params", "seed", "keep_fixed"),
+    *(
+        "max_features",
+        "cameras",
+        "camera_model",
+        "camera_params",
+        "seed",
+        "keep_fixed",
+        "rig_config",
+    ),
     *("k", "max_pairs", "min_chance", "max_gps_distance", "skip_same_shot", "keep_look_alikes"),
 }
 
 
 class Mapped(NamedTuple):
     modelling: Modelling
-    models: list[Model]  # largest first, the first in `frame`
-    frame: Frame | None
+    models: list[Model]  # largest first
+    frames: list[Frame]  # the one that each is in
     old: Model | None  # the largest before this run
     changed: bool
 
@@ -63,6 +73,7 @@ class Run:
     record: Record  # as it is to be, so far
     colmap: Helper
     progress: Progress
+    changes: Changes = Changes()  # noqa: RUF009 (it is a tuple)
 
     @classmethod
     def start(
@@ -80,11 +91,12 @@ class Run:
             pending = None  # that run was stopped because it was on the wrong photos
         last = pending or folder.record or Record({})
         settings = given.over({} if afresh else last.settings, reset)
-        inputs = inputs or require_inputs([*map(Path, last.inputs.values())], folder.path)
+        remedy = "put it back, or name the inputs that the project is to have"
+        inputs = inputs or require_inputs([*map(Path, last.inputs.values())], folder.path, remedy)
         if not inputs:
             raise PairpickError("There is nothing to reconstruct; give photo folders or videos.")
         if camera_is_given(options := settings.match):
-            colmap.call(require_camera, options.camera_model, options.camera_params)
+            colmap.call(require_camera, starting_model(options), options.camera_params)
         named = name_inputs(inputs, folder.path, last.inputs)
         record = replace(folder.record or last, inputs=named, settings=settings.remembered())
         if afresh or (pending and not pending.frame):
@@ -101,7 +113,12 @@ class Run:
         build, named = self.settings.build, self.folder.path if guarded else None
         read, vet = [*map(Path, self.record.inputs.values())], partial(vet_lists, self.given.pairs)
         update_index([images], index, build, self.progress, named, within, read, vet)
-        opened = read_index(index)
+        opened, published = read_index(index), None
+        with suppress(PairpickError):  # there is none, or it is damaged
+            published = read_index(self.folder.path / INDEX).photos
+        if published and self.folder.record and self.folder.has_model and self.record.frame:
+            require_none_vanished(published, self.folder.record, opened, self.record)
+        self.changes = changes_between(published, opened.photos)
         if odd := [name for name in opened.photos.names if re.search("[\udc80-\udcff]", name)]:
             raise PairpickError(
                 f"A model can't hold {listing(odd, 3)}, which is not UTF-8; rename it."
@@ -110,28 +127,38 @@ class Run:
         return opened, videos
 
     def _forgive_remembered_lists(self, names: list[str]) -> None:
-        """They may name photos that have gone since, so the run reads copies without those."""
+        """They may name photos that have gone since, so the run reads copies without those.
+
+        The project keeps the denied pairs, since a list that was downloaded is soon deleted.
+        """
+        number = {name: photo for photo, name in enumerate(names)}
+        quoted = ['"' + name.replace('"', '""') + '"' for name in names]
         for kind in ("deny", "allow"):
-            if (files := getattr(self.settings.pairs, kind)) and not getattr(
-                self.given.pairs, kind
-            ):
-                quoted = ['"' + name.replace('"', '""') + '"' for name in names]
-                pairs = zip(*decode(listed_codes(files, names, lenient=True)), strict=True)
-                write_lines(
-                    copy := self.folder.work / f"{kind}.txt",
-                    (f"{quoted[a]}\t{quoted[b]}" for a, b in pairs),
-                )
+            files, given = getattr(self.settings.pairs, kind), getattr(self.given.pairs, kind)
+            there = [file for file in files if given or kind == "allow" or Path(file).exists()]
+            with warnings.catch_warnings(action="ignore" if given else None):
+                pairs = np.column_stack(decode(listed_codes(there, names, lenient=True))).tolist()
+            if len(there) < len(files):
+                known = (pair for pair in self.record.denied if number.keys() >= set(pair))
+                pairs += [[number[a], number[b]] for a, b in known]
+            if kind == "deny":
+                denied = sorted({(names[a], names[b]) for a, b in pairs})
+                self.record = replace(self.record, denied=list(map(list, denied)))
+            if files and not given:
+                lines = (f"{quoted[a]}\t{quoted[b]}" for a, b in pairs)
+                write_lines(copy := self.folder.work / f"{kind}.txt", lines)
                 lists: dict[str, Any] = {kind: [copy]}
                 self.settings = replace(self.settings, pairs=replace(self.settings.pairs, **lists))
 
     @contextmanager
     def database(self, index: Index) -> Iterator[DatabaseUpdate[OwnMatcher]]:
         build, options, path = self.settings.build, self.settings.match, self.folder.work / DATABASE
-        device = find_device(build.device)
+        device = "cpu" if build.scheduler else find_device(build.device)
+        far = start_workers(build.scheduler) if build.scheduler else nullcontext()
         masks = (masks := optional_path(build.masks)) and masks.resolve()
-        with start_workers() as workers, write_database(path) as database:
+        with start_workers() as workers, far as cluster, write_database(path) as database:
             version_1.migrate(database)
-            matcher = OwnMatcher(workers, device, options.max_features)
+            matcher = OwnMatcher(workers, device, options.max_features, cluster)
             yield DatabaseUpdate(
                 database, path, index, matcher, options, masks, self.colmap, self.progress
             )
@@ -144,11 +171,16 @@ class Run:
         # Version 1 has only its settings to go by.
         formerly = before.mapped_with or _digest_settings(published.settings, ([], []))
         same = bool(old and before.frame and not remap and mapped_with == formerly)
+        if old:  # a mirrored photo has bent any model that holds it
+            same &= not np.isin(update.index.photos.names, old[0].names)[update.mirrored].any()
+        had = set(update.database.names().values())
         update.add_photos(own=True, regroup=not same)
         settle_lenses(update)
         modelling = Modelling(update, self.settings.pairs, self.settings.seed)
         kept = (
-            carried_over(update.database, old) if same and modelling.outcomes.inliers.any() else []
+            carried_over(update.database, old)
+            if same and modelling.matched.outcomes.inliers.any()
+            else []
         )
         mapped_from = _digest(sorted(update.database.names().items()))
         self.record = replace(before, mapped_with=mapped_with, mapped_from=mapped_from)
@@ -160,37 +192,46 @@ class Run:
             )
         if not changed:
             modelling.resume(models := kept, before.zooming)
-        elif kept and before.verdict != BAD:
-            models = modelling.grow(kept, before.zooming)
+        # A rig's shots are found afresh, since a new photo may belong to any.
+        elif kept and before.verdict != BAD and all(model.shots is None for model in old):
+            new = ~np.isin(update.index.photos.names, list(had))
+            models = modelling.grow(kept, before.zooming, new)
         else:
-            return self._mapped_afresh(modelling, old[0] if old else None)
-        frame = measured(Frame(**before.frame), models[0], facts_of(update, models[0]))
-        return Mapped(modelling, models, frame, old[0], changed)
+            models, kept = modelling.map_afresh(), []
+        frames = before.frames(len(old))
+        anchors, placed = self._anchors(update, old, frames), []
+        for model in models:
+            facts, images = facts_of(update, model), model.images
+            if any(np.isin(own.images, images).all() for own in kept):
+                number = max(range(len(old)), key=lambda n: np.isin(images, old[n].images).sum())
+                placed.append((model, measured(Frame(**frames[number]), model, facts)))
+            else:
+                shared = [len(set(anchor.model.names) & set(model.names)) for anchor in anchors]
+                # One of several scenes that is new has no frame to keep, and is no misfit.
+                anchor = (
+                    anchors[np.argmax(shared)] if any(shared) or (anchors and not placed) else None
+                )
+                rig = modelling.rig
+                scaled = bool(
+                    rig and model.shots is not None and np.nansum(np.abs(rig.poses[:, :3, 3]))
+                )
+                placed.append(framed(model, facts, anchor, scaled))
+        models, own_frames = [model for model, _ in placed], [frame for _, frame in placed]
+        return Mapped(modelling, models, own_frames, next(iter(old), None), changed or not kept)
 
-    def _mapped_afresh(self, modelling: Modelling, old: Model | None) -> Mapped:
-        if not (models := modelling.map_afresh()):
-            return Mapped(modelling, [], None, old, True)
-        facts = [facts_of(modelling.update, model) for model in models]
-        largest, frame = framed(models[0], facts[0], self._anchor(modelling.update, old))
-        others = (
-            m.moved(find_frame(m, f, gps=False).move)
-            for m, f in zip(models[1:], facts[1:], strict=True)
-        )
-        return Mapped(modelling, [largest, *others], frame, old, True)
-
-    def _anchor(self, update: DatabaseUpdate[OwnMatcher], old: Model | None) -> Anchor | None:
-        """The last model that was not bad, unless the project starts afresh."""
-        frame, previous = self.record.frame, self.record.previous
-        if frame and self.record.verdict == BAD:
-            usable = self._load(PREVIOUS) if previous.get("verdict", BAD) != BAD else []
-            old, frame = next(iter(usable), None), previous.get("frame", {})
-        if not (old and frame):
-            return None
-        now = update.database.names()
-        names = [
-            now.get(image, name) for image, name in zip(old.images.tolist(), old.names, strict=True)
-        ]
-        return Anchor(replace(old, names=names), Frame(**frame))
+    def _anchors(
+        self, update: DatabaseUpdate[OwnMatcher], old: list[Model], frames: list[dict[str, Any]]
+    ) -> list[Anchor]:
+        """The last models that were not bad, unless the project starts afresh."""
+        previous, now = self.record.previous, update.database.names()
+        if frames[0] and self.record.verdict == BAD:
+            old = self._load(PREVIOUS)[:1] if previous.get("verdict", BAD) != BAD else []
+            frames = [previous.get("frame", {})]
+        anchors = []
+        for model, frame in zip(old if frames[0] else [], frames, strict=False):
+            names = list(map(now.get, model.images.tolist(), model.names))
+            anchors.append(Anchor(replace(model, names=names), Frame(**frame)))
+        return anchors
 
     def _load(self, name: str) -> list[Model]:
         """Models that are damaged are mapped again."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from pairpick.colmap.database import origins_in
 from pairpick.colmap.writing import Writer
-from pairpick.project.layout import DATABASE, INDEX, MODEL_FILES, REPORT, SPARSE, SPLAT
+from pairpick.project.layout import DATABASE, INDEX, MODEL_FILES, REPORT, SPARSE, SPLAT, model_files
 from pairpick.project.record import Record
 from pairpick.reconstruction.cameras import LENS, Lens
 from pairpick.reconstruction.own_matcher import feature_settings
@@ -21,18 +21,11 @@ _FEATURES = re.compile(r"opencv 1920000 (\d+)")
 _DEFAULT_FEATURES, _DEFAULT_CAMERA = 3000, "SIMPLE_RADIAL ()"
 
 
-def model_files(folder: Path) -> list[str]:
-    """Those that it wrote in a folder of models, which `map` also made."""
-    if not (folder / MAPPED).exists():
-        return []
-    numbers = (path.name for path in folder.iterdir() if path.name.isdigit())
-    return [MAPPED, *(f"{number}/{name}" for number in numbers for name in MODEL_FILES)]
-
-
 def own_files(folder: Path) -> Iterator[str]:
     """The marker alone proves little, since a failed run left it too."""
     yield MARKER
-    yield from (f"{SPARSE}/{name}" for name in model_files(folder / SPARSE))
+    if (folder / SPARSE / MAPPED).exists():
+        yield from (f"{SPARSE}/{MAPPED}", *model_files(folder, SPARSE))
     if origins_in(folder / DATABASE):
         yield from (DATABASE, REPORT)
     with suppress(OSError, ValueError, KeyError, TypeError):

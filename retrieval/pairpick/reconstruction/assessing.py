@@ -11,15 +11,13 @@ from pairpick.assessment.frame import Facts, find_frame
 from pairpick.assessment.measures import Pairs
 from pairpick.assessment.verdict import Assessment
 from pairpick.colmap.outcomes import Outcomes
+from pairpick.core.edges import Edges, decode
 from pairpick.core.errors import count
 from pairpick.core.options import MatchOptions, PairOptions
-from pairpick.core.results import BAD, DOUBTFUL, Reason, Skipped
+from pairpick.core.results import BAD, DOUBTFUL, JOIN_VISITS, Reason, Skipped
 from pairpick.geometry.model import Model
 from pairpick.geometry.verifying import Kind
 from pairpick.judging.graph import Finding
-from pairpick.pairing.context import shots_apart
-from pairpick.pairing.edges import Edges, decode
-from pairpick.pairing.rules import Rules
 from pairpick.photos import exif, held
 from pairpick.reconstruction.cameras import LENS, Lens
 from pairpick.reconstruction.lenses import exif_focals
@@ -28,17 +26,23 @@ from pairpick.reconstruction.second_try import model_numbers
 from pairpick.reconstruction.suspects import Suspects
 from pairpick.reconstruction.update import DatabaseUpdate
 from pairpick.reconstruction.views import matched_views
+from pairpick.retrieval.context import shots_apart
+from pairpick.retrieval.mirrors import MIRRORED, UNMIRROR
+from pairpick.retrieval.rules import Rules
+from pairpick.retrieval.selection import same_places
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
 BLANK, UNREAD, DENIED = "blank", "could not be read", "has no pair that the flags allow"
 ALONE, OUTSIDE = "matches no other photo", "matches only photos outside the model"
 TOO_FEW = "shares too few points with the model to be placed"
+ONE_PLACE = ", which shows the same place in a way that SIFT can't match"
 _REMEDIES = {
     UNREAD: "Check the files, and copy them again.",
+    MIRRORED: UNMIRROR,
     ALONE: "If they show this place, add photos between them and the rest.",
     OUTSIDE: "If they show this place, add photos between them and the rest.",
-    TOO_FEW: "Try --max-features 16384, or add photos between them and the rest.",
+    TOO_FEW: "If they are blurred, take them again. Else add photos between them and the rest.",
 }
 
 
@@ -54,7 +58,7 @@ def facts_of(update: DatabaseUpdate[OwnMatcher], model: Model) -> Facts:
     return Facts(
         stored["orientation"],
         np.array([held.down(found) for found in tags]),
-        np.column_stack([stored["position"], [exif.altitude(found, np.nan) for found in tags]]),
+        np.column_stack([stored["position"], [exif.altitude(found) for found in tags]]),
         np.array([held.gps_error(found) for found in tags]),
     )
 
@@ -90,7 +94,7 @@ def assess(
         matched_views(update.database, index.photos.names, sound),
     )
     fit = find_frame(model, facts_of(update, model))
-    return Assessment(model, pairs, fit, update.pixel(), exif_focals(update, model), flags)
+    return Assessment(model, pairs, fit, update.pixel(photos), exif_focals(update, model), flags)
 
 
 def chosen_cameras(update: DatabaseUpdate[OwnMatcher], model: Model) -> list[str]:
@@ -119,8 +123,9 @@ def wrong_flags(update: DatabaseUpdate[OwnMatcher], zooming: Sequence[str]) -> I
         yield Reason("camera", BAD, text, "Run again with --cameras photo.", list(zooming))
 
 
-def on_look_alikes(suspects: Suspects, index: Index) -> Iterator[Reason]:
-    if pairs := suspects.named(index.photos.names).undecided:
+def on_look_alikes(suspects: Suspects, index: Index, model: Model) -> Iterator[Reason]:
+    held, undecided = set(model.names), suspects.named(index.photos.names).undecided
+    if pairs := [pair for pair in undecided if held.issuperset(pair)]:
         yield Reason(
             "look-alikes",
             DOUBTFUL,
@@ -129,7 +134,8 @@ def on_look_alikes(suspects: Suspects, index: Index) -> Iterator[Reason]:
             list(dict.fromkeys(name for pair in pairs for name in pair)),
         )
 
-    if (cut := suspects.found.findings == Finding.FOLDING).any():
+    inside = np.isin(suspects.graph.a, photos_of(index, model))
+    if (cut := inside & (suspects.found.findings == Finding.FOLDING)).any():
         photos = np.union1d(suspects.graph.a[cut], suspects.graph.b[cut])
         yield Reason(
             "unfolded",
@@ -153,19 +159,34 @@ def without_model(outcomes: Outcomes, flags: str) -> Reason:
 
 
 def left_out(
-    index: Index, outcomes: Outcomes, rules: Rules, models: Sequence[Model]
+    index: Index,
+    mirrored: Array,
+    outcomes: Outcomes,
+    rules: Rules,
+    models: Sequence[Model],
+    scenes: Array,
 ) -> list[Skipped]:
     """Every photo that is not in the largest model, and why."""
     names, number = index.photos.names, model_numbers(models, index.photos.names)
     partners = np.bincount(np.concatenate(outcomes.verified), minlength=len(names))
     groups, everyone = outcomes.groups(), np.arange(len(names))
-    main = set(groups[number == 0].tolist())
+    main = set(groups[number >= 0].tolist())
+    first = {
+        scenes[photos_of(index, model)[0]]: n for n, model in reversed(list(enumerate(models)))
+    }
+    # Models of one scene that no verified pair joins, and yet whose photos overlap.
+    visits = same_places(index, number)
 
     def why(photo: int) -> str:
         if number[photo] > 0:
+            largest = first[scenes[photo]]
+            if largest == number[photo]:
+                return f"in model {largest}, of another place"
+            if any({largest, number[photo]} <= set(own) for own in visits):
+                return f"in the smaller model {number[photo]}{ONE_PLACE}"
             return f"in the smaller model {number[photo]}"
         if not outcomes.present[photo]:
-            return UNREAD
+            return MIRRORED if mirrored[photo] else UNREAD
         if index.photos.facts["blank"][photo]:
             return BLANK
         if partners[photo] == 0:
@@ -185,9 +206,11 @@ def on_left_out(index: Index, photos: Sequence[Skipped], flags: str) -> Iterator
         causes.setdefault(UNREAD if photo.name in skipped else photo.reason, []).append(photo.name)
     for cause, names in causes.items():
         remedy = _REMEDIES.get(cause, _REMEDIES[OUTSIDE])
-        if cause == DENIED:
+        if cause.endswith(ONE_PLACE):
+            remedy = JOIN_VISITS
+        elif cause == DENIED:
             remedy = "Loosen --deny or --max-gps-distance."
-        elif flags and cause != UNREAD:
+        elif flags and cause not in (UNREAD, MIRRORED):
             remedy = f"Run again without {flags}."
         if cause != BLANK:
             text = f"{count(len(names), 'photo')} left out: {cause}."

@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 
 from pairpick.colmap import sift
-from pairpick.core.options import MatchOptions
+from pairpick.core.edges import Edges, best_per_photo, encode
+from pairpick.core.options import MatchOptions, starting_model
 from pairpick.core.records import CONFIDENT
 from pairpick.geometry.cameras import FISHEYE, LAYOUTS, PANORAMA, PERSPECTIVE, Camera
-from pairpick.pairing.edges import Edges, best_per_photo, encode
 from pairpick.photos import exif
 from pairpick.runtime.helper import Helper
 from pairpick.store.catalog import Index
@@ -25,6 +25,7 @@ from pairpick_index import Array
 NEAREST = 4  # in a sequence the next frame is among a frame's few best partners
 IN_SEQUENCE = 0.6  # of the frames, that is; among internet photos it happens by chance alone
 SPARSE = 0.3  # half of IN_SEQUENCE, so that chance can't reach it
+TO_ITSELF = 0.8  # of its confident pairs; lower would give one lens to like-sized strangers
 FEWEST_FRAMES = 3
 GUESSED_FOCAL = {PERSPECTIVE: 1.2, FISHEYE: 0.4, PANORAMA: 1.0}  # of the longer side
 POSSIBLE_FOCAL = 0.1, 50.0  # likewise; EXIF that says otherwise is wrong
@@ -51,7 +52,7 @@ def first_camera(
     path: Path, size: tuple[int, int], tags: exif.Tags, options: MatchOptions, colmap: Helper
 ) -> Camera:
     """In the model asked for; with the parameters given, or else the focal length in EXIF."""
-    model = str(options.camera_model)
+    model = starting_model(options)
     if options.camera_params:
         return Camera(model, size, tuple(options.camera_params), True)
     focal = exif.focal_pixels(tags, size)
@@ -98,7 +99,10 @@ def camera_keys(index: Index, tags: Sequence[exif.Tags], mode: str) -> list[str]
 
 
 def _sequences(index: Index, patterns: Sequence[str | None]) -> set[str]:
-    """The patterns whose photos, in name order, mostly follow on from each other."""
+    """The patterns whose photos follow on from each other, or match hardly any of another size.
+
+    Internet photos do neither, since their sizes and names differ.
+    """
     members: dict[str, list[int]] = {}
     for photo, pattern in enumerate(patterns):
         if pattern and not index.photos.facts["blank"][photo]:
@@ -109,12 +113,15 @@ def _sequences(index: Index, patterns: Sequence[str | None]) -> set[str]:
     confident = edges.take(candidates.check >= CONFIDENT)
     overlapping = best | set(encode(*confident).tolist())
     partners = np.bincount(np.concatenate(confident), minlength=count)
-    found = set()
+    found, sizes = set(), index.photos.facts["size"]
+    like_sized = (sizes[confident.a] == sizes[confident.b]).all(1)
     for pattern, photos in members.items():
         a, b = index.originals[photos[:-1]], index.originals[photos[1:]]
         # Where few of all pairs overlap, that the next photo does is evidence enough.
         near = overlapping if partners[photos].mean() < SPARSE * len(photos) else best
         follows = np.array([code in near for code in encode(a, b).tolist()], bool) | (a == b)
-        if len(photos) >= FEWEST_FRAMES and np.mean(follows) >= IN_SEQUENCE:
+        own = like_sized[np.isin(confident, photos).any(0)]
+        apart = own.sum() >= TO_ITSELF * max(1, len(own))
+        if len(photos) >= FEWEST_FRAMES and (apart or np.mean(follows) >= IN_SEQUENCE):
             found.add(pattern)
     return found

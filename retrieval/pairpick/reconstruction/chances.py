@@ -5,12 +5,12 @@ from scipy import sparse
 from scipy.special import expit
 
 from pairpick.colmap.outcomes import Outcomes
+from pairpick.core.edges import adjacency, decode, encode, look_up, two_steps, upper_entries
 from pairpick.core.records import Candidates
-from pairpick.pairing.edges import adjacency, decode, encode, look_up, two_steps, upper_entries
 from pairpick_index import Array
 
 PHOTOS_AT_ONCE = 512  # bounds the memory
-# A logistic regression on the columns of `evidence`, fitted by scripts/fit_repair.py.
+# A logistic regression on the columns of `evidence`, fitted by scripts/benchmark fit_repair.
 WEIGHTS = (1.3, -1.02, -1.07, 1.54, 0.16, 0.49, -5.32)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pairpick.colmap import sift
 from pairpick.colmap.database import Database, Geometry
-from pairpick.core.records import Features
+from pairpick.core.records import Extracted
 from pairpick.photos.reading import PhotoFile
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import scratch_folder
@@ -30,7 +30,7 @@ class ColmapMatcher:
         self._most, self._device = most or COLMAP_FEATURES, device
         self.settings = f"colmap {self._most}"
 
-    def features(self, files: Sequence[PhotoFile]) -> Iterator[Features | None]:
+    def features(self, files: Sequence[PhotoFile]) -> Iterator[Extracted | None]:
         # Given a folder of masks, COLMAP drops the photos that have none there.
         for masked, alike in groupby(files, lambda file: file.mask is not None):
             names = [file.path.relative_to(self._images).as_posix() for file in alike]
@@ -40,7 +40,7 @@ class ColmapMatcher:
                     found = self._colmap.call(
                         sift.extract, self._images, batch, self._most, masks, scratch, self._device
                     )
-                yield from map(found.get, batch)
+                yield from (Extracted(found[name]) if name in found else None for name in batch)
 
     def geometries(
         self, database: Database, pairs: Sequence[tuple[int, int]], moving: bool

@@ -2,20 +2,22 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import median_filter
 
 from pairpick.colmap.mapper import Job, adjust
+from pairpick.core.edges import Edges
 from pairpick.core.options import MatchOptions, camera_is_given
 from pairpick.core.records import CONFIDENT
 from pairpick.geometry.calibrating import FEWEST_PAIRS, calibrate
 from pairpick.geometry.cameras import FISHEYE, LAYOUTS, PANORAMA, PERSPECTIVE, Camera
 from pairpick.geometry.model import WEAK, Model
-from pairpick.pairing.edges import Edges
 from pairpick.photos import exif
 from pairpick.reconstruction.cameras import LENS, Lens, first_camera, is_panorama
-from pairpick.reconstruction.own_matcher import OwnMatcher
+from pairpick.reconstruction.own_matcher import OwnMatcher, matches_of
 from pairpick.reconstruction.update import DatabaseUpdate
 from pairpick.reconstruction.views import pixel_of
 from pairpick.runtime.workers import one_thread_each
@@ -31,20 +33,11 @@ ZOOM_POINTS = 80  # a photo, for that test; more take longer, and say the same
 
 def settle_lenses(update: DatabaseUpdate[OwnMatcher]) -> None:
     """Of the cameras that are new in the database."""
-    database, names = update.database, update.index.photos.names
-    ids, camera_of, settled = database.ids(), database.camera_ids(), database.notes(LENS)
-    cameras = {n: camera_of[ids[name]] for n, name in enumerate(names) if name in ids}
-    uses, kin = Counter(cameras.values()), dict[object, list[int]]()
-    for photo, camera in cameras.items():
-        # Photos with a camera each may still show, together, that their lens is a fisheye.
-        alike = names[photo].rpartition("/")[0], *update.index.photos.facts["size"][photo].tolist()
-        if camera not in settled:
-            key = camera if uses[camera] > 1 else (alike, exif.camera(update.tags[photo]))
-            kin.setdefault(key, []).append(photo)
+    database = update.database
     stored = database.cameras()
-    for done, photos in enumerate(kin.values(), 1):
-        own = sorted({cameras[photo] for photo in photos})
-        found, lens = _choose(update, np.array(photos), stored[own[0]])
+    kin = _kin(update, stored.keys() - database.notes(LENS))
+    for done, (photos, own) in enumerate(kin, 1):
+        found, lens = _choose(update, photos, stored[own[0]])
         shared = len(own) == 1 or found.family != PERSPECTIVE
         for camera in own:
             if shared:
@@ -54,6 +47,35 @@ def settle_lenses(update: DatabaseUpdate[OwnMatcher]) -> None:
             database.note(LENS, camera, lens.name)
         database.commit()
         update.progress("Finding the lenses", done, len(kin))
+
+
+def settle_fisheyes(update: DatabaseUpdate[Any], matcher: OwnMatcher) -> None:
+    """COLMAP verifies no pair through a fisheye whose focal length is not known."""
+    stored = update.database.cameras()
+    unknown = {key for key, found in stored.items() if found.family == FISHEYE and not found.known}
+    for photos, own in _kin(update, unknown):
+        first = stored[own[0]]
+        focal = calibrate(first, _some_matches(update, matcher, photos), pixel_of(first)).focal
+        for camera in own:
+            update.database.add_camera(replace(first.with_lens(focal), known=True), camera)
+    images = update.database.camera_ids()
+    update.database.remove_pairs_of([image for image in images if images[image] in unknown])
+    update.database.commit()
+
+
+def _kin(update: DatabaseUpdate[Any], wanted: set[int]) -> list[tuple[Array, list[int]]]:
+    """The photos of the cameras `wanted` that are likely to share a lens, and their cameras."""
+    database, names = update.database, update.index.photos.names
+    ids, camera_of, done = database.ids(), database.camera_ids(), database.with_features()
+    cameras = {n: camera_of[ids[name]] for n, name in enumerate(names) if ids.get(name) in done}
+    uses, kin = Counter(cameras.values()), dict[object, list[int]]()
+    for photo, camera in cameras.items():
+        # Photos with a camera each may still show, together, that their lens is a fisheye.
+        alike = names[photo].rpartition("/")[0], *update.index.photos.facts["size"][photo].tolist()
+        if camera in wanted:
+            key = camera if uses[camera] > 1 else (alike, exif.camera(update.tags[photo]))
+            kin.setdefault(key, []).append(photo)
+    return [(np.array(photos), sorted({cameras[n] for n in photos})) for photos in kin.values()]
 
 
 def _choose(
@@ -71,7 +93,7 @@ def _choose(
     if given and first.family == PERSPECTIVE:  # the search needs a model whose distortion it knows
         path, tags = update.files[photos[0]].path, update.tags[photos[0]]
         expected = first_camera(path, first.size, tags, MatchOptions(), update.colmap)
-    found = calibrate(expected, _some_matches(update, photos), pixel_of(first))
+    found = calibrate(expected, _some_matches(update, update.matcher, photos), pixel_of(first))
     if given and found.family != first.family:
         return first, Lens.GIVEN_FOR_FISHEYE
     if given:
@@ -84,7 +106,9 @@ def _choose(
     return found, Lens.EXIF if first.known else Lens.GUESSED
 
 
-def _some_matches(update: DatabaseUpdate[OwnMatcher], photos: Array) -> list[tuple[Array, Array]]:
+def _some_matches(
+    update: DatabaseUpdate[Any], matcher: OwnMatcher, photos: Array
+) -> list[tuple[Array, Array]]:
     """Of sure pairs among `photos`, and not only the best, which have moved too little."""
     pairs = update.index.candidates
     pairs = pairs.take(np.isin(pairs.a, photos) & np.isin(pairs.b, photos))
@@ -94,10 +118,10 @@ def _some_matches(update: DatabaseUpdate[OwnMatcher], photos: Array) -> list[tup
     if len(pairs) < FEWEST_PAIRS:
         return []
     rows = np.unique(np.linspace(0, len(pairs) - 1, PAIRS).astype(int))
-    side = update.matcher.sides(update.database, update.matcher.first)
+    side = matcher.sides(update.database, matcher.first)
     sides = [(side(a), side(b)) for a, b in update.id_pairs(Edges(pairs.a, pairs.b).take(rows))]
     with one_thread_each():
-        found = zip(sides, update.matcher.workers.map(update.matcher.match, sides), strict=True)
+        found = zip(sides, matcher.workers.map(matches_of, sides), strict=True)
         return [(a.view.points[m[:, 0]], b.view.points[m[:, 1]]) for (a, b), m in found]
 
 
@@ -144,16 +168,17 @@ def drift_from_exif(update: DatabaseUpdate[OwnMatcher], model: Model) -> float:
     return float(np.median(np.maximum(ratios, 1 / ratios)))
 
 
-def part_cameras(update: DatabaseUpdate[OwnMatcher], focals: dict[str, float]) -> None:
-    """Give a camera of its own to each photo that shares one with those in `focals`."""
+def part_cameras(
+    update: DatabaseUpdate[OwnMatcher], focals: dict[str, float], scene: Array
+) -> None:
+    """Give its own camera to each photo of the scene that shares one with those in `focals`."""
     database = update.database
     ids, camera_of, cameras = database.ids(), database.camera_ids(), database.cameras()
     parted = {camera_of[ids[name]] for name in focals}
-    for name, image in ids.items():
-        if camera_of[image] in parted:
+    for name in compress(update.index.photos.names, scene):
+        if camera_of.get(image := ids.get(name, 0)) in parted:
             camera = cameras[camera_of[image]]
             own = replace(camera.with_lens(focals.get(name, camera.focal), 0), known=False)
             database.set_camera(image, key := database.add_camera(own))
             database.note(LENS, key, Lens.ZOOM.name)
-    database.remove_images(())
     database.commit()

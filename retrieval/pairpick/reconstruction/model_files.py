@@ -1,4 +1,4 @@
-"""A model in files that other programs open: its points, its cameras on a map, and its frame."""
+"""A model in files that other programs open: its cameras on a map, their poses, and its frame."""
 
 import json
 from collections.abc import Sequence
@@ -9,21 +9,26 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from pairpick.assessment.earth import to_places
+from pairpick.core.errors import count
 from pairpick.core.formats import require_holdable
 from pairpick.core.results import Frame, Pose, SparseModel
+from pairpick.geometry.cameras import Camera
 from pairpick.geometry.model import Model
-from pairpick.runtime.outputs import write_bytes, write_lines
+from pairpick.runtime.outputs import write_lines
 from pairpick_index import Array
-
-_PLY_FIELDS = [(axis, "<f4") for axis in "xyz"] + [(c, "u1") for c in ("red", "green", "blue")]
 
 
 def summary_of(model: Model) -> SparseModel:
-    return SparseModel(sorted(model.names), len(model.cameras), len(model.points), model.mean_error)
+    counts = sorted(model.names), len(model.cameras), len(model.points), model.mean_error
+    if model.shots is None:
+        return SparseModel(*counts)
+    sizes = np.unique(model.shots, return_counts=True)[1]
+    rig = f"{sizes.max()} cameras keep their places through {count(int(np.sum(sizes > 1)), 'shot')}"
+    return SparseModel(*counts, rig=rig)
 
 
 def pose_at(
-    name: str, rotation: Array, centre: Array, focal: float, frame: Frame | None, inliers: int
+    name: str, rotation: Array, centre: Array, camera: Camera, frame: Frame | None, inliers: int
 ) -> Pose:
     origin = frame and frame.origin
     place = to_places(centre[None], np.array(origin))[0].tolist() if origin else [None] * 3
@@ -32,11 +37,12 @@ def pose_at(
         name,
         centre.tolist(),
         rotation.tolist(),
-        float(focal),
+        float(camera.focal),
         latitude,
         longitude,
         altitude,
         inliers,
+        camera.matrix[:2, 2].tolist(),
     )
 
 
@@ -46,25 +52,12 @@ def poses_of(model: Model, frame: Frame | None) -> list[Pose]:
             name,
             model.rotations[n],
             model.centres[n],
-            model.camera(n).focal,
+            model.camera(n),
             frame,
             len(model.seen_by(n).point),
         )
         for n, name in enumerate(model.names)
     ]
-
-
-def write_points(model: Model, path: Path) -> None:
-    table = np.rec.fromarrays([*model.points.T, *model.colours.T], _PLY_FIELDS)
-    kinds = {"<f4": "float", "u1": "uchar"}
-    header = [
-        "ply",
-        "format binary_little_endian 1.0",
-        f"element vertex {len(table)}",
-        *(f"property {kinds[kind]} {name}" for name, kind in _PLY_FIELDS),
-        "end_header\n",
-    ]
-    write_bytes(path, "\n".join(header).encode() + table.tobytes())
 
 
 def write_cameras(model: Model, frame: Frame, gps: Array, path: Path) -> None:

@@ -3,17 +3,18 @@
 from dataclasses import replace
 from functools import lru_cache
 
+import cv2
 import numpy as np
 from scipy import sparse
 
 from pairpick.colmap.database import Geometry
 from pairpick.colmap.mapper import Job, triangulate
+from pairpick.core.edges import Edges, best_per_photo
 from pairpick.geometry.matching import match_along_planes
 from pairpick.geometry.model import Model
 from pairpick.geometry.verifying import Kind
-from pairpick.pairing.edges import Edges, best_per_photo
-from pairpick.photos.decoding import Unreadable, decode_file
 from pairpick.photos.orientation import turn_as_stored
+from pairpick.reconstruction.assessing import photos_of
 from pairpick.reconstruction.own_matcher import CACHED_PHOTOS, OwnMatcher, Side, that_move
 from pairpick.reconstruction.update import DatabaseUpdate
 from pairpick.runtime.workers import one_thread_each
@@ -23,7 +24,6 @@ PARTNERS = 8  # a photo; more lengthen the tracks, at a third of a first try eac
 FEWEST_SHARED = 15  # points; with fewer, two cameras are not known well enough against each other
 FULL_ANGLE = 0.1  # radians of baseline; a nearer partner counts less, since it gives little depth
 TOLERANCE = 1.0  # pixels that features were found at; more lets in matches by chance
-COLOUR_AREA = 500_000  # pixels; a JPEG decodes quickly at a fraction of its size
 
 
 def add_points(
@@ -35,8 +35,7 @@ def add_points(
     """
     side, edges = update.matcher.sides(update.database, None), _partners(model)
     edges = edges if new is None else edges.take(new[edges.a] | new[edges.b])
-    number = {name: photo for photo, name in enumerate(update.index.photos.names)}
-    photos = np.array([number[name] for name in model.names])
+    photos = photos_of(update.index, model)
     moving = update.moving(Edges(photos[edges.a], photos[edges.b]))
 
     @lru_cache(CACHED_PHOTOS)
@@ -80,23 +79,16 @@ def add_colours(
     update: DatabaseUpdate[OwnMatcher], model: Model, new: Array | None = None
 ) -> Model:
     """From all photos, or from those marked `new`. COLMAP's decoder reads neither HEIC nor RAW."""
-    files = dict(zip(update.index.photos.names, update.files, strict=True))
-
-    def colours(photo: int) -> Array:
-        """(k, 4) red, green, blue and a weight."""
-        spots = model.seen_by(photo).pixels / model.camera(photo).size
-        try:
-            found = decode_file(files[model.names[photo]].path, COLOUR_AREA)
-        except Unreadable:
-            return np.zeros((len(spots), 4))
-        pixels = turn_as_stored(found.pixels, found.orientation)
-        x, y = (spots.clip(0, 0.99999) * pixels.shape[1::-1]).astype(int).T
-        return np.column_stack([pixels[y, x], np.ones(len(spots))])
-
-    sums = np.zeros((len(model.points), 4))
-    photos = range(len(model)) if new is None else np.flatnonzero(new).tolist()
-    for done, seen in enumerate(update.matcher.workers.map(colours, photos)):
-        sums[model.seen_by(photos[done]).point] += seen
-        update.progress("Colouring the points", done + 1, len(photos))
+    rows = np.arange(len(model)) if new is None else np.flatnonzero(new)
+    photos, sums = photos_of(update.index, model)[rows], np.zeros((len(model.points), 4))
+    for row, photo, picture in zip(
+        rows.tolist(), photos, update.pictures(photos.tolist()), strict=True
+    ):
+        if picture:
+            upright = cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
+            pixels = turn_as_stored(upright, update.index.photos.facts["orientation"][photo])
+            spots = (seen := model.seen_by(row)).pixels / model.camera(row).size
+            x, y = (spots.clip(0, 0.99999) * pixels.shape[1::-1]).astype(int).T
+            sums[seen.point] += np.column_stack([pixels[y, x], np.ones(len(spots))])
     mean = (sums[:, :3] / np.maximum(sums[:, 3:], 1)).round().astype(np.uint8)
     return replace(model, colours=np.where(sums[:, 3:] > 0, mean, model.colours))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pairpick.colmap.outcomes import Outcomes
-from pairpick.pairing.edges import Edges, components, decode, encode, ranks, two_steps
-from pairpick.pairing.rules import Rules
-from pairpick.pairing.selection import with_stand_ins
+from pairpick.core.edges import Edges, components, decode, encode, ranks, two_steps
 from pairpick.reconstruction.chances import chances
+from pairpick.retrieval.rules import Rules
+from pairpick.retrieval.selection import with_stand_ins
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 

@@ -6,19 +6,21 @@ from itertools import compress
 import numpy as np
 
 from pairpick.colmap.outcomes import Outcomes
+from pairpick.core.edges import Edges, decode, encode, look_up, ranks
 from pairpick.core.records import Features
 from pairpick.geometry.model import WEAK, Model
-from pairpick.pairing.edges import Edges, decode, encode, look_up, ranks
-from pairpick.pairing.rules import Rules
 from pairpick.reconstruction.chances import chances
 from pairpick.reconstruction.own_matcher import OwnMatcher
+from pairpick.reconstruction.scenes import BETWEEN_MODELS
 from pairpick.reconstruction.update import DatabaseUpdate
+from pairpick.retrieval.context import shots_apart
+from pairpick.retrieval.rules import Rules
 from pairpick_index import Array
 
 PARTNERS = 8  # a photo; each costs about nine first tries, or twenty with more features
 # At most this many photos get a second try, or this share. More features take four times the first.
 FEWEST_PHOTOS, SHARE = 16, 0.08
-BETWEEN_MODELS = 1.0  # a score; below it, two models are taken to be of different scenes
+NEAR_WORTH = 2.0  # a score, for being two shots apart at most; more would outrank true matches
 GAIN = 1.2  # times a pair's inliers, for the mapper to be run again
 MORE = "more features"  # the topic of a database's notes on the images that have had them
 
@@ -35,13 +37,14 @@ def pairs_to_retry(
     rules: Rules,
     models: Sequence[Model],
     settled: Sequence[str],
+    scene: Array,
 ) -> tuple[Array, Edges]:
     """The needy photos with the best hopes, and their likeliest pairs, tried before or not."""
     index, names = update.index, update.index.photos.names
     number = model_numbers(models, names)
     weak = [name for model in models[:1] for name in compress(model.names, model.held < WEAK)]
     number[np.isin(names, list(set(weak) - set(settled)))] = -1
-    needy = (number != 0) & outcomes.present & ~index.photos.facts["blank"]
+    needy = (number != 0) & scene & outcomes.present & ~index.photos.facts["blank"]
     needy &= index.originals == np.arange(len(names))
     if not needy.any():
         return np.flatnonzero(needy), decode(outcomes.codes[:0])
@@ -54,10 +57,11 @@ def pairs_to_retry(
     a, b = decode(codes)
     apart = np.minimum(number[a], number[b]) < 0
     apart |= (number[a] != number[b]) & (merit >= BETWEEN_MODELS)
-    rows = np.flatnonzero((needy[a] | needy[b]) & apart & rules.permit(a, b))
+    merit += NEAR_WORTH * (shots_apart(index, Edges(a, b), outcomes.verified) <= 2)
+    rows = np.flatnonzero((needy[a] | needy[b]) & apart & scene[a] & scene[b] & rules.permit(a, b))
     edges = decode(codes[rows[np.argsort(-merit[rows], kind="stable")]])
     photos = np.array(list(dict.fromkeys(np.column_stack(edges).ravel().tolist())), int)
-    photos = photos[needy[photos]][: max(FEWEST_PHOTOS, int(SHARE * len(names)))]
+    photos = photos[needy[photos]][: max(FEWEST_PHOTOS, int(SHARE * scene.sum()))]
     rank_a, rank_b = ranks(edges, len(names))
     wanted = np.isin(edges.a, photos) & (rank_a < PARTNERS)
     return photos, edges.take(wanted | (np.isin(edges.b, photos) & (rank_b < PARTNERS)))

@@ -8,14 +8,14 @@ import numpy as np
 
 from pairpick.colmap.database import Database, open_database
 from pairpick.colmap.outcomes import Outcomes, outcomes_in
+from pairpick.core.edges import Edges, decode
 from pairpick.core.options import PairOptions
 from pairpick.core.results import LookAlikes, Progress, silent
 from pairpick.judging.graph import Finding, Findings, ViewGraph
 from pairpick.judging.judge import judge
-from pairpick.pairing.context import metres_apart, shots_apart
-from pairpick.pairing.edges import Edges, decode
-from pairpick.pairing.rules import Rules
 from pairpick.reconstruction.views import matched_views
+from pairpick.retrieval.context import metres_apart, shots_apart
+from pairpick.retrieval.rules import Rules
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
@@ -72,7 +72,7 @@ def suspects_in(
         len(names),
         *edges,
         strength=pairs.inliers,
-        shots=shots_apart(index, edges),
+        shots=shots_apart(index, edges, edges),
         metres=metres_apart(index.photos.facts["position"], *edges),
         views=matched_views(database, names, pairs),
         pose=pairs.pose,

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from pairpick.colmap.outcomes import Outcomes
+from pairpick.core.edges import Edges, encode
 from pairpick.core.options import PairOptions
 from pairpick.core.results import Round
-from pairpick.pairing.edges import Edges, encode
-from pairpick.pairing.rules import Rules
-from pairpick.pairing.selection import ALL_PAIRS_PHOTOS, select_pairs
 from pairpick.reconstruction.repair import PROMISING, propose
+from pairpick.retrieval.rules import Rules
+from pairpick.retrieval.selection import ALL_PAIRS_PHOTOS, select_pairs
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 

@@ -1,6 +1,6 @@
 """What mapped models say of the judge's findings."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import compress
 
 import numpy as np
@@ -13,15 +13,23 @@ from pairpick_index import Array
 
 
 class Review:
-    """`names` are the index's photos."""
+    """`names` are the index's photos. In those `hidden`, a mover covers what the model expects."""
 
-    def __init__(self, suspects: Suspects, models: Sequence[Model], names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        suspects: Suspects,
+        models: Sequence[Model],
+        names: Sequence[str],
+        hidden: Collection[str] = (),
+    ) -> None:
         self._suspects, self._evidence = suspects, []
         for model in models:
-            row_of = {name: row for row, name in enumerate(model.names)}
-            rows = np.array([row_of.get(name, -1) for name in names])
+            rows = model.rows_of(names)
             self._evidence.append(Evidence(suspects.graph, suspects.pairs.matches, model, rows))
+        clear = ~np.isin(names, list(hidden))
+        clear = clear[suspects.graph.a] & clear[suspects.graph.b]
         conflicts = [evidence.conflicts(suspects.found) for evidence in self._evidence]
+        conflicts = [rows[clear[rows]] for rows in conflicts]
         folded = [e.folded_photos(rows) for e, rows in zip(self._evidence, conflicts, strict=True)]
         self._folds = list(compress(zip(self._evidence, conflicts, strict=True), folded))
         # Photos in a model, less those in a fold; the largest model's count twice.

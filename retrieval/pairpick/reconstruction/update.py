@@ -1,6 +1,7 @@
 """Fill a COLMAP database with an index's photos: their cameras, features and matches."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress
@@ -9,25 +10,26 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from pairpick.colmap.database import Database, Geometry, open_database
+from pairpick.colmap.database import PICTURE, Database, Geometry, open_database
 from pairpick.colmap.outcomes import Outcomes, outcomes_in
 from pairpick.colmap.writing import Writer
+from pairpick.core.edges import Edges, decode, encode
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import ids_by_name
-from pairpick.core.options import MatchOptions, camera_is_given
-from pairpick.core.records import Features
+from pairpick.core.options import MatchOptions, camera_is_given, starting_model
+from pairpick.core.records import Extracted, Features
 from pairpick.core.results import Progress
-from pairpick.pairing.edges import Edges, decode, encode
-from pairpick.pairing.fixed import clear_of
-from pairpick.pairing.rules import Rules
 from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
 from pairpick.photos.finding import mask_of
 from pairpick.photos.orientation import turn_as_stored
-from pairpick.photos.reading import PhotoFile
+from pairpick.photos.reading import PhotoFile, read_picture
 from pairpick.reconstruction.cameras import LENS, Lens, camera_keys, first_camera
 from pairpick.reconstruction.suspects import Suspects, suspects_in
-from pairpick.reconstruction.views import pixel_of
+from pairpick.reconstruction.views import AREA
+from pairpick.retrieval.fixed import clear_of
+from pairpick.retrieval.mirrors import MIRRORED, UNMIRROR, mirrored_photos
+from pairpick.retrieval.rules import Rules
 from pairpick.runtime.helper import Helper
 from pairpick.store.catalog import Index
 from pairpick_index import Array
@@ -38,7 +40,7 @@ COMMIT_PAIRS = 50
 class Matcher(Protocol):
     settings: str  # equal settings give equal features
 
-    def features(self, files: Sequence[PhotoFile]) -> Iterator[Features | None]:
+    def features(self, files: Sequence[PhotoFile]) -> Iterator[Extracted | None]:
         """One for each file, in order; None if it can't be read."""
 
     def geometries(
@@ -90,67 +92,110 @@ class DatabaseUpdate(Generic[M]):
     def tags(self) -> list[exif.Tags]:
         return [read_tags(file.path) for file in self.files]
 
+    @cached_property
+    def mirrored(self) -> Array:
+        return mirrored_photos(self.index, self.progress)
+
     def add_photos(self, own: bool = False, regroup: bool = True) -> None:
-        """An `own` database also drops and renames photos, to stay as the index is.
+        """An `own` database also drops photos, and those whose features are of other settings.
 
         Without `regroup`, the photos that it has keep their cameras, as a model that grows needs.
         """
-        photos, files, tags, options = self.index.photos, self.files, self.tags, self.options
-        keys = camera_keys(self.index, tags, options.cameras)
-        model = f"{options.camera_model} {options.camera_params}"
-        model += " given" * camera_is_given(options)
-        origins = [
-            (f"{content.decode()} {self.matcher.settings} {file.fixed is None}", f"{key} {model}")
-            for content, key, file in zip(photos.facts["key"].tolist(), keys, files, strict=True)
-        ]
-        if not regroup:  # and their features, though more photos may now show fixed content
-            had = {old.rpartition(" ")[0]: old for old, _ in self.database.origins().values()}
-            origins = [(had.get(new.rpartition(" ")[0], new), camera) for new, camera in origins]
-        moved = self._follow(origins) if own else []
-        moved = moved if regroup else []
-        ids, camera_of, done = (
-            self.database.ids(),
-            self.database.camera_ids(),
-            self.database.with_features(),
+        database, names = self.database, self.index.photos.names
+        keys = camera_keys(self.index, self.tags, self.options.cameras)
+        origins = self._origins(keys, own, regroup)
+        moved = self._follow(origins, own)
+        ids, done = database.ids(), database.with_features()
+        lacking = np.flatnonzero([ids.get(name) not in done for name in names] & ~self.mirrored)
+        # Of a photo that was replaced, the size or the lens may differ too.
+        sizes, camera_of = (
+            {c: found.size for c, found in database.cameras().items()},
+            database.camera_ids(),
         )
-        settled = {n for n, name in enumerate(photos.names) if name in ids} - set(moved)
-        cameras = {keys[n]: camera_of[ids[photos.names[n]]] for n in sorted(settled, reverse=True)}
-        lenses = self.database.notes(LENS)
-        cameras = {key: c for key, c in cameras.items() if lenses.get(c) != Lens.ZOOM.name}
+        moved = moved * regroup + [
+            n
+            for n in lacking.tolist()
+            if names[n] in ids and sizes[camera_of[ids[names[n]]]] != self._size(n)
+        ]
+        camera_for = self._cameras(keys, moved, in_place=not own)
+        # Their pairs were verified under the camera that they had.
+        database.remove_pairs_of([ids[names[photo]] for photo in moved])
+        for photo in moved:
+            database.set_camera(ids[names[photo]], camera_for(photo))
+            database.set_origin(ids[names[photo]], *origins[photo])
+        self.added = len(lacking)
+        found = self.matcher.features([self.files[photo] for photo in lacking])
+        for count, (photo, extracted) in enumerate(zip(lacking.tolist(), found, strict=True), 1):
+            if extracted is not None:
+                image = ids.get(names[photo]) or database.add_image(names[photo], camera_for(photo))
+                tags = self.tags[photo]
+                database.set_position(image, (*exif.position(tags), exif.altitude(tags)))
+                database.add_features(image, self.clear_of_fixed(photo, extracted.features))
+                if extracted.picture:
+                    database.note(PICTURE, image, extracted.picture)
+                database.set_origin(image, *origins[photo])
+                database.commit()
+            self.progress("Finding features", count, len(lacking))
+        if own:
+            database.remove_images(())
+        database.complete_frames()
+        database.commit()
+        if self.mirrored.all():
+            raise PairpickError(f"By their EXIF, all the photos are {MIRRORED}. {UNMIRROR}")
+        if not database.with_features():
+            root = self.index.manifest.images
+            raise PairpickError(f"COLMAP can read no photo in {root}; use `pairpick reconstruct`.")
+
+    def pictures(self, photos: Sequence[int]) -> Iterator[bytes]:
+        """Those of the first decoding, where there was one. Empty for a file that has gone bad."""
+        ids, names = self.database.ids(), self.index.photos.names
+        for photo in photos:
+            stored = self.database.noted(PICTURE, ids.get(names[photo], 0))
+            yield stored or read_picture(self.files[photo].path, self._size(photo))
+
+    def _size(self, photo: int) -> tuple[int, int]:
+        return tuple(self.index.photos.facts["size"][photo].tolist())
+
+    def _origins(self, keys: Sequence[str], own: bool, regroup: bool) -> list[tuple[str, str]]:
+        """What each photo's features and camera are to be made from."""
+        options, contents = self.options, self.index.photos.facts["key"].tolist()
+        model = f"{starting_model(options)} {options.camera_params}"
+        model += " given" * camera_is_given(options)
+        # Features stay though more photos may now show fixed content; a user's stay in any case.
+        words = 1 if not own else -1 if not regroup else None
+        had = {tuple(old.split()[:words]): old for old, _ in self.database.origins().values()}
+        wanted = (
+            f"{content.decode()} {self.matcher.settings} {file.fixed is None}"
+            for content, file in zip(contents, self.files, strict=True)
+        )
+        return [
+            (had.get(tuple(new.split()[:words]), new), f"{key} {model}")
+            for new, key in zip(wanted, keys, strict=True)
+        ]
+
+    def _cameras(
+        self, keys: Sequence[str], moved: Sequence[int], in_place: bool
+    ) -> Callable[[int], int]:
+        """Gives a photo's camera. A user's is changed `in_place`, since it may be a rig's."""
+        database, names = self.database, self.index.photos.names
+        ids, camera_of, lenses = database.ids(), database.camera_ids(), database.notes(LENS)
+        had = {n: camera_of[ids[name]] for n, name in enumerate(names) if name in ids}
+        spare = Counter(camera_of.values()).keys() - (
+            Counter(camera_of.values()) - Counter(had[photo] for photo in moved)
+        )
+        settled = sorted(had.keys() - set(moved), reverse=True)
+        cameras = {keys[n]: had[n] for n in settled if lenses.get(had[n]) != Lens.ZOOM.name}
 
         def camera_for(photo: int) -> int:
             if keys[photo] not in cameras:
-                size = tuple(photos.facts["size"][photo].tolist())
-                camera = first_camera(files[photo].path, size, tags[photo], options, self.colmap)
-                cameras[keys[photo]] = self.database.add_camera(camera)
+                path, tags = self.files[photo].path, self.tags[photo]
+                camera = first_camera(path, self._size(photo), tags, self.options, self.colmap)
+                former = had[photo] if in_place and had.get(photo) in spare else None
+                spare.discard(former or 0)
+                cameras[keys[photo]] = database.add_camera(camera, replacing=former)
             return cameras[keys[photo]]
 
-        # Their pairs were verified under the camera that they had.
-        self.database.remove_pairs_of([ids[photos.names[photo]] for photo in moved])
-        for photo in moved:
-            self.database.set_camera(ids[photos.names[photo]], camera_for(photo))
-            self.database.set_origin(ids[photos.names[photo]], *origins[photo])
-        lacking = [n for n, name in enumerate(photos.names) if ids.get(name) not in done]
-        self.added = len(lacking)
-        found = self.matcher.features([files[photo] for photo in lacking])
-        for count, (photo, features) in enumerate(zip(lacking, found, strict=True), 1):
-            if features is not None:
-                name, place = (
-                    photos.names[photo],
-                    (*exif.position(tags[photo]), exif.altitude(tags[photo])),
-                )
-                image = ids.get(name) or self.database.add_image(name, camera_for(photo), place)
-                self.database.add_features(image, self.clear_of_fixed(photo, features))
-                if own:
-                    self.database.set_origin(image, *origins[photo])
-                self.database.commit()
-            self.progress("Finding features", count, len(lacking))
-        if own:
-            self.database.remove_images(())
-        self.database.commit()
-        if not self.database.with_features():
-            root = self.index.manifest.images
-            raise PairpickError(f"COLMAP can read no photo in {root}; use `pairpick reconstruct`.")
+        return camera_for
 
     def clear_of_fixed(self, photo: int, features: Features) -> Features:
         if (mask := self.index.fixed.mask(photo)) is None:
@@ -162,35 +207,49 @@ class DatabaseUpdate(Generic[M]):
         kept = clear_of(stored, keypoints[:, :2] / facts["size"], diameters)
         return Features(keypoints[kept], features.descriptors[kept])
 
-    def _follow(self, origins: Sequence[tuple[str, str]]) -> list[int]:
+    def _follow(self, origins: Sequence[tuple[str, str]], own: bool) -> list[int]:
         """Keep the images whose features still hold. Returns the photos whose camera does not."""
-        names, before, stored = (
-            self.index.photos.names,
-            self.database.names(),
-            self.database.origins(),
-        )
-        spare: dict[str, list[int]] = {}
-        for image, (features, _) in stored.items():
-            spare.setdefault(features, []).append(image)
-        kept = {spare[f].pop(0): photo for photo, (f, _) in enumerate(origins) if spare.get(f)}
-        self.database.remove_images(before.keys() - kept.keys())
-        self.database.rename({i: names[n] for i, n in kept.items() if before[i] != names[n]})
+        database, names = self.database, self.index.photos.names
+        before, number = database.names(), {name: photo for photo, name in enumerate(names)}
+        stored = {image: found for image, found in database.origins().items() if image in before}
+        for image in () if own else database.with_features() - stored.keys():
+            if before[image] in number:  # COLMAP's own work, which is taken to be of this file
+                stored[image] = origins[number[before[image]]][0], ""
+                database.set_origin(image, *stored[image])
+        kept = {i: number[before[i]] for i in stored if before[i] in number}
+        kept = {image: n for image, n in kept.items() if stored[image][0] == origins[n][0]}
+        spare, root = dict[str, list[int]](), Path(self.index.manifest.images)
+        for image in sorted(stored.keys() - kept.keys()):
+            if own or before[image] in number or not (root / before[image]).exists():
+                spare.setdefault(stored[image][0], []).append(image)
+        for photo in sorted(set(range(len(names))) - set(kept.values())):
+            if spare.get(origins[photo][0]):
+                kept[spare[origins[photo][0]].pop(0)] = photo
+        if own:
+            kept = {image: photo for image, photo in kept.items() if not self.mirrored[photo]}
+        others, taken = before.keys() - kept.keys(), {names[photo] for photo in kept.values()}
+        dropped = {image for image in others if own or before[image] in taken}
+        database.remove_images(dropped)
+        database.remove_features([i for i in others & stored.keys() if before[i] in number])
+        database.rename({i: names[n] for i, n in kept.items() if before[i] != names[n]})
         return [photo for image, photo in kept.items() if stored[image][1] != origins[photo][1]]
 
     def outcomes(self) -> Outcomes:
-        """Of every pair tried. Photos without features count as absent."""
+        """Of every pair tried. Mirrored photos, and those without features, count as absent."""
         names, ids, done = (
             self.index.photos.names,
             self.database.ids(),
             self.database.with_features(),
         )
-        present = np.array([ids.get(name) in done for name in names])
-        return replace(outcomes_in(self.database, names, self.project), present=present)
+        present = np.array([ids.get(name) in done for name in names]) & ~self.mirrored
+        found = outcomes_in(self.database, names, self.project)
+        among = np.logical_and(*(present[side] for side in decode(found.codes)))
+        return replace(found if among.all() else found.only(found.codes[among]), present=present)
 
-    def pixel(self) -> float:
-        """The usual side, in the files' pixels, of one that features are found at."""
-        cameras = self.database.cameras()
-        return float(np.median([pixel_of(cameras[c]) for c in self.database.camera_ids().values()]))
+    def pixel(self, photos: Array) -> float:
+        """The usual side, in those photos' pixels, of one that features are found at."""
+        areas = self.index.photos.facts["size"][photos].prod(1, dtype=float)
+        return float(np.median(np.sqrt(np.maximum(1, areas / AREA))))
 
     def id_pairs(self, edges: Edges) -> list[tuple[int, int]]:
         """The lower id first."""
@@ -230,9 +289,13 @@ class DatabaseUpdate(Generic[M]):
         )
 
     def set_aside(self, suspects: Suspects, rules: Rules) -> None:
-        """With any denied pair that an earlier run verified."""
+        """With any verified pair that is denied, or has a mirrored photo."""
         aside = suspects.codes
         if len(rules.denied):
             aside = np.union1d(aside, encode(*self.outcomes().only(rules.denied).verified))
-        self.database.set_aside(self.database.pair_ids(self.index.photos.names, decode(aside)))
+        names = self.index.photos.names
+        if self.mirrored.any():  # in a user's database, which keeps them
+            a, b = outcomes_in(self.database, names, self.project).verified
+            aside = np.union1d(aside, encode(a, b)[self.mirrored[a] | self.mirrored[b]])
+        self.database.set_aside(self.database.pair_ids(names, decode(aside)))
         self.database.commit()

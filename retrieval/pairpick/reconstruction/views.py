@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from pairpick.colmap.database import Database
 from pairpick.colmap.outcomes import Outcomes
+from pairpick.core.edges import decode
 from pairpick.geometry.cameras import Camera
 from pairpick.geometry.verifying import View
-from pairpick.pairing.edges import decode
 
 AREA = 1_000_000  # pixels; SIFT's time grows in step, and a camera's precision much more slowly
 CACHED_PHOTOS = 4096  # whose keypoints stay in memory, at some 130 kB each

@@ -1,24 +1,32 @@
 """Everything that the report shows, as plain data. `web/data.js` reads it."""
 
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pairpick.assessment.earth import to_metres
 from pairpick.colmap.outcomes import Outcomes
+from pairpick.core.edges import Edges, decode, encode, look_up, spanning_forest
 from pairpick.core.records import LIKELY
-from pairpick.core.results import Progress, Reconstruction, frame_sentence
+from pairpick.core.results import JOIN_VISITS, Progress, Reconstruction, frame_sentence
 from pairpick.judging.graph import Finding
-from pairpick.overlap.matches import stored_estimates
-from pairpick.pairing.context import metres_apart
-from pairpick.pairing.edges import Edges, decode, encode, look_up, spanning_forest
-from pairpick.pairing.ranking import Role
-from pairpick.pairing.selection import Selection, photo_groups, reason, trusted
+from pairpick.reconstruction.scenes import find_scenes
 from pairpick.reconstruction.suspects import Suspects
 from pairpick.report import pictures
 from pairpick.report.joins import WEAK_MATCHES, WEAK_SCORE, weak_joins
 from pairpick.report.layout import place_photos
+from pairpick.retrieval.context import metres_apart
+from pairpick.retrieval.overlaps import stored_estimates
+from pairpick.retrieval.ranking import Role
+from pairpick.retrieval.selection import Selection, photo_groups, reason, same_places, trusted
+from pairpick.runtime.commands import quoted
 from pairpick.runtime.workers import start_workers
 from pairpick_index import Array
 
@@ -31,16 +39,17 @@ class Topic:
     """What a report is on: a list, and then what a database verified and what was mapped."""
 
     selection: Selection
-    command: str  # makes it again, without the pairs in deny.txt
+    command: Sequence[object]  # the words after `pairpick` that make it again; a path is a Path
     outcomes: Outcomes | None = None
     suspects: Suspects | None = None
-    model: dict[str, Any] | None = None  # from `model_contents`
-    model_sizes: list[int] | None = None
+    models: list[dict[str, Any]] | None = None  # from `model_contents`
     result: Reconstruction | None = None
     denied: Array | None = None  # codes of the pairs in the lists that the user gave
+    stored: pictures.Pictures | None = None
 
 
-def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
+def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, Any]:
+    """People pass the page on, so it has no absolute path and no position on the Earth."""
     selection, result = topic.selection, topic.result
     index, photos = selection.index, selection.index.photos
     outcomes = topic.outcomes if topic.outcomes and len(topic.outcomes.codes) else None
@@ -55,6 +64,9 @@ def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
     found_joins = weak_joins(
         edges, signed, tree, groups, metres_apart(positions, *edges), weak * index.manifest.rerank
     )
+    scenes = find_scenes(index, edges.take(holds), edges.take(tree[:0]))
+    # Between two places there is nothing to photograph.
+    found_joins = [j for j in found_joins if scenes[edges.a[j.row]] == scenes[edges.b[j.row]]]
     hanging = dict(found_joins[: 2 * SHOWN])
     joins = np.array(list(hanging), int)
     loops = np.flatnonzero((selection.roles == Role.LOOP) & holds[: len(selection)])
@@ -78,17 +90,21 @@ def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
         everyone = np.r_[
             in_galleries, np.column_stack(edges.take(suspected)).ravel(), : len(photos)
         ]
-        large = pictures.large_pictures(index, everyone, workers, progress)
+        large = pictures.large_pictures(index, everyone, topic.stored, workers, progress)
     layout = place_photos(edges.take(holds), positions)
     return {
-        "folder": index.manifest.images,
+        "folder": _seen_from(home, Path(index.manifest.images)),
+        "store": hashlib.sha256(os.fsencode(index.manifest.images)).hexdigest()[:16],
         "date": date.today().isoformat(),
-        "command": topic.command,
+        "command": " ".join(
+            quoted(_seen_from(home, word) if isinstance(word, Path) else word)
+            for word in ("pairpick", *topic.command, "--deny", "deny.txt")
+        ),
         "names": photos.names,
         "previews": pictures.previews(index),
         "pictures": large,
         "aspects": np.divide(*photos.facts["thumbnail"].T).round(3).tolist(),
-        "positions": [None if np.isnan(p[0]) else p for p in positions.round(6).tolist()],
+        "positions": _local(positions),
         "places": layout.places.round(3).tolist(),
         "located": int(layout.located.sum()),
         "sites": [site._asdict() for site in layout.sites],
@@ -117,15 +133,42 @@ def gather_contents(topic: Topic, progress: Progress) -> dict[str, Any]:
             if found is not None
         },
         "denied": [] if topic.denied is None else np.column_stack(decode(topic.denied)).tolist(),
-        "model": topic.model,
-        "models": topic.model_sizes,
+        "models": topic.models
+        and [model | _verdict_on(result, number) for number, model in enumerate(topic.models)],
+        "total": result.photos if result else int(selection.present.sum()),
+        "samePlace": same_places(index, groups),
+        "joinVisits": JOIN_VISITS,
+        "splat": bool(result and result.splat),
         "leftOut": list(map(asdict, result.left_out)) if result else [],
         "verdict": result and result.verdict,
         "reasons": list(map(asdict, result.reasons)) if result else [],
         "cameras": result.cameras if result else [],
-        "frame": result and result.frame and frame_sentence(result.frame),
-        "inMetres": bool(result and result.frame and result.frame.origin),
     }
+
+
+def _verdict_on(result: Reconstruction | None, number: int) -> dict[str, Any]:
+    if not result or not (frame := (model := result.models[number]).frame):
+        return {}
+    words = frame_sentence(frame, with_origin=False)
+    return {
+        "verdict": model.verdict,
+        "rig": model.rig,
+        "frame": words,
+        "inMetres": bool(frame.origin),
+    }
+
+
+def _seen_from(home: Path, path: Path) -> str:
+    with suppress(ValueError):  # it is on another drive
+        return os.path.relpath(path.resolve(), home.resolve())
+    return path.name
+
+
+def _local(positions: Array) -> list[list[float] | None]:
+    """Metres east, north and up from the first photo that has a position."""
+    places = np.pad(positions, ((0, 0), (0, 1)))
+    metres = to_metres(places, places[np.isnan(places[:, 0]).argmin()])
+    return [None if np.isnan(row[0]) else row for row in metres.round(1).tolist()]
 
 
 def _pairs(

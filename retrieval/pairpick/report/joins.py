@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairpick.pairing.edges import Edges, components
+from pairpick.core.edges import Edges, components
 from pairpick_index import Array
 
 # All the pairs across a join are weak together below this many matches, or this sum of scores.

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pairpick.pairing.context import in_space, nearest_known
-from pairpick.pairing.edges import Edges, adjacency, components, from_lists
+from pairpick.core.edges import Edges, adjacency, components, from_lists
+from pairpick.retrieval.context import in_space, nearest_known
 from pairpick_index import Array
 
 PIVOTS = 24  # more place photos a little better, each for one walk of the graph
@@ -21,8 +21,6 @@ class Site(NamedTuple):
 
     box: list[float]  # its corners on the map
     metres: float  # for one unit of the map
-    place: list[float]  # one of its photos, on the map
-    position: list[float]  # and in degrees
 
 
 class Layout(NamedTuple):
@@ -54,9 +52,9 @@ def place_photos(links: Edges, positions: Array) -> Layout:
             x, y, shelf = 0, y + shelf, 0
         places[members] = spots + np.array([x, y])
         x, shelf = x + width, max(shelf, height)
-        for photo in members[located[members]][:1]:
+        if located[members].any():
             box = np.r_[places[members].min(0), places[members].max(0)].tolist()
-            surveyed.append(Site(box, unit, places[photo].tolist(), positions[photo].tolist()))
+            surveyed.append(Site(box, unit))
     return Layout(places, located, surveyed)
 
 

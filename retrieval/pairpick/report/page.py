@@ -22,11 +22,12 @@ SCRIPTS = (
 )  # the last starts the page
 
 
-def write_page(topic: Topic, path: Path, progress: Progress) -> None:
+def write_page(topic: Topic, path: Path, progress: Progress, home: Path | None = None) -> None:
+    """`home` is the folder that the page is to lie in, if it is written elsewhere first."""
     if len(topic.selection.present) > MAX_PHOTOS:
         raise PairpickError(f"A report holds {MAX_PHOTOS:,} photos; export --format csv instead.")
     # With no `<` left in it, a name can't end the script element that holds the data.
-    contents = gather_contents(topic, progress)
+    contents = gather_contents(topic, home or path.parent, progress)
     data = json.dumps(contents, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c")
 
     def source(name: str) -> str:

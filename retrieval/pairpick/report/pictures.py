@@ -1,28 +1,29 @@
 """The report's photos and matched points, within a size that a browser opens at once."""
 
 import base64
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from pairpick.core.edges import Edges
 from pairpick.core.records import CONFIDENT
 from pairpick.core.results import Progress
-from pairpick.pairing.bank import open_bank
-from pairpick.pairing.check import Checker
-from pairpick.pairing.edges import Edges
-from pairpick.pairing.fixed import free_features
-from pairpick.photos.decoding import Unreadable, decode_file
-from pairpick.photos.features import resized
+from pairpick.photos.reading import as_jpeg, read_picture
+from pairpick.retrieval.bank import open_bank
+from pairpick.retrieval.check import Checker
+from pairpick.retrieval.fixed import free_features
 from pairpick.runtime.workers import Workers
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-LARGE_PHOTOS, LARGE_SIDE = 250, 640  # at some 45 kB each
+LARGE_PHOTOS = 250  # at some 45 kB each
 FULL_PREVIEWS, SMALL_SIDE = 2000, 96  # with more photos, the previews shrink to this
 FEWEST_PAIRS, PAIRS_PER_PHOTO = 3000, 2  # that get their matched points, at a check each
 POINTS = 32
+Pictures = Callable[[list[int]], Iterable[bytes]]
 FEW_POINTS = 3.5  # a check; below it, the points are mostly wrong
 
 
@@ -30,40 +31,28 @@ def _text(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def _jpeg(pixels: Array, side: int) -> str:
-    """`pixels` are in OpenCV's order of colours."""
-    scale = min(1, side / max(pixels.shape[:2]))
-    size = max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))
-    settings = cv2.IMWRITE_JPEG_QUALITY, 60, cv2.IMWRITE_JPEG_OPTIMIZE, 1
-    return _text(cv2.imencode(".jpg", resized(pixels, size), settings)[1].tobytes())
-
-
 def previews(index: Index) -> list[str]:
     stored = index.photos.previews(np.arange(len(index.photos)))
     if len(stored) <= FULL_PREVIEWS:
         return list(map(_text, stored))
     decoded = (cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR) for data in stored)
-    return [_jpeg(pixels, SMALL_SIDE) for pixels in decoded]
+    return [_text(as_jpeg(pixels[..., ::-1], SMALL_SIDE, 60)) for pixels in decoded]
 
 
 def large_pictures(
-    index: Index, wanted: Array, workers: Workers, progress: Progress
+    index: Index, wanted: Array, stored: Pictures | None, workers: Workers, progress: Progress
 ) -> dict[int, str]:
-    """Of the first of `wanted`, from the files themselves. One that is gone keeps its preview."""
+    """Of the first of `wanted`: `stored` ones, or from the files. One that is gone has none."""
 
-    def picture(photo: int) -> str | None:
+    def picture(photo: int) -> bytes:
         path = Path(index.manifest.images, index.photos.names[photo])
-        try:
-            found = decode_file(path, LARGE_SIDE**2 // 2)
-        except Unreadable:
-            return None
-        same = list(found.size) == index.photos.facts["size"][photo].tolist()
-        return _jpeg(np.ascontiguousarray(found.pixels[..., ::-1]), LARGE_SIDE) if same else None
+        return read_picture(path, tuple(index.photos.facts["size"][photo].tolist()))
 
     photos, pictures = list(dict.fromkeys(wanted.tolist()))[:LARGE_PHOTOS], {}
-    for done, (photo, text) in enumerate(zip(photos, workers.map(picture, photos), strict=True), 1):
-        if text:
-            pictures[photo] = text
+    found = stored(photos) if stored else workers.map(picture, photos)
+    for done, (photo, data) in enumerate(zip(photos, found, strict=True), 1):
+        if data:
+            pictures[photo] = _text(data)
         progress("Drawing the report's photos", done, len(photos))
     return pictures
 

@@ -9,7 +9,6 @@ import sys
 from contextlib import suppress
 from functools import cache
 
-DENYING = "--deny", "deny.txt"  # the file that the report saves
 VERSION_SECONDS = 20  # a COLMAP built with CUDA loads large libraries even to say its version
 
 

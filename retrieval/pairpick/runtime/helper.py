@@ -25,7 +25,7 @@ from typing import IO, Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from pairpick.core.errors import PairpickError, PairpickWarning, not_installed, warn
+from pairpick.core.errors import PairpickError, PairpickWarning, not_loaded, warn
 from pairpick.core.results import Progress, silent
 from pairpick.runtime.shared import shared
 
@@ -189,8 +189,8 @@ def _serve() -> None:
             _answer("result", tasks.get()())
         except (PairpickError, MemoryError, OSError) as error:
             _answer("error", error)
-        except ModuleNotFoundError as error:
-            _answer("error", not_installed(error))
+        except ImportError as error:
+            _answer("error", not_loaded(error))
         except Exception as error:  # as text, since the error's own class may need torch
             failure = PairpickError(
                 f"A helper process failed with {type(error).__name__}: {str(error).strip()[:300]}. "

@@ -1,24 +1,36 @@
-"""The one way to fill a folder that users also work in.
+"""The one way to fill a folder that users, and other commands, also work in.
 
-A ledger in the folder records the files that pairpick wrote, and only those are ever replaced or
-removed. New files are made aside, on a stage. A journal then names them all, so that a run killed
-while it moves them in is completed by the next.
+Each command has a ledger in the folder, which records the files that it wrote. Only those are ever
+replaced or removed. New files are made aside, on a stage. A journal then names them all, so that a
+run killed while it moves them in is completed by the next.
 """
 
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
 
 from pairpick.core.errors import PairpickError, warn
 from pairpick.runtime.outputs import write_lines
+from pairpick.runtime.overwriting import require_apart
 
-LEDGER, JOURNAL, STAGE = ".pairpick-files.json", ".pairpick-journal.json", ".pairpick-new"
 LIVE = ""  # in place of a digest, for a file that stays ours though other programs write to it
+# A project's ledger, journal and stage. Older folders of any command have these names too, and
+# their files tell whose they are.
+_PLAIN = ".pairpick-files.json", ".pairpick-journal.json", ".pairpick-new"
+_TELLTALES = {
+    "project.json": "reconstruct",
+    "metrics.json": "evaluate",
+    "unplaced.txt": "groups",
+    "verified.txt": "demo",
+    "0/images.bin": "map",
+    ".pairpick-frames": "frames",
+    ".pairpick-source": "links",
+}
 
 
 def _digest(path: Path) -> str:
@@ -35,32 +47,41 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
+def _read(path: Path) -> dict[str, str | None]:
+    try:
+        files = dict(json.loads(path.read_bytes())["files"]) if path.exists() else {}
+        if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in files):
+            raise ValueError("a name outside the folder")
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise PairpickError(f"{path} is damaged; choose a new folder.") from error
+    return files
+
+
+def _own_names(folder: Path, command: str) -> tuple[str, ...]:
+    own = tuple(f".pairpick-{command}{end}" for end in (".json", "-journal.json", "-new"))
+    if (folder / own[0]).exists():
+        return own
+    names = _read(folder / _PLAIN[0]) | _read(folder / _PLAIN[1])
+    masks = names and all(name.endswith((".png", ".pairpick-masks")) for name in names)
+    writers = (writer for name, writer in _TELLTALES.items() if name in names)
+    return _PLAIN if next(writers, "masks" if masks else "reconstruct") == command else own
+
+
 class Ledger:
-    """Files go by their names below the folder, with `/`."""
+    """Files go by their names below the folder, with `/`. None may land in `photo_folders`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.files = folder, self._read(folder / LEDGER)
-        self.is_new, self.is_unfinished = (
-            not (folder / LEDGER).exists(),
-            (folder / JOURNAL).exists(),
-        )
+    def __init__(self, folder: Path, command: str, photo_folders: Sequence[Path] = ()) -> None:
+        self.folder, self._photo_folders = folder, photo_folders
+        self.path, self._journal, self._stage = (folder / n for n in _own_names(folder, command))
+        self.files = _read(self.path)
+        self.is_new, self.is_unfinished = not self.path.exists(), self._journal.exists()
 
-    def _read(self, path: Path) -> dict[str, str | None]:
-        try:
-            files = dict(json.loads(path.read_bytes())["files"]) if path.exists() else {}
-            if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in files):
-                raise ValueError("a name outside the folder")
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise PairpickError(f"{path} is damaged; choose a new folder.") from error
-        return files
-
-    def _write(self, name: str, files: dict[str, str | None]) -> None:
-        write_lines(
-            self.folder / name, [json.dumps({"format_version": 1, "files": files}, indent=0)]
-        )
+    @staticmethod
+    def _write(path: Path, files: dict[str, str | None]) -> None:
+        write_lines(path, [json.dumps({"format_version": 1, "files": files}, indent=0)])
 
     def adopt(self, names: Iterable[str], live: bool = False) -> None:
-        """Take these as ours as they are: the files of a release that kept no ledger."""
+        """Take these as ours, as they are."""
         for name in names:
             if (self.folder / name).is_file():
                 self.files[name] = LIVE if live else _digest(self.folder / name)
@@ -83,8 +104,8 @@ class Ledger:
 
     def recover(self) -> "Ledger":
         """Complete the moves of a run that was killed."""
-        if (self.folder / JOURNAL).exists():
-            self._apply(self._read(self.folder / JOURNAL))
+        if self._journal.exists():
+            self._apply(_read(self._journal))
         return self
 
     @contextmanager
@@ -97,20 +118,17 @@ class Ledger:
 
         Then the recorded files that it `replaces`, and that it has not written again, go.
         """
-        stage, made = self.recover().folder / STAGE, not self.folder.exists()
+        stage, made = self._stage, not self.recover().folder.exists()
         shutil.rmtree(stage, ignore_errors=True)
         try:
             stage.mkdir(parents=True)
             yield stage
-            staged = (
-                path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file()
-            )
+            staged = (p.relative_to(stage).as_posix() for p in stage.rglob("*") if p.is_file())
             changes: dict[str, str | None] = dict.fromkeys(filter(replaces, self.files))
-            changes |= {
-                name: LIVE if live(name) else _digest(stage / name) for name in sorted(staged)
-            }
-            self._write(LEDGER, self.files)
-            self._write(JOURNAL, changes)
+            changes |= {n: LIVE if live(n) else _digest(stage / n) for n in sorted(staged)}
+            require_apart({(self.folder / name).parent for name in changes}, self._photo_folders)
+            self._write(self.path, self.files)
+            self._write(self._journal, changes)
         except BaseException:
             shutil.rmtree(stage, ignore_errors=True)
             if made:
@@ -128,13 +146,13 @@ class Ledger:
                 with suppress(OSError):  # it has other files
                     (self.folder / parent).rmdir()
         for name, digest in changes.items():
-            if digest is not None and (staged := self.folder / STAGE / name).exists():
+            if digest is not None and (staged := self._stage / name).exists():
                 self._make_room(name, staged)
                 shutil.move(staged, self.folder / name)
         self.files = {n: d for n, d in (self.files | changes).items() if d is not None}
-        self._write(LEDGER, self.files)
-        (self.folder / JOURNAL).unlink()
-        shutil.rmtree(self.folder / STAGE, ignore_errors=True)
+        self._write(self.path, self.files)
+        self._journal.unlink()
+        shutil.rmtree(self._stage, ignore_errors=True)
 
     def _make_room(self, name: str, staged: Path) -> None:
         path = self.folder / name

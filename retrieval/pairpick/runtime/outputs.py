@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -89,10 +89,11 @@ def sole_writer(lock: Path, work: str) -> Iterator[None]:
         raise PairpickError(f"Another pairpick is {work}; wait for it to finish.") from error
 
 
-def default_index(images: Path, output: Path) -> Path:
+def default_index(images: Sequence[Path], output: Path) -> Path:
     """Beside the output, unless that is among the photos or the output is no ordinary file."""
     beside = output.absolute().parent.resolve() / f"{output.name}.pairpick"
-    if not is_stream(output) and not beside.is_relative_to(images.resolve()):
+    folders = [(path.parent if path.is_file() else path).resolve() for path in images]
+    if not is_stream(output) and not any(map(beside.is_relative_to, folders)):
         return beside
-    digest = hashlib.sha256(os.fsencode(images.resolve())).hexdigest()[:16]
+    digest = hashlib.sha256(b"\0".join(map(os.fsencode, folders))).hexdigest()[:16]
     return user_cache_path("pairpick") / "indexes" / digest

@@ -91,3 +91,13 @@ def require_outside(path: Path, photo_folders: Iterable[Path], index: Path | Non
     coming = index is not None and place.is_relative_to(index.resolve())
     if coming or any(os.path.exists(folder / MANIFEST) for folder in (place, *place.parents)):
         raise PairpickError(f"{path} is inside an index; write it elsewhere.")
+
+
+def require_apart(places: Iterable[Path], photo_folders: Iterable[Path]) -> None:
+    """For the folders within an output, any of which may be a link."""
+    photo_folders = [folder.resolve() for folder in photo_folders]
+    for place in places:
+        for folder in filter(place.resolve().is_relative_to, photo_folders):
+            raise PairpickError(
+                f"{place} leads into the photo folder {folder}; remove the link, or change -o."
+            )

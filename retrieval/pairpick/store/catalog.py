@@ -4,19 +4,24 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import h5py
 import numpy as np
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.records import Candidates, Features, Findings, FixedContent
+from pairpick.core.records import Candidates, Features, Findings, FixedContent, PatchLayer
 from pairpick.store import shards
 from pairpick.store.hdf5 import RebuiltIndex, publish, reading
 from pairpick.store.manifest import Manifest, read_manifest
 from pairpick_index import Array
 
 T = TypeVar("T")
+
+
+class Places(NamedTuple):
+    shards: list[str]
+    rows: Array  # (photos, 2) int32: a shard's number and a row in it, or -1
 
 
 @dataclass(frozen=True)
@@ -27,23 +32,32 @@ class Photos:
     names: list[str]
     facts: Array  # (n,) FACTS
     stamps: Array  # (n,) int64 digest of the file's size and times
-    shards: list[str]
-    places: Array  # (n, 2) int32: a shard's number, and a row in it
+    records: Places
+    patch_places: Places
     descriptors: Array | None = None  # the user's own, which stand in for the embeddings
 
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def has_patches(self) -> Array:
+        return self.patch_places.rows[:, 0] >= 0
+
     def _read(
-        self, photos: Array, read: Callable[[h5py.File, Array], list[T]]
+        self, photos: Array, read: Callable[[h5py.File, Array], list[T]], at: Places | None = None
     ) -> Iterator[tuple[int, T]]:
         """(place in `photos`, value), one shard at a time."""
-        order = np.argsort(self.places[photos, 0], kind="stable")
-        numbers, starts = np.unique(self.places[photos[order], 0], return_index=True)
+        files, rows = at or self.records
+        order = np.argsort(rows[photos, 0], kind="stable")
+        numbers, starts = np.unique(rows[photos[order], 0], return_index=True)
         for number, wanted in zip(numbers, np.split(order, starts[1:]), strict=False):
-            with reading(self.folder, self.shards[number]) as file:
-                values = read(file, self.places[photos[wanted], 1])
+            with reading(self.folder, files[number]) as file:
+                values = read(file, rows[photos[wanted], 1])
             yield from zip(wanted.tolist(), values, strict=True)
+
+    def patches(self, photos: Array) -> list[Array]:
+        found = dict(self._read(photos, shards.read_patches, self.patch_places))
+        return [found[place] for place in range(len(photos))]
 
     def column(self, name: str) -> Array:
         """`embeddings` or `sketches`, a row a photo."""
@@ -83,8 +97,13 @@ def write_catalog(photos: Photos, findings: Findings, candidates: Candidates) ->
         "names": np.frombuffer(names, np.uint8),
         "facts": photos.facts,
         "stamps": photos.stamps,
-        "shards": np.array(photos.shards, "S"),
-        "places": photos.places,
+        "shards": np.array(photos.records.shards, "S"),
+        "places": photos.records.rows,
+        "patch_shards": np.array(photos.patch_places.shards, "S"),
+        "patch_places": photos.patch_places.rows,
+        "patch_vectors": findings.patch_vectors,
+        **{f"patch_layer/{name}": part for name, part in findings.patch_layer._asdict().items()},
+        "visits": findings.visits,
         "originals": findings.originals,
         "leaders": findings.leaders,
         "projection": findings.projection,
@@ -116,8 +135,8 @@ def _read_index(folder: Path) -> Index:
             names=file["names"][()].tobytes().decode("utf-8", "surrogateescape").split("\0"),
             facts=file["facts"][()],
             stamps=file["stamps"][()],
-            shards=[name.decode() for name in file["shards"][()]],
-            places=file["places"][()],
+            records=_places(file, ""),
+            patch_places=Places([], np.full(file["places"].shape, -1, np.int32)),
         )
         originals = leaders = file["originals"][()]
         fixed, look_alikes = FixedContent.none(len(photos)), np.empty(0, np.int64)
@@ -130,7 +149,13 @@ def _read_index(folder: Path) -> Index:
             fixed = FixedContent(file["fixed_masks"][()], file["fixed_mask_of"][()])
         columns = {name: column[()] for name, column in file["candidates"].items()}
         columns.setdefault("chance", np.full(len(columns["a"]), np.nan, np.float32))
-        projection = file["projection"][()]
+        columns.setdefault("overlap", np.full(len(columns["a"]), np.nan, np.float32))
+        projection, (layer, vectors) = file["projection"][()], PatchLayer.none(len(photos))
+        visits = np.zeros(len(photos), np.int32)
+        if manifest.format_version > 2:
+            photos = replace(photos, patch_places=_places(file, "patch_"))
+            layer = PatchLayer(**{name: part[()] for name, part in file["patch_layer"].items()})
+            vectors, visits = file["patch_vectors"][()], file["visits"][()]
         return Index(
             originals,
             leaders,
@@ -139,7 +164,14 @@ def _read_index(folder: Path) -> Index:
             look_alikes,
             fc7,
             changed,
+            layer,
+            vectors,
+            visits,
             manifest,
             photos,
             Candidates(**columns),
         )
+
+
+def _places(file: h5py.File, kind: str) -> Places:
+    return Places([name.decode() for name in file[f"{kind}shards"][()]], file[f"{kind}places"][()])

@@ -13,7 +13,7 @@ from pairpick.core.names import MANIFEST
 from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
-CHUNK_BYTES = 1 << 16  # reading one photo's features reads and checksums whole chunks
+CHUNK_BYTES = 1 << 15  # reading one photo's features reads and checksums whole chunks
 
 
 class DamagedIndex(PairpickError):

@@ -8,10 +8,11 @@ from typing import Any
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import MANIFEST
+from pairpick.core.records import Effort
 from pairpick.runtime.outputs import write_lines
 from pairpick.store.hdf5 import DamagedIndex, missing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LOCK = "pairpick.lock"
 
 
@@ -30,7 +31,13 @@ class Manifest:
     run: dict[str, Any] = field(default_factory=dict)  # devices and the kind of search
     description: int = 1  # of its records; format version 1 knew no other
     settings: str = ""  # those that the stored checks depend on
+    flags: dict[str, Any] = field(default_factory=dict)  # that later builds keep
+    effort: int = Effort.NONE  # which photos have patches
     format_version: int = FORMAT_VERSION
+
+    @property
+    def has_patches(self) -> bool:
+        return self.effort == Effort.ALL
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -53,7 +60,7 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{FORMAT_VERSION}; upgrade pairpick."
             )
         del fields["format"]
-        manifest = Manifest(**fields)
+        manifest = Manifest(**({"flags": _shown_flags(fields)} | fields))
         files = [(folder / name, size) for name, size in manifest.files.items()]
         if manifest.catalog and manifest.catalog not in manifest.files:
             raise KeyError(manifest.catalog)
@@ -65,3 +72,10 @@ def read_manifest(folder: Path) -> Manifest:
                 continue
         raise missing(folder, path.name, "is missing or cut short")
     return manifest
+
+
+def _shown_flags(fields: dict[str, Any]) -> dict[str, bool]:
+    """Before version 3, these are all that a manifest shows of its flags."""
+    keep_fixed = fields.get("settings", "").split(", ")[2:3] == ["True"]
+    flags = {"rerank": fields["rerank"], "rig": fields.get("rig", False), "keep_fixed": keep_fixed}
+    return {name: value for name, value in flags.items() if value != (name == "rerank")}

@@ -6,10 +6,14 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from pairpick.core.records import Features, Record
+from pairpick.core.records import FACTS, PATCHES, Features, Record
 from pairpick.store.hdf5 import publish, reading
 from pairpick.store.manifest import Manifest
 from pairpick_index import Array
+
+# A descriptor's values are kept in 4 bits each, as the nearest of these. Most values are small.
+LEVELS = np.array([0, 7, 13, 19, 25, 32, 39, 47, 55, 64, 74, 85, 98, 113, 131, 155], np.uint8)
+_NEAREST = np.abs(np.arange(256)[:, None] - LEVELS).argmin(1).astype(np.uint8)
 
 
 def write_shard(folder: Path, records: Sequence[Record], manifest: Manifest) -> str:
@@ -23,8 +27,9 @@ def write_shard(folder: Path, records: Sequence[Record], manifest: Manifest) -> 
     }
     features = [record.features for record in records if record.features is not None]
     if len(features) == len(records):
-        arrays["keypoints"] = np.concatenate([f.keypoints for f in features])
-        arrays["descriptors"] = np.concatenate([f.descriptors for f in features])
+        arrays["keypoints"] = np.concatenate([f.keypoints for f in features]).astype(np.float16)
+        values = _NEAREST[np.concatenate([f.descriptors for f in features])]
+        arrays["descriptors"] = values[:, :64] | values[:, 64:] << 4
         arrays["feature_ends"] = np.cumsum([len(f.keypoints) for f in features])
     kind = {"model_id": np.bytes_(manifest.model_id.encode()), "description": manifest.description}
     return publish(folder, "shard", arrays, kind)
@@ -48,8 +53,23 @@ def read_previews(file: h5py.File, rows: Array) -> list[bytes]:
 
 
 def read_features(file: h5py.File, rows: Array) -> list[Features]:
-    keypoints = _parts(file, "keypoints", "feature_ends", rows)
-    return list(map(Features, keypoints, _parts(file, "descriptors", "feature_ends", rows)))
+    keypoints = (part.astype("f4") for part in _parts(file, "keypoints", "feature_ends", rows))
+    descriptors = _parts(file, "descriptors", "feature_ends", rows)
+    if file["descriptors"].shape[1] == 64:  # before format version 3, each value had a byte
+        descriptors = [LEVELS.take(np.hstack([part & 15, part >> 4])) for part in descriptors]
+    return list(map(Features, keypoints, descriptors))
+
+
+def write_patches(folder: Path, entries: dict[bytes, Array]) -> str:
+    """As rows of bytes, which HDF5 reads several times as fast as records."""
+    rows = np.array([np.frombuffer(entry.tobytes(), np.uint8) for entry in entries.values()])
+    keys = np.array(list(entries), FACTS["key"])
+    return publish(folder, "patches", {"keys": keys, "patches": rows}, {})
+
+
+def read_patches(file: h5py.File, rows: Array) -> list[Array]:
+    stored = file["patches"]
+    return [stored[row].view(PATCHES)[0] for row in rows.tolist()]
 
 
 def read_records(folder: Path, name: str, rows: Array) -> list[Record]:

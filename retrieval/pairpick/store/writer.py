@@ -1,27 +1,30 @@
 """The one writer of an index: claims the folder, adds records, and publishes the result."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import MANIFEST
-from pairpick.core.records import Record
+from pairpick.core.records import FACTS, Record
 from pairpick.runtime.outputs import PARTIAL_SUFFIX
-from pairpick.store.catalog import Photos
-from pairpick.store.hdf5 import DamagedIndex, name_of
+from pairpick.store import shards
+from pairpick.store.catalog import Places
+from pairpick.store.hdf5 import DamagedIndex, name_of, reading
 from pairpick.store.manifest import LOCK, Manifest, read_manifest, write_manifest
-from pairpick.store.shards import read_records, shard_facts, write_shard
 from pairpick_index import Array
 
+T = TypeVar("T")
 SHARD_RECORDS = 256  # a shard is built in memory, and each is a file to open
 SHARD_SECONDS = 2.0  # the most work that a kill can lose
-_OWN_FILES = ("shard-*.h5", "catalog-*.h5", f".*{PARTIAL_SUFFIX}")
+_OWN_FILES = ("shard-*.h5", "patches-*.h5", "catalog-*.h5", f".*{PARTIAL_SUFFIX}")
 
 
 @contextmanager
@@ -60,75 +63,119 @@ def commit(folder: Path, manifest: Manifest, files: Sequence[str]) -> None:
                     path.unlink()
 
 
-def _newer_shards(folder: Path) -> list[Path]:
-    """Under --overwrite: the sound shards that an earlier, interrupted overwrite has made."""
-    manifest = folder / MANIFEST
-    return [
-        path
-        for path in sorted(folder.glob("shard-*.h5"))
-        if path.name.encode() not in manifest.read_bytes()
+def has_leftovers(folder: Path, manifest: Manifest) -> bool:
+    """Of a run that was killed. They may hold photos that have been excluded since."""
+    return any(path.name not in manifest.files for own in _OWN_FILES for path in folder.glob(own))
+
+
+def _is_newer(path: Path) -> bool:
+    """Under --overwrite: whether it is a sound shard from an earlier, interrupted overwrite."""
+    manifest = path.with_name(MANIFEST)
+    return (
+        path.name.encode() not in manifest.read_bytes()
         and path.stat().st_mtime_ns >= manifest.stat().st_mtime_ns
-        and path.name == name_of("shard", path.read_bytes())
-    ]
+        and path.name == name_of(path.name.partition("-")[0], path.read_bytes())
+    )
 
 
-class RecordStore:
-    """Every finished record in the folder, by key, including those of a run that was killed."""
+class _Shelf(ABC, Generic[T]):
+    """All that is finished of one kind in the folder, by key, even by a run that was killed."""
+
+    kind: str
 
     def __init__(self, folder: Path, manifest: Manifest, old: Manifest | None) -> None:
         self._folder, self._manifest = folder, manifest
         self._facts: dict[str, Array] = {}
         self._places: dict[bytes, tuple[str, int]] = {}
-        self._pending: dict[bytes, Record] = {}
+        self._pending: dict[bytes, T] = {}
         self._flushed = time.monotonic()
-        for path in sorted(folder.glob("shard-*.h5")) if old else _newer_shards(folder):
+        paths = sorted(folder.glob(f"{self.kind}-*.h5"))
+        for path in paths if old else filter(_is_newer, paths):
             try:
-                facts = shard_facts(folder, path.name, manifest)
+                self._register(path.name)
             except DamagedIndex:
                 if old and path.name in old.files:
                     raise
-                continue
-            if facts is not None:
-                self._register(path.name, facts)
+
+    @abstractmethod
+    def _facts_in(self, shard: str) -> Array | None:
+        """A row with a `key` for each photo; None if the shard is of no use to this index."""
+
+    @abstractmethod
+    def _read(self, shard: str, rows: Array) -> list[T]: ...
+
+    @abstractmethod
+    def _write(self, entries: dict[bytes, T]) -> str: ...
 
     def __contains__(self, key: object) -> bool:
         return key in self._places
 
-    def _register(self, shard: str, facts: Array) -> None:
-        self._facts[shard] = facts
-        self._places |= {key: (shard, row) for row, key in enumerate(facts["key"].tolist())}
+    def _register(self, shard: str) -> None:
+        if (facts := self._facts_in(shard)) is not None:
+            self._facts[shard] = facts
+            self._places |= {key: (shard, row) for row, key in enumerate(facts["key"].tolist())}
 
-    def add(self, record: Record) -> None:
-        self._pending[record.facts["key"].item()] = record
+    def add(self, key: bytes, entry: T) -> None:
+        self._pending[key] = entry
         if len(self._pending) >= SHARD_RECORDS or time.monotonic() > self._flushed + SHARD_SECONDS:
             self.flush()
 
     def flush(self) -> None:
-        records, self._pending = list(self._pending.values()), {}
-        if records:
-            shard = write_shard(self._folder, records, self._manifest)
-            self._register(shard, np.stack([record.facts for record in records]))
+        entries, self._pending = self._pending, {}
+        if entries:
+            self._register(self._write(entries))
         self._flushed = time.monotonic()
 
     def compact(self, keys: Sequence[bytes]) -> None:
-        """Copy what is still wanted out of shards that are mostly deleted photos."""
+        """Copy what is still wanted out of any shard with a photo that is to leave no trace."""
         wanted: dict[str, set[int]] = {}
-        for shard, row in map(self._places.__getitem__, keys):
+        for shard, row in filter(None, map(self._places.get, keys)):
             wanted.setdefault(shard, set()).add(row)
-        for shard, rows in wanted.items():
-            if 2 * len(rows) < len(self._facts[shard]):
-                for record in read_records(self._folder, shard, np.array(sorted(rows))):
-                    self._pending[record.facts["key"].item()] = record
+        for shard, kept in wanted.items():
+            if len(rows := np.array(sorted(kept))) < len(facts := self._facts[shard]):
+                self._pending |= zip(
+                    facts["key"][rows].tolist(), self._read(shard, rows), strict=True
+                )
                 self.flush()
 
-    def photos(self, names: list[str], keys: Sequence[bytes], stamps: Sequence[int]) -> Photos:
-        places = [self._places[key] for key in keys]
-        numbers = {shard: n for n, shard in enumerate(dict.fromkeys(s for s, _ in places))}
-        return Photos(
-            self._folder,
-            names,
-            facts=np.array([self._facts[shard][row] for shard, row in places]),
-            stamps=np.array(stamps, np.int64),
-            shards=list(numbers),
-            places=np.array([(numbers[shard], row) for shard, row in places], np.int32),
+    def places(self, keys: Sequence[bytes]) -> Places:
+        places = [self._places.get(key, ("", -1)) for key in keys]
+        shards = list(dict.fromkeys(shard for shard, _ in places if shard))
+        numbers = {shard: number for number, shard in enumerate(shards)}
+        rows = [(numbers.get(shard, -1), row) for shard, row in places]
+        return Places(shards, np.array(rows, np.int32))
+
+
+class RecordStore(_Shelf[Record]):
+    kind = "shard"
+
+    def _facts_in(self, shard: str) -> Array | None:
+        return shards.shard_facts(self._folder, shard, self._manifest)
+
+    def _read(self, shard: str, rows: Array) -> list[Record]:
+        return shards.read_records(self._folder, shard, rows)
+
+    def _write(self, entries: dict[bytes, Record]) -> str:
+        return shards.write_shard(self._folder, list(entries.values()), self._manifest)
+
+    def facts(self, keys: Sequence[bytes]) -> Array:
+        return np.array(
+            [self._facts[shard][row] for shard, row in map(self._places.__getitem__, keys)]
         )
+
+
+class PatchStore(_Shelf[Array]):
+    """Apart from the records, since a photo may get its patches in a later run, or never."""
+
+    kind = "patches"
+
+    def _facts_in(self, shard: str) -> Array | None:
+        with reading(self._folder, shard) as file:
+            return file["keys"][()].view([("key", FACTS["key"])])
+
+    def _read(self, shard: str, rows: Array) -> list[Array]:
+        with reading(self._folder, shard) as file:
+            return shards.read_patches(file, rows)
+
+    def _write(self, entries: dict[bytes, Array]) -> str:
+        return shards.write_patches(self._folder, entries)

@@ -11,6 +11,10 @@ const FINDINGS = {
 };
 const LIKELY = data.project ? "verified" : "likely";
 
+const modelOf = (photo) => data.models?.findIndex((model) => model.cameras.some((camera) => camera.photo === photo)) ?? -1;
+/** As the project's folder names a model's file. */
+const ofModel = (name, number) => (number ? name.replace(/\.|$/, `-${number}$&`) : name);
+
 const members = [];
 for (const photo of photos) if (data.groups[photo] >= 0) (members[data.groups[photo]] ??= []).push(photo);
 const alone = photos.filter((photo) => data.groups[photo] < 0 && !absent.has(photo));
@@ -49,13 +53,15 @@ function standing(pair) {
   return data.project ? `not tried; ${chance}` : chance;
 }
 
-/** Along the ground, or null without both positions. */
+/** In a straight line, or null without both positions. */
 function distance(pair) {
   const ends = [data.positions[data.a[pair]], data.positions[data.b[pair]]];
-  if (ends.includes(null)) return null;
-  const [[north1, east1], [north2, east2]] = ends.map((place) => place.map((degrees) => (degrees * Math.PI) / 180));
-  const half = Math.sin((north2 - north1) / 2) ** 2 + Math.cos(north1) * Math.cos(north2) * Math.sin((east2 - east1) / 2) ** 2;
-  return 2 * 6371000 * Math.asin(Math.sqrt(half));
+  return ends.includes(null) ? null : Math.hypot(...ends[0].map((value, axis) => value - ends[1][axis]));
+}
+
+function whereabouts(photo) {
+  const [[east, north], origin] = [data.positions[photo], data.names[data.positions.findIndex(Boolean)]];
+  return `By GPS, ${metres(Math.abs(east))} ${east < 0 ? "west" : "east"} and ${metres(Math.abs(north))} ${north < 0 ? "south" : "north"} of ${origin}.`;
 }
 
 /** [x, y in the first photo, x, y in the second] of each matched point, in shares of the sides. */

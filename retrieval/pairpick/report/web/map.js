@@ -92,11 +92,7 @@ function showRuler() {
   const length = roundLength(120 * perPixel);
   byId("scale").textContent = metres(length);
   byId("scale").style.width = `${length / perPixel}px`;
-  const degrees = site.metres / 111195;
-  const north = site.position[0] - (y - site.place[1]) * degrees;
-  const east = site.position[1] + ((x - site.place[0]) * degrees) / Math.cos((north * Math.PI) / 180);
-  const group = members.length > 1 && data.groups[nearest] >= 0 ? `for group ${data.groups[nearest] + 1}; ` : "";
-  byId("coordinates").textContent = `${group}middle: ${north.toFixed(5)}, ${east.toFixed(5)}`;
+  byId("scaled").textContent = members.length > 1 && data.groups[nearest] >= 0 ? `for group ${data.groups[nearest] + 1}` : "";
 }
 
 function showLegend() {

@@ -1,31 +1,35 @@
 // The pairs marked as wrong, kept across reloads and tabs, and saved as a file for --deny.
-const STORE = `pairpick marks ${data.folder}`;
+const STORE = `pairpick marks ${data.store}`;
 const quoted = (photo) => `"${data.names[photo].replaceAll('"', '""')}"`;
 const lineOf = (photos) => `${photos.map(quoted).join("\t")}\n`;
 const denyLine = (pair) => lineOf([data.a[pair], data.b[pair]]);
 const photosIn = (line) => [...line.matchAll(/"((?:[^"]|"")*)"/g)].map(([, name]) => photoNamed.get(name.replaceAll('""', '"')));
 
 const marked = new Set(); // of this report's pairs
-/** The lines of the next deny.txt. It replaces the last, so it starts with the pairs that this run was denied. */
-const denied = new Set(data.denied.map(lineOf));
-let known = new Set(); // what the browser kept when last asked
+const applied = new Set(data.denied.map(lineOf)); // the pairs that this run was denied
+const denied = new Set(); // the lines of the next deny.txt, which replaces the last
+const UNDONE = "-"; // before a line that was taken back
+let changes = new Set();
 
 /** Applies one change to what is kept now, which another tab may have added to. */
 function keep(change = () => {}) {
   try {
-    const lines = new Set(JSON.parse(localStorage.getItem(STORE)) ?? []);
-    change(lines);
-    localStorage.setItem(STORE, JSON.stringify([...lines]));
-    for (const line of known) if (!lines.has(line)) denied.delete(line);
+    changes = new Set(JSON.parse(localStorage.getItem(STORE)) ?? []);
+    change(changes);
+    localStorage.setItem(STORE, JSON.stringify([...changes]));
+  } catch {
+    change(changes); // a browser may keep nothing for a local file
+  }
+  denied.clear();
+  for (const line of [...applied, ...changes]) {
     // --deny would refuse a photo that has gone since.
-    for (const line of (known = lines)) if (!photosIn(line).includes(undefined)) denied.add(line);
-  } catch {} // a browser may keep nothing for a local file
+    if (!line.startsWith(UNDONE) && !changes.has(UNDONE + line) && !photosIn(line).includes(undefined)) denied.add(line);
+  }
 }
 
 function markLine(line, wrong) {
-  const change = (lines) => lines[wrong ? "add" : "delete"](line);
-  keep(change);
-  change(denied);
+  const [now, before] = wrong ? [line, UNDONE + line] : [UNDONE + line, line];
+  keep((lines) => lines.add(now).delete(before));
   showMarked();
 }
 
@@ -35,9 +39,10 @@ function markCard(line) {
   const ends = photosIn(line);
   return make(
     "div",
-    { className: "card marked" },
+    { className: `card marked ${applied.has(line) ? "applied" : ""}` },
     make("span", { className: "row" }, ...ends.map((photo) => picture(photo))),
     ends.map((photo) => data.names[photo]).join(" ↔ "),
+    make("small", {}, applied.has(line) ? "Applied: this run left it out." : "Not applied yet."),
     make("button", { onclick: () => markLine(line, false) }, "Undo"),
   );
 }
@@ -48,7 +53,7 @@ function showMarked() {
   for (const card of document.querySelectorAll("[data-pair]")) card.classList.toggle("marked", marked.has(+card.dataset.pair));
   byId("marked-title").textContent = `Marked as wrong (${number(denied.size)})`;
   fill(byId("marked"), [...denied], markCard);
-  byId("saving").hidden = !denied.size;
+  byId("saving").hidden = !denied.size && !applied.size;
 }
 
 function startMarks() {

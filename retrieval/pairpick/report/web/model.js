@@ -6,7 +6,8 @@ const EYE = 4; // from what it looks at, in the model's radii
 const BACKGROUND = 0xff1d1714; // alpha, blue, green, red
 const eye = { turn: 0, tilt: 0, zoom: 1, target: [0, 0, 0], waiting: false };
 const unpack = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-const cloud = data.model && { places: new Int16Array(unpack(data.model.points).buffer), colours: unpack(data.model.colours) };
+let shown = null; // one of `data.models`
+let cloud = null;
 const along = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 const plus = (a, b, times = 1) => a.map((value, axis) => value + times * b[axis]);
 const pixelsPerRadius = () => 0.52 * eye.zoom * Math.min(stage.clientWidth, 1.3 * stage.clientHeight);
@@ -25,7 +26,7 @@ function inScene(place) {
 }
 
 function redrawScene() {
-  if (data.model && !eye.waiting) requestAnimationFrame(drawScene);
+  if (shown && !eye.waiting) requestAnimationFrame(drawScene);
   eye.waiting = true;
 }
 
@@ -65,9 +66,9 @@ function drawScene() {
     for (const spot of spots) pen.lineTo(...spot);
     pen.stroke();
   };
-  const length = Math.min(0.06, 0.35 / Math.sqrt(data.model.cameras.length)) / Math.sqrt(eye.zoom);
+  const length = Math.min(0.06, 0.35 / Math.sqrt(shown.cameras.length)) / Math.sqrt(eye.zoom);
   // The weakly held last, so that nothing hides them.
-  for (const { photo, centre, axes, grade } of data.model.cameras.toSorted((a, b) => b.grade - a.grade)) {
+  for (const { photo, centre, axes, grade } of shown.cameras.toSorted((a, b) => b.grade - a.grade)) {
     const [right, down, ahead] = axes;
     const corner = ([x, y]) => inScene(plus(centre, plus(plus(ahead, right, x), down, y), length));
     const [tip, a, b, c, d] = [inScene(centre), ...[[-1, -1], [1, -1], [1, 1], [-1, 1]].map(corner)];
@@ -76,13 +77,13 @@ function drawScene() {
   }
   Object.assign(pen, { font: "12px system-ui", textAlign: "center", textBaseline: "middle", fillStyle: "#e6e9ef" });
   const [[right, down], base] = [eyeAxes(), [44, stage.clientHeight - 44]];
-  (data.inMetres ? ["east", "north", "up"] : ["x", "y", "up"]).forEach((name, axis) => {
+  (shown.inMetres ? ["east", "north", "up"] : ["x", "y", "up"]).forEach((name, axis) => {
     const tip = (reach) => plus(base, [right[axis], down[axis]], reach);
     path([base, tip(20)], "#a3adbf", 1.5);
     if (Math.hypot(right[axis], down[axis]) > 0.2) pen.fillText(name, ...tip(32));
   });
-  if (data.inMetres) {
-    const perPixel = data.model.radius / pixelsPerRadius();
+  if (shown.inMetres) {
+    const perPixel = shown.radius / pixelsPerRadius();
     const [span, end] = [roundLength(120 * perPixel), [stage.clientWidth - 16, stage.clientHeight - 14]];
     path([end, plus(end, [-span / perPixel, 0])], "#e6e9ef", 2);
     pen.fillText(metres(span), end[0] - span / perPixel / 2, end[1] - 10);
@@ -108,11 +109,43 @@ function showView(name) {
   redrawScene();
 }
 
+function showModel(number) {
+  shown = data.models[number];
+  cloud = { places: new Int16Array(unpack(shown.points).buffer), colours: unpack(shown.colours) };
+  [...byId("models").children].forEach((card, own) => card.setAttribute("aria-pressed", own === number));
+  const graded = (grade) => shown.cameras.filter((camera) => camera.grade === grade).map(({ photo }) => photo);
+  const entries = GRADES.map(([shade, words], grade) => make("span", {}, key(shade), `${words} (${graded(grade).length})`));
+  const help = "Drag or use the arrow keys to turn; with Shift, or two fingers, to move. Pinch, scroll or + and − to zoom. Click a camera for its photo.";
+  byId("grades").replaceChildren(...entries.reverse(), help);
+  const everyone = data.models.length > 1 ? shown.cameras.map(({ photo }) => photo) : [];
+  byId("held").replaceChildren(
+    ...titled("Cameras held weakly", graded(0), photoLink, "names", FIRST_CARDS),
+    ...titled(`Photos of model ${number}`, everyone, photoCard, "gallery photos", FIRST_CARDS),
+  );
+  showView("fit");
+}
+
+/** Shows the model that has the photo, with its camera in sight. */
+function bringIntoScene(photo, number = modelOf(photo)) {
+  if (number < 0) return;
+  if (shown !== data.models[number]) showModel(number);
+  const { centre } = shown.cameras.find((camera) => camera.photo === photo);
+  const [x, y] = inScene(centre) ?? [-1, -1];
+  if (x < 0 || y < 0 || x > stage.clientWidth || y > stage.clientHeight) eye.target = centre;
+}
+
+function modelCard({ cameras, verdict }, number) {
+  const title = make("strong", {}, `Model ${number}: ${count(cameras.length, "photo")}${verdict ? `, ${verdict}` : ""}`);
+  return make("button", { className: "card", onclick: () => showModel(number) }, title, make("small", {}, `sparse/${number}`));
+}
+
 function startModel() {
-  if (!data.model) return;
+  if (!data.models?.length) return;
+  if (data.models.length > 1) byId("models").append(...data.models.map(modelCard));
   byId("viewer").hidden = false;
   const pointers = new Map();
-  let dragged = 0;
+  let [dragged, scrolled] = [0, -Infinity];
+  addEventListener("scroll", () => (scrolled = performance.now()));
   const grip = () => {
     const [one, two = one] = pointers.values();
     return [(one[0] + two[0]) / 2, (one[1] + two[1]) / 2, Math.hypot(one[0] - two[0], one[1] - two[1]) || 1];
@@ -135,11 +168,11 @@ function startModel() {
   stage.oncontextmenu = (event) => event.preventDefault();
   stage.onclick = (event) => {
     const gap = ({ centre }, spot = inScene(centre)) => (spot ? Math.hypot(spot[0] - event.offsetX, spot[1] - event.offsetY) : Infinity);
-    const nearest = data.model.cameras.reduce((best, next) => (gap(next) < gap(best) ? next : best));
+    const nearest = shown.cameras.reduce((best, next) => (gap(next) < gap(best) ? next : best));
     if (dragged < 5 && gap(nearest) < 25) choose({ photo: nearest.photo });
   };
   stage.onwheel = (event) => {
-    if (document.activeElement !== stage && !event.ctrlKey && !event.metaKey) return; // the page scrolls
+    if (performance.now() - scrolled < 300) return; // the page is passing under the pointer
     event.preventDefault();
     panScene(0, 0, Math.exp(-Math.max(-25, Math.min(25, event.deltaY)) / 100));
   };
@@ -152,12 +185,6 @@ function startModel() {
     else (event.shiftKey ? panScene : turnScene)(...step);
   };
   for (const button of document.querySelectorAll("[data-view]")) button.onclick = () => showView(button.dataset.view);
-  const entries = GRADES.map(([shade, words], grade) => {
-    const cameras = data.model.cameras.filter((camera) => camera.grade === grade).length;
-    return make("span", {}, key(shade), `${words} (${number(cameras)})`);
-  });
-  const help = "Drag or use the arrow keys to turn; with Shift, or two fingers, to move. Pinch, scroll or + and − to zoom. Click a camera for its photo.";
-  byId("grades").append(...entries.reverse(), help);
   addEventListener("resize", redrawScene);
-  showView("fit");
+  showModel(0);
 }

@@ -4,9 +4,19 @@ const FIRST_CARDS = 6;
 const FEW_PARTNERS = 2;
 
 function reasonItem({ text, remedy, photos: names }) {
-  const links = names.slice(0, FIRST_CARDS).map((name) => (photoNamed.has(name) ? photoLink(photoNamed.get(name)) : `${name} `));
-  const more = names.length > FIRST_CARDS ? make("small", {}, `and ${number(names.length - FIRST_CARDS)} more`) : "";
-  return make("li", {}, make("strong", {}, text), ` ${remedy}`, make("div", {}, ...links, more));
+  const link = (name) => (photoNamed.has(name) ? photoLink(photoNamed.get(name)) : make("span", {}, `${name} `));
+  return make("li", {}, make("strong", {}, text), ` ${remedy}`, fill(make("div"), names, link, FIRST_CARDS));
+}
+
+function showNextSteps() {
+  const files = ["sparse/0, the model for COLMAP and what reads its files", "points.ply, the points"];
+  const others = data.models.length > 1 ? ` The next model has sparse/1 and ${ofModel("points.ply", 1)}.` : "";
+  byId("next").hidden = false;
+  byId("next").append(
+    make("p", {}, `Beside this page are ${files.join("; and ")}.${others}`),
+    make("p", {}, data.splat ? "To train a Gaussian splat, run in that folder:" : "To prepare it for Gaussian splatting, run in that folder:"),
+    make("pre", {}, data.splat ? "ns-train splatfacto --data splat" : "pairpick reconstruct -o . --splat"),
+  );
 }
 
 function leftOutCard({ name, reason }) {
@@ -16,8 +26,8 @@ function leftOutCard({ name, reason }) {
 }
 
 function showVerdict() {
-  const total = photos.length - absent.size;
-  const sizes = data.models ?? members.map((own) => own.length);
+  const [{ total }, [model]] = [data, data.models ?? []];
+  const sizes = data.models?.map(({ cameras }) => cameras.length) ?? members.map((own) => own.length);
   const [largest = 0, whole = largest >= MOSTLY * total] = [sizes[0]];
   const share = largest === total ? `All ${number(total)}` : `${number(largest)} of ${number(total)}`;
   const state = data.models ? "are in the model" : data.project ? "hold together" : "should hold together";
@@ -29,20 +39,24 @@ function showVerdict() {
   const advice = [
     data.project ? "This is verified, on full-size matches." : "This is expected, from thumbnails; nothing has been matched yet.",
     whole && largest < total && `${number(total - largest)} ${total - largest === 1 ? "is" : "are"} apart from the rest.`,
-    !whole && sizes.length > 1 && `Each ${piece} stands alone. If they show one place, add photos between them.`,
+    ...data.samePlace.map((own) => `Groups ${own.map((group) => group + 1).join(", ")} show one place, which SIFT can't join. ${data.joinVisits}`),
+    !whole && sizes.length > 1 && !data.samePlace.length && `They seem to be different places, so each ${piece} stands alone.`,
     data.undecided.length && "Parts of the scene look alike, and nothing tells them apart, so the model may be folded.",
     data.fixed && `An overlay or border that is fixed in the frame was masked in ${count(data.fixed, "photo")}.`,
   ];
   if (data.verdict && sizes.length) headline = `The model is ${data.verdict}. ${share} photos are in it`;
+  const scenes = data.verdict ? data.models.filter(({ verdict }) => verdict) : [];
+  if (scenes.length > 1) headline = `${scenes.length} places have a model each: ${scenes.map(({ cameras, verdict }) => `${count(cameras.length, "photo")}, ${verdict}`).join("; ")}`;
+  if (scenes.some(({ verdict }) => verdict === "good")) showNextSteps();
   Object.assign(byId("verdict"), { textContent: headline, className: data.verdict || (whole && !data.undecided.length ? "" : "split") });
   byId("reasons").append(...data.reasons.map(reasonItem));
-  const chosenWay = [...data.cameras.slice(0, 3).map((words) => `Camera: ${words}.`), data.frame && `Frame: ${data.frame}.`, advice.at(-1)];
+  const chosenWay = [...data.cameras.slice(0, 3).map((words) => `Camera: ${words}.`), model?.rig && `Rig: ${model.rig}.`, model?.frame && `Frame: ${model.frame}.`, advice.at(-1)];
   byId("advice").textContent = (data.verdict ? chosenWay : advice).filter(Boolean).join(" ");
   byId("source").textContent = `${data.folder}, ${data.date}`;
   document.title = `${headline}: pairpick`;
   const figures = [
     ["Photos", total],
-    ...(data.model ? [["Points", data.model.count], ["Error", `${data.model.error} px`]] : [["Possible pairs", (total * (total - 1)) / 2]]),
+    ...(model ? [["Points", model.count], ["Error", `${model.error} px`]] : [["Possible pairs", (total * (total - 1)) / 2]]),
     data.project ? ["Tried", data.inliers.filter((inliers) => inliers >= 0).length] : ["Pairs chosen", data.chosen],
     [data.project ? "Verified" : "Likely to verify", data.holds.reduce((sum, holds) => sum + holds, 0)],
     ["Without a partner", alone.length],
@@ -104,7 +118,7 @@ function showSections() {
     ["Blank frames", data.blank, photoLink],
     ["Not in the project", data.absent, photoLink],
   ].flatMap((list) => titled(...list, "names", 2 * FIRST_CARDS));
-  lists.unshift(...titled("Left out of the model", data.leftOut.filter(({ name }) => photoNamed.has(name)), leftOutCard, "gallery left-out", 2 * FIRST_CARDS));
+  lists.unshift(...titled("Left out of the model", data.leftOut.filter(({ name }) => photoNamed.has(name) && modelOf(photoNamed.get(name)) < 0), leftOutCard, "gallery left-out", 2 * FIRST_CARDS));
   byId("lists").append(...(lists.length ? lists : ["Nothing."]));
   for (const button of document.querySelectorAll("nav button")) {
     const heading = byId(button.dataset.to).querySelector("h2");

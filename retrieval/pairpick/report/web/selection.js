@@ -10,6 +10,7 @@ const ROLES = {
   spot: "It ties together frames from one spot.",
   allowed: "You asked for it.",
   exhaustive: "The budget covers every pair.",
+  visit: "It ties a photo to another visit, or is a best guess for one without a partner.",
   "look-alike": "It contradicts surer pairs.",
   project: "It was tried in the project.",
 };
@@ -45,7 +46,7 @@ function show(wanted) {
     if (!panel.contains(document.activeElement) && document.activeElement !== document.body) opener = document.activeElement;
     panel.hidden = wanted.photo === undefined && wanted.group === undefined;
     byId("hint").hidden = !panel.hidden;
-    if (wanted.photo !== undefined) showPhoto(wanted.photo);
+    if (wanted.photo !== undefined) showPhoto(wanted.photo), bringIntoScene(wanted.photo);
     else if (wanted.group !== undefined) showGroup(wanted.group);
     panel.scrollTop = 0;
     (panel.hidden ? opener : byId("title"))?.focus({ preventScroll: true });
@@ -61,7 +62,7 @@ function showPhoto(photo) {
   const others = pairsOf[photo].filter((pair) => !partners.includes(pair));
   const home = make("button", { onclick: () => choose({ group }) }, key(colour(group)), `Group ${group + 1}`);
   const leftOut = data.leftOut.find((entry) => entry.name === data.names[photo]);
-  const camera = data.model?.cameras.find((found) => found.photo === photo);
+  const camera = data.models?.[modelOf(photo)]?.cameras.find((found) => found.photo === photo);
   byId("title").textContent = data.names[photo];
   byId("details").replaceChildren(
     make("img", { src: source(photo, true), alt: "" }),
@@ -69,7 +70,7 @@ function showPhoto(photo) {
     ...(leftOut ? [note(`Left out of the model: ${leftOut.reason}. ${remedyFor(leftOut.name)}`)] : []),
     ...(camera ? [note(`Held by ${count(camera.held, "point")}, whose rays span ${camera.angle}°.`)] : []),
     ...(data.blank.includes(photo) ? [note("This frame is blank.")] : []),
-    ...(data.positions[photo] ? [note(`GPS ${data.positions[photo].join(", ")}`)] : []),
+    ...(data.positions[photo] ? [note(whereabouts(photo))] : []),
     ...titled(data.project ? "Verified partners" : "Likely partners", partners, pairCard, "gallery partners"),
     ...titled("Other pairs, which don't hold it", others, pairCard, "gallery"),
   );
@@ -109,7 +110,12 @@ function showPair(pair) {
 function showHits() {
   const [query, hits] = [byId("search").value.trim(), byId("hits")];
   const { found, skipped } = find(query);
-  const draw = (hit) => (hit.name ? make("div", {}, `${hit.name}: skipped, ${hit.reason}`) : photoLink(hit));
+  const reveal = (photo) => {
+    choose({ photo });
+    fit([photo, ...partnersOf(photo).map((pair) => otherOf(pair, photo))]);
+    (modelOf(photo) < 0 ? canvas : stage).scrollIntoView({ block: "nearest" });
+  };
+  const draw = (hit) => (hit.name ? make("div", {}, `${hit.name}: skipped, ${hit.reason}`) : make("button", { onclick: () => reveal(hit) }, data.names[hit]));
   const listed = titled("Found", [...found, ...skipped], draw);
   hits.replaceChildren(...(listed.length || !query ? listed : [note("No file has that in its name.")]));
 }

@@ -1,4 +1,0 @@
-"""Ground truth, and the measures and plots that compare an index with it.
-
-May import the layers from `indexing` down.
-"""

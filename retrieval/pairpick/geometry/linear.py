@@ -1,0 +1,34 @@
+"""Principal axes and whitening, for every projection that pairpick fits."""
+
+import numpy as np
+
+from pairpick_index import Array
+
+
+def scatter(rows: Array) -> Array:
+    """(width, width) float64: the covariance of rows whose mean has been taken off."""
+    return (rows.T @ rows).astype(np.float64) / max(1, len(rows))
+
+
+def principal_axes(spread: Array, count: int) -> tuple[Array, Array]:
+    """Of a `scatter`: the largest variances, and their axes as columns, each with a fixed sign."""
+    variances, axes = (part[..., ::-1][..., :count] for part in np.linalg.eigh(spread))
+    return np.maximum(variances, 0), axes * np.sign(axes[abs(axes).argmax(0), range(axes.shape[1])])
+
+
+def spanning_axes(rows: Array, count: int) -> Array:
+    """The same axes for rows that are fewer than they are wide, where that is much quicker."""
+    variances, mixtures = principal_axes(rows @ rows.T, count)
+    kept = variances > 1e-6 * variances[0]
+    return (rows.T @ (mixtures[:, kept] / np.sqrt(variances[kept]))).astype(np.float32)
+
+
+def whitening(spread: Array, shrinkage: float) -> Array:
+    """The symmetric matrix that evens out a `scatter` plus that share of its mean variance."""
+    variances, axes = principal_axes(spread, len(spread))
+    return (axes / np.sqrt(variances + shrinkage * variances.mean() + 1e-12)) @ axes.T
+
+
+def unit(vectors: Array) -> Array:
+    """Along the last axis. Zeros stay."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)

@@ -1,0 +1,1 @@
+"""The learned overlap head, and GIoU."""

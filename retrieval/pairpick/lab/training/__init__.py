@@ -1,0 +1,1 @@
+"""Training Siamese fc7 networks in torch."""

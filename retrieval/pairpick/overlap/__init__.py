@@ -1,4 +1,0 @@
-"""Boxes around what two photos share.
-
-May import the layers from `pairing` down.
-"""

@@ -1,0 +1,67 @@
+"""A second, closer look at the pairs that might join groups: larger thumbnails, more features."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pairpick.core.edges import Edges, components, encode, ranks
+from pairpick.core.records import CONFIDENT, Candidates
+from pairpick.photos.features import CLOSER_FEATURES
+from pairpick.photos.reading import PhotoFile, closer_features
+from pairpick.retrieval.bank import compact, slot_type
+from pairpick.retrieval.check import Checked, Checker, check_pairs
+from pairpick_index import Array
+
+# A closer look costs some four times a photo's first, so at most this many get one: or this share.
+FEWEST_PHOTOS, SHARE = 48, 0.06
+MOST_PHOTOS = 2000  # their features are held in memory, at 400 kB each
+LEAST_CHANCE = 0.004  # lower spends the time on photos of other scenes
+TRIES = 15  # pairs for each group, times the root of its size
+SURE = 1.3  # times a thumbnail's check; among more features, unrelated photos agree more by chance
+
+
+def worth_a_look(candidates: Candidates, asking: Array, count: int) -> Edges:
+    """The likeliest pairs between groups, each group's best first, sorted by code."""
+    edges = Edges(candidates.a, candidates.b)
+    group = components(edges.take(candidates.check >= CONFIDENT), count)
+    least = LEAST_CHANCE if count > FEWEST_PHOTOS else 0  # so few can all afford a look
+    hopeful = (group[edges.a] != group[edges.b]) & (candidates.chance >= least)
+    rows = np.flatnonzero(hopeful & (np.isin(edges.a, asking) | np.isin(edges.b, asking)))
+    edges = edges.take(rows[np.argsort(-candidates.chance[rows], kind="stable")])
+    sizes, between = np.bincount(group), Edges(group[edges.a], group[edges.b])
+    smaller = sizes[between.a] <= sizes[between.b]
+    rank = np.where(smaller, *ranks(between, len(sizes)))
+    tries = TRIES * np.sqrt(np.minimum(sizes[between.a], sizes[between.b]))
+    order = np.argsort(rank, kind="stable")
+    edges = edges.take(order[(rank < tries)[order]])
+    photos, first = np.unique(np.stack(edges, axis=1), return_index=True)
+    most = min(MOST_PHOTOS, max(FEWEST_PHOTOS, int(SHARE * len(asking))))
+    afforded = photos[np.argsort(first)[:most]]
+    edges = edges.take(np.isin(edges.a, afforded) & np.isin(edges.b, afforded))
+    return edges.take(np.argsort(encode(*edges)))
+
+
+class CloserLook:
+    """The workers begin on the features at once, so that the caller can do other work meanwhile."""
+
+    def __init__(self, edges: Edges, file_of: Callable[[int], PhotoFile], checker: Checker) -> None:
+        self._photos, rows = np.unique(np.stack(edges), return_inverse=True)
+        self._pairs, self._checker = rows.reshape(2, -1).T, checker
+        files = map(file_of, self._photos.tolist())
+        self._found = checker.workers.map(closer_features, files, ahead=MOST_PHOTOS)
+
+    def checks(self, facts: Array, projection: Array, least: Array) -> Checked:
+        """As `Checker.check`, with 0 for a pair not surely above its `least` on thumbnails."""
+        slots = np.zeros(len(self._photos), slot := slot_type(CLOSER_FEATURES))
+        for place, (features, width) in enumerate(self._found):
+            features.keypoints[:, :3] *= facts["thumbnail"][self._photos[place], 0] / width
+            slots[place] = compact(features, projection, slot)
+            self._checker.progress("Looking closer", place + 1, len(slots))
+        tasks = (slots[pair] for pair in self._pairs)
+        checks, matches = Checked.join(self._checker.workers.map(_check_two, tasks))
+        sure = checks >= SURE * least
+        return Checked(checks * sure, matches[sure[checks >= CONFIDENT]])
+
+
+def _check_two(slots: Array) -> Checked:
+    return check_pairs(slots, np.array([0]), np.array([1]))

@@ -1,0 +1,70 @@
+"""Copies, re-saved photos and the frames of a paused camera."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pairpick.core.records import SKETCH_SIDE
+from pairpick_index import Array
+
+COMPARED = 6  # of a photo's nearest neighbours
+# The largest difference of any sketch cell, in standard deviations of the sketch. The largest
+# and not the mean, because on a turntable only a small object moves.
+SAME_PICTURE = 0.16
+
+
+def _standardised(sketches: Array) -> Array:
+    cells = sketches.reshape(*sketches.shape[:-2], SKETCH_SIDE**2).astype(np.float32)
+    cells -= cells.mean(-1, keepdims=True)
+    return cells / (cells.std(-1, keepdims=True) + 1e-6)
+
+
+def same_picture(sketch: Array, others: Array) -> Array:
+    difference = _standardised(sketch)[..., None, :] - _standardised(others)
+    return np.abs(difference).max(-1) < SAME_PICTURE
+
+
+def originals_first(names: Sequence[str], facts: Array) -> Array:
+    """(n,) each photo's rank. A copy is smaller than its original, or has a longer name."""
+    return np.argsort(np.lexsort((list(map(len, names)), -facts["size"].prod(1, dtype=np.int64))))
+
+
+def best_copies(originals: Array, facts: Array, file_size: Callable[[int], int]) -> Array:
+    """With the best of each picture's copies as its original, or else the earliest.
+
+    That is the largest; then one that has kept its EXIF; then the one least compressed.
+    """
+    copies = np.flatnonzero(np.bincount(originals)[originals] > 1)
+    own, best = facts[copies], np.arange(len(originals))
+    tagged = np.isfinite(own["time"]) | np.isfinite(own["position"][:, 0])
+    merits = (
+        -copies,
+        np.array(list(map(file_size, copies.tolist())), np.int64),
+        tagged,
+        own["size"].prod(1, np.int64),
+    )
+    for photo in copies[np.lexsort(merits)].tolist():
+        best[originals[photo]] = photo
+    return best[originals]
+
+
+def find_originals(facts: Array, sketches: Array, neighbours: Array) -> Array:
+    """(n,) int32: the earliest photo that shows the same picture, which may be the photo itself."""
+    count = len(facts)
+    photos = np.arange(count, dtype=np.int32)
+    _, first, copy_of = np.unique(facts["key"], return_index=True, return_inverse=True)
+    # The previous frame too: a long pause fills a list of neighbours with later frames.
+    suspects = np.column_stack([first[copy_of], photos - 1, neighbours])
+    alike = (suspects >= 0) & (suspects < photos[:, None])
+    alike &= ~facts["blank"][suspects] & ~facts["blank"][:, None]
+    for start in range(0, count, 512):
+        rows = slice(start, start + 512)
+        alike[rows] &= same_picture(sketches[rows], sketches[suspects[rows]])
+    originals = photos.copy()
+    for photo in np.flatnonzero(alike.any(axis=1)):
+        # Compared with the original, not with its copy: a slow pan must not become one picture.
+        leaders = np.unique(originals[suspects[photo, alike[photo]]])
+        originals[photo] = min(
+            leaders[same_picture(sketches[photo], sketches[leaders])], default=photo
+        )
+    return originals

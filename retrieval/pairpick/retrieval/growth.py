@@ -1,0 +1,66 @@
+"""What an index's last build found, carried over to its photos as they are numbered now."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pairpick.core.edges import decode, encode
+from pairpick.core.records import CONFIDENT, Candidates
+from pairpick.retrieval.visits import Tied
+from pairpick.store.catalog import Index, Photos
+from pairpick_index import Array
+
+# Below this many photos, or once this share has changed since fc7 was fitted, all is found afresh.
+FEWEST_PHOTOS = 500  # a clean run of fewer takes seconds
+MOST_CHANGED = 0.25  # more saves time, and lets the list stray further from a clean run's
+
+
+@dataclass(frozen=True)
+class Earlier:
+    index: Index
+    originals: Array  # (photos,) each; -1 for a new photo, or one whose original or leader is gone
+    leaders: Array
+    codes: Array  # of the candidates that are left
+    candidates: Candidates
+    look_alikes: Array
+    changed: int  # photos added or removed since fc7 was fitted
+
+    tied: Tied
+
+
+def _numbers_now(index: Index, photos: Photos) -> Array:
+    """For each photo of `index`; -1 for one that has changed or gone."""
+
+    def identities(of: Photos) -> list[tuple[str, bytes]]:
+        return list(zip(of.names, of.facts["key"].tolist(), strict=True))
+
+    numbers = {photo: number for number, photo in enumerate(identities(photos))}
+    return np.array([numbers.get(photo, -1) for photo in identities(index.photos)], np.int32)
+
+
+def confirmed_before(index: Index, photos: Photos) -> tuple[Array, Array]:
+    """The codes of the confident pairs that are left, and their checks."""
+    now, pairs = _numbers_now(index, photos), index.candidates
+    pairs = pairs.take((pairs.check >= CONFIDENT) & (np.minimum(now[pairs.a], now[pairs.b]) >= 0))
+    return encode(now[pairs.a], now[pairs.b]), pairs.check
+
+
+def carry_over(index: Index, photos: Photos) -> Earlier | None:
+    """None where a clean run is the better choice."""
+    kept = (now := _numbers_now(index, photos)) >= 0
+    changed = index.changed + len(photos) + len(now) - 2 * int(kept.sum())
+    if len(photos) < FEWEST_PHOTOS or changed > MOST_CHANGED * len(photos) or not index.fc7.size:
+        return None
+    old, new = index.photos.descriptors, photos.descriptors
+    if old is not None and new is not None and not np.array_equal(old[kept], new[now[kept]]):
+        return None  # fc7 and the candidates rest on vectors that have been replaced
+    originals, leaders = np.full((2, len(photos)), -1, np.int32)
+    originals[now[kept]], leaders[now[kept]] = now[index.originals[kept]], now[index.leaders[kept]]
+    candidates = index.candidates.take(kept[index.candidates.a] & kept[index.candidates.b])
+    a, b = decode(index.look_alikes)
+    look_alikes = encode(now[a], now[b])[kept[a] & kept[b]]
+    codes = encode(now[candidates.a], now[candidates.b])
+    vectors = np.zeros((len(photos), index.patch_vectors.shape[1]), np.float16)
+    vectors[now[kept]], compared = index.patch_vectors[kept], ~np.isnan(candidates.overlap)
+    tied = Tied(codes[compared], candidates.overlap[compared], index.patch_layer, vectors)
+    return Earlier(index, originals, leaders, codes, candidates, look_alikes, changed, tied)

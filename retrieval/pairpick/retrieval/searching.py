@@ -1,0 +1,68 @@
+"""Nearest vectors: by FAISS, which works on the GPUs where a search is large enough to gain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pairpick.core.errors import PairpickError, warn
+from pairpick.runtime.helper import Helper, torch_helper
+from pairpick_index import Array, Neighbours, Search
+
+# Products of two values. The CPU needs a second for this many, as long as CUDA takes to start.
+WORTH_A_GPU = 5e10
+
+
+@dataclass
+class Searcher:
+    """It remembers how the last search went."""
+
+    kind: str
+    device: str
+    last: Search | None = None
+
+    def __post_init__(self) -> None:
+        self._helper = Helper("FAISS on the GPU")
+
+    def close(self) -> None:
+        self._helper.shutdown()
+
+    def nearest(self, vectors: Array, queries: Array, k: int) -> Neighbours:
+        if self.device != "cpu" and vectors.size * len(queries) >= WORTH_A_GPU:
+            try:
+                self.last = self._on_gpu(vectors, queries, k)
+                return self.last.neighbours
+            except PairpickError as error:
+                warn(f"{str(error).partition(';')[0]}, so the search runs on the CPU.")
+                self.device = "cpu"
+        self.last = _in_faiss(vectors, queries, k, self.kind, gpu=False)
+        return self.last.neighbours
+
+    def _on_gpu(self, vectors: Array, queries: Array, k: int) -> Search:
+        """In a helper, since FAISS ends its process where CUDA does not start."""
+        import faiss
+
+        if self.device == "cuda" and hasattr(faiss, "StandardGpuResources"):
+            return self._helper.call(_in_faiss, vectors, queries, k, self.kind, gpu=True)
+        found = torch_helper().call(_in_torch, vectors, queries, k, self.device)
+        return Search(found, "exact", self.device, 1.0)
+
+    def among(self, vectors: Array, members: Array, asking: Array, k: int) -> Neighbours:
+        """The k nearest other `members` of each of `asking`, which are members too."""
+        stored = vectors if len(members) == len(vectors) else vectors[members]
+        queries = stored if len(asking) == len(members) else vectors[asking]
+        found = self.nearest(stored, queries, k + 1)
+        ids = np.where(found.ids < 0, -1, members[found.ids])
+        return Neighbours(ids, found.distances).without(asking)
+
+
+def _in_faiss(vectors: Array, queries: Array, k: int, kind: str, gpu: bool) -> Search:
+    from pairpick_index.search import search
+
+    return search(vectors, queries, k, kind, gpu)
+
+
+def _in_torch(vectors: Array, queries: Array, k: int, device: str) -> Neighbours:
+    """Where FAISS has no GPU build."""
+    from pairpick_index import torch_search
+
+    return torch_search.search(vectors, queries, k, device)

@@ -1,0 +1,116 @@
+"""Frames from one spot: a burst, exposure brackets, a camera's bands, or very slow video.
+
+Such frames have no baseline, so matching them with each other gives no depth. One of them, the
+leader, is paired for all, and the rest are tied to it.
+"""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from pairpick.core.edges import Edges
+from pairpick.core.records import CONFIDENT, FIXED_SIDE, FixedContent
+from pairpick.retrieval.check import Checker
+from pairpick.retrieval.context import Clips
+from pairpick.store.catalog import Photos
+from pairpick_index import Array
+
+MOST_FRAMES = 12  # of one spot; each further one costs a check a frame of slow video
+MOST_SHIFT = 0.05  # longer sides; more could be a step sideways over flat ground
+MOST_PARALLAX = 0.5  # thumbnail pixels off one homography; SIFT's own error is about half that
+FEWEST_MATCHES = 30  # with fewer, as in another exposure, the edges decide
+PREVIEW_BLOCK = 256  # read together, since each reading opens a shard
+SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away gives far less
+OTHER_BAND = 0.22  # enough where the greys correlate less still; unrelated views reach 0.2
+EVENLY = 0.15  # the median part's share of the mean likeness; more misses bands under a wide sky
+SAME_GREY = 3  # levels; about the noise of a JPEG
+SMALLEST = 48  # pixels a side; in smaller photos, the edges are mostly those of the pixels
+
+
+def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: Checker) -> Array:
+    """Each member's leader. Only frames that follow each other in a folder share a spot."""
+    count, sizes = len(members), photos.facts["thumbnail"][members]
+    clips = Clips.of([photos.names[member] for member in members], rig=False)
+
+    @lru_cache(2)
+    def previews(block: int) -> list[bytes]:
+        return photos.previews(members[block * PREVIEW_BLOCK :][:PREVIEW_BLOCK])
+
+    @lru_cache(2 * MOST_FRAMES)
+    def maps_of(place: int) -> Array:
+        block, row = divmod(place, PREVIEW_BLOCK)
+        return _greys_and_edges(previews(block)[row], fixed.mask(members[place]))
+
+    reach, merit = np.zeros(count, int), np.zeros(count)  # how many next frames share each's spot
+    asking, large = np.arange(count), photos.facts["size"][members].min(1) >= SMALLEST
+    for lag in range(1, MOST_FRAMES):
+        asking = asking[asking + lag < count]
+        alike = (sizes[asking] == sizes[asking + lag]).all(1) & large[asking]
+        asking = asking[alike & (clips.gaps(Edges(asking, asking + lag)) == lag)]
+        checks, matches = checker.check(
+            Edges(members[asking], members[asking + lag]), "Looking for bursts"
+        )
+        found, still = iter(matches), np.zeros(len(asking), bool)
+        for row, photo in enumerate(asking.tolist()):
+            points = next(found) if checks[row] >= CONFIDENT else np.empty((0, 4))
+            points = points[~np.isnan(points[:, 0])].astype(np.float32)
+            edges, other_band = _likeness(maps_of(photo), maps_of(photo + lag))
+            if fixed.mask_of[members[photo]] >= 0 and edges <= SAME_EDGES:
+                points = points[:0]  # what the mask missed stays put, though an object has turned
+            still[row] = other_band or (
+                _without_parallax(points, sizes[photo].max())
+                if len(points) >= FEWEST_MATCHES
+                else edges > SAME_EDGES
+            )
+        asking, checks = asking[still], checks[still] * (checks[still] >= CONFIDENT)
+        reach[asking] = lag
+        merit[asking] += checks
+        merit[asking + lag] += checks
+    leaders, start = np.arange(count), 0
+    while start < count:
+        frames = slice(start, start + reach[start] + 1)
+        leaders[frames] = start + merit[frames].argmax()  # the one most like the others
+        start = frames.stop
+    return members[leaders]
+
+
+def _without_parallax(points: Array, side: float) -> bool:
+    a, b = points[:, :2], points[:, 2:]
+    if np.median(np.linalg.norm(b - a, axis=1)) > MOST_SHIFT * side:
+        return False
+    warp = cv2.findHomography(a, b, cv2.LMEDS)[0]
+    if warp is None:
+        return False
+    errors = np.linalg.norm(cv2.perspectiveTransform(a[None], warp)[0] - b, axis=1)
+    return bool(np.percentile(errors, 80) < MOST_PARALLAX)
+
+
+def _greys_and_edges(preview: bytes, fixed: Array | None) -> Array:
+    """(2, side, side). Edges count whichever side is the brighter, and however bright it is."""
+    grey = cv2.imdecode(np.frombuffer(preview, np.uint8), cv2.IMREAD_GRAYSCALE)
+    grey = cv2.resize(grey, (FIXED_SIDE, FIXED_SIDE), interpolation=cv2.INTER_AREA).astype("f4")
+    edges = np.sqrt(np.hypot(*np.gradient(grey)))
+    edges = cv2.GaussianBlur(edges, (0, 0), 0.8) - cv2.GaussianBlur(edges, (0, 0), 3)
+    if fixed is not None:
+        edges *= cv2.dilate(fixed.astype(np.uint8), np.ones((7, 7))) == 0
+    return np.stack([grey, edges])
+
+
+def _likeness(a: Array, b: Array) -> tuple[float, bool]:
+    """How well two pictures' edges correlate once lined up, and whether they are two bands."""
+    margin = round(MOST_SHIFT * FIXED_SIDE)
+    b = b[:, margin:-margin, margin:-margin]
+    edges = cv2.matchTemplate(a[1], b[1], cv2.TM_CCOEFF_NORMED)
+    if edges.max() <= OTHER_BAND:  # as for most photos, whose greys then need no comparing
+        return edges.max(), False
+    # A step aside spoils the edges' likeness before the greys'. Another band does the reverse.
+    if edges.max() <= cv2.matchTemplate(a[0], b[0], cv2.TM_CCOEFF_NORMED).flat[edges.argmax()]:
+        return edges.max(), False
+    # So does a watermark, but only in a part of the picture, or with the very same greys.
+    top, left = divmod(int(edges.argmax()), 2 * margin + 1)
+    a = a[:, top : top + b.shape[1], left : left + b.shape[2]]
+    products, same = a[1] * b[1], np.abs(a[0] - b[0]) < SAME_GREY
+    parts = cv2.resize(products, (4, 4), interpolation=cv2.INTER_AREA)
+    even = np.median(parts) > EVENLY * parts.mean()
+    return edges.max(), bool(even and products[same].sum() < products[~same].sum())

@@ -1,0 +1,216 @@
+"""Tie together the visits to a place, and the photos that SIFT leaves alone, by their patches.
+
+A visit is a run of photos that are each other's best partners: one walk, one flight, one night.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from pairpick.core.edges import (
+    Edges,
+    components,
+    decode,
+    encode,
+    from_lists,
+    look_up,
+    ranks,
+    varied,
+)
+from pairpick.core.records import FIRM, Candidates, Effort, Nominator, PatchLayer
+from pairpick.core.results import Progress
+from pairpick.retrieval import patches
+from pairpick.retrieval.evidence import EVIDENCE, chances_of, scores_of
+from pairpick.retrieval.rounds import Checks
+from pairpick.retrieval.searching import Searcher
+from pairpick.runtime.workers import Workers, one_thread_each
+from pairpick.store.catalog import Photos
+from pairpick_index import Array
+
+BEST = 3  # partners; a pair that is among both photos' best keeps them in one visit
+WELL_TIED = 0.6  # of a visit's photos have a firm partner in a larger one, so they are one
+# Of a photo's nearest in other visits, so many in each are compared, up to so many in all. A walk
+# with sharp turns is many visits, and all that is by night is nearer than anything by day.
+COMPARED = (5, 15), (2, 28)
+CHECKED = 3  # the best of those
+APART, NEAREST = 32, 96  # the largest visits are searched one by one; the rest in one list
+AROUND_LONE = 3  # candidates of a photo without a partner, that get patches for its sake
+HINT = 0.5  # the chance from which two groups' samples earn patches for the whole groups
+MUCH_LARGER = 4  # times the other group; such a one gets them only around where the two meet
+# At most so many photos get patches unasked, or this share. Each takes as long again as without.
+FEWEST_PHOTOS, SHARE = 64, 0.15
+FITTED_PHOTOS = 512  # more no longer change the layer
+
+
+TASK = 256  # pairs or photos at once
+
+
+class Tied(NamedTuple):
+    codes: Array  # sorted, of the pairs whose patches were compared
+    overlap: Array  # each one's chance of showing one place
+    layer: PatchLayer
+    vectors: Array  # (photos, width) float16; zeros for a photo without patches
+
+
+def find_visits(edges: Edges, checks: Array, count: int) -> Array:
+    """(count,) a number for each photo's visit."""
+    firm = np.flatnonzero(checks >= FIRM)
+    edges = edges.take(firm[np.argsort(-checks[firm], kind="stable")])
+    rank = np.array(ranks(edges, count))
+    visit = components(edges.take(rank.max(0) < BEST), count)
+    photo, partner = np.r_[edges.a, edges.b], np.r_[edges.b, edges.a]
+    while True:
+        sizes = np.bincount(visit)
+        reached = np.unique(np.column_stack([photo, visit[partner]]), axis=0)
+        links, photos = np.unique(
+            np.column_stack([visit[reached[:, 0]], reached[:, 1]]), axis=0, return_counts=True
+        )
+        tied = (photos >= WELL_TIED * sizes[links[:, 0]]) & (links[:, 0] != links[:, 1])
+        if not tied.any():
+            return visit.astype(np.int32)
+        # Into one alone, or a photo between two visits would make them one.
+        links = links[tied][np.argsort(-photos[tied], kind="stable")]
+        links = links[np.unique(links[:, 0], return_index=True)[1]]
+        visit = components(Edges(*links.T), len(sizes))[visit]
+
+
+def with_vectors(photos: Photos, earlier: Tied | None) -> Tied:
+    """For every photo that has patches; under the earlier layer, if there is one."""
+    held, count = np.flatnonzero(photos.has_patches), len(photos)
+    if earlier is None or not earlier.vectors.size:
+        layer, vectors = PatchLayer.none(count)
+        if len(held):
+            layer = patches.fit_layer(photos.patches(held[:: -(-len(held) // FITTED_PHOTOS)]))
+            vectors = np.zeros((count, layer.narrowing.shape[1]), np.float16)
+        earlier = Tied(np.empty(0, np.int64), np.empty(0, np.float32), layer, vectors)
+    layer = earlier.layer._replace(narrowing=earlier.layer.narrowing.astype(np.float32))
+    vectors, new = earlier.vectors.copy(), held[~earlier.vectors[held].any(1)]
+    for start in range(0, len(new), TASK):
+        stored = photos.patches(part := new[start : start + TASK])
+        vectors[part] = [patches.vector_of(patches.seen(own, layer), layer) for own in stored]
+    return earlier._replace(vectors=vectors)
+
+
+@dataclass(frozen=True)
+class Tying:
+    with_patches: Callable[[Array], Photos]  # has them made for those photos, where it can
+    checks: Checks
+    searcher: Searcher
+    workers: Workers
+    progress: Progress
+
+    def run(
+        self,
+        effort: Effort,
+        members: Array,
+        asking: Array,
+        visit: Array,
+        known: Candidates,
+        earlier: Tied | None,
+    ) -> Tied:
+        """`members` are paired, and those `asking` are new. Pairs of `earlier` are kept."""
+        count = len(visit)
+        if effort == Effort.ALL:
+            return self._tie(np.arange(count), members, asking, visit, earlier)
+        if effort == Effort.VISITS:
+            several = len(np.unique(visit[members])) > 1
+            return self._tie(members[: len(members) * several], members, asking, visit, earlier)
+        group = components(self.checks.confident, count)
+        probes = _probes(group, members, known) if len(asking) else members[:0]
+        found = self._tie(probes, members, asking, group, earlier)
+        a, b = decode(found.codes[found.overlap >= HINT])
+        sizes, apart = np.bincount(group), group[a] != group[b]
+        # A stray needs no more than the partner that it has just found.
+        apart &= np.minimum(sizes[group[a]], sizes[group[b]]) > 2
+        own, other = np.r_[a[apart], b[apart]], np.r_[b[apart], a[apart]]
+        whole = sizes[group[own]] <= MUCH_LARGER * sizes[group[other]]
+        first, second = self.checks.confident
+        around = np.r_[first[np.isin(second, own)], second[np.isin(first, own)]]
+        wanted = members[np.isin(group[members], group[own[whole]]) | np.isin(members, around)]
+        if len(np.setdiff1d(np.intersect1d(wanted, asking), probes)) == 0:
+            return found
+        return self._tie(np.union1d(wanted, probes), members, asking, group, earlier)
+
+    def _tie(
+        self, wanted: Array, members: Array, asking: Array, visit: Array, earlier: Tied | None
+    ) -> Tied:
+        photos = self.with_patches(wanted)
+        tied = with_vectors(photos, earlier)
+        members = members[photos.has_patches[members]]
+        if earlier and earlier.vectors.size:  # an old photo asks too, if its patches are new
+            asking = members[np.isin(members, asking) | ~earlier.vectors[members].any(1)]
+        else:
+            asking = members
+        edges = self._across(tied.vectors.astype(np.float32), members, asking, visit)
+        codes = np.setdiff1d(encode(*edges), tied.codes)
+        seen = lru_cache(1024)(lambda n: patches.seen(photos.patches(np.array([n]))[0], tied.layer))
+        with one_thread_each():
+            overlap = np.r_[tied.overlap, self._weighed(codes, seen)]
+        order = np.argsort(codes := np.r_[tied.codes, codes])
+        return tied._replace(codes=codes[order], overlap=overlap[order])
+
+    def _across(self, vectors: Array, members: Array, asking: Array, visit: Array) -> Edges:
+        """Each asking photo's nearest in the other visits."""
+        sizes, parts = np.bincount(visit[members], minlength=1), [Edges(members[:0], members[:0])]
+        large = np.argsort(-sizes, kind="stable")[:APART]
+        large = large[sizes[large] > NEAREST // 2]
+        for number in large:
+            own, others = asking[visit[asking] == number], members[visit[members] != number]
+            if len(own) and len(others):
+                ids = self.searcher.nearest(vectors[others], vectors[own], NEAREST).ids
+                parts.append(from_lists(np.where(ids < 0, -1, others[ids]), own))
+        if len(rest := asking[~np.isin(visit[asking], large)]):
+            parts.append(from_lists(self.searcher.among(vectors, members, rest, NEAREST).ids, rest))
+        edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
+        edges = edges.take(visit[edges.a] != visit[edges.b])
+        return edges.take(np.any([varied(edges.a, visit[edges.b], *way) for way in COMPARED], 0))
+
+    def _weighed(self, codes: Array, seen: Callable[[int], patches.Seen]) -> Array:
+        """The pairs' chances of overlapping. All become candidates, and the best are checked."""
+        edges, found, checks = decode(codes), np.zeros(len(codes), EVIDENCE), self.checks
+
+        def compare(start: int) -> list[tuple[float, ...]]:
+            pairs = np.column_stack(edges.take(np.arange(start, min(start + TASK, len(codes)))))
+            return [(*patches.compare(seen(a), seen(b)), 0, 0) for a, b in pairs.tolist()]
+
+        starts = range(0, len(codes), TASK)
+        work = map if self.workers.remote else self.workers.map
+        for start, rows in zip(starts, work(compare, starts), strict=True):
+            found[start : start + TASK] = rows
+            self.progress("Comparing visits", start + len(rows), len(codes))
+        order = np.argsort(-scores_of(found), kind="stable")
+        best = order[np.minimum(*ranks(edges.take(order), checks.count)) < CHECKED]
+        checks.note(codes, np.uint8(Nominator.PATCHES))
+        # Among so many pairs, a few of unrelated photos would pass the check.
+        best = best[chances_of(found[best], scores_of(found[best])) >= 0.02]
+        checks.check([(Nominator.PATCHES, edges.take(best))], "Checking between visits")
+        found["check"] = np.maximum(look_up(checks.codes, checks.checks, codes), 0)
+        highest = np.zeros(checks.count)
+        np.maximum.at(highest, np.concatenate(edges), np.tile(scores_of(found), 2))
+        return chances_of(found, np.minimum(highest[edges.a], highest[edges.b])).astype(np.float32)
+
+
+def _probes(group: Array, members: Array, known: Candidates) -> Array:
+    """Enough of each group to show whether two are of one place; and lone photos, with their hopes.
+
+    Of two walks along one way, the roots of their lengths hold a few pairs from one spot.
+    """
+    numbers, sizes = np.unique(group[members], return_counts=True)
+    if len(numbers) < 2:
+        return members[:0]
+    by_group = np.split(members[np.argsort(group[members], kind="stable")], np.cumsum(sizes)[:-1])
+    parts = [
+        own[((np.arange(count := round(len(own) ** 0.5)) + 0.5) * len(own) / count).astype(int)]
+        for own in sorted(by_group, key=len, reverse=True)
+    ]
+    edges = Edges(known.a, known.b).take(np.argsort(-known.score, kind="stable"))
+    edges = edges.take(group[edges.a] != group[edges.b])
+    between, small = Edges(group[edges.a], group[edges.b]), np.bincount(group) <= 2
+    rank_a, rank_b = ranks(between, len(small))
+    hoping = small[between.a] & (rank_a < AROUND_LONE) | small[between.b] & (rank_b < AROUND_LONE)
+    wanted = np.concatenate([*parts, np.column_stack(edges.take(hoping)).ravel()])
+    first = np.sort(np.unique(wanted, return_index=True)[1])
+    return np.sort(wanted[first[: max(FEWEST_PHOTOS, int(SHARE * len(members)))]])

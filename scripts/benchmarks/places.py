@@ -1,0 +1,220 @@
+"""Queries and pair lists on sets whose truth owes nothing to SIFT.
+
+usage: scripts/benchmark places [recall|refusing|details|lists|cost ...]
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+from scenes import CACHE, DATA, SCENES, mixed_folder, print_table
+from timing import run_pairpick
+
+import pairpick
+from pairpick import BuildOptions, ExportOptions, Match, QueryOptions
+from pairpick.core.results import silent
+from pairpick.networks.models import DEFAULT_MODEL, find_model
+from pairpick.retrieval.answering import open_answerer
+from pairpick.store.catalog import Index, Places, read_index
+
+PLACES = DATA / "places"
+AMONG = ("liberty", "church", "lund", "courthouse", "castle")  # the scenes that wxbs is hidden in
+NIGHT = PLACES / "gardens/queries/night_right"
+CROPS = 40
+
+
+def linked(folder: Path, photos: Iterable[tuple[str, Path]]) -> Path:
+    for name, target in photos:
+        if not (folder / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(target)
+    return folder
+
+
+def photos_in(folder: Path, prefix: str = "") -> list[tuple[str, Path]]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return [(prefix + path.relative_to(folder).as_posix(), path) for path in paths]
+
+
+def index_of(name: str) -> Path:
+    """Of a set, or of `half` of gardens. Delete it from the cache after a change to indexing."""
+    photos = photos_in(PLACES / name.replace("half", "gardens") / "index")
+    for scene in AMONG if name == "wxbs" else ():
+        photos += photos_in(SCENES[scene].images, f"{scene}/")
+    folder = linked(CACHE / "places" / name, photos[: 100 if name == "half" else None])
+    pairpick.build_index(folder, index := folder.with_suffix(".index"))
+    return index
+
+
+def ask(index: Path, queries: Path, **options: Any) -> list[Match]:
+    return pairpick.localise(index, queries, QueryOptions(root=queries, **options)).matches
+
+
+def judged(folder: Path, lines: Iterable[str], scratch: Path) -> dict[str, dict[str, float]]:
+    (path := scratch / "answers").write_text("".join(f"{line}\n" for line in lines))
+    return json.loads(
+        subprocess.check_output([sys.executable, DATA / "score-queries", folder, path])
+    )
+
+
+def as_json(matches: Iterable[Match]) -> Iterable[str]:
+    return (json.dumps(match._asdict()) for match in matches)
+
+
+def recall(scratch: Path) -> None:
+    rows = []
+    for name in ("gardens", "holidays", "wxbs"):
+        matches = ask(index_of(name), PLACES / name / "queries", min_chance=0)
+        kept = judged(PLACES / name, as_json(m for m in matches if (m.chance or 0) >= 0.7), scratch)
+        for part, found in judged(PLACES / name, as_json(matches), scratch).items():
+            rows.append([name, part, found["r1"], found["r10"], found["map"], kept[part]["r1"]])
+    print_table(["Set", "Queries", "Recall@1", "Recall@10", "mAP", "Recall@1, no flags"], rows)
+
+
+def refusing(_: Path) -> None:
+    later = [path for _, path in photos_in(NIGHT)[110:]]
+    for title, queries in (("night, 110 on", later), ("holidays", [PLACES / "holidays/queries"])):
+        answers = pairpick.localise(index_of("half"), queries)
+        answered = len(answers.asked) - len(answers.unmatched)
+        print(f"Half of gardens answers {answered} of {len(answers.asked)}: {title}")
+
+
+def mixed_index() -> Path:
+    pairpick.build_index(mixed_folder(), CACHE / "mixed.index")
+    return CACHE / "mixed.index"
+
+
+def giou(a: Any, b: Any) -> float:
+    def area(low: Any, high: Any) -> float:
+        return float(np.prod(np.maximum(high - low, 0)))
+
+    shared = area(np.maximum(a[:2], b[:2]), np.minimum(a[2:], b[2:]))
+    union = area(a[:2], a[2:]) + area(b[:2], b[2:]) - shared
+    return shared / union - 1 + union / area(np.minimum(a[:2], b[:2]), np.maximum(a[2:], b[2:]))
+
+
+def details(scratch: Path) -> None:
+    case = scratch / "close-ups"
+    subprocess.run(
+        [sys.executable, DATA / "odd-case", "close-ups", DATA / "captures/brighton", case]
+    )
+    pairpick.build_index(case / "index", scratch / "index")
+    found = judged(case, as_json(ask(scratch / "index", case / "queries")), scratch)
+    print("Close-ups, first:", {part: (own["r1"], own["queries"]) for part, own in found.items()})
+    random, photos, boxes = np.random.default_rng(0), photos_in(mixed_folder()), {}
+    for kind in ("crops", "mirrored"):
+        (scratch / kind).mkdir()
+    for number in random.choice(len(photos), CROPS, replace=False).tolist():
+        photo, corner = Image.open(photos[number][1]), random.uniform(0, 0.8, 2)
+        boxes[number] = box = (np.r_[corner, corner + 0.2] * (photo.size * 2)).round()
+        for kind, made in (("crops", photo.crop(tuple(box))), ("mirrored", photo)):
+            made = ImageOps.exif_transpose(made)
+            made = ImageOps.mirror(made) if kind == "mirrored" else made
+            made.save(scratch / kind / f"{number}.jpg", quality=92)
+    for kind in ("crops", "mirrored"):
+        firsts = {int(m.query[:-4]): m for m in ask(mixed_index(), scratch / kind, k=1)}
+        right = {n: m for n, m in firsts.items() if m.image == photos[n][0]}
+        marked = sum(match.mirrored for match in right.values())
+        print(f"{kind}: {len(right)} of {CROPS} first, {len(firsts)} answered, {marked} mirrored")
+        if kind == "crops":
+            scores = [giou(np.array(m.box), boxes[n]) if m.box else -1 for n, m in right.items()]
+            print(f"Mean GIoU of their boxes: {np.mean(scores):.3f}")
+
+
+def lists(scratch: Path) -> None:
+    walk = photos_in(PLACES / "gardens/index", "index/") + photos_in(NIGHT, "queries/night_right/")
+    order = np.random.default_rng(0).permutation(len(walk))
+    cases = {"gardens": walk, "gardens, shuffled": walk}
+    for name in ("wxbs", "holidays"):
+        cases[name] = [p for p in photos_in(PLACES / name) if "/" in p[0]]
+    rows = []
+    for title, photos in cases.items():
+        given = [f"{n:03}.jpg" for n in order] if "shuffled" in title else [n for n, _ in photos]
+        real = {name: photo[0] for name, photo in zip(given, photos, strict=True)}
+        folder = linked(scratch / title, zip(given, (path for _, path in photos), strict=True))
+        verdict = pairpick.write_pairs(
+            folder, path := scratch / f"{title}.txt", ExportOptions(format="hloc")
+        )
+        lines = (" ".join(map(real.__getitem__, line.split())) for line in path.open())
+        found = judged(PLACES / title.partition(",")[0], lines, scratch)
+        found.pop("day_left", None)
+        [share] = [part["found"] for part in found.values()]
+        rows.append([title, share, verdict.pairs, len(verdict.groups), len(verdict.unlisted)])
+    print_table(["Photos", "Found", "Pairs", "Groups", "In no pair"], rows)
+    pairpick.export_pairs(
+        mixed_index(), path := scratch / "mixed.txt", ExportOptions(format="hloc")
+    )
+    ends = np.char.partition(np.loadtxt(path, str), "/")[..., 0]
+    print(f"Ten scenes: {np.mean(ends[:, 0] != ends[:, 1]):.2%} of {len(ends)} pairs cross scenes")
+
+
+def made_up(index: Index, count: int) -> Index:
+    """The index with further photos, whose vectors are random and whose records are its own."""
+    own, photos, random = len(index.photos), index.photos, np.random.default_rng(0)
+    rows = np.arange(count) % own
+
+    def padded(vectors: Any) -> Any:
+        more = random.standard_normal((count - own, vectors.shape[1]), np.float32)
+        return np.r_[vectors, more / np.linalg.norm(more, axis=1, keepdims=True)].astype("f4")
+
+    records, patches = (
+        Places(p.shards, p.rows[rows]) for p in (photos.records, photos.patch_places)
+    )
+    facts, names = photos.facts[rows], [f"{n}.jpg" for n in range(count)]
+    facts["position"][own:] = np.nan
+    embeddings = padded(photos.column("embeddings"))
+    return replace(
+        index,
+        photos=type(photos)(
+            photos.folder, names, facts, photos.stamps[rows], records, patches, embeddings
+        ),
+        originals=np.r_[index.originals, own:count],
+        leaders=np.r_[index.leaders, own:count],
+        fixed=index.fixed._replace(mask_of=index.fixed.mask_of[rows]),
+        patch_vectors=padded(index.patch_vectors),
+    )
+
+
+def cost(scratch: Path) -> None:
+    images = SCENES["seneca"].images
+    spent = run_pairpick("build-index", images, "-o", scratch / "all").cpu
+    pairs = run_pairpick("pairs", images, "-o", scratch / "pairs.txt").cpu
+    own = "--weights", find_model(DEFAULT_MODEL).files[0]  # with which an index gets no patches
+    without = run_pairpick("build-index", images, "-o", scratch / "none", *own).cpu
+    print(f"CPU s: build-index {spent:.1f}, pairs {pairs:.1f}, without patches {without:.1f}")
+    held = photos_in(mixed_folder())[::20]
+    index = shutil.copytree(mixed_index(), scratch / "rest")
+    info = pairpick.build_index(mixed_folder(), index, BuildOptions(exclude=[n for n, _ in held]))
+    print(f"{sum(p.stat().st_size for p in index.iterdir()) / info.images / 1000:.1f} kB a photo")
+    for count in (1_000, 100_000):
+        asking, describing = [], []
+        with open_answerer(made_up(read_index(index), count), QueryOptions()) as answerer:
+            for _, path in held:
+                start = time.perf_counter()
+                list(answerer.describer.readings([path.read_bytes()]))
+                describing.append(time.perf_counter() - start)
+                answerer.answer(path, 10, silent)
+                asking.append(time.perf_counter() - start - describing[-1])
+        asked, described = 1000 * median(asking), 1000 * median(describing)
+        print(
+            f"Among {count}: {asked:.0f} ms, {described:.0f} to describe: {asked / described:.2f}"
+        )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (recall, refusing, details, lists, cost)}
+    if set(sys.argv[1:]) - set(parts):
+        sys.exit(__doc__)
+    for chosen in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as temporary:
+            parts[chosen](Path(temporary))
