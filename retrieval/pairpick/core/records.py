@@ -9,7 +9,7 @@ import numpy as np
 from pairpick_index import Array
 
 # How photos are described. Raise it with any change to decoding, thumbnails, sketches, local
-# features or pooling, so that new records are never compared with old ones.
+# features or pooling that keeps a new record from matching an old one.
 DESCRIPTION = 3
 # By description, since an index keeps its own. An area, so that a panorama gets as much detail as a
 # square. SIFT's time grows in step, and larger thumbnails find no better pairs.

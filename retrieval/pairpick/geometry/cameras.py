@@ -95,6 +95,10 @@ class Camera:
             return np.column_stack([ring * np.sin(east), np.sin(down), ring * np.cos(east)])
         focals = LAYOUTS[self.model].focals
         plane = (pixels - np.array(self.params[focals : focals + 2])) / self.params[:focals]
+        if self.model.endswith("PINHOLE"):
+            rays = np.ones((len(plane), 3))
+            rays[:, :2] = plane
+            return rays / np.sqrt(np.vecdot(rays, rays))[:, None]
         radius = np.maximum(np.hypot(*plane.T), 1e-12)
         angle = self._off_axis(radius, self.params[focals + 2 :])
         return np.column_stack([plane * (np.sin(angle) / radius)[:, None], np.cos(angle)])

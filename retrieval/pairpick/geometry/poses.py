@@ -13,7 +13,7 @@ FEWEST = 8  # matches that a pose is fitted to
 FACING = 0.25  # a ray's z; nearer the side of a lens, its image on a plane is too uncertain
 SAMPLED, ITERATIONS = 150, 200  # matches and tries of a RANSAC; more help only the hopeless pairs
 STEPS = 4  # of refinement; the last hardly moves a pose that RANSAC found
-_CROSSING = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
+_TURNS = np.cross(np.eye(3), np.eye(3)[:, None])  # each takes a vector to an axis crossed with it
 
 
 class Rays(NamedTuple):
@@ -31,7 +31,8 @@ class Rays(NamedTuple):
         return Rays(self.unit[rows], self.slopes[rows])
 
     def radians_per_pixel(self) -> float:
-        return float(np.linalg.norm(self.slopes[:: 1 + len(self.slopes) // 32], axis=2).mean())
+        some = self.slopes[:: 1 + len(self.slopes) // 32]
+        return float(np.sqrt(np.vecdot(some, some)).sum()) / (2 * len(some))
 
 
 class Pose(NamedTuple):
@@ -74,7 +75,7 @@ def in_front(pose: Pose, a: Rays, b: Rays, slack: float = 0) -> Array:
 
 def angles_between(a: Array, b: Array) -> Array:
     """Of unit vectors, in radians."""
-    return 2 * np.arcsin(np.minimum(np.linalg.norm(a - b, axis=-1) / 2, 1))
+    return 2 * np.arcsin(np.minimum(np.sqrt(np.vecdot(a - b, a - b)) / 2, 1))
 
 
 def best_rotation(a: Array, b: Array) -> Array:
@@ -83,25 +84,28 @@ def best_rotation(a: Array, b: Array) -> Array:
     return left * (1, 1, np.linalg.det(left @ right)) @ right
 
 
-def _cross(a: Array, b: Array) -> Array:
-    """numpy's own spends longer on its checks than on a few hundred vectors."""
-    return (a[:, :, None] * b[..., None, :]).reshape(-1, 9) @ _CROSSING
-
-
 def refine(pose: Pose, a: Rays, b: Rays, tolerance: float, steps: int = STEPS) -> Pose:
     """Gauss-Newton on the epipolar errors. Those beyond `tolerance` pixels soon cease to count."""
+    # A match's residual, and its four slopes by pixel, are each linear in the essential matrix.
+    first, second = np.empty((2, 3, 5, len(a.unit)))
+    first[:], second[:] = a.unit.T[:, None], b.unit.T[:, None]
+    first[:, 1:3], second[:, 3:] = a.slopes.T, b.slopes.T
+    table, (rotation, shift) = (second[:, None] * first).reshape(9, 5, -1), pose
     for _ in range(steps):
-        residuals, scale = _residuals(pose.essential, a, b)
-        weights = scale / (1 + (residuals * scale / tolerance) ** 2)
-        turned, shift = a.unit @ pose.rotation.T, pose.translation
-        by_shift = _cross(turned, b.unit) - residuals[:, None] * shift
-        slopes = np.hstack([_cross(turned, _cross(b.unit, shift)), by_shift]) * weights[:, None]
-        normal = slopes.T @ slopes
+        crossed, turned = (shift @ _TURNS.reshape(3, 9)).reshape(3, 3), _TURNS @ rotation
+        essential = crossed @ rotation
+        terms = (essential.ravel() @ table.reshape(9, -1)).reshape(5, -1)
+        squares = terms * terms
+        scale = squares[1:].sum(0) + 1e-24
+        weights = scale / (scale + squares[0] / tolerance**2) ** 2
+        ways = np.concatenate([crossed @ turned, turned - shift[:, None, None] * essential])
+        slopes = ways.reshape(6, 9) @ table[:, 0]
+        normal = (weighted := slopes * weights) @ slopes.T
         normal.flat[::7] += 1e-9 * normal.trace() + 1e-12
-        step = np.linalg.solve(normal, -slopes.T @ (residuals * weights))
-        shift = shift + step[3:]
-        pose = Pose(cv2.Rodrigues(step[:3])[0] @ pose.rotation, shift / np.linalg.norm(shift))
-    return pose
+        step = np.linalg.solve(normal, -(weighted @ terms[0]))
+        rotation, shift = cv2.Rodrigues(step[:3])[0] @ rotation, shift + step[3:]
+        shift /= (shift @ shift) ** 0.5
+    return Pose(rotation, shift)
 
 
 def on_planes(a: Rays, b: Rays) -> tuple[Array, Array]:
@@ -122,7 +126,7 @@ def fit_pose(a: Rays, b: Rays, tolerance: float) -> Pose | None:
             if matrix is not None and np.isfinite(matrix).all():
                 *turns, shift = cv2.decomposeEssentialMat(matrix[:3])
                 poses = [Pose(turn, sign * shift[:, 0]) for turn in turns for sign in (1, -1)]
-                pose = max(poses, key=lambda pose: in_front(pose, a, b).sum())
+                pose = max(poses, key=lambda pose: np.count_nonzero(in_front(pose, a, b)))
                 return refine(pose, a, b, tolerance)
     return None
 

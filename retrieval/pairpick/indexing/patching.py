@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 from pairpick.core.errors import PairpickError, warn
 from pairpick.core.records import DESCRIPTION, Effort
@@ -28,7 +29,8 @@ class Patcher:
         workers: Workers,
         progress: Progress,
     ) -> None:
-        self._store, self._model, self._device = store, model, device
+        self._store, self._device = store, device
+        self._patch_model = cache(patch_model)
         self._workers, self._progress, self.completed = workers, progress, 0
         on_gpu = effort and not workers.remote and runner_for(model, device).device != "cpu"
         self.effort = Effort.ALL if on_gpu else effort
@@ -37,7 +39,7 @@ class Patcher:
 
     def _network(self) -> Model | None:
         try:
-            return patch_model() if self.effort else None
+            return self._patch_model() if self.effort else None
         except PairpickError as error:
             warn(f"{str(error).partition(';')[0]}, so only what SIFT can match is found.")
             self.effort = Effort.NONE
@@ -54,7 +56,7 @@ class Patcher:
         lacking = [photo for photo in wanted.tolist() if keys[photo] not in self._store]
         if lacking and (network := self._network()):
             without = Wanted(DESCRIPTION, features=False)
-            describer = Describer(self._model, self._device, without, self._workers, network)
+            describer = Describer(None, self._device, without, self._workers, network)
             readings = describer.readings(list(map(file_of, lacking)))
             try:
                 for done, (photo, reading) in enumerate(zip(lacking, readings, strict=True), 1):

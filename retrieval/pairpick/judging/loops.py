@@ -5,6 +5,7 @@ How much each step may drift is measured on the triangles that it is in.
 """
 
 import math
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -56,11 +57,13 @@ def miss_of(
     offsets = samples - skeleton.centres[ends[1]]
     along = np.clip((offsets * sight_b).sum(2), depths[1] / DEEPER, depths[1] * DEEPER)
     gaps = np.sort(np.linalg.norm(offsets - along[..., None] * sight_b, axis=2).min(0))
-    turn, mean_a, mean_b = 0.0, sight_a.mean(0), sight_b.mean(0)
+    turn, mean_a, mean_b = 0.0, sight_a.sum(0), sight_b.sum(0)
     if mean_a @ mean_b < math.cos(far_round) * (mean_a @ mean_a) and (pose := skeleton.pose(row)):
         first, second = skeleton.rotations[list(ends)]
         turn = turn_angle(pose.rotation @ first @ second.T)
-    return Miss(turn, float(gaps[int(len(gaps) * (1 - ASTRAY))]), float(np.median(depths)))
+    return Miss(
+        turn, float(gaps[int(len(gaps) * (1 - ASTRAY))]), median(np.concatenate(depths).tolist())
+    )
 
 
 def step_errors(graph: ViewGraph, skeleton: Skeleton, triangles: dict[int, Way]) -> Array:

@@ -17,6 +17,7 @@ from pairpick_index import Array
 PER_CELL = 3.0  # matches of a strong pair; with fewer, cells are empty by chance
 SIDES = 4, 12  # of the grid, at least and at most
 PROBES = 48  # matches that say which part two photos share
+BLOCK = 32  # pairs at once; they take 10 MB
 
 
 def missing_shares(graph: ViewGraph) -> Array:
@@ -26,10 +27,11 @@ def missing_shares(graph: ViewGraph) -> Array:
     side = int(np.clip(math.sqrt(usual / PER_CELL), *SIDES))
     counts = np.zeros((len(graph), 2, side * side), np.uint8)
     shared = np.zeros(counts.shape, bool)
-    for row in range(len(graph)):
-        views = graph.views(row)
-        counts[row] = [np.minimum(cell_counts(view, side), 255) for view in views]
-        shared[row] = _shared_cells(views, side)
+    for start in range(0, len(graph), BLOCK):
+        rows = slice(start, start + BLOCK)
+        pairs = list(map(graph.views, range(len(graph))[rows]))
+        counts[rows] = np.minimum([[cell_counts(view, side) for view in own] for own in pairs], 255)
+        shared[rows] = _shared_cells(pairs, side)
     ends = np.column_stack([graph.a, graph.b])
     matchable = np.zeros((graph.photos, side * side), np.uint8)
     np.maximum.at(matchable, ends, counts)
@@ -46,7 +48,7 @@ def _missing(counts: Array, matchable: Array, shared: Array) -> Array:
 
 
 def cell_counts(view: View, side: int) -> Array:
-    x, y = np.clip(view.points * (side / np.array(view.camera.size)), 0, side - 1).astype(int).T
+    x, y = (view.points * (side / np.array(view.camera.size))).clip(0, side - 1).astype(int).T
     return np.bincount(y * side + x, minlength=side * side)
 
 
@@ -67,14 +69,15 @@ def cells_hit(camera: Camera, rays: Array, side: int) -> Array:
     return np.bincount(cells[nearness.max(1) > inside[cells]], minlength=side * side)
 
 
-def _shared_cells(views: tuple[View, View], side: int) -> Array:
-    """(2, cells): those of each photo that fall into the other, by a linear map of the rays."""
-    step = 1 + len(views[0].points) // PROBES
-    rays = [view.camera.rays(view.points[::step]) for view in views]
-    grids, shared = [_cell_rays(view.camera, side) for view in views], []
-    for own, other in ((0, 1), (1, 0)):
-        normal = rays[own].T @ rays[own] + 1e-9 * np.eye(3)
-        carried = grids[own][0] @ np.linalg.solve(normal, rays[own].T @ rays[other])
-        carried /= np.linalg.norm(carried, axis=1, keepdims=True) + 1e-12
-        shared.append((carried @ grids[other][0].T > grids[other][1]).any(1))
-    return np.array(shared)
+def _shared_cells(pairs: list[tuple[View, View]], side: int) -> Array:
+    """(pairs, 2, cells): each photo's that fall into the other, by a linear map of the rays."""
+    rays, grids = np.zeros((len(pairs), 2, PROBES, 3)), []
+    for row, views in enumerate(pairs):
+        step = 1 + len(views[0].points) // PROBES
+        own = [view.camera.rays(view.points[::step]) for view in views]
+        rays[row, :, : len(own[0])] = own
+        grids.append([_cell_rays(view.camera, side) for view in views])
+    middles, inside = (np.array([[cells[n] for cells in own] for own in grids]) for n in (0, 1))
+    carried = middles @ np.linalg.solve(rays.mT @ rays + 1e-9 * np.eye(3), rays.mT @ rays[:, ::-1])
+    carried /= np.linalg.norm(carried, axis=3, keepdims=True) + 1e-12
+    return (carried @ middles[:, ::-1].mT > inside[:, ::-1, None]).any(3)

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from pairpick.core.records import Features
+from pairpick.photos.sift import sift
 from pairpick_index import Array
 
 DECODED_AREA = 320 * 240  # enough for a thumbnail, and for the network's input
@@ -13,7 +14,9 @@ FEATURE_COUNT = 512  # a check's time grows with its square
 # For the few photos that can afford more: a close-up needs the wide shot's detail.
 CLOSER_AREA, CLOSER_FEATURES = 640 * 480, 2048
 MAX_ENLARGEMENT = 3.0  # of a tiny photo; any more only adds features of the blur
-CONTRAST = 0.01  # a quarter of OpenCV's threshold, for bare fields and walls
+# SIFT works on a picture enlarged up to twice, to this many pixels. Its time grows in step, and
+# the finer features that more would add are seldom among the best.
+SIFT_AREA = 2_000_000
 SIZE_WEIGHT = 0.75  # a power; more keeps features that repeat further, and are less precise
 UNEVEN, DARKEST = 4.0, 8.0  # a ratio of light; and grey levels, below which there is only noise
 TILT, TILT_DIRECTIONS = 2, 4  # as from 60° aslant; each direction costs a third of a photo's time
@@ -47,28 +50,17 @@ def no_features() -> Features:
     return Features(np.empty((0, 4), np.float32), np.empty((0, 128), np.uint8))
 
 
+def zoom_for(area: int) -> float:
+    return min(2.0, math.sqrt(max(1, SIFT_AREA / area)))
+
+
 def find_features(
     grey: Array, count: int = FEATURE_COUNT, mask: Array | None = None, for_model: bool = False
 ) -> Features:
-    """The strongest. A thumbnail's keep OpenCV's shift of a quarter pixel.
-
-    The strongest responses are the finest texture, such as grass and gravel, which the next photo
-    doesn't show. So those `for_model` are weighed by size, and only those kept are described.
+    """The strongest. Those are the finest texture, such as grass and gravel, which the next photo
+    doesn't show at full size. So features `for_model` are weighed by their size too.
     """
-    # OpenCV applies a mask after keeping the strongest, so with one it must keep them all.
-    most = 0 if for_model or mask is not None else count
-    sift = cv2.SIFT_create(most, contrastThreshold=CONTRAST, enable_precise_upscale=for_model)
-    found, rows = (
-        (sift.detect(grey, mask), None) if for_model else sift.detectAndCompute(grey, mask)
-    )
-    if not found:
-        return no_features()
-    table = np.array([(*k.pt, k.size, math.radians(k.angle), -k.response) for k in found], "f4")
-    table[:, 4] *= table[:, 2] ** (SIZE_WEIGHT * for_model)
-    order = np.lexsort(table.T)[:count]
-    rows = sift.compute(grey, [found[row] for row in order])[1] if rows is None else rows[order]
-    root = np.sqrt(rows / np.maximum(rows.sum(1, keepdims=True), 1))  # RootSIFT, in 512ths
-    return Features(table[order, :4], np.minimum(root * 512 + 0.5, 255).astype(np.uint8))
+    return sift(grey, count, mask, zoom_for(grey.size), SIZE_WEIGHT * for_model)
 
 
 def find_tilted_features(grey: Array, count: int, mask: Array | None = None) -> Features:

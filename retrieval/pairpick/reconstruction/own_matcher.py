@@ -19,9 +19,16 @@ from pairpick.core.records import Extracted, Features
 from pairpick.geometry.matching import match, match_in_torch
 from pairpick.geometry.verifying import Kind, View, verify
 from pairpick.photos.decoding import Decoded, Unreadable
-from pairpick.photos.features import evenly_lit, find_features, find_tilted_features
+from pairpick.photos.features import (
+    SIZE_WEIGHT,
+    evenly_lit,
+    find_features,
+    find_tilted_features,
+    zoom_for,
+)
 from pairpick.photos.orientation import MIRRORING, points_as_stored
 from pairpick.photos.reading import PhotoFile, grey_and_mask, picture_of
+from pairpick.photos.sift import SMALLEST, sift
 from pairpick.reconstruction.views import AREA, pixel_of
 from pairpick.retrieval.bank import fit_projection, unit_vectors
 from pairpick.runtime.helper import torch_helper
@@ -44,6 +51,7 @@ _USUAL: Finder = partial(find_features, for_model=True)
 
 
 def feature_settings(most: int | None) -> str:
+    """Stored in projects. The first word names the descriptors' layout."""
     return f"opencv {AREA} {most or FEATURES}"
 
 
@@ -82,8 +90,10 @@ def find_in(
 
 def _finest(grey: Array, count: int, mask: Array | None) -> Features:
     """Only those too small to have been found at AREA, where they would be found twice."""
-    keypoints, descriptors = _USUAL(grey, 3 * count, mask)
-    new = np.flatnonzero(keypoints[:, 2] < 2 * math.sqrt(grey.size / AREA))[:count]
+    keypoints, descriptors = sift(grey, 3 * count, mask, 2, SIZE_WEIGHT)
+    first = min(AREA, grey.size)
+    smallest = SMALLEST / zoom_for(first) * math.sqrt(grey.size / first)
+    new = np.flatnonzero(keypoints[:, 2] < smallest)[:count]
     return Features(keypoints[new], descriptors[new])
 
 

@@ -36,7 +36,7 @@ from pairpick.retrieval.context import Clips, metres_apart
 from pairpick.retrieval.duplicates import COMPARED, best_copies, find_originals, originals_first
 from pairpick.retrieval.fitting import NO_FC7, through_fc7
 from pairpick.retrieval.fixed import find_fixed, free_features
-from pairpick.retrieval.growth import Earlier
+from pairpick.retrieval.growth import Earlier, worth_judging
 from pairpick.retrieval.nominate import shortlisted
 from pairpick.retrieval.rounds import SHORTLIST, Checks, Collection, find_partners
 from pairpick.retrieval.scoring import scored
@@ -49,7 +49,6 @@ from pairpick_index import Array, Neighbours
 
 USUAL_FOCAL = 0.9  # longer sides, where EXIF has none
 PRECISION = 0.5  # thumbnail pixels; about the error of a keypoint, as a pixel is at full size
-AROUND = 1  # pairs from a new one; more find longer ways round, and take longer
 
 
 @dataclass(frozen=True)
@@ -187,7 +186,7 @@ class Pairing:
         if self.effort:
             tying = Tying(self.with_patches, checks, self.searcher, self.workers, self.progress)
             before = earlier.tied if earlier else None
-            tied = tying.run(self.effort, members, asking, visits, score(None), before)
+            tied = tying.run(self.effort, members, asking, visits, embeddings, before)
             found = replace(found, patch_layer=tied.layer, patch_vectors=tied.vectors)
             if len(members) > crowds.CROWD and len(tied.codes):
                 checks.drop(checks.sift_crowd(tied.codes[tied.overlap >= LIKELY], asking))
@@ -235,18 +234,17 @@ class Pairing:
                 camera(b), points[:, 2:], PRECISION
             )
 
-        # A grown index judges only around its new pairs, whose matches it would have to find again.
-        near = np.isin(np.arange(len(facts)), pairs[~np.isin(codes, settled)])
-        for _ in range(AROUND):
-            near[pairs[near[pairs].any(1)]] = True
+        strength = checks.checks[checks.checks >= CONFIDENT]
         before = np.isin(codes, self.earlier.look_alikes if self.earlier else [])
-        rows = np.flatnonzero(near[pairs].all(1) & ~before)
+        rows = np.flatnonzero(~before)
+        unjudged = ~np.isin(codes[rows], settled)
+        rows = rows[worth_judging(edges.take(rows), strength[rows], unjudged, len(facts))]
         rows = rows[checks.have_matches(codes[rows])]
         judged = edges.take(rows)
         graph = ViewGraph(
             len(facts),
             *judged,
-            strength=checks.checks[checks.checks >= CONFIDENT][rows],
+            strength=strength[rows],
             shots=clips.within_scenes(edges).gaps(judged),
             metres=metres_apart(facts["position"], *judged),
             views=lru_cache(1024)(lambda row: views(int(rows[row]))),

@@ -13,7 +13,8 @@ from pairpick.retrieval.check import Checked, Checker, check_pairs
 from pairpick_index import Array
 
 # A closer look costs some four times a photo's first, so at most this many get one: or this share.
-FEWEST_PHOTOS, SHARE = 48, 0.06
+FEWEST_PHOTOS, SHARE = 48, 0.04
+EACH = 4  # but no more than so many for each photo that an index gains
 MOST_PHOTOS = 2000  # their features are held in memory, at 400 kB each
 LEAST_CHANCE = 0.004  # lower spends the time on photos of other scenes
 TRIES = 15  # pairs for each group, times the root of its size
@@ -35,7 +36,7 @@ def worth_a_look(candidates: Candidates, asking: Array, count: int) -> Edges:
     order = np.argsort(rank, kind="stable")
     edges = edges.take(order[(rank < tries)[order]])
     photos, first = np.unique(np.stack(edges, axis=1), return_index=True)
-    most = min(MOST_PHOTOS, max(FEWEST_PHOTOS, int(SHARE * len(asking))))
+    most = min(MOST_PHOTOS, max(min(FEWEST_PHOTOS, EACH * len(asking)), int(SHARE * len(asking))))
     afforded = photos[np.argsort(first)[:most]]
     edges = edges.take(np.isin(edges.a, afforded) & np.isin(edges.b, afforded))
     return edges.take(np.argsort(encode(*edges)))

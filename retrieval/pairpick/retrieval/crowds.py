@@ -17,14 +17,15 @@ SCENE = 5  # photos; fewer are strays, which a weak pair may attach
 CLEARLY = 2.0  # times the check, a mirror image's must be, to show that one photo is mirrored
 
 
-def find_hands(edges: Edges, checks: Array, mirrored: Array, count: int) -> Array:
+def find_hands(edges: Edges, checks: Array, mirrored: Array, vouched: Array, count: int) -> Array:
     """(2, photos) labels of each photo and its mirror image. Those with one label fit together.
 
     `mirrored` are the checks with the second photo's mirror image. Two true views of a symmetric
-    facade can match better that way too, so the most decisive pairs settle each photo's hand.
+    facade can match better that way too. So pairs that are `vouched` for settle each photo's hand
+    first, and then the most decisive.
     """
-    flipping = mirrored > CLEARLY * checks
-    order = np.argsort(-np.where(flipping, mirrored - checks, checks - mirrored), kind="stable")
+    flipping = (mirrored > CLEARLY * checks) & ~vouched
+    order = np.lexsort((-np.where(flipping, mirrored - checks, checks - mirrored), ~vouched))
     return hands_along(edges.take(order), flipping[order], count)
 
 

@@ -19,22 +19,24 @@ BATCHES = {"cpu": 1, "cuda": 32, "cluster": 16}
 
 
 class Describer:
-    """`device` is where its networks run. With a `second` one, records have patches."""
+    """`device` is where its networks run. With a `second` one, records have patches.
+
+    Without a `model`, they have nothing else that is of use.
+    """
 
     def __init__(
         self,
-        model: Model,
+        model: Model | None,
         device: str,
         wanted: Wanted,
         workers: Workers,
         second: Model | None = None,
     ) -> None:
         self._work, self._workers = partial(_describe, model, second, device, wanted), workers
-        if second and not workers.remote:
-            runner_for(second, device)  # once, and not by each thread
         self.device = "cluster" if workers.remote else "cpu"
-        if not workers.remote and model.name != OWN_DESCRIPTORS:
-            self.device = runner_for(model, device).device
+        for network in () if workers.remote else filter(None, (second, model)):
+            if network.name != OWN_DESCRIPTORS:  # started once, and not by each thread
+                self.device = runner_for(network, device).device
 
     def readings(self, photos: Sequence[Photo], known: Container[bytes] = ()) -> Iterator[Reading]:
         """One for each, in order. Files whose key is `known` are not decoded."""
@@ -48,7 +50,7 @@ class Describer:
 
 
 def _describe(
-    model: Model,
+    model: Model | None,
     second: Model | None,
     device: str,
     wanted: Wanted,
@@ -59,7 +61,7 @@ def _describe(
     readings = [read_photo(photo, wanted, known) for photo in photos]
     new = [(r.record, r.pixels) for r in readings if r.record and r.pixels is not None]
     embeddings = np.zeros((len(new), 1), np.float32)
-    if new and model.name != OWN_DESCRIPTORS:
+    if new and model and model.name != OWN_DESCRIPTORS:
         runner = runner_for(model, device)
         embeddings = runner.run([resized(pixels, runner.size) for _, pixels in new])["embedding"]
     for (record, _), embedding in zip(new, embeddings, strict=True):

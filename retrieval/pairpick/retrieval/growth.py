@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pairpick.core.edges import decode, encode
+from pairpick.core.edges import Edges, components, decode, encode, ranks, spanning_forest
 from pairpick.core.records import CONFIDENT, Candidates
 from pairpick.retrieval.visits import Tied
 from pairpick.store.catalog import Index, Photos
 from pairpick_index import Array
 
 # Below this many photos, or once this share has changed since fc7 was fitted, all is found afresh.
-FEWEST_PHOTOS = 500  # a clean run of fewer takes seconds
+FEWEST_PHOTOS = 100  # a clean run of fewer takes seconds
 MOST_CHANGED = 0.25  # more saves time, and lets the list stray further from a clean run's
+OLD_PAIRS = 3  # a photo, that new ones are held against; each must be checked again for its matches
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,22 @@ def carry_over(index: Index, photos: Photos) -> Earlier | None:
     vectors[now[kept]], compared = index.patch_vectors[kept], ~np.isnan(candidates.overlap)
     tied = Tied(codes[compared], candidates.overlap[compared], index.patch_layer, vectors)
     return Earlier(index, originals, leaders, codes, candidates, look_alikes, changed, tied)
+
+
+def worth_judging(edges: Edges, strength: Array, new: Array, count: int) -> Array:
+    """(pairs,) bool: the `new` ones, and enough of the old ones around them."""
+    near = np.isin(np.arange(count), edges.take(new))
+    # A photo whose partners don't know each other may join look-alikes, so a way round is wanted.
+    piece = components(edges.take(~new & near[edges.a] & near[edges.b]), count)
+    ends = np.hstack([edges.take(new), edges.take(new)[::-1]])
+    had = np.isin(ends, edges.take(~new))
+    photo, partner = ends[:, ~had[0] & had[1]]
+    pieces = np.bincount(np.unique([photo, piece[partner]], axis=1)[0], minlength=count)
+    apart = np.isin(np.arange(count), partner[pieces[photo] > 1])
+    near[np.concatenate(edges.take(apart[edges.a] | apart[edges.b]))] = True
+    rows = np.flatnonzero(~new & near[edges.a] & near[edges.b])
+    old = edges.take(rows := rows[np.argsort(-strength[rows], kind="stable")])
+    chosen = new.copy()
+    chosen[rows] = np.minimum(*ranks(old, count)) < OLD_PAIRS
+    chosen[rows[spanning_forest(old, count)]] = True
+    return chosen

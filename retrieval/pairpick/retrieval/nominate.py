@@ -17,10 +17,10 @@ from pairpick.retrieval.searching import Searcher
 from pairpick_index import Array, Neighbours
 
 # Partners a photo, by signal. Each one more costs a check a photo, and finds less than the last.
-BY_GPS = 8  # the ring of neighbours in a survey's grid
+BY_GPS = 6  # the nearest in a survey's grid
 BY_TIME = 2
 BY_ORDER = 2  # shots, each way
-KEY_STEP, FAR_PARTNERS = 4, 8  # every so many photos look for loop closures, with so many each
+KEY_STEP, FAR_PARTNERS = 4, 4  # every so many photos look for loop closures, with so many each
 FAR_SHOTS = 20  # nearer frames of a video usually overlap without any loop
 MAX_SECONDS = 300.0  # after a longer break, the camera may be anywhere
 PATH_PARTNERS = 12  # a photo's best partners, through which paths are counted

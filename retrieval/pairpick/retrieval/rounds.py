@@ -16,14 +16,14 @@ from pairpick_index import Array
 
 SHORTLIST = 50  # neighbours kept a photo; those left unchecked serve large budgets and repair
 # Checks a photo: in the first round by the trunk's vectors, then in each by fc7's and by paths.
-BY_TRUNK, BY_FC7, BY_NEIGHBOURS = 4, 4, 4
+BY_TRUNK, BY_FC7, BY_NEIGHBOURS = 4, 2, 4
 LIKELY = 8  # the same of partners of partners
 ROUNDS = 6  # after the first; each further one finds a few more weak pairs
 FITS = (0, 2)  # the rounds before which fc7 is fitted; each such fit costs a search
 SIFT = 1  # a crowd is sifted after this round too, which leaves time to find true partners
 # A photo goes on while it has under FEW partners, or under ENOUGH and this share of its last
 # round's checks were confident. Lower finds more weak partners, for more failed checks.
-FEW, ENOUGH, PAYING = 8, 22, 0.2
+FEW, ENOUGH, PAYING = 8, 28, 0.2
 
 
 class Checks:
@@ -35,10 +35,21 @@ class Checks:
         self.nominators = np.empty(0, np.uint8)
         self._matches: list[tuple[Array, Array]] = []  # sorted codes, and `Checked.matches`
         self._mirrored: Scored = self.codes, self.checks  # checks with the mirror image
+        self._hands = np.arange(2 * count).reshape(2, count)
 
     @property
     def confident(self) -> Edges:
         return decode(self.codes[self.checks >= CONFIDENT])
+
+    @property
+    def _vouched(self) -> Array:
+        """Which pairs are confident, and near in place, time or order too."""
+        near = self.nominators & (Nominator.GPS | Nominator.TIME | Nominator.ORDER) > 0
+        return near & (self.checks >= CONFIDENT)
+
+    def are_opposed(self, edges: Edges) -> Array:
+        """Which pairs are known to have one mirrored photo."""
+        return self._hands[0, edges.a] == self._hands[1, edges.b]
 
     def note(
         self, codes: Array, nominators: Array | np.uint8, checks: Array | float = UNCHECKED
@@ -73,18 +84,18 @@ class Checks:
         which a photo's own mirror image would be.
         """
         own = self.confident.take(np.logical_or(*np.isin(self.confident, asking)))
-        new = np.setdiff1d(np.r_[encode(*own), alike], self._mirrored[0])
+        known = np.r_[self._mirrored[0], self.codes[self._vouched]]
+        new = np.setdiff1d(np.r_[encode(*own), alike], known)
         found = self._checker.check(decode(new), "Looking for mirror images", mirrored=True)
         order = np.argsort(codes := np.r_[self._mirrored[0], new])
         self._mirrored = codes[order], np.r_[self._mirrored[1], found.checks][order]
         mirrored, edges = look_up(*self._mirrored, self.codes), decode(self.codes)
         rows = np.flatnonzero((self.checks >= CONFIDENT) | (mirrored >= 2 * CONFIDENT))
-        hands = crowds.find_hands(edges.take(rows), self.checks[rows], mirrored[rows], self.count)
-        opposed = hands[0, edges.a] == hands[1, edges.b]
-        self.checks[opposed] = 0
+        evidence = self.checks[rows], mirrored[rows], self._vouched[rows]
+        self._hands = crowds.find_hands(edges.take(rows), *evidence, self.count)
+        self.checks[(opposed := self.are_opposed(edges))] = 0
         rows = np.flatnonzero(self.checks >= CONFIDENT)
-        vouched = self.nominators[rows] & (Nominator.GPS | Nominator.TIME | Nominator.ORDER) > 0
-        weak = crowds.by_chance(self.confident, self.checks[rows], vouched, self.count)
+        weak = crowds.by_chance(self.confident, self.checks[rows], self._vouched[rows], self.count)
         self.checks[rows[weak]] = CONFIDENT - 1
         return opposed
 
@@ -143,7 +154,7 @@ def find_partners(
     checks.check(first, "Checking pairs")
 
     def best_unchecked(scored: Scored, quota: int) -> Edges:
-        new = ~checks.is_checked(scored[0])
+        new = ~checks.is_checked(scored[0]) & ~checks.are_opposed(decode(scored[0]))
         return best_per_photo(decode(scored[0][new]), scored[1][new], quota * active)
 
     fitting, crowded, alike = fc7 is None, len(members) > crowds.CROWD, encode(*first[-1][1])

@@ -55,13 +55,13 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
         for row, photo in enumerate(asking.tolist()):
             points = next(found) if checks[row] >= CONFIDENT else np.empty((0, 4))
             points = points[~np.isnan(points[:, 0])].astype(np.float32)
+            if len(points) >= FEWEST_MATCHES and _has_moved(points, sizes[photo].max()):
+                continue
             edges, other_band = _likeness(maps_of(photo), maps_of(photo + lag))
             if fixed.mask_of[members[photo]] >= 0 and edges <= SAME_EDGES:
                 points = points[:0]  # what the mask missed stays put, though an object has turned
             still[row] = other_band or (
-                _without_parallax(points, sizes[photo].max())
-                if len(points) >= FEWEST_MATCHES
-                else edges > SAME_EDGES
+                _without_parallax(points) if len(points) >= FEWEST_MATCHES else edges > SAME_EDGES
             )
         asking, checks = asking[still], checks[still] * (checks[still] >= CONFIDENT)
         reach[asking] = lag
@@ -75,10 +75,13 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
     return members[leaders]
 
 
-def _without_parallax(points: Array, side: float) -> bool:
+def _has_moved(points: Array, side: float) -> bool:
+    shifts = np.linalg.norm(points[:, 2:] - points[:, :2], axis=1)
+    return bool(np.median(shifts) > MOST_SHIFT * side)
+
+
+def _without_parallax(points: Array) -> bool:
     a, b = points[:, :2], points[:, 2:]
-    if np.median(np.linalg.norm(b - a, axis=1)) > MOST_SHIFT * side:
-        return False
     warp = cv2.findHomography(a, b, cv2.LMEDS)[0]
     if warp is None:
         return False

@@ -20,11 +20,13 @@ from pairpick.core.edges import (
     ranks,
     varied,
 )
-from pairpick.core.records import FIRM, Candidates, Effort, Nominator, PatchLayer
+from pairpick.core.records import FIRM, Effort, Nominator, PatchLayer
 from pairpick.core.results import Progress
+from pairpick.geometry.linear import unit
 from pairpick.retrieval import patches
 from pairpick.retrieval.evidence import EVIDENCE, chances_of, scores_of
 from pairpick.retrieval.rounds import Checks
+from pairpick.retrieval.scoring import cosines
 from pairpick.retrieval.searching import Searcher
 from pairpick.runtime.workers import Workers, one_thread_each
 from pairpick.store.catalog import Photos
@@ -37,11 +39,14 @@ WELL_TIED = 0.6  # of a visit's photos have a firm partner in a larger one, so t
 COMPARED = (5, 15), (2, 28)
 CHECKED = 3  # the best of those
 APART, NEAREST = 32, 96  # the largest visits are searched one by one; the rest in one list
-AROUND_LONE = 3  # candidates of a photo without a partner, that get patches for its sake
+# Pairs that get patches, to see whether a group is of one place with others; or a lone photo.
+PROBES, AROUND_LONE = 6, 3
 HINT = 0.5  # the chance from which two groups' samples earn patches for the whole groups
 MUCH_LARGER = 4  # times the other group; such a one gets them only around where the two meet
-# At most so many photos get patches unasked, or this share. Each takes as long again as without.
-FEWEST_PHOTOS, SHARE = 64, 0.15
+# At most so many photos get patches unasked, or this share. Each takes three times as long.
+FEWEST_PHOTOS, SHARE = 32, 0.04
+EACH = 4  # but no more than so many for each photo that an index gains
+WHOLE_PHOTOS = 500  # at most, for whole groups; larger ones get them only around where they meet
 FITTED_PHOTOS = 512  # more no longer change the layer
 
 
@@ -108,7 +113,7 @@ class Tying:
         members: Array,
         asking: Array,
         visit: Array,
-        known: Candidates,
+        embeddings: Array,
         earlier: Tied | None,
     ) -> Tied:
         """`members` are paired, and those `asking` are new. Pairs of `earlier` are kept."""
@@ -119,20 +124,50 @@ class Tying:
             several = len(np.unique(visit[members])) > 1
             return self._tie(members[: len(members) * several], members, asking, visit, earlier)
         group = components(self.checks.confident, count)
-        probes = _probes(group, members, known) if len(asking) else members[:0]
+        # A group that has only grown was probed when it was new.
+        new = np.bincount(group[asking], minlength=count) * 2 > np.bincount(group, minlength=count)
+        probes = self._probes(group, members, asking[new[group[asking]]], embeddings)
         found = self._tie(probes, members, asking, group, earlier)
         a, b = decode(found.codes[found.overlap >= HINT])
-        sizes, apart = np.bincount(group), group[a] != group[b]
+        sizes, apart = np.bincount(group), (group[a] != group[b]) & (new[group[a]] | new[group[b]])
         # A stray needs no more than the partner that it has just found.
         apart &= np.minimum(sizes[group[a]], sizes[group[b]]) > 2
         own, other = np.r_[a[apart], b[apart]], np.r_[b[apart], a[apart]]
-        whole = sizes[group[own]] <= MUCH_LARGER * sizes[group[other]]
+        whole = np.unique(group[own[sizes[group[own]] <= MUCH_LARGER * sizes[group[other]]]])
+        whole = whole[np.argsort(sizes[whole], kind="stable")]
+        whole = whole[np.cumsum(sizes[whole]) <= max(WHOLE_PHOTOS, SHARE * len(asking))]
         first, second = self.checks.confident
         around = np.r_[first[np.isin(second, own)], second[np.isin(first, own)]]
-        wanted = members[np.isin(group[members], group[own[whole]]) | np.isin(members, around)]
+        wanted = members[np.isin(group[members], whole) | np.isin(members, around)]
         if len(np.setdiff1d(np.intersect1d(wanted, asking), probes)) == 0:
             return found
         return self._tie(np.union1d(wanted, probes), members, asking, group, earlier)
+
+    def _probes(self, group: Array, members: Array, asking: Array, embeddings: Array) -> Array:
+        """The photos in which each group is most like the others."""
+        sizes = np.bincount(group[members], minlength=len(group))
+        if len(asking) == 0 or np.count_nonzero(sizes) < 2:
+            return members[:0]
+        # Less what a group's photos share, such as the dark. A few photos say little of that.
+        vectors, means = embeddings - embeddings[members].mean(0), np.zeros_like(embeddings)
+        np.add.at(means, group[members], vectors[members])
+        vectors = unit(vectors - (means / (sizes[:, None] + 3))[group]).astype(np.float32)
+        edges = decode(np.unique(encode(*self._across(vectors, members, asking, group))))
+        edges = edges.take(np.argsort(-cosines(vectors, edges), kind="stable"))
+        between, small = Edges(group[edges.a], group[edges.b]), sizes <= 2
+        turn, lone = np.full(len(edges.a), np.inf), small[between.a] | small[between.b]
+        # The groups take turns. Each tries all others before it tries one again.
+        rows = np.flatnonzero(~lone)
+        rows = rows[np.argsort(~varied(between.a[rows], between.b[rows], 1, 99), kind="stable")]
+        rank = np.minimum(*ranks(between.take(rows), len(group)))
+        turn[rows[rank < PROBES]] = rank[rank < PROBES]
+        rank = np.where(small[np.array(between)], ranks(between, len(group)), np.inf).min(0)
+        turn[rank < AROUND_LONE] = rank[rank < AROUND_LONE] + 1.5
+        rows = np.argsort(turn, kind="stable")[: np.isfinite(turn).sum()]
+        wanted = np.column_stack(edges.take(rows)).ravel()
+        first = np.sort(np.unique(wanted, return_index=True)[1])
+        most = max(min(FEWEST_PHOTOS, EACH * len(asking)), int(SHARE * len(asking)))
+        return np.sort(wanted[first[:most]])
 
     def _tie(
         self, wanted: Array, members: Array, asking: Array, visit: Array, earlier: Tied | None
@@ -165,7 +200,7 @@ class Tying:
         if len(rest := asking[~np.isin(visit[asking], large)]):
             parts.append(from_lists(self.searcher.among(vectors, members, rest, NEAREST).ids, rest))
         edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
-        edges = edges.take(visit[edges.a] != visit[edges.b])
+        edges = edges.take((visit[edges.a] != visit[edges.b]) & ~self.checks.are_opposed(edges))
         return edges.take(np.any([varied(edges.a, visit[edges.b], *way) for way in COMPARED], 0))
 
     def _weighed(self, codes: Array, seen: Callable[[int], patches.Seen]) -> Array:
@@ -191,26 +226,3 @@ class Tying:
         highest = np.zeros(checks.count)
         np.maximum.at(highest, np.concatenate(edges), np.tile(scores_of(found), 2))
         return chances_of(found, np.minimum(highest[edges.a], highest[edges.b])).astype(np.float32)
-
-
-def _probes(group: Array, members: Array, known: Candidates) -> Array:
-    """Enough of each group to show whether two are of one place; and lone photos, with their hopes.
-
-    Of two walks along one way, the roots of their lengths hold a few pairs from one spot.
-    """
-    numbers, sizes = np.unique(group[members], return_counts=True)
-    if len(numbers) < 2:
-        return members[:0]
-    by_group = np.split(members[np.argsort(group[members], kind="stable")], np.cumsum(sizes)[:-1])
-    parts = [
-        own[((np.arange(count := round(len(own) ** 0.5)) + 0.5) * len(own) / count).astype(int)]
-        for own in sorted(by_group, key=len, reverse=True)
-    ]
-    edges = Edges(known.a, known.b).take(np.argsort(-known.score, kind="stable"))
-    edges = edges.take(group[edges.a] != group[edges.b])
-    between, small = Edges(group[edges.a], group[edges.b]), np.bincount(group) <= 2
-    rank_a, rank_b = ranks(between, len(small))
-    hoping = small[between.a] & (rank_a < AROUND_LONE) | small[between.b] & (rank_b < AROUND_LONE)
-    wanted = np.concatenate([*parts, np.column_stack(edges.take(hoping)).ravel()])
-    first = np.sort(np.unique(wanted, return_index=True)[1])
-    return np.sort(wanted[first[: max(FEWEST_PHOTOS, int(SHARE * len(members)))]])
