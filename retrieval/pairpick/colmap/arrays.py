@@ -1,5 +1,6 @@
 """Between pycolmap's models and pairpick's arrays. These functions run in a helper process."""
 
+import struct
 from collections.abc import Iterable
 from itertools import count, takewhile
 from pathlib import Path
@@ -14,6 +15,11 @@ from pairpick.geometry.model import Model, Sightings
 from pairpick.geometry.rigs import matrices
 from pairpick_index import Array
 
+_SPOT = np.dtype([("pixel", "<f8", 2), ("point", "<i8")])
+_POINT = np.dtype(
+    [("id", "<i8"), ("place", "<f8", 3), ("colour", "u1", 3), ("error", "<f8"), ("track", "<u8")]
+)
+
 
 def camera_from(camera: Any) -> Camera:
     size, params = (camera.width, camera.height), tuple(camera.params.tolist())
@@ -26,19 +32,43 @@ def camera_for(pycolmap: Any, camera: Camera, key: int = 1) -> Any:
     return own
 
 
-def as_arrays(found: Any) -> Model:
+def _spots_in(folder: Path) -> dict[int, Array]:
+    """Each image's keypoints, by its id."""
+    data, start, spots = (folder / "images.bin").read_bytes(), 8, {}
+    for _ in range(*struct.unpack_from("<Q", data)):
+        [image], start = struct.unpack_from("<I", data, start), data.index(0, start + 64) + 1
+        [length] = struct.unpack_from("<Q", data, start)
+        spots[image] = np.frombuffer(data, _SPOT, length, start + 8)
+        start += 8 + spots[image].nbytes
+    return spots
+
+
+def _points_in(folder: Path) -> Array:
+    """In the order of their ids."""
+    data, start, heads = (folder / "points3D.bin").read_bytes(), 8, []
+    for _ in range(*struct.unpack_from("<Q", data)):
+        heads.append(head := data[start : start + _POINT.itemsize])
+        start += len(head) + 8 * int.from_bytes(head[-8:], "little")
+    cloud = np.frombuffer(b"".join(heads), _POINT)
+    return cloud[np.argsort(cloud["id"])]
+
+
+def as_arrays(found: Any, scratch: Path) -> Model:
+    """Through COLMAP's binary files, which are read several times as fast as pycolmap's objects."""
+    found.write(scratch)
+    return _with_files(found, scratch)
+
+
+def _with_files(found: Any, folder: Path) -> Model:
     images = sorted((i for i in found.images.values() if i.has_pose), key=lambda i: i.name)
-    cloud = sorted(found.points3D.items())
-    keys = np.array([key for key, _ in cloud], np.uint64)
-    points = np.reshape([point.xyz for _, point in cloud], (-1, 3))
-    parts = []
+    spots, cloud, parts = _spots_in(folder), _points_in(folder), []
+    keys, points = cloud["id"].copy(), cloud["place"].copy()
     for photo, image in enumerate(images):
-        seen, pose = image.get_observation_points2D(), image.cam_from_world().matrix()
-        rows = keys.searchsorted(np.array([spot.point3D_id for spot in seen], np.uint64))
-        pixels = np.reshape([spot.xy for spot in seen], (-1, 2))
+        own, pose = spots[image.image_id], image.cam_from_world().matrix()
+        keypoints = np.flatnonzero(own["point"] >= 0)
+        rows, pixels = keys.searchsorted(own["point"][keypoints]), own["pixel"][keypoints]
         projected = image.camera.img_from_cam(points[rows] @ pose[:, :3].T + pose[:, 3])
         errors = np.nan_to_num(np.linalg.norm(projected - pixels, axis=1), nan=image.camera.width)
-        keypoints = np.array(image.get_observation_point2D_idxs(), int)
         parts.append((np.full(len(rows), photo), rows, keypoints, pixels, errors))
     frames = np.array([image.frame_id for image in images])
     return Model(
@@ -49,7 +79,7 @@ def as_arrays(found: Any) -> Model:
         rotations=np.array([image.cam_from_world().rotation.matrix() for image in images]),
         centres=np.array([image.projection_center() for image in images]),
         points=points,
-        colours=np.reshape([point.color for _, point in cloud], (-1, 3)).astype(np.uint8),
+        colours=cloud["colour"].copy(),
         sightings=Sightings(*map(np.concatenate, zip(*parts, strict=True))),
         shots=frames if len(np.unique(frames)) < len(frames) else None,
     )
@@ -121,7 +151,8 @@ def _rig_of(model: Model) -> dict[int, Array]:
 
 
 def load_model(folder: Path) -> Model:
-    return as_arrays(read_model(folder))
+    """From binary files."""
+    return _with_files(read_model(folder), folder)
 
 
 def load_models(folder: Path) -> list[Model]:

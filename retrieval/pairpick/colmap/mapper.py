@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pairpick.colmap.arrays import as_arrays, from_arrays
-from pairpick.colmap.database import PAIR_FACTOR, Geometry
+from pairpick.colmap.database import PAIR_FACTOR, Geometry, TriedPair, open_database, pair_id
 from pairpick.colmap.model import quiet_pycolmap
 from pairpick.colmap.writing import working_copy, write_database
 from pairpick.geometry.model import Model
@@ -111,7 +111,8 @@ def map_pairs(job: Job, start: Model | None = None) -> list[Model]:
     """The models, largest first. The mapper goes on from `start`, if there is one."""
     with _working(job) as (pycolmap, copy):
         _numbered(job, copy)
-        return list(map(as_arrays, _map(pycolmap, copy, job, _options(pycolmap, job), start)))
+        models = _map(pycolmap, copy, job, _options(pycolmap, job), start)
+        return [as_arrays(model, copy.parent) for model in models]
 
 
 def map_into(job: Job, images: Path, folder: Path) -> list[Model]:
@@ -122,7 +123,7 @@ def map_into(job: Job, images: Path, folder: Path) -> list[Model]:
             model.extract_colors_for_all_images(images)
             (folder / str(number)).mkdir()
             model.write(folder / str(number))
-        return list(map(as_arrays, models))
+        return [as_arrays(model, copy.parent) for model in models]
 
 
 def _numbered(job: Job, copy: Path, matches: Sequence[Geometry] = ()) -> None:
@@ -138,20 +139,42 @@ def _numbered(job: Job, copy: Path, matches: Sequence[Geometry] = ()) -> None:
 @contextmanager
 def _extending(
     job: Job, model: Model, matches: Sequence[Geometry] = ()
-) -> Iterator[tuple[Any, Any, Any]]:
-    """pycolmap, a mapper that has begun on the model, and its options."""
+) -> Iterator[tuple[Any, Any, Any, Path]]:
+    """pycolmap, a mapper that has begun on the model, its options, and a scratch folder."""
     with _working(job) as (pycolmap, copy):
         _numbered(job, copy, matches)
         with pycolmap.Database.open(copy) as database:
             cache = pycolmap.DatabaseCache.create(database, {"load_all_images": True})
         mapper = pycolmap.IncrementalMapper(cache)
         mapper.begin_reconstruction(from_arrays(pycolmap, model, job.project))
-        yield pycolmap, mapper, _options(pycolmap, job)
+        yield pycolmap, mapper, _options(pycolmap, job), copy.parent
+
+
+def _within_reach(
+    job: Job, model: Model, old: Array, matches: Sequence[Geometry] = ()
+) -> tuple[Job, Model, Model]:
+    """The pairs of all images but the `old`, the points that those reach, and the other points.
+
+    So a few photos join a large model at little more than their own cost.
+    """
+    if model.shots is not None:  # COLMAP needs pairs all over a rig
+        return job, *model.parted(np.ones(len(model.points), bool))
+    ids = np.array(job.pairs, np.int64)
+    pairs = set(ids[~np.isin(np.divmod(ids, PAIR_FACTOR), old).all(0)].tolist())
+    with open_database(job.project) as database:
+        tried = [pair for pair in database.tried_pairs() if pair_id(pair.id_a, pair.id_b) in pairs]
+    found: list[TriedPair | Geometry] = [*tried, *matches]
+    ends = [pair.inliers + (np.array([pair.id_a, pair.id_b]) << 32) for pair in found]
+    seen, images = model.sightings, model.images[model.sightings.photo]
+    reached = np.isin(images << 32 | seen.keypoint, np.concatenate([np.empty((0, 2), int), *ends]))
+    near = np.isin(np.arange(len(model.points)), seen.point[reached | ~np.isin(images, old)])
+    return replace(job, pairs=sorted(pairs)), *model.parted(near)
 
 
 def register(job: Job, model: Model) -> Model:
     """With any further photos that can be placed. The model's own cameras stay as they are."""
-    with _extending(job, model) as (_, mapper, options):
+    job, model, rest = _within_reach(job, model, model.images)
+    with _extending(job, model) as (_, mapper, options, scratch):
         options.fix_existing_frames, options.constant_cameras = True, set(model.cameras)
         options.ba_refine_sensor_from_rig = False
         limits, triangulation = options.get_mapper(), options.get_triangulation()
@@ -167,7 +190,7 @@ def register(job: Job, model: Model) -> Model:
             adjustment = options.get_local_bundle_adjustment()
             mapper.iterative_local_refinement(1, 0.001, limits, adjustment, triangulation, image)
             tell_parent("Mapping", mapper.reconstruction.num_reg_images(), job.photos)
-        return as_arrays(mapper.reconstruction)
+        return as_arrays(mapper.reconstruction, scratch).with_points_of(rest)
 
 
 def triangulate(job: Job, model: Model, matches: Sequence[Geometry], new: Array | None) -> Model:
@@ -175,7 +198,10 @@ def triangulate(job: Job, model: Model, matches: Sequence[Geometry], new: Array 
 
     Given (n,) `new`, only those photos get points and move.
     """
-    with _extending(job, model, matches) as (pycolmap, mapper, options):
+    rest = None
+    if new is not None:
+        job, model, rest = _within_reach(job, model, model.images[~new], matches)
+    with _extending(job, model, matches) as (pycolmap, mapper, options, scratch):
         limits, triangulation = options.get_mapper(), options.get_triangulation()
         images = (model.images if new is None else model.images[new]).tolist()
         for done, image in enumerate(images):
@@ -186,7 +212,8 @@ def triangulate(job: Job, model: Model, matches: Sequence[Geometry], new: Array 
         _adjust(pycolmap, job, model, mapper.reconstruction, _robust(pycolmap, job), new)
         mapper.filter_points(limits)
         tell_parent("Adding points", len(images), len(images))
-        return as_arrays(mapper.reconstruction)
+        found = as_arrays(mapper.reconstruction, scratch)
+        return found if rest is None else found.with_points_of(rest)
 
 
 def _robust(pycolmap: Any, job: Job, iterations: int = 15) -> Any:
@@ -200,20 +227,20 @@ def _robust(pycolmap: Any, job: Job, iterations: int = 15) -> Any:
 
 def adjust(job: Job, model: Model) -> Model:
     """Bundle adjustment alone, with the distortion held."""
-    with quiet_pycolmap() as pycolmap:
+    with quiet_pycolmap() as pycolmap, scratch_folder(job.project) as scratch:
         built, adjustment = from_arrays(pycolmap, model, job.project), _robust(pycolmap, job, 30)
         adjustment.refine_extra_params = False
         _adjust(pycolmap, job, model, built, adjustment)
-        return as_arrays(built)
+        return as_arrays(built, scratch)
 
 
 def adjust_to_gps(job: Job, model: Model) -> Model:
     """A bow costs the sightings so little that it takes many small steps to straighten."""
-    with quiet_pycolmap() as pycolmap:
+    with quiet_pycolmap() as pycolmap, scratch_folder(job.project) as scratch:
         built, adjustment = from_arrays(pycolmap, model, job.project), _robust(pycolmap, job, 25)
         adjustment.ceres.solver_options.function_tolerance = 5e-5
         _adjust(pycolmap, job, model, built, adjustment)
-        return as_arrays(built)
+        return as_arrays(built, scratch)
 
 
 def _adjust(

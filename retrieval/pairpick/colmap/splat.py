@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from pairpick.colmap.arrays import as_arrays, camera_for, camera_from, with_keypoints
+from pairpick.colmap.arrays import camera_for, camera_from, load_model, with_keypoints
 from pairpick.colmap.model import quiet_pycolmap
 from pairpick.colmap.undistorting import Cut, mask_name, shared_levels, write_cuts
 from pairpick.geometry.cameras import FISHEYE, PANORAMA, Camera
@@ -48,7 +48,7 @@ def write_splat(
 ) -> None:
     """`files` and their EXIF orientations, `turns`, go by the model's names."""
     with quiet_pycolmap() as pycolmap, start_workers() as workers:
-        model = as_arrays(pycolmap.Reconstruction(model_folder))
+        model = load_model(model_folder)
         own = [files[name] for name in model.names]
         kinds = [(model.camera(n), turns[name]) for n, name in enumerate(model.names)]
         views = {kind: _upright_views(pycolmap, *kind) for kind in dict.fromkeys(kinds)}

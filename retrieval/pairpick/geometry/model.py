@@ -134,6 +134,31 @@ class Model:
             seen.take(np.argsort(seen.photo, kind="stable")),
         )
 
+    def parted(self, near: Array) -> tuple["Model", "Model"]:
+        """With all photos: the points marked in (m,) `near`, and the others."""
+
+        def part(kept: Array) -> "Model":
+            seen = self.sightings.take(kept[self.sightings.point])
+            seen = seen._replace(point=(np.cumsum(kept) - 1)[seen.point])
+            return replace(
+                self, points=self.points[kept], colours=self.colours[kept], sightings=seen
+            )
+
+        return part(near), part(~near)
+
+    def with_points_of(self, other: "Model") -> "Model":
+        """It has all of the other's photos, where the other has them, and none of its points."""
+        theirs, order = other.sightings, np.argsort(self.images)
+        rows = order[self.images[order].searchsorted(other.images)]
+        theirs = theirs._replace(photo=rows[theirs.photo], point=theirs.point + len(self.points))
+        seen = Sightings(*map(np.concatenate, zip(self.sightings, theirs, strict=True)))
+        return replace(
+            self,
+            points=np.r_[self.points, other.points],
+            colours=np.r_[self.colours, other.colours],
+            sightings=seen.take(np.argsort(seen.photo << 32 | seen.keypoint, kind="stable")),
+        )
+
     def only(self, kept: Array, step: int = 1) -> "Model":
         """With the photos marked in (n,) `kept`, and every `step`th point that two of them see."""
         seen = self.sightings.take(kept[self.sightings.photo] & (self.sightings.point % step == 0))

@@ -74,6 +74,7 @@ class Run:
     colmap: Helper
     progress: Progress
     changes: Changes = Changes()  # noqa: RUF009 (it is a tuple)
+    had: Sequence[bytes] = ()  # the keys of the photos of the last finished run
 
     @classmethod
     def start(
@@ -119,6 +120,7 @@ class Run:
         if published and self.folder.record and self.folder.has_model and self.record.frame:
             require_none_vanished(published, self.folder.record, opened, self.record)
         self.changes = changes_between(published, opened.photos)
+        self.had = published.facts["key"].tolist() if published else [b""]
         if odd := [name for name in opened.photos.names if re.search("[\udc80-\udcff]", name)]:
             raise PairpickError(
                 f"A model can't hold {listing(odd, 3)}, which is not UTF-8; rename it."
@@ -173,7 +175,6 @@ class Run:
         same = bool(old and before.frame and not remap and mapped_with == formerly)
         if old:  # a mirrored photo has bent any model that holds it
             same &= not np.isin(update.index.photos.names, old[0].names)[update.mirrored].any()
-        had = set(update.database.names().values())
         update.add_photos(own=True, regroup=not same)
         settle_lenses(update)
         modelling = Modelling(update, self.settings.pairs, self.settings.seed)
@@ -194,7 +195,7 @@ class Run:
             modelling.resume(models := kept, before.zooming)
         # A rig's shots are found afresh, since a new photo may belong to any.
         elif kept and before.verdict != BAD and all(model.shots is None for model in old):
-            new = ~np.isin(update.index.photos.names, list(had))
+            new = ~np.isin(update.index.photos.facts["key"], self.had)
             models = modelling.grow(kept, before.zooming, new)
         else:
             models, kept = modelling.map_afresh(), []

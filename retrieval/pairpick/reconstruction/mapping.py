@@ -63,10 +63,11 @@ class SceneMapper:
         found = self.update.colmap.call(map_pairs, job)
         return sorted([*models, *(m for m in found if len(m) >= OWN_RUN)], key=len, reverse=True)
 
-    def grown(self, old: list[Model]) -> list[Model]:
+    def grown(self, old: list[Model], added: Array) -> list[Model]:
+        """`added` marks the new photos. The others have tried harder with each other before."""
         model = self.update.colmap.call(register, self.job(), old[0])
         for more_features in (False, True):
-            if self._tried_harder([model, *old[1:]], more_features, settled=old[0].names):
+            if self._tried_harder([model, *old[1:]], more_features, old[0].names, added):
                 model = self.update.colmap.call(register, self.job(), model)
         if (new := ~np.isin(model.names, old[0].names)).any():
             model = add_colours(self.update, add_points(self.update, self.job(), model, new), new)
@@ -204,13 +205,20 @@ class SceneMapper:
         return models
 
     def _tried_harder(
-        self, models: list[Model], more_features: bool, settled: Sequence[str] = ()
+        self,
+        models: list[Model],
+        more_features: bool,
+        settled: Sequence[str] = (),
+        added: Array | None = None,
     ) -> bool:
         """Whether the needy photos have gained matches."""
         update, before = self.update, self._matched.outcomes
         photos, edges = second_try.pairs_to_retry(
             update, before, self._matched.rules, models, settled, self._scene
         )
+        if added is not None:
+            edges = edges.take(added[edges.a] | added[edges.b])
+            photos = photos[np.isin(photos, edges)]
         new = ~np.isin(codes := encode(*edges), before.codes)
         afforded = np.cumsum(new) <= budget_of(self._matched.choice, before) - len(before.codes)
         edges = edges.take((afforded | ~new) & ~np.isin(codes, self._matched.suspects.codes))

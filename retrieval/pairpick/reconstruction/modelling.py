@@ -60,7 +60,7 @@ class Modelling:
         self.matched.match(self.matched.outcomes, asking)
         for scene in self._find_scenes():
             if own := [model for model in old if scene[photos_of(self.update.index, model)[0]]]:
-                models += self._mapper(scene).grown(own)
+                models += self._mapper(scene).grown(own, new)
             elif new[scene].any():
                 models += map(self._finished, self._mapped(scene))
         return self._reviewed(models)

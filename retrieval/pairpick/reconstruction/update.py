@@ -35,6 +35,7 @@ from pairpick.store.catalog import Index
 from pairpick_index import Array
 
 COMMIT_PAIRS = 50
+UNMIRRORED = "not mirrored"  # the topic of a database's notes, with each such image's key
 
 
 class Matcher(Protocol):
@@ -94,7 +95,9 @@ class DatabaseUpdate(Generic[M]):
 
     @cached_property
     def mirrored(self) -> Array:
-        return mirrored_photos(self.index, self.progress)
+        noted = set(self.database.notes(UNMIRRORED).values())
+        cleared = [key.decode() in noted for key in self.index.photos.facts["key"].tolist()]
+        return mirrored_photos(self.index, self.progress, np.array(cleared))
 
     def add_photos(self, own: bool = False, regroup: bool = True) -> None:
         """An `own` database also drops photos, and those whose features are of other settings.
@@ -138,6 +141,9 @@ class DatabaseUpdate(Generic[M]):
             self.progress("Finding features", count, len(lacking))
         if own:
             database.remove_images(())
+            contents = dict(zip(names, self.index.photos.facts["key"].tolist(), strict=True))
+            for image, name in database.names().items():
+                database.note(UNMIRRORED, image, contents[name].decode())
         database.complete_frames()
         database.commit()
         if self.mirrored.all():

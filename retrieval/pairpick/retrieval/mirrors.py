@@ -35,8 +35,11 @@ def as_plain_check(mirrored: Any) -> Any:
     return SHARE * (mirrored - HANDICAP)
 
 
-def mirrored_photos(index: Index, progress: Progress) -> Array:
-    """(photos,) bool. Once upright, most photos of a scene are taken to show it as it is."""
+def mirrored_photos(index: Index, progress: Progress, cleared: Array) -> Array:
+    """(photos,) bool. Once upright, most photos of a scene are taken to show it as it is.
+
+    The photos marked `cleared` are known to be no mirror images of each other.
+    """
     by_tag = np.isin(index.photos.facts["orientation"], MIRRORING)
     if not index.manifest.rerank or len(pairs := index.candidates) == 0:
         return by_tag
@@ -44,6 +47,7 @@ def mirrored_photos(index: Index, progress: Progress) -> Array:
     cosine = cosines(index.photos.column("embeddings"), edges)
     alike = encode(*best_per_photo(edges, cosine, np.full(count, ALIKE)))
     tested = np.union1d(alike, codes[pairs.nominators & Nominator.ORDER > 0])
+    tested = tested[~cleared[np.array(decode(tested))].all(0)]
     source = partial(free_features, index.photos, index.fixed)
     with start_workers() as workers, open_bank(source, index.projection) as bank:
         checker = Checker(bank, workers, "cpu", progress)
