@@ -89,6 +89,12 @@ def in_order(count: int, order: str) -> list[int]:
     return {"reversed": [*range(count)][::-1], "shuffled": shuffled}.get(order, [*range(count)])
 
 
+def pose_line(name: str, camera: Camera) -> str:
+    turn = Rotation.from_matrix(camera.rotation.T)
+    pose = *turn.as_quat(scalar_first=True), *-turn.apply(camera.centre)
+    return " ".join([name, *map(str, pose)]) + "\n"
+
+
 def write_scene(name: str, order: str, folder: Path) -> set[frozenset[str]]:
     """`images/` and `poses.txt`. Returns the pairs that truly overlap, and so close the loop."""
     cameras, murals = SCENES[name](np.random.default_rng(0))
@@ -102,9 +108,7 @@ def write_scene(name: str, order: str, folder: Path) -> set[frozenset[str]]:
     for photo, camera in enumerate(cameras):
         pixels = photograph(camera, murals.reshape(-1, *murals.shape[2:]))
         Image.fromarray(pixels).save(folder / "images" / names[photo], quality=95, exif=tags)
-        turn = Rotation.from_matrix(camera.rotation.T)
-        pose = *turn.as_quat(scalar_first=True), *-turn.apply(camera.centre)
-        lines.append(" ".join([names[photo], *map(str, pose)]) + "\n")
+        lines.append(pose_line(names[photo], camera))
     (folder / "poses.txt").write_text("".join(lines))
     return {
         frozenset((names[a], names[b]))

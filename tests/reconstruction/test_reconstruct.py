@@ -220,7 +220,7 @@ def test_a_photo_whose_features_are_spent_elsewhere_is_placed_by_the_second_try(
         if number == 5:  # half hidden by something busy
             pixels = np.hstack([pixels[:, :320], np.asarray(mural(3, 640, 960).reduce(2))])
         save(Image.fromarray(pixels), tmp_path / f"in/{number}.jpg", quality=95)
-    options, stages = pairpick.MatchOptions(max_features=120, cameras="single"), set()
+    options, stages = pairpick.MatchOptions(max_features=100, cameras="single"), set()
     result = pairpick.reconstruct(
         tmp_path / "in", tmp_path / "out", options, progress=lambda stage, *_: stages.add(stage)
     )

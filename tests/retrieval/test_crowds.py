@@ -43,3 +43,11 @@ def test_in_a_crowd_the_closer_look_needs_as_much_more_to_join_two_scenes(tmp_pa
         pairpick.build_index(tmp_path / "in", tmp_path / str(crowd))
         pairs = read_index(tmp_path / str(crowd)).candidates
         assert (pairs.check[(pairs.a < 6) & (pairs.b >= 6)] >= 7).any() == joined
+
+
+def test_neighbours_in_order_outvote_the_two_halves_of_a_symmetric_building():
+    edges = Edges(np.array([0, 1, 2, 0]), np.array([1, 2, 3, 3]))
+    checks, mirrored = np.array([20, 9, 20, 8]), np.array([0, 0, 0, 100])
+    for vouched, same in (([True, True, True, False], True), ([False] * 4, False)):
+        hands = crowds.find_hands(edges, checks, mirrored, np.array(vouched), 4)
+        assert (hands[0, 0] == hands[0, 3]) == same

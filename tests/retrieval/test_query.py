@@ -7,6 +7,8 @@ from pictures import copy_of, mural, save
 from PIL import Image
 
 import pairpick
+from pairpick.retrieval import answering
+from pairpick.retrieval.localising import check_together
 
 
 @pytest.fixture(scope="module")
@@ -93,3 +95,20 @@ def test_the_sheet_has_a_row_a_query_and_never_replaces_a_photo(site, tmp_path):
         ok(*query, tmp_path / "sheet.png")
     assert Image.open(tmp_path / "sheet.png").size == (10 + 5 * 170, 10 + 3 * 198)
     assert "may be a photo" in refused(*query, save(mural(0), tmp_path / "photo.png"))
+
+
+def test_many_queries_checked_together_in_torch_get_the_same_answers(pan, tmp_path, monkeypatch):
+    sources = sorted(pan.images.iterdir())[::3]
+    photos = [save(Image.open(p).crop((20, 20, 320, 240)), tmp_path / p.name) for p in sources]
+    options, batches = pairpick.QueryOptions(device="cpu"), []
+    plain = pairpick.localise(pan.index, photos, options).matches
+    for name, value in {"ACCELERATORS": ["cpu"], "WORTH_A_GPU": 2, "GPU_QUERIES": 3}.items():
+        monkeypatch.setattr(answering, name, value)
+
+    def counted(queries, *rest):
+        batches.append(len(queries))
+        check_together(queries, *rest)
+
+    monkeypatch.setattr(answering, "check_together", counted)
+    assert plain and pairpick.localise(pan.index, photos, options).matches == plain
+    assert batches == [3, len(photos) - 3]

@@ -21,6 +21,12 @@ def cluster():
         yield started
 
 
+def assert_same_cameras(ours, local):
+    """Nothing fixes a model's scale, so rounding in the solver moves it from run to run."""
+    scale = np.linalg.norm(local.centres) / np.linalg.norm(ours.centres)
+    np.testing.assert_allclose(scale * ours.centres, local.centres, atol=2e-3)
+
+
 def test_a_cluster_that_loses_workers_gives_one_machines_result(
     pan, cluster, tmp_path, monkeypatch
 ):
@@ -55,7 +61,25 @@ def test_a_cluster_that_loses_workers_gives_one_machines_model(small, cluster, t
     pairpick.reconstruct(small / "images", tmp_path, options, build=build, progress=kill_once)
     ours, local = (load_model(folder / "sparse/0") for folder in (tmp_path, small / "out"))
     assert not victims
-    np.testing.assert_allclose(ours.centres, local.centres, atol=1e-4)
+    assert_same_cameras(ours, local)
+
+
+@pytest.mark.slow
+def test_a_cluster_maps_scenes_side_by_side_as_one_machine_does(two_scenes, cluster, tmp_path):
+    heard = []
+
+    def kill_once(stage, done, total):
+        heard.append(stage)
+        if (stage, done) == ("Mapping scenes", 1):
+            os.kill(cluster.workers[0].pid, signal.SIGKILL)
+
+    build = pairpick.BuildOptions(scheduler=cluster.scheduler_address)
+    options = pairpick.MatchOptions(max_features=600)
+    pairpick.reconstruct(two_scenes / "images", tmp_path, options, build=build, progress=kill_once)
+    assert heard.count("Mapping scenes") == 2 and "Mapping" not in heard
+    for model in ("sparse/0", "sparse/1"):
+        ours, local = (load_model(folder / model) for folder in (tmp_path, two_scenes / "out"))
+        assert_same_cameras(ours, local)
 
 
 def test_an_address_without_a_scheduler(pan, tmp_path, monkeypatch):

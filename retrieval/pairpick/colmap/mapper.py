@@ -1,9 +1,10 @@
-"""Run COLMAP's mapper and its bundle adjustment. These functions run in a helper process."""
+"""Run COLMAP's mapper and its bundle adjustment. What needs pycolmap runs in a helper process."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,21 @@ from pairpick.colmap.arrays import as_arrays, from_arrays
 from pairpick.colmap.database import PAIR_FACTOR, Geometry, TriedPair, open_database, pair_id
 from pairpick.colmap.model import quiet_pycolmap
 from pairpick.colmap.writing import working_copy, write_database
+from pairpick.core.results import Progress
 from pairpick.geometry.model import Model
-from pairpick.runtime.helper import tell_parent
+from pairpick.runtime.helper import Helper, tell_parent
 from pairpick.runtime.outputs import scratch_folder
 from pairpick_index import Array
 
 MOST_ERROR = 2.5  # pixels that features were found at; a sighting further off is dropped
 FIRST_ANGLE = 16.0  # degrees between the rays of the pair that a model starts from, as in COLMAP
 LOSS_SCALE = 0.5  # likewise; in the last adjustments, errors beyond this count less and less
+# The global mapper places cameras by so many tracks a photo, each of up to so many photos. Its time
+# grows with the first, and with the square of the second. The adjustment after it has every point.
+GLOBAL_TRACKS, GLOBAL_VIEWS = 40, 20
+# An exact step of an adjustment costs the square of each track's length. Beyond this usual length,
+# or so many photos, steps are approximate, and straighten a bow less well.
+LONG_TRACKS, MOST_EXACT = 30, 10_000
 
 
 @dataclass(frozen=True)
@@ -115,6 +123,53 @@ def map_pairs(job: Job, start: Model | None = None) -> list[Model]:
         return [as_arrays(model, copy.parent) for model in models]
 
 
+def packed(job: Job) -> tuple[Job, bytes]:
+    """With a database of just what it needs, for a machine that can't see the project."""
+    with scratch_folder(job.project) as scratch:
+        used = np.unique(np.divmod(np.array(job.pairs, np.int64), PAIR_FACTOR)).tolist()
+        working_copy(job.project, copy := scratch / "packed.db", keypoints=used, pairs=job.pairs)
+        return job, copy.read_bytes()
+
+
+def map_packed(task: tuple[Job, bytes]) -> list[Model]:
+    """As `map_pairs`, on a cluster's worker."""
+    with tempfile.TemporaryDirectory() as folder, Helper("COLMAP") as colmap:
+        (path := Path(folder, "packed.db")).write_bytes(task[1])
+        return colmap.call(map_pairs, replace(task[0], project=path))
+
+
+def map_globally(job: Job) -> list[Model]:
+    """All cameras at once, so that the time grows only in step. Some may hold by no point."""
+    with _working(job) as (pycolmap, copy):
+        _numbered(job, copy)
+        options = pycolmap.GlobalPipelineOptions(random_seed=job.seed, multiple_models=False)
+        own = options.mapper
+        own.track_required_tracks_per_view = GLOBAL_TRACKS
+        own.track_max_num_views_per_track = GLOBAL_VIEWS
+        own.skip_retriangulation, own.ba_num_iterations = True, 1
+        own.bundle_adjustment.refine_focal_length = not job.focals_held
+        own.bundle_adjustment.ceres.solver_options.max_num_iterations = 15
+        own.bundle_adjustment.ceres.loss_function_scale = job.pixel or 1
+        found = pycolmap.ReconstructionManager()
+        tell_parent("Mapping", 0, job.photos)
+        with pycolmap.Database.open(copy) as database:
+            pipeline = pycolmap.GlobalPipeline(options, database, found)
+            # It reports only once the cameras have places, which is about half the work.
+            pipeline.add_callback(
+                pycolmap.GlobalPipelineCallback.MODEL_UPDATE_CALLBACK,
+                lambda: tell_parent("Mapping", job.photos // 2, job.photos),
+            )
+            pipeline.run()
+        if not found.size() or not found.get(0).num_points3D():
+            return []
+        model = as_arrays(found.get(0), copy.parent)
+
+    def tell(_: str, done: int, total: int) -> None:
+        tell_parent("Mapping", job.photos * (total + done) // (2 * total), job.photos)
+
+    return [triangulate(job, model, [], None, tell)]
+
+
 def map_into(job: Job, images: Path, folder: Path) -> list[Model]:
     """For a user's database. The models go to `folder` as COLMAP made them, with any rigs."""
     with _working(job, folder) as (pycolmap, copy):
@@ -193,7 +248,13 @@ def register(job: Job, model: Model) -> Model:
         return as_arrays(mapper.reconstruction, scratch).with_points_of(rest)
 
 
-def triangulate(job: Job, model: Model, matches: Sequence[Geometry], new: Array | None) -> Model:
+def triangulate(
+    job: Job,
+    model: Model,
+    matches: Sequence[Geometry],
+    new: Array | None,
+    progress: Progress = tell_parent,
+) -> Model:
     """With the points that more `matches` give, and the cameras adjusted to them.
 
     Given (n,) `new`, only those photos get points and move.
@@ -205,13 +266,13 @@ def triangulate(job: Job, model: Model, matches: Sequence[Geometry], new: Array 
         limits, triangulation = options.get_mapper(), options.get_triangulation()
         images = (model.images if new is None else model.images[new]).tolist()
         for done, image in enumerate(images):
-            tell_parent("Adding points", done, len(images))
+            progress("Adding points", done, len(images))
             mapper.triangulate_image(triangulation, image)
         mapper.complete_and_merge_tracks(triangulation)
         mapper.filter_points(limits)
         _adjust(pycolmap, job, model, mapper.reconstruction, _robust(pycolmap, job), new)
         mapper.filter_points(limits)
-        tell_parent("Adding points", len(images), len(images))
+        progress("Adding points", len(images), len(images))
         found = as_arrays(mapper.reconstruction, scratch)
         return found if rest is None else found.with_points_of(rest)
 
@@ -246,7 +307,11 @@ def adjust_to_gps(job: Job, model: Model) -> Model:
 def _adjust(
     pycolmap: Any, job: Job, model: Model, built: Any, adjustment: Any, new: Array | None = None
 ) -> None:
-    config = pycolmap.BundleAdjustmentConfig()
+    config, solver = pycolmap.BundleAdjustmentConfig(), adjustment.ceres
+    lengths = [point.track.length() for point in islice(built.points3D.values(), 0, None, 16)]
+    long = np.dot(lengths, lengths) > LONG_TRACKS * sum(lengths)
+    solver.max_num_images_direct_sparse_cpu_solver = 100 if long else MOST_EXACT
+    solver.solver_options.max_linear_solver_iterations = 30
     for image in (model.images if new is None else model.images[new]).tolist():
         config.add_image(image)
     for key in _unplaceable(model):

@@ -343,14 +343,20 @@ def copy_database(path: Path, copy: Path) -> None:
 
 
 def working_copy(
-    path: Path, copy: Path, *, features: Iterable[int] | None = None, pairs: Iterable[int] = ()
+    path: Path,
+    copy: Path,
+    *,
+    features: Iterable[int] | None = None,
+    keypoints: Iterable[int] | None = None,
+    pairs: Iterable[int] = (),
 ) -> None:
     """Copy a database for pycolmap: for matching, with the `features` of some images alone; or
-    else for mapping, with every keypoint and the verified matches of some `pairs`, by their ids.
+    else for mapping, with the verified matches of some `pairs`, and the `keypoints` of some images
+    or of all. Each goes by its id.
     """
-    wanted = f"image_id IN ({', '.join(map(str, features or ()))})"
+    wanted, spots = (f"image_id IN ({', '.join(map(str, n or ()))})" for n in (features, keypoints))
     filters = {
-        "keypoints": "1" if features is None else wanted,
+        "keypoints": wanted if features is not None else "1" if keypoints is None else spots,
         "descriptors": wanted,
         "matches": "0",
         "two_view_geometries": f"pair_id IN ({', '.join(map(str, pairs))})",

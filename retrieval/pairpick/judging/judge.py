@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pairpick.core.edges import Edges, components
+from pairpick.core.edges import Edges, adjacency, components, ranks
 from pairpick.core.results import Progress, silent
 from pairpick.judging.graph import Finding, Findings, ViewGraph
 from pairpick.judging.laps import along_true_laps, among_false_laps, beside_true_laps
@@ -16,6 +16,7 @@ from pairpick.judging.skeleton import Skeleton
 from pairpick_index import Array
 
 MISSING_COST = 4.0  # in log strength, for missing everything; far more lets a sliver outrank a view
+AROUND_COST = 1.5  # the same for the pairs beside it, since one view of a copy may show little else
 # What being 1, 2 or 3 shots apart multiplies a pair's trust by. More lets order outvote a stronger
 # look-alike; too much lets a jump in the order pass for a step.
 IN_ORDER = (8.0, 2.5, 1.4)
@@ -90,6 +91,7 @@ def _judge_scene(graph: ViewGraph, progress: Progress, folding: Array | None) ->
 def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array, Array]:
     """A logarithm for each pair; which pairs a believable order vouches for; and which GPS does."""
     trust = np.log(graph.strength) - MISSING_COST * missing
+    trust -= AROUND_COST * _missing_around(graph, missing, np.argsort(-trust, kind="stable"))
     best, following = _forest(graph, np.argsort(-trust, kind="stable")), graph.shots <= 1
     believable = following[best].mean() > following.mean() + FOLLOWING * (1 - following.mean())
     if believable:
@@ -102,6 +104,18 @@ def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array, Array]:
         trust -= 2 * np.log(np.fmax(graph.metres / (FAR_BY_GPS * usual + GPS_ERROR), 1))
         nearby = (graph.metres < 2 * usual) & (usual > GPS_ERROR)
     return trust, following & believable, nearby
+
+
+def _missing_around(graph: ViewGraph, missing: Array, order: Array) -> Array:
+    """(pairs,) the mean over the pairs with one of a photo's two best partners in its place."""
+    edges, shape = Edges(graph.a, graph.b), (graph.photos, graph.photos)
+    best = np.concatenate(ranks(ranked := edges.take(order), graph.photos)) < 2
+    ends = np.r_[ranked.a, ranked.b][best], np.r_[ranked.b, ranked.a][best]
+    partners = sparse.csr_array((np.ones(best.sum()), ends), shape=shape)
+    weights = graph.strength * missing, graph.strength
+    tables = (partners @ adjacency(edges, own, graph.photos) for own in weights)
+    sums, total = (table[graph.a, graph.b] + table[graph.b, graph.a] for table in tables)
+    return (sums + weights[0]) / (total + weights[1])
 
 
 def _forest(graph: ViewGraph, order: Array) -> Array:

@@ -39,6 +39,7 @@ class Miss(NamedTuple):
     turn: float  # radians
     shift: float  # in the skeleton's units
     depth: float  # likewise
+    apart: float  # radians between the two lines of sight
 
 
 def miss_of(
@@ -58,12 +59,12 @@ def miss_of(
     along = np.clip((offsets * sight_b).sum(2), depths[1] / DEEPER, depths[1] * DEEPER)
     gaps = np.sort(np.linalg.norm(offsets - along[..., None] * sight_b, axis=2).min(0))
     turn, mean_a, mean_b = 0.0, sight_a.sum(0), sight_b.sum(0)
-    if mean_a @ mean_b < math.cos(far_round) * (mean_a @ mean_a) and (pose := skeleton.pose(row)):
+    apart = math.acos(max(-1, min(1, mean_a @ mean_b / (mean_a @ mean_a + 1e-12))))
+    if apart > far_round and (pose := skeleton.pose(row)):
         first, second = skeleton.rotations[list(ends)]
         turn = turn_angle(pose.rotation @ first @ second.T)
-    return Miss(
-        turn, float(gaps[int(len(gaps) * (1 - ASTRAY))]), median(np.concatenate(depths).tolist())
-    )
+    usual = median(np.concatenate(depths).tolist())
+    return Miss(turn, float(gaps[int(len(gaps) * (1 - ASTRAY))]), usual, apart)
 
 
 def step_errors(graph: ViewGraph, skeleton: Skeleton, triangles: dict[int, Way]) -> Array:
@@ -93,10 +94,14 @@ def against_way(
         or (missing < AGREEING and len(way.steps) <= SHORT_WAY)
     ):
         return Finding.SOUND
-    miss, a, b = miss_of(graph, skeleton, row, _ALL, TURN_FLOOR), way.photos[0], way.photos[-1]
+    miss, a, b = miss_of(graph, skeleton, row, _ALL, math.pi), way.photos[0], way.photos[-1]
     # What stays in place can look alike only from far round; before that, the pair's pose is off.
-    barely_turned = miss.turn < TURN_FLOOR or skeleton.size[way.steps].sum() < LAP / 2
-    if barely_turned and miss.shift < SHIFT_FLOOR * miss.depth:
+    in_place = miss.shift < SHIFT_FLOOR * miss.depth
+    if in_place and min(miss.apart, skeleton.size[way.steps].sum()) < LAP / 2:
+        return Finding.SOUND
+    if miss.apart > TURN_FLOOR:
+        miss = miss_of(graph, skeleton, row, _ALL, TURN_FLOOR)
+    if in_place and miss.turn < TURN_FLOOR:
         return Finding.SOUND
     known = all(view.camera.known for view in graph.views(row))
     winding = float(np.linalg.norm(skeleton.windings[a] - skeleton.windings[b]))

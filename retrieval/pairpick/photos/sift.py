@@ -20,7 +20,7 @@ SMALLEST = 2 * SIGMA * 2 ** (0.5 / LAYERS)  # a feature's size, in pixels of the
 CONTRAST = 0.85  # grey levels; a quarter of the usual, for bare fields and walls
 MOST_OBLONG = 10.0  # a ratio of curvatures; an extremum with more slides along an edge
 BORDER = 5  # pixels of an octave
-MOST_OFFSET = 0.9  # pixels or layers, from an extremum to its fitted peak; further is no peak
+MOST_OFFSET = 0.75  # pixels or layers, from an extremum to its fitted peak; further is no peak
 DIRECTIONS, SECOND_PEAK = 36, 0.8  # a spot is a feature in each direction that is this strong
 # Samples along a side of the square that gives a spot's direction, and its descriptor; and their
 # spacing in sigmas. The picture is blurred by one sigma, so closer ones would add nothing.

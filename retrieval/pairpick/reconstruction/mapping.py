@@ -1,13 +1,20 @@
 """Map one scene: run COLMAP's mapper, and try again wherever its models fall short."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pairpick.assessment.frame import find_frame
 from pairpick.assessment.verdict import FOCAL_RATIO, has_usual_focals
-from pairpick.colmap.mapper import FIRST_ANGLE, Job, adjust_to_gps, map_pairs, register
+from pairpick.colmap.mapper import (
+    FIRST_ANGLE,
+    Job,
+    adjust_to_gps,
+    map_globally,
+    map_pairs,
+    register,
+)
 from pairpick.core.edges import Edges, components, encode
 from pairpick.geometry.model import WEAK, Model
 from pairpick.geometry.poses import angles_between
@@ -31,6 +38,9 @@ NEAR_SHOTS, IN_ORDER = 3, 0.75  # the latter: of the photos verify with the next
 MOST = 0.7  # of a walk's photos; with fewer in its model, the mapper runs again more boldly
 CUTS = 2  # each costs a run of the mapper
 BRIDGE_POINTS = 20  # to place a photo between two pieces; fewer may join more, less surely
+# From so many photos the global mapper is tried first, if each camera has so many. It is quicker,
+# and less sure: its model is kept only if it places this share of them.
+LARGE, FOR_EACH_CAMERA, PLACED = 500, 20, 0.9
 GPS_FLOOR = 0.3  # metres; fixes that are held more tightly would bend a sound model
 
 
@@ -40,6 +50,7 @@ class SceneMapper:
     def __init__(self, matched: Matched, scene: Array, seed: int) -> None:
         self._matched, self.update, self._scene, self._seed = matched, matched.update, scene, seed
         self.focals_held = self.rig_held = False
+        self.ahead: list[tuple[Job, list[Model]]] = []  # `first_jobs` that a cluster has done
         self.zooming: list[str] = []  # photos that a flag keeps in one camera, though it zooms
 
     def mapped(self) -> list[Model]:
@@ -91,21 +102,34 @@ class SceneMapper:
         pixel, held = self.update.pixel(self._scene), (self.focals_held, self.rig_held)
         return Job(self.update.project, pairs, int(own.sum()), self._seed, pixel, *held)
 
-    def run_mapper(self, start: Model | None = None) -> list[Model]:
+    def first_jobs(self) -> list[Job]:
+        """What `mapped` will first ask of the incremental mapper, and may be done `ahead`."""
+        return [job for job, edges, _ in self._groups(None) if not self._is_large(edges)]
+
+    def _groups(self, start: Model | None) -> Iterator[tuple[Job, Edges, Model | None]]:
         """Each large group by itself, since COLMAP's tries at a start can run out on another."""
-        edges, angle, models = self._matched.sound(self._scene).verified, self._widest(), []
+        edges, angle = self._matched.sound(self._scene).verified, self._widest()
         group = components(edges, len(self._scene))
         sizes, first = np.bincount(group), -1
-        following = shots_apart(self.update.index, edges, self._matched.outcomes.verified) == 1
         if start:
             first = group[photos_of(self.update.index, start)[0]]
         apart = (sizes >= OWN_RUN) & (not self.update.database.rigs())
         runs = np.where(apart[group], group, first if start else sizes.argmax())[edges.a]
         for run in np.unique(runs):
-            job = replace(self.job(edges.take(runs == run)), first_angle=angle)
-            found = self.update.colmap.call(map_pairs, job, start if run == first else None)
-            photos, placed = len(np.unique(edges.take(runs == run))), sum(map(len, found[:1]))
-            walk = np.sum(following[runs == run]) >= IN_ORDER * photos
+            own = edges.take(runs == run)
+            yield replace(self.job(own), first_angle=angle), own, start if run == first else None
+
+    def run_mapper(self, start: Model | None = None) -> list[Model]:
+        models = []
+        for job, edges, own_start in self._groups(start):
+            found = self._all_at_once(job, edges) if not own_start and self._is_large(edges) else []
+            if self.ahead and self.ahead[0][0] == job:
+                found = self.ahead.pop(0)[1]
+            elif not found:
+                found = self.update.colmap.call(map_pairs, job, own_start)
+            photos, placed = len(np.unique(edges)), sum(map(len, found[:1]))
+            following = shots_apart(self.update.index, edges, self._matched.outcomes.verified) == 1
+            walk = np.sum(following) >= IN_ORDER * photos
             # Down a street or a corridor, each step is straight ahead and leaves few points.
             if placed <= 2 < photos or (walk and placed < MOST * photos and not start):
                 fewest = BRIDGE_POINTS if walk else job.fewest_points
@@ -115,7 +139,22 @@ class SceneMapper:
                     found if self._matched.review(more).is_folded else max(found, more, key=_worth)
                 )
             models += found
+        self.ahead = []
         return sorted(models, key=len, reverse=True)
+
+    def _is_large(self, edges: Edges) -> bool:
+        database = self.update.database
+        images, camera_of = np.unique(self.update.id_pairs(edges)).tolist(), database.camera_ids()
+        cameras = {camera_of[image] for image in images}
+        return len(images) >= max(LARGE, FOR_EACH_CAMERA * len(cameras)) and not database.rigs()
+
+    def _all_at_once(self, job: Job, edges: Edges) -> list[Model]:
+        """The global mapper's model, if that is sound."""
+        found = [m.only(m.held >= WEAK) for m in self.update.colmap.call(map_globally, job)]
+        if sum(map(len, found)) < PLACED * len(np.unique(edges)):
+            return []
+        review = self._matched.review(found)
+        return found if review.share_borne_out() >= BORNE_OUT and not review.is_folded else []
 
     def _well_begun(self, models: list[Model]) -> list[Model]:
         """On flat ground the mapper now and then starts from a plane's other pose, and never

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pairpick.colmap.mapper import map_packed, packed
 from pairpick.core.edges import from_lists
 from pairpick.core.options import PairOptions
 from pairpick.geometry.model import Model
@@ -40,7 +41,7 @@ class Modelling:
         matched.match(matched.outcomes.only([]))
         if drop_movers(self.update):
             matched.match(self.update.outcomes().only(matched.outcomes.codes))
-        models = [model for scene in self._find_scenes() for model in self._mapped(scene)]
+        models = self._mapped(list(self._find_scenes()))
         rigging = Rigging(self.update, self.scenes, matched.sound(), self._mapper)
         models = rigging.rigged(sorted(models, key=len, reverse=True), self.rig)
         self._rig_held = rigging.held
@@ -62,7 +63,7 @@ class Modelling:
             if own := [model for model in old if scene[photos_of(self.update.index, model)[0]]]:
                 models += self._mapper(scene).grown(own, new)
             elif new[scene].any():
-                models += map(self._finished, self._mapped(scene))
+                models += map(self._finished, self._mapped([scene]))
         return self._reviewed(models)
 
     def resume(self, models: list[Model], zooming: Sequence[str]) -> None:
@@ -89,10 +90,19 @@ class Modelling:
         mapper.focals_held, mapper.rig_held = bool(self._focals_held[scene].any()), self._rig_held
         return mapper
 
-    def _mapped(self, scene: Array) -> list[Model]:
-        models = (mapper := self._mapper(scene)).mapped()
-        self._focals_held[scene] = mapper.focals_held
-        self.zooming += mapper.zooming
+    def _mapped(self, scenes: list[Array]) -> list[Model]:
+        """A cluster makes each scene's first models side by side."""
+        mappers, cluster, models = list(map(self._mapper, scenes)), self.update.matcher.cluster, []
+        jobs = [(mapper, job) for mapper in mappers if cluster for job in mapper.first_jobs()]
+        if cluster and len(jobs) > 1:
+            found = cluster.map(map_packed, (packed(job) for _, job in jobs))
+            for done, ((mapper, job), own) in enumerate(zip(jobs, found, strict=True), 1):
+                mapper.ahead.append((job, own))
+                self.update.progress("Mapping scenes", done, len(jobs))
+        for scene, mapper in zip(scenes, mappers, strict=True):
+            models += mapper.mapped()
+            self._focals_held[scene] = mapper.focals_held
+            self.zooming += mapper.zooming
         return models
 
     def _finished(self, model: Model) -> Model:

@@ -150,7 +150,7 @@ class OwnMatcher:
     def __init__(
         self, workers: Workers, device: str, most: int | None, cluster: Workers | None = None
     ) -> None:
-        self._far = cluster or workers
+        self.cluster, self._far = cluster, cluster or workers
         self.workers, self._device, self._most = workers, device, most or FEATURES
         self.first = max(FEWEST_FIRST, round(FIRST_SHARE * self._most))
         self._projection: Array | None = None

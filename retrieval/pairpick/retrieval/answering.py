@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.options import QueryOptions, as_paths, optional_path
+from pairpick.core.options import ACCELERATORS, QueryOptions, as_paths, optional_path
 from pairpick.core.records import CONFIDENT, THUMBNAIL_AREAS, Record
 from pairpick.core.results import Answers, Match, Progress, Skipped
 from pairpick.networks.models import OWN_DESCRIPTORS, Model, patch_model, recall_model
@@ -22,10 +23,14 @@ from pairpick.retrieval.describing import Describer
 from pairpick.retrieval.descriptors import descriptors_of, read_descriptors
 from pairpick.retrieval.evidence import SAME_PLACE
 from pairpick.retrieval.fixed import free_features
-from pairpick.retrieval.localising import Localiser, Query
+from pairpick.retrieval.localising import Localiser, Query, check_together
+from pairpick.runtime.gpu import find_device
 from pairpick.runtime.workers import Workers, one_thread_each, start_workers
 from pairpick.store.catalog import Index
 from pairpick_index import Array
+
+# From so many queries, their checks outlast torch's start on a GPU; and so many go there at once.
+WORTH_A_GPU, GPU_QUERIES = 500, 256
 
 
 @contextmanager
@@ -114,12 +119,24 @@ class Answerer:
             keys = [record.facts["key"] for record in records.values()]
             usable = usable & ~np.isin(self.index.photos.facts["key"], keys)
             targets = self._one_of_each(usable)
-        matches, work = [], partial(self._matches, usable, targets, k)
+        matches, work = [], partial(self._matches, usable, k)
         with one_thread_each():
-            for done, found in enumerate(self._workers.map(work, records.items()), 1):
+            queries = self._queries(list(records.values()), targets, k)
+            asked = zip(records, records.values(), queries, strict=True)
+            for done, found in enumerate(self._workers.map(work, asked), 1):
                 matches += found
                 progress("Checking pairs", done, len(records))
         return Answers(matches, list(records), skipped, self.describer.device), records
+
+    def _queries(self, records: list[Record], targets: Array, k: int) -> Iterator[Query]:
+        queries = (Query(self.localiser, record, targets) for record in records)
+        many = len(records) >= WORTH_A_GPU and self.index.manifest.rerank
+        if not many or (device := find_device(self._options.device)) not in ACCELERATORS:
+            yield from queries
+        while batch := list(islice(queries, GPU_QUERIES)):
+            nominated = list(self._workers.map(lambda query: query.nominate(k), batch))
+            check_together(batch, nominated, self.localiser.bank, device)
+            yield from batch
 
     def _described(
         self, photos: dict[str, Any], progress: Progress
@@ -146,10 +163,8 @@ class Answerer:
                 record.embedding = vector
         return records, skipped
 
-    def _matches(
-        self, usable: Array, targets: Array, k: int, asked: tuple[str, Record]
-    ) -> list[Match]:
-        (name, record), index, options = asked, self.index, self._options
+    def _matches(self, usable: Array, k: int, asked: tuple[str, Record, Query]) -> list[Match]:
+        (name, record, query), index, options = asked, self.index, self._options
         # The matcher that reads a pair list judges for itself.
         least = (
             options.min_chance
@@ -158,7 +173,7 @@ class Answerer:
         )
         if record.facts["blank"] and (least or options.output):
             return []
-        found = (query := Query(self.localiser, record, targets)).ranked(k)
+        found = query.ranked(k)
         kept = ~(found.chances < least) & ~(found.mirrored & bool(options.output))
         if index.manifest.format_version < 3 and options.min_chance is None:
             kept |= kept.any() & ~found.mirrored  # such an index answers as it always has

@@ -1,6 +1,6 @@
 """One query's way through an index: nominate photos, weigh the evidence for each, and rank them."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from pairpick.retrieval.mirrors import as_plain_check
 from pairpick.retrieval.nominate import BY_GPS, similarity
 from pairpick.retrieval.overlaps import estimate
 from pairpick.retrieval.patches import Seen
+from pairpick.runtime.helper import torch_helper
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 from pairpick_index.search import Finder
@@ -87,23 +88,36 @@ class Query:
         if localiser.by_patches and record.patches is not None:
             self._seen = patches.seen(record.patches, localiser.layer)
         if record.features is not None:
-            self._own = compact(record.features, index.projection)[None]
+            self.slot = compact(record.features, index.projection)[None]
         self._compared: dict[int, tuple[float, float, float]] = {}
         self._checks: dict[int, float] = {}
         self._mirrored: set[int] = set()
         self._details: dict[int, Detail] = {}
 
-    def ranked(self, k: int, wary: bool = False) -> Ranked:
-        """At least k, if so many are usable. A `wary` query looks harder for its mirror image."""
+    def nominate(self, k: int) -> Array:
+        """The photos to check first, for k answers."""
         nearest = self._in.by_fc7.nearest(self._vector, max(2 * k, FURTHEST), self._usable)
+        self._nearest, first = nearest, nearest[: max(STEP, k)]
         if self._record.features is None or len(nearest) == 0:
-            self._checks = dict.fromkeys(nearest.tolist(), 0)
-            return self._so_far()._replace(chances=np.full(len(nearest), np.nan))
-        first = nearest[: max(STEP, k)]
+            return nearest[:0]
         if self._seen:
             self._compare(self._by_patches(max(SHORTLIST, k)))
             first = np.r_[self._so_far().photos[: max(CHECKED, k)], nearest[:BY_FC7]]
-        self._check(np.r_[first, self._in.by_gps(self._record.facts["position"], self._usable)])
+        by_gps = self._in.by_gps(self._record.facts["position"], self._usable)
+        return np.union1d(first, by_gps).astype(int)
+
+    def note_checks(self, photos: Array, checks: Array) -> None:
+        self._checks.update(zip(photos.tolist(), checks.tolist(), strict=True))
+        self._compare(photos[checks >= BY_CHANCE])
+
+    def ranked(self, k: int, wary: bool = False) -> Ranked:
+        """At least k, if so many are usable. A `wary` query looks harder for its mirror image."""
+        if not self._checks:  # else `check_together` has begun
+            self._check(self.nominate(k))
+        nearest = self._nearest
+        if not self._checks:
+            self._checks = dict.fromkeys(nearest.tolist(), 0)
+            return self._so_far()._replace(chances=np.full(len(nearest), np.nan))
         suspects = np.r_[self._so_far().photos[:MIRRORS], nearest[: STEP if wary else MIRRORS]]
         if self._find_mirrored(suspects):
             self._find_mirrored(self._so_far().photos)
@@ -121,7 +135,7 @@ class Query:
         """Of the overlap with a verified photo, in shares of that photo upright."""
         if photo in self._details:
             return self._details[photo].box
-        own, width = self._own, self._record.facts["thumbnail"][0]
+        own, width = self.slot, self._record.facts["thumbnail"][0]
         if photo in self._mirrored:
             own = mirror_images(own, self._in.index.projection)
             own["keypoints"][..., 0] += width - 1
@@ -129,10 +143,14 @@ class Query:
         found = estimate(np.r_[own, self._in.bank.read(np.array([photo]))], np.array(sizes))
         return None if found is None else found.boxes[1]
 
+    @cached_property
+    def _patch_vector(self) -> Array:
+        assert self._seen
+        return patches.vector_of(self._seen, self._in.layer)
+
     def _by_patches(self, count: int) -> Array:
-        assert self._in.by_patches and self._seen
-        vector = patches.vector_of(self._seen, self._in.layer)
-        return self._in.by_patches.nearest(vector, count, self._usable)
+        assert self._in.by_patches
+        return self._in.by_patches.nearest(self._patch_vector, count, self._usable)
 
     def _partners_of(self, photos: list[int]) -> Array:
         """Those that most of them share come first."""
@@ -152,15 +170,13 @@ class Query:
         return check_pairs(slots, rows, np.full(len(photos), len(photos))).checks
 
     def _check(self, photos: Array) -> None:
-        new = np.setdiff1d(photos, list(self._checks)).astype(int)
-        checks = self._checks_with(self._own, new)
-        self._checks.update(zip(new.tolist(), checks.tolist(), strict=True))
-        self._compare(new[checks >= BY_CHANCE])
+        if len(new := np.setdiff1d(photos, list(self._checks)).astype(int)):
+            self.note_checks(new, self._checks_with(self.slot, new))
 
     def _find_mirrored(self, photos: Array) -> bool:
         photos = np.setdiff1d(photos, list(self._mirrored)).astype(int)
         self._check(photos)
-        checks = self._checks_with(mirror_images(self._own, self._in.index.projection), photos)
+        checks = self._checks_with(mirror_images(self.slot, self._in.index.projection), photos)
         plain = np.array([self._checks[photo] for photo in photos.tolist()])
         copies = same_picture(self._record.sketch[:, ::-1], self._in.sketches[photos])
         mirrored = (as_plain_check(checks) > plain) | (copies & (checks > plain))
@@ -218,3 +234,15 @@ class Query:
             scores, chances = scores + SAME_PICTURE * same, np.maximum(chances, same)
         order = np.argsort(-scores, kind="stable")
         return Ranked(*(column[order] for column in (photos, scores, chances, mirrored, found)))
+
+
+def check_together(queries: list[Query], nominated: list[Array], bank: Bank, device: str) -> None:
+    """Their first checks in one batch, in torch. The few later ones each wait on those before."""
+    photos, rows = np.unique(np.concatenate(nominated), return_inverse=True)
+    slots = np.concatenate([bank.read(photos), *(query.slot for query in queries)])
+    counts = list(map(len, nominated))
+    own = len(photos) + np.repeat(np.arange(len(queries)), counts)
+    checks = torch_helper().call(check_pairs, slots, rows, own, np.inf, device).checks
+    parts = np.split(checks, np.cumsum(counts)[:-1])
+    for query, photos, part in zip(queries, nominated, parts, strict=True):
+        query.note_checks(photos, part)
