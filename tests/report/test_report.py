@@ -339,7 +339,6 @@ def test_a_models_page_turns_the_model_and_opens_a_camera(page, built, screen):
         page.click(f"[data-view={view}]")
         seen.add(picture())
     assert len(seen) == 5
-    page.click("[data-view=fit]")
     page.run("stage.scrollIntoView({block: 'center'})")
     x, y = page.run(
         "const [x, y] = inScene(shown.cameras[5].centre);"

@@ -16,6 +16,7 @@ from pairpick.retrieval.rules import Rules
 from pairpick_index import Array
 
 ENOUGH = 10  # partners; more cost matches, and add little that the epipolar search doesn't
+ENOUGH_TO_JOIN = 6  # the same for a photo that joins a model, and so moves no other camera
 FOLDING = "folding"  # the topic of a database's notes on the pairs that were cut
 
 
@@ -31,9 +32,9 @@ class Matched:
         a, b = decode(codes)
         return self.outcomes.only(codes if scene is None else codes[scene[a] & scene[b]])
 
-    def match(self, known: Outcomes, asking: np.ndarray | None = None) -> None:
+    def match(self, known: Outcomes, asking: Array | None = None, enough: int = ENOUGH) -> None:
         index, match = self.update.index, self.update.try_pairs
-        self.outcomes, _ = run_rounds(index, known, self.choice, match, asking, ENOUGH)
+        self.outcomes, _ = run_rounds(index, known, self.choice, match, asking, enough)
         self.judge()
 
     def judge(self) -> None:

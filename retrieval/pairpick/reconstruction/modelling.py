@@ -11,7 +11,7 @@ from pairpick.core.options import PairOptions
 from pairpick.geometry.model import Model
 from pairpick.reconstruction.assessing import photos_of
 from pairpick.reconstruction.mapping import SceneMapper
-from pairpick.reconstruction.matched import Matched
+from pairpick.reconstruction.matched import ENOUGH, ENOUGH_TO_JOIN, Matched
 from pairpick.reconstruction.movers import drop_movers
 from pairpick.reconstruction.own_matcher import OwnMatcher
 from pairpick.reconstruction.points import add_colours
@@ -20,6 +20,8 @@ from pairpick.reconstruction.scenes import find_scenes
 from pairpick.reconstruction.shots import read_rig
 from pairpick.reconstruction.update import DatabaseUpdate
 from pairpick_index import Array
+
+FEW = 0.2  # of the photos; where more are added, they must hold each other as in a first run
 
 
 class Modelling:
@@ -58,7 +60,8 @@ class Modelling:
         self.zooming, models = list(zooming), []
         self.matched.recall_cuts()
         asking = ~np.isin(self._names, [name for model in old for name in model.names])
-        self.matched.match(self.matched.outcomes, asking)
+        few = asking.sum() < FEW * len(asking)
+        self.matched.match(self.matched.outcomes, asking, ENOUGH_TO_JOIN if few else ENOUGH)
         for scene in self._find_scenes():
             if own := [model for model in old if scene[photos_of(self.update.index, model)[0]]]:
                 models += self._mapper(scene).grown(own, new)

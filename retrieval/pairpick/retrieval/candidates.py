@@ -31,7 +31,7 @@ from pairpick.photos.reading import PhotoFile
 from pairpick.retrieval import crowds
 from pairpick.retrieval.bank import collection_projection, open_bank
 from pairpick.retrieval.check import Checker
-from pairpick.retrieval.closer import CloserLook, worth_a_look
+from pairpick.retrieval.closer import look_closer, worth_a_look
 from pairpick.retrieval.context import Clips, metres_apart
 from pairpick.retrieval.duplicates import COMPARED, best_copies, find_originals, originals_first
 from pairpick.retrieval.fitting import NO_FC7, through_fc7
@@ -190,13 +190,12 @@ class Pairing:
             found = replace(found, patch_layer=tied.layer, patch_vectors=tied.vectors)
             if len(members) > crowds.CROWD and len(tied.codes):
                 checks.drop(checks.sift_crowd(tied.codes[tied.overlap >= LIKELY], asking))
-        edges = worth_a_look(score(tied), asking, count)
         with one_thread_each():
-            # What it finds lies between groups, so the judge, on one core, need not wait for it.
-            closer = CloserLook(edges, file_of, checker)
             look_alikes = self._look_alikes(checks, clips, settled)
-            least = crowds.least_to_join(edges, checks.confident, count, len(members))
-            checks.record(encode(*edges), closer.checks(photos.facts, found.projection, least))
+        # What this finds lies between groups, where the judge has no way round to hold it against.
+        edges = worth_a_look(score(tied), asking, count)
+        least = crowds.least_to_join(edges, checks.confident, count, len(members))
+        checks.record(encode(*edges), look_closer(edges, least, file_of, photos.facts, checker))
         self._hold_groups(checks, members)
         changed = earlier.changed if earlier else 0
         found = replace(found, leaders=leaders, look_alikes=look_alikes, fc7=fc7, changed=changed)

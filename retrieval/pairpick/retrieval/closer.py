@@ -10,6 +10,7 @@ from pairpick.photos.features import CLOSER_FEATURES
 from pairpick.photos.reading import PhotoFile, closer_features
 from pairpick.retrieval.bank import compact, slot_type
 from pairpick.retrieval.check import Checked, Checker, check_pairs
+from pairpick.runtime.workers import one_thread_each
 from pairpick_index import Array
 
 # A closer look costs some four times a photo's first, so at most this many get one: or this share.
@@ -42,26 +43,22 @@ def worth_a_look(candidates: Candidates, asking: Array, count: int) -> Edges:
     return edges.take(np.argsort(encode(*edges)))
 
 
-class CloserLook:
-    """The workers begin on the features at once, so that the caller can do other work meanwhile."""
-
-    def __init__(self, edges: Edges, file_of: Callable[[int], PhotoFile], checker: Checker) -> None:
-        self._photos, rows = np.unique(np.stack(edges), return_inverse=True)
-        self._pairs, self._checker = rows.reshape(2, -1).T, checker
-        files = map(file_of, self._photos.tolist())
-        self._found = checker.workers.map(closer_features, files, ahead=MOST_PHOTOS)
-
-    def checks(self, facts: Array, projection: Array, least: Array) -> Checked:
-        """As `Checker.check`, with 0 for a pair not surely above its `least` on thumbnails."""
-        slots = np.zeros(len(self._photos), slot := slot_type(CLOSER_FEATURES))
-        for place, (features, width) in enumerate(self._found):
-            features.keypoints[:, :3] *= facts["thumbnail"][self._photos[place], 0] / width
-            slots[place] = compact(features, projection, slot)
-            self._checker.progress("Looking closer", place + 1, len(slots))
-        tasks = (slots[pair] for pair in self._pairs)
-        checks, matches = Checked.join(self._checker.workers.map(_check_two, tasks))
-        sure = checks >= SURE * least
-        return Checked(checks * sure, matches[sure[checks >= CONFIDENT]])
+def look_closer(
+    edges: Edges, least: Array, file_of: Callable[[int], PhotoFile], facts: Array, checker: Checker
+) -> Checked:
+    """As `Checker.check`, with 0 for a pair not surely above its `least` on thumbnails."""
+    photos, rows = np.unique(np.stack(edges), return_inverse=True)
+    slots = np.zeros(len(photos), slot := slot_type(CLOSER_FEATURES))
+    with one_thread_each():
+        found = checker.workers.map(closer_features, map(file_of, photos.tolist()))
+        for place, (features, width) in enumerate(found):
+            features.keypoints[:, :3] *= facts["thumbnail"][photos[place], 0] / width
+            slots[place] = compact(features, checker.bank.projection, slot)
+            checker.progress("Looking closer", place + 1, len(slots))
+        tasks = (slots[pair] for pair in rows.reshape(2, -1).T)
+        checks, matches = Checked.join(checker.workers.map(_check_two, tasks))
+    sure = checks >= SURE * least
+    return Checked(checks * sure, matches[sure[checks >= CONFIDENT]])
 
 
 def _check_two(slots: Array) -> Checked:

@@ -4,13 +4,13 @@ const GRADES = [["#ff5a4f", "held weakly"], ["#ffc53d", "by few points"], ["#4fd
 const VIEWS = { top: [0, Math.PI / 2], front: [0, 0], side: [Math.PI / 2, 0], fit: [0.5, 0.5] };
 const EYE = 4; // from what it looks at, in the model's radii
 const BACKGROUND = 0xff1d1714; // alpha, blue, green, red
-const eye = { turn: 0, tilt: 0, zoom: 1, target: [0, 0, 0], waiting: false };
+const eye = { fit: 1, turn: 0, tilt: 0, zoom: 1, target: [0, 0, 0], waiting: false };
 const unpack = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 let shown = null; // one of `data.models`
 let cloud = null;
 const along = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 const plus = (a, b, times = 1) => a.map((value, axis) => value + times * b[axis]);
-const pixelsPerRadius = () => 0.52 * eye.zoom * Math.min(stage.clientWidth, 1.3 * stage.clientHeight);
+const pixelsPerRadius = () => 0.52 * eye.fit * eye.zoom * Math.min(stage.clientWidth, 1.3 * stage.clientHeight);
 
 /** The screen's right, down and ahead, in the model's frame, where z is up. */
 function eyeAxes() {
@@ -105,7 +105,10 @@ function panScene(across, down, factor = 1) {
 
 function showView(name) {
   [eye.turn, eye.tilt] = VIEWS[name];
-  Object.assign(eye, { zoom: 1, target: [0, 0, 0] });
+  Object.assign(eye, { fit: 1, zoom: 1, target: [0, 0, 0] });
+  // A long model may reach beyond the canvas, and every camera must be there to be clicked.
+  const reach = ([x, y]) => Math.max(Math.abs((2 * x) / stage.clientWidth - 1), Math.abs((2 * y) / stage.clientHeight - 1));
+  eye.fit = 1 / shown.cameras.reduce((most, { centre }) => Math.max(most, 1.1 * reach(inScene(centre)) || 0), 1);
   redrawScene();
 }
 
