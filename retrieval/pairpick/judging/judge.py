@@ -66,7 +66,8 @@ def _judge_scene(graph: ViewGraph, progress: Progress, folding: Array | None) ->
         graph, skeleton, {row: way for row in near if (way := skeleton.way(*ends[row]))}
     )
     rivals = np.full(len(graph), -1)
-    for done, row in enumerate(others, 1):
+    # Photo by photo, so that the steps of one way are still cached for the next.
+    for done, row in enumerate(sorted(others, key=ends.__getitem__), 1):
         if not nearby[row] and (way := skeleton.way(*ends[row])):
             findings[row] = against_way(graph, skeleton, row, way, errors, missing[row])
             if findings[row] != Finding.SOUND:

@@ -127,10 +127,12 @@ class Skeleton:
         self.size[photo] = angles_between(*sights) + np.median(parallax)
 
     def way(self, a: int, b: int) -> Way | None:
-        ends = [a], [b]
-        while ends[0][-1] != ends[1][-1]:
-            deeper = max(ends, key=lambda end: self.level[end[-1]])
-            if self.parent[deeper[-1]] < 0 or len(deeper) > LONGEST_WAY:
+        up, down, parent, level = [a], [b], self.parent, self.level
+        while a != b:
+            if level[a] >= level[b]:
+                up.append(a := parent[a])
+            else:
+                down.append(b := parent[b])
+            if a < 0 or b < 0 or len(up) > LONGEST_WAY:
                 return None
-            deeper.append(self.parent[deeper[-1]])
-        return Way(ends[0] + ends[1][-2::-1], ends[0][:-1] + ends[1][-2::-1])
+        return Way(up + down[-2::-1], up[:-1] + down[-2::-1])

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pairpick.core.edges import Edges, best_per_photo, decode, encode, from_lists, look_up
+from pairpick.core.edges import (
+    Edges,
+    best_per_photo,
+    components,
+    decode,
+    encode,
+    from_lists,
+    look_up,
+)
 from pairpick.core.records import CONFIDENT, UNCHECKED, Nominator
 from pairpick.retrieval import crowds, nominate
 from pairpick.retrieval.check import Checked, Checker
@@ -84,8 +92,10 @@ class Checks:
         which a photo's own mirror image would be.
         """
         own = self.confident.take(np.logical_or(*np.isin(self.confident, asking)))
-        known = np.r_[self._mirrored[0], self.codes[self._vouched]]
-        new = np.setdiff1d(np.r_[encode(*own), alike], known)
+        new = np.setdiff1d(np.r_[encode(*own), alike], self._mirrored[0])
+        # Photos that vouched pairs join, as in a flight or a video, have one hand in any case.
+        run = components(decode(self.codes[self._vouched]), self.count)
+        new = new[np.not_equal(*run[np.array(decode(new))])]
         found = self._checker.check(decode(new), "Looking for mirror images", mirrored=True)
         order = np.argsort(codes := np.r_[self._mirrored[0], new])
         self._mirrored = codes[order], np.r_[self._mirrored[1], found.checks][order]

@@ -37,6 +37,7 @@ WELL_TIED = 0.6  # of a visit's photos have a firm partner in a larger one, so t
 # Of a photo's nearest in other visits, so many in each are compared, up to so many in all. A walk
 # with sharp turns is many visits, and all that is by night is nearer than anything by day.
 COMPARED = (5, 15), (2, 28)
+WITHIN = 10  # nearest, that are compared though in its own visit, unless SIFT has matched them
 CHECKED = 3  # the best of those
 APART, NEAREST = 32, 96  # the largest visits are searched one by one; the rest in one list
 # Pairs that get patches, to see whether a group is of one place with others; or a lone photo.
@@ -174,13 +175,19 @@ class Tying:
     ) -> Tied:
         photos = self.with_patches(wanted)
         tied = with_vectors(photos, earlier)
-        members = members[photos.has_patches[members]]
+        if len(members := members[photos.has_patches[members]]) < 2:
+            return tied
         if earlier and earlier.vectors.size:  # an old photo asks too, if its patches are new
             asking = members[np.isin(members, asking) | ~earlier.vectors[members].any(1)]
         else:
             asking = members
-        edges = self._across(tied.vectors.astype(np.float32), members, asking, visit)
-        codes = np.setdiff1d(encode(*edges), tied.codes)
+        vectors, confident = tied.vectors.astype(np.float32), self.checks.confident
+        across = encode(*self._across(vectors, members, asking, visit))
+        # A few firm pairs can make one visit of two, in which SIFT matches little else.
+        near = from_lists(self.searcher.among(vectors, members, asking, WITHIN).ids, asking)
+        near = near.take((visit[near.a] == visit[near.b]) & ~self.checks.are_opposed(near))
+        within = np.setdiff1d(encode(*near), encode(*confident))
+        codes = np.setdiff1d(np.r_[across, within], tied.codes)
         seen = lru_cache(1024)(lambda n: patches.seen(photos.patches(np.array([n]))[0], tied.layer))
         with one_thread_each():
             overlap = np.r_[tied.overlap, self._weighed(codes, seen)]
