@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 import pairpick
 from pairpick.core.edges import Edges
 from pairpick.retrieval.fitting import fit_fc7, through_fc7
+from pairpick.retrieval.growth import worth_judging
 from pairpick.store.catalog import read_index
 
 
@@ -87,6 +88,13 @@ def test_growth_checks_only_new_photos_and_recompute_all(courtyard, tmp_path, mo
     clean = build(recompute=True)
     assert clean == unordered(exported(courtyard.index, tmp_path / "p", "-k", 4))
     assert len(grown & courtyard.truth) >= len(clean & courtyard.truth) - 2
+
+
+@pytest.mark.parametrize(("partners", "old"), [([4, 5], [4]), ([2, 7], [1, 2, 6, 7])])
+def test_a_new_photo_is_judged_further_round_if_its_partners_are_strangers(partners, old):
+    edges = Edges(np.r_[np.arange(9), partners], np.r_[np.arange(1, 10), 10, 10])
+    judged = worth_judging(edges, np.ones(11), np.arange(11) >= 9, 11)
+    assert np.flatnonzero(judged).tolist() == [*old, 9, 10]
 
 
 @pytest.mark.slow

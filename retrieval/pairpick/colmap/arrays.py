@@ -1,6 +1,7 @@
 """Between pycolmap's models and pairpick's arrays. These functions run in a helper process."""
 
 import struct
+import tempfile
 from collections.abc import Iterable
 from itertools import count, takewhile
 from pathlib import Path
@@ -56,12 +57,8 @@ def _points_in(folder: Path) -> Array:
 def as_arrays(found: Any, scratch: Path) -> Model:
     """Through COLMAP's binary files, which are read several times as fast as pycolmap's objects."""
     found.write(scratch)
-    return _with_files(found, scratch)
-
-
-def _with_files(found: Any, folder: Path) -> Model:
     images = sorted((i for i in found.images.values() if i.has_pose), key=lambda i: i.name)
-    spots, cloud, parts = _spots_in(folder), _points_in(folder), []
+    spots, cloud, parts = _spots_in(scratch), _points_in(scratch), []
     keys, points = cloud["id"].copy(), cloud["place"].copy()
     for photo, image in enumerate(images):
         own, pose = spots[image.image_id], image.cam_from_world().matrix()
@@ -151,8 +148,8 @@ def _rig_of(model: Model) -> dict[int, Array]:
 
 
 def load_model(folder: Path) -> Model:
-    """From binary files."""
-    return _with_files(read_model(folder), folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        return as_arrays(read_model(folder), Path(scratch))
 
 
 def load_models(folder: Path) -> list[Model]:
