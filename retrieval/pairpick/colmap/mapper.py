@@ -46,6 +46,11 @@ class Job:
     # Rows of the model, their fixes in its frame, and the fixes' error. Those far off soon let go.
     gps: tuple[Array, Array, float] | None = None
 
+    @property
+    def ends(self) -> Array:
+        """(2, pairs) the ids of each pair's images."""
+        return np.array(np.divmod(np.array(self.pairs, np.int64), PAIR_FACTOR))
+
 
 def _options(pycolmap: Any, job: Job) -> Any:
     """COLMAP's incremental mapper, with less bundle adjustment on the way."""
@@ -126,7 +131,7 @@ def map_pairs(job: Job, start: Model | None = None) -> list[Model]:
 def packed(job: Job) -> tuple[Job, bytes]:
     """With a database of just what it needs, for a machine that can't see the project."""
     with scratch_folder(job.project) as scratch:
-        used = np.unique(np.divmod(np.array(job.pairs, np.int64), PAIR_FACTOR)).tolist()
+        used = np.unique(job.ends).tolist()
         working_copy(job.project, copy := scratch / "packed.db", keypoints=used, pairs=job.pairs)
         return job, copy.read_bytes()
 
@@ -185,8 +190,7 @@ def _numbered(job: Job, copy: Path, matches: Sequence[Geometry] = ()) -> None:
     """COLMAP then numbers rigs and frames as `from_arrays` does."""
     with write_database(copy) as database:
         # COLMAP fails on a rig that is in none of the pairs.
-        used = np.divmod(np.array(job.pairs, np.int64), PAIR_FACTOR)
-        database.set_rigs([rig for rig in database.rigs() if np.isin(rig.shots, used).any()])
+        database.set_rigs([rig for rig in database.rigs() if np.isin(rig.shots, job.ends).any()])
         for geometry in matches:
             database.add_geometry(geometry)
 
@@ -214,8 +218,7 @@ def _within_reach(
     """
     if model.shots is not None:  # COLMAP needs pairs all over a rig
         return job, *model.parted(np.ones(len(model.points), bool))
-    ids = np.array(job.pairs, np.int64)
-    pairs = set(ids[~np.isin(np.divmod(ids, PAIR_FACTOR), old).all(0)].tolist())
+    pairs = set(np.array(job.pairs, np.int64)[~np.isin(job.ends, old).all(0)].tolist())
     with open_database(job.project) as database:
         tried = [pair for pair in database.tried_pairs() if pair_id(pair.id_a, pair.id_b) in pairs]
     found: list[TriedPair | Geometry] = [*tried, *matches]
