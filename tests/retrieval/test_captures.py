@@ -129,4 +129,4 @@ def test_frames_from_one_spot_are_tied_with_the_fewest_pairs(pan, tmp_path, fram
     gaps = list(map(apart, pairs_in(tmp_path / "p")))
     assert verdict.groups == [12 * len(frames)]
     fewest = 12 * (len(frames) - 1)
-    assert fewest <= gaps.count(0) <= min(fewest + 4, len(gaps) / 2)  # one spot may be split in two
+    assert fewest == gaps.count(0) <= len(gaps) / 2

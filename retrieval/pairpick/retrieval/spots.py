@@ -18,7 +18,9 @@ from pairpick_index import Array
 
 MOST_FRAMES = 12  # of one spot; each further one costs a check a frame of slow video
 MOST_SHIFT = 0.05  # longer sides; more could be a step sideways over flat ground
-MOST_PARALLAX = 0.5  # thumbnail pixels off one homography; SIFT's own error is about half that
+# Once a homography has lined them up, a burst's edges correlate at over 0.9, and those of frames a
+# step apart at under 0.8. The matches' own residuals can't tell, since SIFT's error is as large.
+NO_PARALLAX = 0.85
 FEWEST_MATCHES = 30  # with fewer, as in another exposure, the edges decide
 PREVIEW_BLOCK = 256  # read together, since each reading opens a shard
 SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away gives far less
@@ -61,7 +63,10 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
             if fixed.mask_of[members[photo]] >= 0 and edges <= SAME_EDGES:
                 points = points[:0]  # what the mask missed stays put, though an object has turned
             still[row] = other_band or (
-                _without_parallax(points) if len(points) >= FEWEST_MATCHES else edges > SAME_EDGES
+                _lined_up(points, sizes[photo], maps_of(photo)[1], maps_of(photo + lag)[1])
+                > NO_PARALLAX
+                if len(points) >= FEWEST_MATCHES
+                else edges > SAME_EDGES
             )
         asking, checks = asking[still], checks[still] * (checks[still] >= CONFIDENT)
         reach[asking] = lag
@@ -80,13 +85,17 @@ def _has_moved(points: Array, side: float) -> bool:
     return bool(np.median(shifts) > MOST_SHIFT * side)
 
 
-def _without_parallax(points: Array) -> bool:
-    a, b = points[:, :2], points[:, 2:]
-    warp = cv2.findHomography(a, b, cv2.LMEDS)[0]
+def _lined_up(points: Array, size: Array, edges_a: Array, edges_b: Array) -> float:
+    """The correlation of two edge maps, under the homography of (n, 4) thumbnail matches."""
+    cells = ((points.reshape(-1, 2, 2) + 0.5) * FIXED_SIDE / size - 0.5).astype(np.float32)
+    warp = cv2.findHomography(cells[:, 0], cells[:, 1], cv2.LMEDS)[0]
     if warp is None:
-        return False
-    errors = np.linalg.norm(cv2.perspectiveTransform(a[None], warp)[0] - b, axis=1)
-    return bool(np.percentile(errors, 80) < MOST_PARALLAX)
+        return 0.0
+    moved = cv2.warpPerspective(
+        edges_b, warp, edges_a.shape, flags=cv2.WARP_INVERSE_MAP | cv2.INTER_CUBIC
+    )
+    inner = (slice(margin := round(1.5 * MOST_SHIFT * FIXED_SIDE), -margin),) * 2
+    return float(cv2.matchTemplate(edges_a[inner], moved[inner], cv2.TM_CCOEFF_NORMED)[0, 0])
 
 
 def _greys_and_edges(preview: bytes, fixed: Array | None) -> Array:
