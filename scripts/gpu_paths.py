@@ -1,9 +1,10 @@
-"""Test and time every GPU path against the CPU, on made-up data. It needs no network.
+"""Test and time every GPU path against the CPU, on made-up data.
 
 usage: gpu_paths.py [cuda|mps|cpu]
 
-Without FAISS, its rows are left out. With `cpu`, the torch code runs on the processor, which
-tests the script and that code, but no GPU. Exits with 1 if any path disagrees.
+It needs the default networks' weights, cached or to download. Without FAISS, its rows are left
+out. With `cpu`, the torch code runs on the processor, which tests the script and that code, but no
+GPU. Exits with 1 if any path disagrees.
 """
 
 import sys
@@ -16,14 +17,13 @@ from typing import Any
 
 import cv2
 import numpy as np
-import torch
-import torchvision
 
 import pairpick
 from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
 from pairpick.demo.scene import render_scene
+from pairpick.geometry.linear import unit
 from pairpick.geometry.matching import match, match_in_torch
-from pairpick.networks.models import Model, find_model
+from pairpick.networks.models import Model, find_model, patch_model
 from pairpick.networks.runner import runner_for
 from pairpick.photos.features import find_features, grey_thumbnail
 from pairpick.retrieval import check
@@ -41,13 +41,23 @@ def shared_rows(a: Array, b: Array) -> float:
     return float((a[:, :, None] == b[:, None, :]).any(2).mean())
 
 
-def embedding(model: Model, photos: list[Array], device: str) -> Comparison:
-    pixels = [cv2.resize(photo, (model.side,) * 2) for photo in photos] * 2
+def same_photos(a: Array, b: Array) -> float:
+    """The share of rows that are nearest to their own counterpart, and near it.
+
+    What all photos share is taken off first, since any two raw vectors have a cosine near 1.
+    """
+    a, b = (unit((rows - rows.mean(0)).reshape(len(rows), -1)) for rows in (a, b))
+    cosines = a @ b.T
+    return float(np.mean((cosines.argmax(1) == np.arange(len(a))) & (cosines.diagonal() > 0.9)))
+
+
+def embedding(model: Model, output: str, photos: list[Array], device: str) -> Comparison:
+    pixels = [cv2.resize(photo, (model.side,) * 2) for photo in photos]
     return (
-        "Embedding",
-        lambda: runner_for(model, "cpu").run(pixels)["embedding"],
-        lambda: runner_for(model, device).run(pixels)["embedding"],
-        lambda a, b: float(((a * b).sum(1) > 0.99).mean()),
+        f"{model.name}: {output}",
+        lambda: runner_for(model, "cpu").run(pixels)[output],
+        lambda: runner_for(model, device).run(pixels)[output],
+        same_photos,
     )
 
 
@@ -111,13 +121,13 @@ def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
     shares = render_scene(images := scratch / "scene" / "images", keep=24)
     (images.parent / "labels.txt").write_text("".join(f"{a} {b}\n" for a, b in shares))
     photos = [cv2.imread(str(path)) for path in sorted(images.iterdir())]
-    torch.manual_seed(0)
-    torch.save(torchvision.models.resnet18().state_dict(), weights := scratch / "random.pth")
-    random, model = np.random.default_rng(0), find_model("resnet18", [weights])
+    random, model = np.random.default_rng(0), find_model("resnet18").as_in(DESCRIPTION)
     vectors = random.normal(size=(VECTORS // 40, WIDTH)).repeat(40, 0)
     vectors = random.permutation(vectors + 0.5 * random.normal(size=vectors.shape)).astype("f4")
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    yield embedding(model, photos, device)
+    yield embedding(model, "embedding", photos, device)
+    yield embedding(patch_model(), "embedding", photos, device)
+    yield embedding(patch_model(), "patches", photos, device)
     yield pair_checks(photos, device)
     yield matching(vectors, device)
     yield from searches(vectors, device)

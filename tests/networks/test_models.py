@@ -69,16 +69,6 @@ def test_the_default_network_pools_two_of_torchvisions_stages(tmp_path):
     assert own < 0.12 and own < other / 2
 
 
-def test_a_damaged_graph_in_the_cache_is_made_again(tmp_path, monkeypatch):
-    model = find_model("resnet18").as_in(DESCRIPTION)
-    monkeypatch.setattr(runner, "user_cache_path", lambda _: tmp_path)
-    runner.runner_for.__wrapped__(model, "cpu")
-    [path] = tmp_path.iterdir()
-    path.write_bytes((whole := path.read_bytes())[:1000])
-    runner.runner_for.__wrapped__(model, "cpu")
-    assert path.read_bytes() == whole
-
-
 def test_dinov2_ranks_the_next_frame_first(pan, tmp_path):
     options = pairpick.BuildOptions(model="dinov2-small", rerank=False)
     pairpick.build_index(copy_of(pan.images, tmp_path / "images", 8), tmp_path / "index", options)

@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+import threading
 
 import numpy as np
 import pytest
@@ -10,7 +11,15 @@ from distributed import LocalCluster, Worker
 import pairpick
 from pairpick.colmap.arrays import load_model
 from pairpick.retrieval.describing import BATCHES
+from pairpick.runtime.workers import start_workers
 from pairpick.store.catalog import read_index
+
+MEETING = threading.Barrier(8)
+
+
+def meet(_):
+    """Ends only once eight tasks run at the same time."""
+    return MEETING.wait(60)
 
 
 @pytest.fixture
@@ -88,3 +97,14 @@ def test_an_address_without_a_scheduler(pan, tmp_path, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         flags = "-o", tmp_path / "index", "--scheduler", f"127.0.0.1:{closed.getsockname()[1]}"
         assert "No Dask scheduler" in refused("build-index", pan.images, *flags)
+
+
+def test_workers_that_join_later_get_tasks_at_once():
+    options = {"threads_per_worker": 1, "processes": False, "protocol": "tcp", "scheduler_port": 0}
+    with (
+        LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None, **options) as cluster,
+        start_workers(cluster.scheduler_address) as workers,
+    ):
+        results = workers.map(meet, range(8))
+        cluster.scale(8)
+        assert sorted(results) == list(range(8))

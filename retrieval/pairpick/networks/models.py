@@ -1,8 +1,6 @@
 """The table of models, and finding each one's weights."""
 
-import errno
 import hashlib
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pairpick.core.errors import PairpickError
-from pairpick.runtime.helper import torch_helper
+from pairpick.networks.fetching import Source, digest_of, keep, published_weights
 from pairpick_index import Array
 
 DEFAULT_MODEL = "resnet18"
@@ -23,15 +21,6 @@ MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's 
 # stage would take a third more time, and finds no more pairs.
 STAGES = (2, 3)
 STAGED_ID, STAGED_FROM = "resnet18:eb0ee361009c9c9e", 3  # the published weights; a description
-_DISK_ERRORS = (
-    errno.EACCES,
-    errno.EPERM,
-    errno.ENOENT,
-    errno.ENOTDIR,
-    errno.EEXIST,
-    errno.EROFS,
-    errno.ENOSPC,
-)
 
 
 @dataclass(frozen=True)
@@ -39,25 +28,45 @@ class Spec:
     """All that pairpick knows of one model."""
 
     family: str  # of its layers
-    repository: str = ""  # on huggingface.co, at a fixed revision so that indexes stay valid
-    revision: str = ""
-    url: str = ""  # for weights that are not there
+    source: Source | None = None  # of its published weights
     files: int = 1  # how many files the weights are
     side: int = SIDE  # of its input, in pixels
     trainable: bool = True
 
 
 MODELS = {
-    "resnet18": Spec("resnet", "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
-    "resnet50": Spec("resnet", "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
+    "resnet18": Spec(
+        "resnet",
+        Source(
+            "timm/resnet18.a1_in1k",
+            "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+            "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+        ),
+    ),
+    "resnet50": Spec(
+        "resnet",
+        Source(
+            "timm/resnet50.a1_in1k",
+            "767268603ca0cb0bfe326fa87277f19c419566ef",
+            "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+        ),
+    ),
     "dinov2-small": Spec(
         "dinov2",
-        "facebook/dinov2-small",
-        "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        Source(
+            "facebook/dinov2-small",
+            "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+            "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        ),
         side=224,
         trainable=False,
     ),
-    "alexnet": Spec("alexnet", url="https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"),
+    "alexnet": Spec(
+        "alexnet",
+        Source(
+            sha256="7be5be79", url="https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
+        ),
+    ),
     # MIT Places' .caffemodel, then its mean file.
     "hybridcnn": Spec("caffenet", files=2),
 }
@@ -71,6 +80,7 @@ class Model:
     files: tuple[str, ...]  # absolute paths
     id: str  # equal ids give equal embeddings, within one description
     published: bool  # the files are the publisher's, so any machine can fetch them
+    external_id: str = ""  # a digest of the files beside an ONNX graph that hold its weights
     staged: bool = False
     eight_bit: bool = False
     for_patches: bool = False
@@ -95,7 +105,11 @@ def as_input(photos: Sequence[Array]) -> Array:
 
 
 def find_model(model: str, weights: Sequence[Path] = ()) -> Model:
-    """`model` is a name or a file's path. Downloads the weights at first use."""
+    """`model` is a name or a file's path. Downloads the weights at first use.
+
+    A published file among `weights` chooses nothing: it only stands in for its download.
+    """
+    weights = own_weights(weights)
     if model not in MODELS:
         if not Path(model).is_file():
             raise PairpickError(
@@ -112,15 +126,43 @@ def find_model(model: str, weights: Sequence[Path] = ()) -> Model:
         )
     elif len(weights) > MODELS[model].files:
         raise PairpickError(f"{model} has one weights file; give --weights once.")
-    files = list(weights) or [_download(model)]
-    digest = hashlib.sha256()
-    for file in files:
+    source = MODELS[model].source if model in MODELS else None
+    files = list(weights) or ([published_weights(model, source)] if source else [])
+    paths = tuple(str(file.absolute()) for file in files)
+    external = _joint_digest(_external_data(files[0])) if model == OWN_GRAPH else ""
+    return Model(model, paths, f"{model}:{_joint_digest(files)}", not weights, external)
+
+
+def own_weights(weights: Sequence[Path]) -> list[Path]:
+    """Those that are no publisher's. The others are kept, so that every later command has them."""
+    own = []
+    for file in weights:
         if not file.is_file():
             raise PairpickError(f"There is no weights file {file}; check the path.")
-        with file.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
-    paths = tuple(str(file.absolute()) for file in files)
-    return Model(model, paths, f"{model}:{digest.hexdigest()[:16]}", published=not weights)
+        sources = (spec.source for spec in MODELS.values() if spec.source)
+        if source := next((s for s in sources if digest_of(file).startswith(s.sha256)), None):
+            keep(file, source)
+        else:
+            own.append(file)
+    return own
+
+
+def _joint_digest(files: Sequence[Path]) -> str:
+    digests = b"".join(bytes.fromhex(digest_of(file)) for file in files)
+    return hashlib.sha256(digests).hexdigest()[:16] if files else ""
+
+
+def _external_data(graph: Path) -> list[Path]:
+    """A graph that can't be read has none here, and is refused when it is started."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        tensors = onnx.load(graph, load_external_data=False).graph.initializer
+    except DecodeError:
+        return []
+    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    return [path for name in sorted(names) if (path := graph.parent / name).is_file()]
 
 
 def patch_model() -> Model:
@@ -139,56 +181,3 @@ def recall_model(name: str, files: Sequence[str | Path]) -> Model:
     if name not in MODELS:
         return find_model(str(Path(files[0]).absolute()))
     return find_model(name, [Path(file) for file in files])
-
-
-def _download(model: str) -> Path:
-    source = MODELS[model]
-    try:
-        return _from_hub(source) if source.repository else _from_url(source.url)
-    except PairpickError:
-        raise
-    except Exception as error:  # each layer of the network stack has errors of its own
-        if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
-            raise PairpickError(
-                f"Cannot keep the {model} weights in {error.filename or 'the cache'}: "
-                f"{error.strerror}. "
-                f"Set {'HF_HOME' if source.repository else 'TORCH_HOME'} to a writable folder."
-            ) from error
-        raise PairpickError(
-            f"The {model} weights are not cached and can't be downloaded from "
-            f"{source.url or 'huggingface.co/' + source.repository}; connect to the network once, "
-            "or pass --weights FILE."
-        ) from error
-
-
-def _from_hub(source: Spec) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    wanted = source.repository, "model.safetensors"
-    # Asked first, since merely setting up a connection takes a tenth of a small run.
-    if isinstance(cached := try_to_load_from_cache(*wanted, revision=source.revision), str):
-        return Path(cached)
-    # Its warnings and retries would bury the one line that says what to do.
-    log = logging.getLogger("huggingface_hub")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        return Path(hf_hub_download(*wanted, revision=source.revision))
-    finally:
-        log.setLevel(level)
-
-
-def _from_url(url: str) -> Path:
-    return torch_helper().call(_into_torchs_cache, url)
-
-
-def _into_torchs_cache(url: str) -> Path:
-    """Where torchvision may have put the file already."""
-    import torch
-
-    path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        digest = path.stem.rpartition("-")[2]
-        torch.hub.download_url_to_file(url, str(path), hash_prefix=digest, progress=False)
-    return path

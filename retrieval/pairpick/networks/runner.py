@@ -1,8 +1,11 @@
 """The one runner: any model's graph in ONNX Runtime, on a GPU where there is one."""
 
+import hashlib
+import io
 import os
+import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,7 +23,11 @@ from pairpick_index import Array
 
 GRAPH_VERSION = 2  # raise it with any change to the 8-bit graphs, so that caches are made again
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+# TF32 would be quicker, but moves a vector five times as far from the CPU's.
+CUDA_OPTIONS = {"use_tf32": "0"}
 _CONTRACT = "it must take (batch, 3, height, width) floats, and give (batch, width)"
+_OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|ALLOC_FAILED", re.IGNORECASE)
+_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\[with .*?\]|; GPU=.*", re.DOTALL)
 
 
 def runtime() -> Any:
@@ -42,7 +49,11 @@ class Runner:
         self._input = session.get_inputs()[0]
         # A user's graph may leave its sides open, or fix its batch at one photo.
         batch, _, height, width = self._input.shape
-        self.size = (width, height) if isinstance(width, int) else (SIDE, SIDE)
+        self.size = (
+            (width if isinstance(width, int) else SIDE),
+            (height if isinstance(height, int) else SIDE),
+        )
+        self._width = 0  # of its vectors, once it has given some
         # On the CPU a photo goes alone, so that its arrays are the same in any company.
         self._alone = device == "cpu" or batch == 1
 
@@ -56,9 +67,18 @@ class Runner:
                 raise
             except Exception as error:
                 if len(photos) == 1:  # else the GPU's memory may have run out
-                    raise _failure(self.model, error) from error
+                    return self._on_the_cpu(error).run(photos)
         parts = self.run(photos[: len(photos) // 2]), self.run(photos[len(photos) // 2 :])
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _on_the_cpu(self, error: Exception) -> "Runner":
+        """For a GPU that has no room even for one photo, as when another program has taken it."""
+        if self.device == "cpu" or not _OUT_OF_MEMORY.search(str(error)):
+            raise _failure(self.model, error) from error
+        warn("The GPU's memory has run out, so the network goes on with the CPU.")
+        spare = runner_for(self.model, "cpu")
+        self._session, self.device, self._alone = spare._session, "cpu", True
+        return self
 
     def _checked(self, arrays: dict[str, Array], count: int) -> dict[str, Array]:
         vectors = arrays["embedding"].astype(np.float32).reshape(count, -1)
@@ -66,6 +86,10 @@ class Runner:
             raise PairpickError(
                 f"The weights in {self.model.files[0]} overflow; use other weights."
             )
+        self._width = self._width or vectors.shape[1]
+        if vectors.shape[1] != self._width:
+            cause = f"it gave {self._width} values for one photo and {vectors.shape[1]} for another"
+            raise _failure(self.model, ValueError(cause))
         if self.model.name == OWN_GRAPH:
             return {"embedding": vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)}
         return arrays
@@ -73,7 +97,8 @@ class Runner:
 
 def _failure(model: Model, error: Exception) -> PairpickError:
     remedy = _CONTRACT if model.name == OWN_GRAPH else "try --device cpu"
-    cause = " ".join(str(error).rpartition(" : ")[2].split())[:200]
+    # The message starts with codes, paths and C++ signatures, and names its cause near the end.
+    cause = " ".join(_NOISE.sub("", str(error)).split())[-200:]
     return PairpickError(f"The network in {model.files[0]} can't be run ({cause}); {remedy}.")
 
 
@@ -95,13 +120,21 @@ def runner_for(model: Model, device: str) -> Runner:
     return _started(model, [CPU])
 
 
+def load_cuda_libraries() -> None:
+    """From NVIDIA's packages. ONNX Runtime would print each that it misses, into a pair list."""
+    with redirect_stdout(io.StringIO()):
+        runtime().preload_dlls()
+
+
 def _on_gpu(model: Model) -> Runner:
     if CUDA not in runtime().get_available_providers() or not has_nvidia_driver():
         raise PairpickError("ONNX Runtime finds no cuda GPU on this machine; use --device cpu.")
     runtime().set_default_logger_severity(4)
-    runtime().preload_dlls()  # CUDA's libraries, from the packages that torch brings
+    load_cuda_libraries()
     # The staged graph keeps its rounding, which a GPU does in floats: fc7 magnifies any difference.
-    runner = _started(model if model.staged else replace(model, eight_bit=False), [CUDA, CPU])
+    runner = _started(
+        model if model.staged else replace(model, eight_bit=False), [(CUDA, CUDA_OPTIONS), CPU]
+    )
     if runner.device != "cuda":
         raise PairpickError(
             "ONNX Runtime can't start CUDA, which needs driver 580; use --device cpu."
@@ -110,16 +143,17 @@ def _on_gpu(model: Model) -> Runner:
     return runner
 
 
-def _started(model: Model, providers: list[str]) -> Runner:
+def _started(model: Model, providers: list[Any]) -> Runner:
     options = runtime().SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
 
     def started(graph: bytes | str) -> Runner:
         try:
             session = runtime().InferenceSession(graph, options, providers, enable_fallback=False)
-            return Runner(model, session, "cuda" if CUDA in session.get_providers() else "cpu")
+            runner = Runner(model, session, "cuda" if CUDA in session.get_providers() else "cpu")
         except Exception as error:
             raise _failure(model, error) from error
+        return _tried(runner) if model.name == OWN_GRAPH else runner
 
     if model.name == OWN_GRAPH:
         return started(model.files[0])
@@ -127,14 +161,34 @@ def _started(model: Model, providers: list[str]) -> Runner:
         from pairpick.networks.graphs import graph_of
 
         return started(graph_of(model).SerializeToString())
-    path = user_cache_path("pairpick") / f"{model.id.replace(':', '-')}-{GRAPH_VERSION}.onnx"
-    with suppress(OSError, PairpickError):  # it is missing or damaged
-        return started(path.read_bytes())
+    return started(_eight_bit_graph(model))
+
+
+def _eight_bit_graph(model: Model) -> bytes:
+    """From the cache, where it is named for its own digest; else it is converted."""
+
+    def path_of(graph: bytes) -> Path:
+        return folder / f"{kind}-{hashlib.sha256(graph).hexdigest()[:16]}.onnx"
+
+    folder, kind = user_cache_path("pairpick"), f"{model.id.replace(':', '-')}-{GRAPH_VERSION}"
+    for path in folder.glob(f"{kind}-*.onnx"):
+        with suppress(OSError):
+            if path == path_of(graph := path.read_bytes()):
+                return graph
     with Helper("the network's export") as helper:
         graph = helper.call(_quantised, model)
     with suppress(PairpickError):  # without a cache, each run takes seconds more
-        write_bytes(path, graph)
-    return started(graph)
+        write_bytes(path_of(graph), graph)
+    return graph
+
+
+def _tried(runner: Runner) -> Runner:
+    """A user's network must tell two made-up pictures apart."""
+    noise = np.random.default_rng(0).integers(0, 256, (*runner.size[::-1], 3), np.uint8)
+    first, second = runner.run([noise, noise // np.array([1, 2, 8], np.uint8)])["embedding"]
+    if np.array_equal(first, second):
+        raise _failure(runner.model, ValueError("it gives the same vector for every photo"))
+    return runner
 
 
 def _quantised(model: Model) -> bytes:

@@ -1,11 +1,13 @@
 """Spread tasks over this machine's cores, or over a Dask cluster."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import TypeVar
 
@@ -17,6 +19,7 @@ from pairpick.runtime.helper import keep_freed_memory
 from pairpick.runtime.shared import shared
 
 CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
+RECOUNT_SECONDS = 1.0  # between counts of a cluster's workers, each a round trip to the scheduler
 
 
 Task = TypeVar("Task")
@@ -43,7 +46,7 @@ def one_thread_each() -> Iterator[None]:
 @dataclass(frozen=True)
 class Workers:
     executor: Executor
-    count: int
+    threads: Callable[[], int]  # how many there are now; a cluster's workers come and go
     remote: bool = False
 
     def map(
@@ -51,14 +54,22 @@ class Workers:
     ) -> Iterator[Result]:
         """Results in order. Work starts at once, and stays a bounded number of tasks ahead."""
         waiting = iter(tasks)
-        first = islice(waiting, max(ahead, 3 * self.count))
-        running = deque(self.executor.submit(work, task) for task in first)
+        running: deque[Future[Result]] = deque()
+
+        def top_up() -> None:
+            room = max(ahead, 3 * self.threads()) - len(running)
+            running.extend(self.executor.submit(work, t) for t in islice(waiting, max(room, 0)))
 
         def results() -> Iterator[Result]:
             while running:
-                running.extend(self.executor.submit(work, task) for task in islice(waiting, 1))
-                yield running.popleft().result()
+                # Workers may join while the oldest task still runs, and should not wait for it.
+                while self.remote and not wait([running[0]], RECOUNT_SECONDS).done:
+                    top_up()
+                oldest = running.popleft()
+                top_up()
+                yield oldest.result()
 
+        top_up()
         return results()
 
 
@@ -72,7 +83,7 @@ def start_workers(scheduler: str | None = None) -> Iterator[Workers]:
     keep_freed_memory()
     executor = ThreadPoolExecutor(core_count())
     try:
-        yield Workers(executor, core_count())
+        yield Workers(executor, core_count)
     finally:
         executor.shutdown(cancel_futures=True)
 
@@ -94,8 +105,12 @@ def _cluster(scheduler: str) -> Iterator[Workers]:
     with client:
         try:
             client.wait_for_workers(1, timeout=60)
-            threads = sum(client.nthreads().values())
-            yield Workers(client.get_executor(pure=False), threads, remote=True)
+            counted = lru_cache(1)(lambda _period: max(1, sum(client.nthreads().values())))
+            yield Workers(
+                client.get_executor(pure=False),
+                lambda: counted(time.monotonic() // RECOUNT_SECONDS),
+                remote=True,
+            )
         except (TimeoutError, distributed.KilledWorker) as error:
             raise PairpickError(
                 f"The cluster at {scheduler} has no working workers; start some and run again."
