@@ -9,7 +9,7 @@ from pictures import copy_of, mural, save, strip
 from PIL import Image
 
 import pairpick
-from pairpick.photos.finding import choose_photos
+from pairpick.photos.finding import choose_photos, find_among, narrow
 from pairpick.store.catalog import read_index
 
 
@@ -42,7 +42,7 @@ def test_link_loops_end(tmp_path):
 
 def test_include_and_exclude(tmp_path):
     touch(tmp_path, "a/1.jpg", "a/2.png", "b/1.JPG", "b/masks/1.jpg")
-    assert choose_photos(tmp_path, ["*.jpg"], ["masks"])[0] == ["a/1.jpg", "b/1.JPG"]
+    assert narrow(find_among([tmp_path]), ["*.jpg"], ["masks"])[0] == ["a/1.jpg", "b/1.JPG"]
     assert "leaves no photo" in refused("pairs", tmp_path, "-o", "unused", "--include", "c")
 
 
@@ -52,7 +52,7 @@ def test_include_and_exclude(tmp_path):
 def test_an_image_list_as_people_save_it(tmp_path, text):
     images = touch(tmp_path / "images", "a/1 x.jpg", "é.jpg", "b.jpg")
     (tmp_path / "list.txt").write_bytes(text.encode())
-    assert choose_photos(images, image_list=tmp_path / "list.txt")[0] == ["é.jpg", "a/1 x.jpg"]
+    assert narrow(find_among([images]), image_list=tmp_path / "list.txt")[0] == ["é.jpg", "a/1 x.jpg"]
 
 
 def test_an_image_list_with_a_wrong_name_is_refused(pan, tmp_path):

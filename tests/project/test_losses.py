@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 import shutil
 
 import pytest
@@ -11,6 +12,8 @@ from commands import attempt, ok, refused, snapshot
 from pictures import copy_of, exif_with, gps_tags, render, save, strip
 from PIL import Image
 from videos import save_video
+
+from pairpick.colmap.arrays import load_model
 
 COMMANDS = "reconstruct", "evaluate", "frames", "masks", "demo", "groups", "map"
 QUICK = "--max-features", 500
@@ -123,6 +126,82 @@ def test_a_report_shows_no_absolute_path_and_no_position(tmp_path):
     for page in (out / "report.html", tmp_path / "a.html", tmp_path / "b.html"):
         text = page.read_text()
         assert not re.search(rf"48\.123|11\.654|{tmp_path}|bin/python", text)
-        data = json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', text, re.S)[1])
+        data = page_data(page)
         assert (page.parent / data["folder"]).samefile(images)
         assert data["positions"][5][:2] == pytest.approx([18.6, 55.6], abs=0.2)
+
+
+def page_data(page):
+    return json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', page.read_text(), re.S)[1])
+
+
+def test_a_report_outside_the_photos_tree_names_no_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home/alice"))
+    photos, page = strip(home / "trip", ["0.jpg", "1.jpg"]), tmp_path / "www/report.html"
+    ok("pairs", photos, "-o", home / "p.txt", "--report", page, "--no-rerank")
+    assert "alice" not in page.read_text() and page_data(page)["folder"].endswith("/trip")
+
+
+def test_a_report_shows_the_list_that_pairs_wrote_and_its_command_writes_that(
+    courtyard, tmp_path, monkeypatch
+):
+    index = shutil.copytree(courtyard.index, tmp_path / "index")
+    monkeypatch.chdir(tmp_path)
+    ok("pairs", courtyard.images, "--index", index, "--format", "hloc", "-k", 3, "-o", "pairs.txt")
+    written = (tmp_path / "pairs.txt").read_text()
+    ok("report", index, "-o", "report.html")
+    data = page_data(tmp_path / "report.html")
+    shown = [
+        f"{data['names'][a]} {data['names'][b]}" for a, b in zip(data["a"], data["b"], strict=True)
+    ]
+    assert shown[: data["chosen"]] == written.splitlines()
+    (tmp_path / "deny.txt").touch(), (tmp_path / "pairs.txt").unlink()
+    ok(*shlex.split(data["command"])[1:])
+    assert (tmp_path / "pairs.txt").read_text() == written
+
+
+@pytest.mark.parametrize("file_is_kept", [True, False])
+def test_denied_pairs_stay_denied_when_a_project_gains_an_input(small, tmp_path, file_is_kept):
+    out, denied = shutil.copytree(small / "out", tmp_path / "out"), tmp_path / "deny.txt"
+    denied.write_text("0.jpg 1.jpg\n")
+    ok("reconstruct", "-o", out, "--deny", denied, "--no-splat")
+    file_is_kept or denied.unlink()
+    for inputs in ([small / "images", small / "more"], []):
+        assert "Warning" not in ok("reconstruct", *inputs, "-o", out).err
+        assert json.loads((out / "project.json").read_text())["denied"] == [
+            ["images/0.jpg", "images/1.jpg"]
+        ]
+
+
+def test_an_excluded_photo_leaves_no_name_in_a_project(small, tmp_path):
+    photos, out = copy_of(small / "images", tmp_path / "in"), tmp_path / "out"
+    shutil.copy(small / "more/2.jpg", photos / "secret.jpg")
+    ok("reconstruct", photos, "-o", out, *QUICK)
+    ok("reconstruct", "-o", out, "--exclude", "sec*")
+    assert load_model(out / "previous/0").names == sorted(os.listdir(small / "images"))
+    assert not [p for p in out.rglob("*") if p.is_file() and b"secret" in p.read_bytes()]
+    assert (
+        '"photos": 6' in ok("reconstruct", photos, "-o", out, "--overwrite", "--json", *QUICK).out
+    )
+
+
+def test_a_scene_keeps_its_number_and_a_users_mesh_stays_with_it(two_scenes, tmp_path):
+    photos, out = shutil.copytree(two_scenes / "images", tmp_path / "in"), tmp_path / "out"
+    later = [(photos / f"a/{n}.jpg").rename(tmp_path / f"{n}.jpg") for n in (0, 4, 5)]
+    shutil.copy(two_scenes / "late.jpg", photos / "b/35.jpg")
+
+    def scenes(*flags):
+        result = json.loads(ok("reconstruct", photos, "-o", out, "--json", *flags).out)
+        assert "worse" not in [reason["check"] for reason in result["reasons"]] or flags[1:] == (
+            "b",
+        )
+        return [(model["registered"][0][0], len(model["registered"])) for model in result["models"]]
+
+    assert scenes("--max-features", 600) == [("b", 5), ("a", 3)]
+    for number, scene in enumerate("ba"):
+        (out / f"sparse/{number}/mesh.ply").write_text(scene)
+    for path in later:
+        path.rename(photos / "a" / path.name)
+    assert scenes() == scenes("--remap") == [("b", 5), ("a", 6)]
+    assert scenes("--exclude", "b") == [("a", 6)]
+    assert [(out / f"{f}/0/mesh.ply").read_text() for f in ("sparse", "previous")] == ["a", "b"]

@@ -35,13 +35,14 @@ def test_a_released_index_opens_exports_answers_and_grows(release, tmp_path, nam
     ok("report", index, "-o", tmp_path / "report.html")
     assert snapshot(index) == before
 
-    assert "Described in this run: 2" in ok("build-index", photos, "-o", index, flag).err
+    grow = "build-index", photos, "-o", index, flag, "--reset", "exclude"
+    assert "Described in this run: 2" in ok(*grow).err
     assert "6.jpg,7.jpg" in scored(index, tmp_path)
     assert pairpick.query(index, photos / "0.jpg")[0].image == "0.jpg"
 
 
 def test_a_released_label_file_is_read_whole(release, tmp_path):
-    pairpick.build_index(release / "photos", release / "index")
+    pairpick.build_index(release / "photos", release / "index", reset=["exclude"])
     metrics = pairpick.evaluate(release / "index", release / "labels.txt", tmp_path / "plots")
     assert metrics["positives_listed"] == len(pairs_in(release / "labels.txt")) > 10
     assert metrics["pair_score"]["roc_auc"] > 0.95

@@ -169,3 +169,17 @@ def test_matching_in_batches_in_torch_equals_the_plain_one(small, monkeypatch):
             )
             found.append([geometry.matches.tolist() for geometry in geometries])
     assert found[0] == found[1] and min(map(len, found[0])) > 30
+
+
+def test_a_rig_file_gives_each_camera_its_lens(rigged, tmp_path):
+    focal = load_model(rigged[0] / "out/sparse/0").camera(0).focal
+    lens = {"camera_model_name": "PINHOLE", "camera_params": [focal, focal, 161, 119]}
+    cameras = [{"image_prefix": "left/", "ref_sensor": True}, {"image_prefix": "right/", **lens}]
+    (config := tmp_path / "rig.json").write_text(json.dumps([{"cameras": cameras}]))
+    command = "reconstruct", rigged[0] / "in", "-o", tmp_path / "out", "--rig-config", config
+    ok(*command, "--max-features", 600)
+    model = load_model(tmp_path / "out/sparse/0")
+    assert (model.camera(0).model, model.camera(9).model) == ("SIMPLE_RADIAL", "PINHOLE")
+    assert model.camera(9).params[2:] == (161, 119)
+    config.write_text(config.read_text().replace(", 119", ""))
+    assert "camera_params has 3 numbers" in refused(*command)

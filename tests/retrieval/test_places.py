@@ -62,7 +62,7 @@ def test_a_crop_and_a_box_find_their_source_and_where_they_lie(courtyard, tmp_pa
         assert (match.image, match.verified) == (source.name, True)
         np.testing.assert_allclose(match.box, box, atol=4)
     assert "left, top, right" in refused("query", index, source, "--box", "9,9,1,1")
-    assert "hardly any" in refused("query", index, source, "--box", "900,0,999,99")
+    assert "give a box inside it" in refused("query", index, source, "--box", "900,0,999,99")
 
 
 def test_a_mirrored_copy_is_marked_and_in_no_pair_list(pan, tmp_path):

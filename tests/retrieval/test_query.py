@@ -112,3 +112,12 @@ def test_many_queries_checked_together_in_torch_get_the_same_answers(pan, tmp_pa
     monkeypatch.setattr(answering, "check_together", counted)
     assert plain and pairpick.localise(pan.index, photos, options).matches == plain
     assert batches == [3, len(photos) - 3]
+
+
+def test_without_photos_the_line_and_the_flags_hold_too(site, tmp_path):
+    ok("build-index", site[0], "-o", tmp_path / "index")
+    lines = ok("query", tmp_path / "index", "--json", "--status").out.splitlines()
+    rows = list(map(json.loads, lines))
+    assert min(row["chance"] for row in rows if "chance" in row) >= 0.7
+    assert [r["query"] for r in rows if r.get("status") == "unmatched"] == ["query/elsewhere.jpg"]
+    assert "for query photos" in refused("query", tmp_path / "index", "--box", "0,0,50,50")

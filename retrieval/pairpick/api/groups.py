@@ -30,7 +30,7 @@ def write_report(
     model in `sparse`.
     """
     from pairpick.colmap.arrays import load_model
-    from pairpick.export.pair_list import choose_pairs, written_names
+    from pairpick.export.pair_list import as_listed, choose_pairs, export_command, written_names
     from pairpick.reconstruction.suspects import read_verified
     from pairpick.report.contents import Topic
     from pairpick.report.model import standing_contents
@@ -42,11 +42,12 @@ def write_report(
         pairs or PairOptions(),
         optional_path(project),
     )
+    pairs, flags = as_listed(opened, pairs)
     require_output(Path(output), inputs=[database, *pairs.files()])
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     selection, names = choose_pairs(opened, pairs, naming), written_names(opened, naming)
     outcomes, suspects, models = None, None, None
-    words: list[object] = ["export", Path(index), "-o", "pairs.txt"]
+    words = export_command(Path(index), flags)
     if database:
         outcomes, _, suspects = read_verified(database, names, opened, pairs, progress)
         if not (prefix or strip_prefix):
@@ -64,7 +65,7 @@ def write_report(
                 colmap.call(load_model, Path(sparse)), opened, names, Path(sparse)
             )
         models = [model]
-    denied = listed_codes(pairs.deny, opened.photos.names)
+    denied = listed_codes(pairs.deny, opened.photos.names, opened.manifest.renamings)
     topic = Topic(selection, words, outcomes, suspects, models, denied=denied)
     write_page(topic, Path(output), progress)
 
@@ -84,7 +85,7 @@ def write_groups(
     """
     from pairpick.core.edges import Edges, encode
     from pairpick.export.groups import write_group_files
-    from pairpick.export.pair_list import choose_pairs, written_names
+    from pairpick.export.pair_list import as_listed, choose_pairs, written_names
     from pairpick.reconstruction.suspects import read_verified
     from pairpick.retrieval.selection import photo_groups, same_places
 
@@ -93,6 +94,7 @@ def write_groups(
         pairs or PairOptions(),
         optional_path(project),
     )
+    pairs = as_listed(opened, pairs)[0]
     require_outside(Path(output), [Path(opened.manifest.images)])
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     names = written_names(opened, naming)

@@ -10,6 +10,7 @@ import numpy as np
 
 from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError
+from pairpick.core.names import Renamings
 from pairpick.core.options import (
     LEARNED,
     BuildOptions,
@@ -22,12 +23,13 @@ from pairpick.core.options import (
 from pairpick.core.records import Effort
 from pairpick.core.remembering import spelled
 from pairpick.core.results import IndexInfo, Pair, Progress, Skipped, Verdict, silent
-from pairpick.indexing.build import update_index
+from pairpick.indexing.build import empty_index, note_pair_list, update_index
 from pairpick.indexing.remembered import with_remembered
 from pairpick.runtime.commands import own_command
 from pairpick.runtime.outputs import default_index
 from pairpick.runtime.overwriting import require_output
 from pairpick.store.catalog import read_index
+from pairpick.store.manifest import Manifest, read_manifest
 
 
 @public
@@ -44,6 +46,8 @@ def build_index(
     An index remembers each option that is left at its default here, unless `reset` names it.
     """
     options = with_remembered(options, Path(index), as_paths(images), reset)
+    if options.overwrite and empty_index(as_paths(images), Path(index)):
+        return _summary(read_manifest(Path(index)))
     updated = update_index(
         as_paths(images), Path(index), options, progress, Path(index), effort=Effort.ALL
     )
@@ -60,15 +64,10 @@ def info(index: PathName) -> IndexInfo:
     """What an index holds."""
     opened = read_index(Path(index))
     manifest, names, facts = opened.manifest, opened.photos.names, opened.photos.facts
-    return IndexInfo(
+    return replace(
+        _summary(manifest),
         images=len(names),
-        folder=manifest.images,
-        format_version=manifest.format_version,
-        model=manifest.model,
-        rerank=manifest.rerank,
-        **manifest.run,
         with_gps=int(np.isfinite(facts["position"][:, 0]).sum()),
-        skipped=[Skipped(**entry) for entry in manifest.skipped],
         blank=[names[photo] for photo in np.flatnonzero(facts["blank"])],
         duplicates={names[n]: names[o] for n, o in enumerate(opened.originals.tolist()) if n != o},
         same_spot={
@@ -77,7 +76,23 @@ def info(index: PathName) -> IndexInfo:
         },
         with_fixed_content=int((opened.fixed.mask_of >= 0).sum()),
         with_patches=int(opened.photos.has_patches.sum()),
-        flags=spelled(manifest.flags),
+    )
+
+
+def _summary(manifest: Manifest) -> IndexInfo:
+    """As if the index had no photos."""
+    return IndexInfo(
+        images=0,
+        folder=manifest.images,
+        format_version=manifest.format_version,
+        model=manifest.model,
+        rerank=manifest.rerank,
+        **manifest.run,
+        with_gps=0,
+        skipped=[Skipped(**entry) for entry in manifest.skipped],
+        blank=[],
+        duplicates={},
+        flags=list(map(str, spelled(manifest.flags))),
     )
 
 
@@ -136,7 +151,9 @@ def write_pairs(
     """`build_index` and `export_pairs` in one. By default the index is kept beside the output."""
     from pairpick.export.pair_list import (
         choose_pairs,
+        export_command,
         kind_written,
+        list_flags,
         vet_names,
         with_matcher,
         write_list,
@@ -155,20 +172,21 @@ def write_pairs(
     if page and page.resolve() == output.resolve():
         raise PairpickError("--report would replace the pair list; give it another file.")
 
-    def vet(root: Path, names: list[str]) -> None:
-        vet_lists(pairs, root, names)
+    def vet(root: Path, names: list[str], renamings: Renamings) -> None:
+        vet_lists(pairs, root, names, renamings)
         if not page:
             vet_names(options, root, names)
 
     named, effort = optional_path(index), _effort(with_matcher(pairs, options))
     updated = update_index(given, folder, build, progress, named, vet=vet, effort=effort)
+    note_pair_list(folder, flags := list_flags(output, options, pairs))
     opened = read_index(folder)
     if page:  # first, since it can show names that the list's format can't hold
         from pairpick.report.contents import Topic
         from pairpick.report.page import write_page
 
-        command = ["export", folder, "--format", options.format, "-o", output]
-        denied = listed_codes(pairs.deny, opened.photos.names)
+        command = export_command(folder, flags)
+        denied = listed_codes(pairs.deny, opened.photos.names, opened.manifest.renamings)
         write_page(
             Topic(choose_pairs(opened, pairs, options), command, denied=denied), page, progress
         )

@@ -13,6 +13,7 @@ from pairpick.core.names import ABSENT, MANIFEST, ids_by_name
 from pairpick.core.options import PathName, QueryOptions, as_paths, optional_path
 from pairpick.core.records import Record
 from pairpick.core.results import Answers, Match, Overlap, Progress, silent
+from pairpick.retrieval.evidence import SAME_PLACE
 from pairpick.retrieval.partners import best_partners
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.overwriting import PICTURE, require_output
@@ -47,9 +48,13 @@ def localise(
     output, sheet = optional_path(options.output), optional_path(options.sheet)
     if not paths and (output or options.only_registered):
         raise PairpickError("Give the photos to localise; `export` writes the index's own pairs.")
+    if not paths and (options.box or options.descriptors or options.root):
+        raise PairpickError("--box, --descriptors and --root are for query photos; give some.")
     if not paths and photos != ():
         warn("`photos` is empty, so these are the index's own matches; `open_index` gives none.")
     opened = read_index(Path(index))
+    if options.min_chance and not paths:
+        opened.require_chances()
     if output:
         require_output(output, inputs=paths)
     if sheet:
@@ -66,16 +71,9 @@ def localise(
         if not options.status:
             _require_readable(answers)
     else:
-        answers = Answers(
-            [
-                m
-                for m in best_partners(opened, options.k)
-                if not options.min_chance or (m.chance or 0) >= options.min_chance
-            ],
-            [],
-            [],
-            "cpu",
-        )
+        least = SAME_PLACE if options.min_chance is None else options.min_chance
+        matches = best_partners(opened, options.k, least)
+        answers = Answers(matches, opened.photos.names, [], "cpu")
     if output or sheet:
         from pairpick.export.answers import draw_matches, write_matches
 
@@ -102,7 +100,8 @@ def _registered(index: Index, options: QueryOptions) -> Array | None:
 def _require_readable(answers: Answers) -> None:
     if answers.skipped and not answers.asked:
         first = answers.skipped[0]
-        raise PairpickError(f"{first.name}: {first.reason}; give a readable photo.")
+        remedy = "give a box inside it" if "--box" in first.reason else "give a readable photo"
+        raise PairpickError(f"{first.name}: {first.reason}; {remedy}.")
 
 
 class _Loaded:

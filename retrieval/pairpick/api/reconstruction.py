@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from pairpick.api.boundary import public
 from pairpick.colmap.model import require_pycolmap
 from pairpick.core.errors import PairpickError, count, listing, warn
 from pairpick.core.formats import require_holdable, warn_of_unreadable
+from pairpick.core.names import Renamings
 from pairpick.core.options import (
     BuildOptions,
     ExportOptions,
@@ -33,7 +33,6 @@ from pairpick.core.results import (
 )
 from pairpick.indexing.build import update_index
 from pairpick.indexing.remembered import with_remembered
-from pairpick.photos.finding import choose_photos
 from pairpick.runtime.commands import own_command
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.ledger import Ledger
@@ -187,15 +186,17 @@ def match(
     folder = Path(index or default_index([images], project))
     build = with_remembered(build, folder, [images], reset)
     require_outside(project, [images], folder)
-    names = choose_photos(images, build.include, build.exclude, optional_path(build.image_list))[0]
-    require_holdable("colmap", names, "Rename the files, or match a tree from --safe-names DIR.")
-    require_same_photos(project, names)
-    warn_of_unreadable("colmap", names, "`pairpick reconstruct` reads them.")
+
+    def vet(root: Path, names: list[str], renamings: Renamings) -> None:
+        remedy = "Rename the files, or match a tree from --safe-names DIR."
+        require_holdable("colmap", names, remedy)
+        require_same_photos(project, names)
+        warn_of_unreadable("colmap", names, "`pairpick reconstruct` reads them.")
+        vet_lists(pairs, root, names, renamings)
+
     with Helper("COLMAP") as colmap:
         colmap.call(sift.require_camera, starting_model(options), options.camera_params)
-        updated = update_index(
-            [images], folder, build, progress, optional_path(index), vet=partial(vet_lists, pairs)
-        )
+        updated = update_index([images], folder, build, progress, optional_path(index), vet=vet)
         opened, masks, path = read_index(folder), optional_path(build.masks), project.absolute()
         masks = masks and masks.resolve()
         with (

@@ -142,8 +142,8 @@ def save_model(index: PathName, output: PathName) -> None:
     manifest = opened.manifest
     if not opened.fc7.size:
         raise PairpickError(
-            f"The index {index} has no fitted fc7; run `build-index --recompute`, without "
-            "--no-rerank, on more photos that overlap."
+            f"The index {index} has no fitted fc7; run `build-index --recompute --rerank` on "
+            "it, with at least 20 pairs of photos that overlap."
         )
     if manifest.model not in (*RESNETS, CHECKPOINT):
         raise PairpickError(NEEDS_RESNET)

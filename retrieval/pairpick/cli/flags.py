@@ -45,7 +45,7 @@ def path(flag: str, help: str, metavar: str = "FILE", **more: Any) -> Decorator:
 
 
 def flag(name: str, help: str) -> Decorator:
-    return click.option(name, is_flag=True, help=help)
+    return click.option(name, is_flag=True, default=None, help=help)
 
 
 def output(help: str, metavar: str = "FILE", required: bool = True) -> Decorator:
@@ -97,7 +97,9 @@ building = _all(
         f"[default: the index's, or {DEFAULT_MODEL}]",
     ),
     weights,
-    click.option("--rerank/--no-rerank", default=True, help="Check pairs by local features."),
+    click.option(
+        "--rerank/--no-rerank", default=None, help="Check pairs by local features.  [default: on]"
+    ),
     device,
     click.option("--search", type=click.Choice(SEARCHES), default="auto", help="FAISS index type."),
     click.option("--include", multiple=True, metavar="GLOB", help="Only these photos or folders."),

@@ -134,7 +134,7 @@ def restore(project: Path) -> None:
 def reconstruct(
     inputs: tuple[Path, ...],
     output: Path,
-    remap: bool,
+    remap: bool | None,
     as_json: bool,
     **given: Any,
 ) -> int:
@@ -151,7 +151,7 @@ def reconstruct(
             seed=given["seed"],
             build=options_of(BuildOptions, given),
             pairs=options_of(PairOptions, given),
-            remap=remap,
+            remap=bool(remap),
             reset=forgotten(given),
             progress=progress,
         )

@@ -2,7 +2,7 @@
 
 import struct
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from pairpick.colmap.database import open_database
-from pairpick.colmap.model import quiet_pycolmap, read_model
+from pairpick.colmap.model import MODEL_FILES, quiet_pycolmap, read_model
+from pairpick.core.names import matches_any
 from pairpick.geometry.cameras import Camera
 from pairpick.geometry.model import Model, Sightings
 from pairpick.geometry.rigs import matrices
@@ -164,6 +165,20 @@ def save_model(model: Model, project: Path, folder: Path) -> None:
         built = from_arrays(pycolmap, model, project)
         built.update_point_3d_errors()
         built.write(folder)
+
+
+def save_without(source: Path, names: set[str], globs: Sequence[str], folder: Path) -> None:
+    """Write the model in `source` without some photos, if it has any of them."""
+    model = read_model(source)
+    images = [i for i in model.images.values() if i.name in names or matches_any(i.name, globs)]
+    if frames := {image.frame_id for image in images}:
+        for frame in frames:
+            model.deregister_frame(frame)
+        model.tear_down()
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in MODEL_FILES:  # each may be a link to the file that is in use
+            (folder / name).unlink(missing_ok=True)
+        model.write(folder)
 
 
 def save_points(model_folder: Path, path: Path) -> None:

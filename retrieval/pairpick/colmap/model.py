@@ -8,6 +8,8 @@ from typing import Any
 
 from pairpick.core.errors import PairpickError
 
+MODEL_FILES = ("cameras.bin", "images.bin", "points3D.bin", "rigs.bin", "frames.bin")
+
 
 def require_pycolmap() -> None:
     """Without loading it, so that a command can ask before any work."""

@@ -19,13 +19,13 @@ from pairpick.runtime.gpu import has_nvidia_driver
 from pairpick.runtime.outputs import write_lines
 
 
-def require_camera(model: str, params: Sequence[float]) -> None:
+def require_camera(model: str, params: Sequence[float], source: str = "--camera-params") -> None:
     with quiet_pycolmap() as pycolmap:
         require_choice("camera model", model, LAYOUTS)
         example = pycolmap.Camera.create_from_model_name(1, model, 1.0, 1, 1)
     if params and len(params) != len(example.params):
         raise PairpickError(
-            f"--camera-params has {len(params)} numbers, but {model} takes {example.params_info}."
+            f"{source} has {len(params)} numbers, but {model} takes {example.params_info}."
         )
 
 

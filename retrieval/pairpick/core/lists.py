@@ -9,7 +9,7 @@ from pathlib import Path
 from posixpath import basename, splitext
 
 from pairpick.core.errors import PairpickError, listing, warn
-from pairpick.core.names import QUOTES, SUFFIXES, Spellings, is_photo_name
+from pairpick.core.names import NOT_RENAMED, QUOTES, SUFFIXES, Renamings, Spellings, is_photo_name
 
 _WORD = re.compile(r""""([^"]*)"|['`‘“„]([^'`’“”]*)['`’“”](?!\S)|(\S+)""")  # noqa: RUF001
 _BETWEEN = ("↔", "<->", "-", "|")  # what people put between two names
@@ -73,14 +73,19 @@ def _could_be_data(line: str, stems: set[str]) -> bool:
 
 
 def read_rows(
-    path: Path, names: Sequence[str], width: int, lenient: bool = False, root: Path | None = None
+    path: Path,
+    names: Sequence[str],
+    width: int,
+    lenient: bool = False,
+    root: Path | None = None,
+    renamings: Renamings = NOT_RENAMED,
 ) -> list[Row]:
     """Rows of `width` names and any further cells, apart by spaces, tabs, commas or semicolons.
 
     A line that can't be data, such as a header, is passed over with a warning. So is an unknown
     name, if `lenient`.
     """
-    spellings = Spellings(names, root)
+    spellings = Spellings(names, root, renamings)
     stems = {splitext(part)[0].casefold() for name in names for part in (name, basename(name))}
     rows: list[Row] = []
     unknown: dict[str, int] = {}
@@ -129,17 +134,21 @@ def read_rows(
     return rows
 
 
-def read_pairs(path: Path, names: Sequence[str], lenient: bool = False) -> list[Row]:
-    rows = read_rows(path, names, 2, lenient)
+def read_pairs(
+    path: Path, names: Sequence[str], lenient: bool = False, renamings: Renamings = NOT_RENAMED
+) -> list[Row]:
+    rows = read_rows(path, names, 2, lenient, renamings=renamings)
     for row in rows:
         if row.rest and is_photo_name(row.rest[0].strip(QUOTES)):
             raise PairpickError(f"{path}, line {row.line}, has three names; write one pair a line.")
     return rows
 
 
-def read_image_list(path: Path, names: Sequence[str], root: Path) -> list[int]:
+def read_image_list(
+    path: Path, names: Sequence[str], root: Path, renamings: Renamings = NOT_RENAMED
+) -> list[int]:
     """Sorted positions in `names`. A further column is refused: it might say to drop the photo."""
-    rows = read_rows(path, names, 1, root=root)
+    rows = read_rows(path, names, 1, root=root, renamings=renamings)
     for row in rows:
         if row.rest and not row.rest[0].startswith("#"):
             raise PairpickError(

@@ -1,11 +1,12 @@
 """Photo names: which are photos', their order, and finding them under other spellings."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 from posixpath import basename, splitext
+from types import MappingProxyType
 from unicodedata import normalize
 
 import numpy as np
@@ -16,6 +17,10 @@ from pairpick_index import Array
 MANIFEST = "pairpick-manifest.json"  # marks a folder as an index
 QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e"  # straight, Markdown's and curly
 ABSENT = -1  # the id of a photo that a project lacks
+
+# For each start of a photo's name, such as a folder, what stood in its place in earlier builds.
+Renamings = Mapping[str, Sequence[str]]
+NOT_RENAMED: Renamings = MappingProxyType({})
 
 _RAW_KINDS = (
     "3fr arw cr2 cr3 crw dng erf iiq kdc mef mos mrw "
@@ -64,13 +69,47 @@ def matches_any(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(run, glob) for run in runs for glob in globs)
 
 
+def starts_of(name: str) -> Iterator[str]:
+    """The empty text, then each of the name's folders with its `/`, then the whole name."""
+    yield ""
+    yield from (name[: found.end()] for found in re.finditer("/", name))
+    yield name
+
+
+def former_names(name: str, renamings: Renamings) -> list[str]:
+    """What the photo was called in earlier builds of its index."""
+    starts = starts_of(name) if renamings else ()
+    return [old + name[len(start) :] for start in starts for old in renamings.get(start, ())]
+
+
+def renamings_of(names: Iterable[tuple[str, str]]) -> Renamings:
+    """From pairs of a present and a former name. A folder that has moved is one entry."""
+    found: dict[str, set[str]] = {}
+    for now, former in names:
+        kept = shared_ending(now, former)
+        if now != former:
+            found.setdefault(now.removesuffix(kept), set()).add(former.removesuffix(kept))
+    return {start: sorted(found[start]) for start in sorted(found)}
+
+
+def shared_ending(a: str, b: str) -> str:
+    """The file and the last folders that two names have in common."""
+    parts = zip(a.split("/")[::-1], b.split("/")[::-1], strict=False)
+    return "/".join([part for part, _ in takewhile(lambda both: both[0] == both[1], parts)][::-1])
+
+
 class Spellings:
     """Finds a photo by name as people type it: in either Unicode form, with `\\`, a leading `./`,
-    quotes or the folder `root`; and in other letter case, where only one photo fits.
+    quotes or the folder `root`; in other letter case, where only one photo fits; and by a former
+    name that no other photo has taken.
     """
 
-    def __init__(self, names: Iterable[str], root: Path | None = None) -> None:
-        self._exact = {name: number for number, name in enumerate(names)}
+    def __init__(
+        self, names: Iterable[str], root: Path | None = None, renamings: Renamings = NOT_RENAMED
+    ) -> None:
+        present = {name: number for number, name in enumerate(names)}
+        former = {old: n for name, n in present.items() for old in former_names(name, renamings)}
+        self._exact = former | present
         self._plain = {self._plainly(name): number for name, number in self._exact.items()}
         self._folded: dict[str, int | None] = {}
         for name, number in self._plain.items():
@@ -125,10 +164,7 @@ def name_mismatch(
         (name, by_file[file]) for name in names if (file := basename(_folded(name))) in by_file
     )
     ours, other = next(twins, (names[0], theirs[0]))
-    parts = zip(ours.split("/")[::-1], other.split("/")[::-1], strict=False)
-    shared = [part for part, _ in takewhile(lambda both: both[0] == both[1], parts)]
-    if shared and not remedy:
-        ending = "/".join(shared[::-1])
+    if (ending := shared_ending(ours, other)) and not remedy:
         flags = {
             "--strip-prefix": ours.removesuffix(ending),
             "--prefix": other.removesuffix(ending),

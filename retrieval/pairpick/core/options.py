@@ -27,18 +27,19 @@ class BuildOptions:
 
     model: PathName | None = None  # a name or a checkpoint; None keeps an existing index's model
     weights: Sequence[PathName] = ()
-    rerank: bool = True
+    # For a switch, None keeps what the index has. A new one has only `rerank` on.
+    rerank: bool | None = None
     device: str = "auto"
     search: str = "auto"
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
     image_list: PathName | None = None
     masks: PathName | None = None
-    rig: bool = False
-    strict: bool = False
+    rig: bool | None = None
+    strict: bool | None = None
     overwrite: bool = False
     scheduler: str | None = None
-    keep_fixed: bool = False
+    keep_fixed: bool | None = None
     descriptors: PathName | None = None
     recompute: bool = False
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pairpick.core.errors import PairpickError
@@ -10,6 +11,9 @@ from pairpick.core.errors import PairpickError
 T = TypeVar("T")
 Flags = dict[str, Any]  # by the names of their options' fields, as JSON can hold them
 ONE_RUN = ("overwrite", "recompute", "device", "scheduler")  # these are never remembered
+# These say what of the photos may be seen, so even --overwrite keeps them.
+SELECTING = ("include", "exclude", "image_list", "masks")
+_SWITCHES = {"rerank": True, "rig": False, "keep_fixed": False, "strict": False}  # when not given
 _PATHS = {
     "weights",
     "image_list",
@@ -19,6 +23,9 @@ _PATHS = {
     "allow",
     "deny",
     "only_new",
+    "project",
+    "safe_names",
+    "write_masks",
 }
 _RIVALS = {"k": "max_pairs", "max_pairs": "k", "descriptors": "model", "model": "descriptors"}
 
@@ -45,7 +52,8 @@ def over(given: Flags, remembered: Flags, reset: Collection[str], known: Collect
     for model, its_own in (("camera_model", "camera_params"), ("model", "weights")):
         if model in dropped or model in given:
             dropped.add(its_own)
-    return {name: value for name, value in remembered.items() if name not in dropped} | given
+    flags = {name: value for name, value in remembered.items() if name not in dropped} | given
+    return {name: value for name, value in flags.items() if value is not _SWITCHES.get(name)}
 
 
 def options_of(kind: type[T], flags: Flags) -> T:
@@ -53,11 +61,15 @@ def options_of(kind: type[T], flags: Flags) -> T:
     return kind(**{name: flags[name] for name in names if flags.get(name) is not None})
 
 
-def spelled(flags: Flags) -> list[str]:
+def spelled(flags: Flags) -> list[str | Path]:
     """As on a command line."""
-    words = []
+    words: list[str | Path] = []
     for name, value in flags.items():
-        flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+        flag = "-k" if name == "k" else f"--{'no-' * (value is False)}{name.replace('_', '-')}"
         for item in value if isinstance(value, list) else [value]:
-            words += [flag] if isinstance(item, bool) else [flag, str(item)]
+            words += (
+                [flag]
+                if isinstance(item, bool)
+                else [flag, Path(item) if name in _PATHS else str(item)]
+            )
     return words

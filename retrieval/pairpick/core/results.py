@@ -262,8 +262,10 @@ class Reconstruction:
     """What the mapper made of the photos."""
 
     photos: int
-    models: list[SparseModel]  # largest first, as numbered in `sparse`
-    left_out: list[Skipped]  # of the largest model
+    models: list[
+        SparseModel
+    ]  # as numbered in `sparse`: by size at first, and each keeps its number
+    left_out: list[Skipped]  # of the first model
     sparse: str  # the folder of the models
     images: str  # the folder that their names are relative to
     videos: list[Frames] = field(default_factory=list)
@@ -271,7 +273,7 @@ class Reconstruction:
     splat: str = ""
     look_alikes: LookAlikes = field(default_factory=LookAlikes)
     with_fixed_content: int = 0  # photos of which a part is masked
-    poses: list[Pose] = field(default_factory=list, repr=False)  # of the largest model
+    poses: list[Pose] = field(default_factory=list, repr=False)  # of the first model
     # Only `reconstruct` fills these in.
     verdict: str = ""  # "good", "doubtful" or "bad"
     reasons: list[Reason] = field(default_factory=list)  # worst first

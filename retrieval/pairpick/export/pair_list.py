@@ -18,6 +18,7 @@ from pairpick.core.formats import DESCRIPTORS, FORMATS, Entry, require_holdable,
 from pairpick.core.lists import read_image_list
 from pairpick.core.names import ABSENT, SUFFIXES
 from pairpick.core.options import LEARNED, SIFT, ExportOptions, PairOptions, optional_path
+from pairpick.core.remembering import Flags, chosen, options_of, spelled
 from pairpick.core.results import Verdict
 from pairpick.export.projects import ids_in_project
 from pairpick.export.safe_names import link_photos, safe_names
@@ -32,6 +33,7 @@ from pairpick_index import Array
 
 HLOC_PARTNERS = 20  # its own examples' number; it fails on more than there are photos
 NAMES_SHOWN = 20
+_LISTS = ("allow", "deny", "only_new")
 RENAME = "Rename the files, or export with --safe-names DIR."
 
 
@@ -71,6 +73,34 @@ def with_matcher(choice: PairOptions, options: ExportOptions) -> PairOptions:
     return replace(choice, matcher=choice.matcher or usual)
 
 
+def list_flags(output: Path, options: ExportOptions, choice: PairOptions) -> Flags:
+    """All that `export` needs to write that list again."""
+    named = {} if is_stream(output) else {"output": os.path.abspath(output)}
+    return named | chosen(options) | chosen(choice)
+
+
+def as_listed(index: Index, choice: PairOptions) -> tuple[PairOptions, Flags]:
+    """The choice of the list that `pairs` made the index for, unless the user has another.
+
+    Also returns the flags that write the chosen list, to that list's file if it is the same one.
+    """
+    listed = index.manifest.pair_list
+    if not listed or chosen(choice).keys() - {"deny"}:
+        return choice, chosen(choice)
+    # A list of pairs that has been deleted since holds no more.
+    lists = {n: list(filter(os.path.exists, listed.get(n, ()))) for n in _LISTS}
+    flags: Flags = listed | lists | chosen(choice)
+    usual = ExportOptions(format=flags.get("format", "colmap"), project=flags.get("project"))
+    return with_matcher(options_of(PairOptions, flags), usual), flags
+
+
+def export_command(index: Path, flags: Flags) -> list[object]:
+    """The words after `pairpick`. A list that has no file yet gets a name of its own."""
+    rest = {name: value for name, value in flags.items() if name != "output"}
+    output = Path(flags["output"]) if "output" in flags else "checked-pairs.txt"
+    return ["export", index, "-o", output, *spelled(rest)]
+
+
 def choose_pairs(index: Index, choice: PairOptions, options: ExportOptions) -> Selection:
     """The pairs that `write_list` would write."""
     names, choice = written_names(index, options), with_matcher(choice, options)
@@ -85,7 +115,10 @@ def _project_ids(index: Index, names: Sequence[str], options: ExportOptions) -> 
         ids = ids_in_project(options.format, Path(options.project), names, root)
     if options.image_list is not None:
         listed = read_image_list(
-            Path(options.image_list), index.photos.names, Path(index.manifest.images)
+            Path(options.image_list),
+            index.photos.names,
+            Path(index.manifest.images),
+            index.manifest.renamings,
         )
         ids = np.where(np.isin(np.arange(len(names)), listed), ids, ABSENT)
     return ids

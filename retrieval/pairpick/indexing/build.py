@@ -11,28 +11,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairpick.core.errors import PairpickError, count, warn
-from pairpick.core.names import MANIFEST, shot_name
-from pairpick.core.options import BuildOptions
+from pairpick.core.errors import PairpickError, warn
+from pairpick.core.names import MANIFEST, NOT_RENAMED, Renamings, shot_name
+from pairpick.core.options import BuildOptions, as_paths, optional_path
 from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS, Effort
+from pairpick.core.remembering import Flags
 from pairpick.core.results import Changes, Progress, Skipped
-from pairpick.indexing.changes import changes_between
-from pairpick.indexing.remembered import to_remember
+from pairpick.indexing.lineage import Lineage, changes_between
+from pairpick.indexing.remembered import lineage_of, to_remember
 from pairpick.networks.models import (
     DEFAULT_MODEL,
     OWN_DESCRIPTORS,
     Model,
     find_model,
+    own_weights,
     recall_model,
 )
-from pairpick.photos.finding import choose_among, mask_of, warn_of_videos
+from pairpick.photos.finding import Found, find_among, mask_of, narrow, warn_of_videos
 from pairpick.retrieval.descriptors import descriptors_of, read_descriptors
 from pairpick.runtime.gpu import find_device
 from pairpick.store.catalog import Photos, read_index, write_catalog
-from pairpick.store.manifest import Manifest, read_manifest, write_manifest
+from pairpick.store.manifest import FORMAT_VERSION, Manifest, read_manifest, write_manifest
 from pairpick.store.writer import PatchStore, RecordStore, claim, commit, has_leftovers
-
-SAMPLED_FILES = 100  # hashed to see whether another folder has an index's photos
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class _Folder:
     masks: list[Path | None]
     stamps: list[int]
     skipped: list[Skipped]
+    lineage: Lineage | None
 
 
 class Updated(NamedTuple):
@@ -60,7 +61,7 @@ def update_index(
     named: Path | None = None,
     within: Sequence[str] = (),
     videos: Sequence[Path] = (),
-    vet: Callable[[Path, list[str]], object] = lambda *_: None,
+    vet: Callable[[Path, list[str], Renamings], object] = lambda *_: None,
     effort: Effort = Effort.GROUPS,
 ) -> Updated:
     """`options` have any remembered flags among them already.
@@ -70,8 +71,12 @@ def update_index(
     frames among the photos. `vet` gets the folder and the names before any work, to refuse early.
     `effort` is the least that this use of the index needs.
     """
-    folder = _survey(images, options, within)
-    vet(folder.root, folder.names)
+    lineage = lineage_of(index, found := find_among(images, within))
+    if lineage and named and not options.overwrite:
+        lineage.require_related(named)
+    renamings = lineage.renamings() if lineage else NOT_RENAMED
+    folder = _survey(found, options, renamings, lineage)
+    vet(folder.root, folder.names, renamings)
     if options.rig and len(set(map(shot_name, folder.names))) == len(folder.names):
         warn("--rig finds no shots: no two sibling folders have a photo of the same name.")
     for place in {path if path.is_dir() else path.parent for path in images}:
@@ -90,24 +95,27 @@ def update_index(
             return Updated(0, Changes())
     with claim(index, options.overwrite) as old:
         model = model or _model(options, old)
-        if old and old.model_id != model.id and (old.catalog or any(index.glob("shard-*.h5"))):
+        used = old and (old.catalog or any(index.glob("shard-*.h5")))
+        if old and used and not old.is_of(model.id, model.external_id):
             raise PairpickError(
-                f"The index {index} was made with another model ({old.model_id}, not {model.id}); "
+                f"The index {index} was made with another model or other weights ({old.model}); "
                 "choose another path, or pass --overwrite."
             )
-        if named and old and old.catalog:
-            _require_related(read_index(index).photos, folder, old, named, bool(within))
         description = old.description if old and old.description in THUMBNAIL_AREAS else DESCRIPTION
+        rerank, rig = options.rerank is not False, bool(options.rig)
         manifest = Manifest(
             model=model.name,
             model_id=model.id,
+            external_id=model.external_id,
             weights=[] if model.published else list(model.files),
             images=str(folder.root),
-            rerank=options.rerank,
-            rig=options.rig,
+            rerank=rerank,
+            rig=rig,
             description=description,
             flags=to_remember(options),
-            settings=ascii((options.rerank, options.rig, options.keep_fixed, description)),
+            renamings=dict(renamings),
+            pair_list=old.pair_list if old else {},
+            settings=ascii((rerank, rig, bool(options.keep_fixed), description)),
         )
         manifest = replace(manifest, effort=_effort(effort, manifest, old))
         if not (index / MANIFEST).exists() or (old and not old.catalog):
@@ -124,28 +132,38 @@ def _effort(wanted: Effort, manifest: Manifest, old: Manifest | None) -> Effort:
     return Effort(max(wanted, old.effort if old else wanted))
 
 
-def _survey(images: Sequence[Path], options: BuildOptions, within: Sequence[str]) -> _Folder:
-    image_list = None if options.image_list is None else Path(options.image_list)
-    exclude = list(options.exclude)
+def empty_index(images: Sequence[Path], index: Path) -> bool:
+    """If there is an index and none of its photos is left, remove all but its flags."""
+    found = find_among(images)
+    if found.names or found.skipped or not (lineage := lineage_of(index, found)):
+        return False
+    if not lineage.moves:  # this folder never held the photos, so it may be mistyped
+        return False
+    with claim(index, overwrite=True):
+        commit(index, replace(lineage.old, catalog="", inputs="", skipped=[], renamings={}), [])
+    return True
+
+
+def _survey(
+    found: Found, options: BuildOptions, renamings: Renamings, lineage: Lineage | None
+) -> _Folder:
+    root, image_list = found.root, optional_path(options.image_list)
     mask_folder = None if options.masks is None else Path(options.masks).resolve()
-    root, names, skipped = choose_among(images, options.include, exclude, image_list)
-    if within:
-        names = [name for name in names if name.partition("/")[0] in within]
-        skipped = [entry for entry in skipped if entry.name.partition("/")[0] in within]
+    names, skipped = narrow(found, options.include, options.exclude, image_list, renamings)
     masks: list[Path | None] = [None] * len(names)
     if mask_folder is not None:
-        if mask_folder == root:  # masks beside their photos
+        if mask_folder in (root, *(root / folder for folder in found.folders)):  # beside the photos
             own = {f"{name}.png" for name in names}
             names = [name for name in names if name not in own]
         elif mask_folder.is_relative_to(root):
             names = [name for name in names if not (root / name).is_relative_to(mask_folder)]
-        masks = [mask_of(mask_folder, root, name) for name in names]
+        masks = [mask_of(mask_folder, root, name, renamings) for name in names]
         if not any(masks):
             raise PairpickError(
                 f"{mask_folder} has no mask for any photo; the mask of a/b.jpg is a/b.jpg.png."
             )
     stamps = [_stamp(root / name, mask) for name, mask in zip(names, masks, strict=True)]
-    return _Folder(root, names, masks, stamps, skipped)
+    return _Folder(root, names, masks, stamps, skipped, lineage)
 
 
 def _stamp(*paths: Path | None) -> int:
@@ -168,12 +186,13 @@ def _digest_inputs(folder: _Folder, options: BuildOptions, manifest: Manifest) -
 
 def _up_to_date(old: Manifest, folder: _Folder, options: BuildOptions) -> bool:
     same_inputs = old.inputs == _digest_inputs(folder, options, old)
-    return same_inputs and old.description in THUMBNAIL_AREAS and _same_model(options, old)
+    is_current = old.format_version == FORMAT_VERSION and old.description in THUMBNAIL_AREAS
+    return same_inputs and is_current and _same_model(options, old)
 
 
 def _same_model(options: BuildOptions, old: Manifest) -> bool:
     """By names and paths alone, so that a run with nothing to do opens no weights."""
-    given = [str(Path(file).absolute()) for file in options.weights]
+    given = [str(Path(file).absolute()) for file in own_weights(as_paths(options.weights))]
     if options.descriptors is not None:
         return [str(Path(options.descriptors).absolute())] == old.weights
     if options.model is None:
@@ -184,7 +203,7 @@ def _same_model(options: BuildOptions, old: Manifest) -> bool:
 
 
 def _model(options: BuildOptions, old: Manifest | None) -> Model:
-    weights = [Path(file) for file in options.weights]
+    weights = own_weights(as_paths(options.weights))
     if options.descriptors is not None:
         given = (str(Path(options.descriptors).absolute()),)
         return Model(OWN_DESCRIPTORS, given, OWN_DESCRIPTORS, published=False)
@@ -229,7 +248,7 @@ def _update(
     todo = [number for number in range(len(folder.names)) if number not in keys]
     files = [PhotoFile(folder.root / folder.names[n], folder.masks[n]) for n in todo]
     skipped, described, retry = list(folder.skipped), 0, False
-    wanted = Wanted(manifest.description, options.rerank)
+    wanted = Wanted(manifest.description, manifest.rerank)
     with start_workers(options.scheduler) as workers:
         model, patch_store = model.as_in(manifest.description), PatchStore(index, manifest, old)
         patcher = Patcher(
@@ -268,7 +287,10 @@ def _update(
             store.places(ordered),
             patch_store.places(ordered),
         )
-
+        if lineage := folder.lineage:
+            if not options.overwrite:
+                lineage.require_none_vanished(photos, [s.name for s in skipped], options.exclude)
+            manifest = replace(manifest, renamings=lineage.renamings(photos))
         if own:
             photos = replace(
                 photos, descriptors=descriptors_of(photos.names, own, Path(model.files[0]))
@@ -303,7 +325,7 @@ def _update(
     assert last
     search = {"search": last.kind, "search_device": last.device, "search_recall": last.recall}
     photos = replace(photos, patch_places=patch_store.places(ordered))
-    catalog = write_catalog(photos, findings, candidates)
+    catalog = write_catalog(photos, findings, candidates, manifest)
     lacking = patcher.effort == Effort.ALL and not photos.has_patches.all()
     finished = replace(
         manifest,
@@ -321,30 +343,12 @@ def _update(
     )
 
 
-def _require_related(
-    before: Photos, folder: _Folder, old: Manifest, named: Path, gathered: bool
-) -> None:
-    """A folder that has only moved or been renamed still has some of the index's photos.
-
-    One that is `gathered` from several inputs keeps its path whatever they are.
-    """
-    if str(folder.root) == old.images and not gathered:
-        return
-    from pairpick.photos.decoding import Unreadable, read_file
-    from pairpick.photos.reading import key_of
-
-    keys, names = set(before.facts["key"].tolist()), set(before.names)
-    everyone = range(len(folder.names))
-    likeliest = [n for n in everyone if folder.names[n] in names][:SAMPLED_FILES]
-    for n in (*likeliest, *everyone[:: -(-len(everyone) // SAMPLED_FILES)]):
-        with suppress(OSError, Unreadable):
-            mask, data = folder.masks[n], read_file(folder.root / folder.names[n])
-            if {key_of(data), key_of(data, mask.read_bytes() if mask else b"")} & keys:
-                return
-    raise PairpickError(
-        f"{named} holds {count(len(before), 'photo')} of {old.images}, and would drop "
-        f"them for those of {folder.root}; choose another path, or pass --overwrite."
-    )
+def note_pair_list(index: Path, flags: Flags) -> None:
+    """So that a later report shows the list that the index was made for."""
+    if read_manifest(index).pair_list != flags:
+        with suppress(PairpickError), claim(index, overwrite=False) as old:  # it may be read-only
+            if old:
+                write_manifest(index, replace(old, pair_list=flags))
 
 
 def _unchanged(folder: _Folder, before: Photos, store: RecordStore) -> dict[int, bytes]:

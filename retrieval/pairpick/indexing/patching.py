@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from pairpick.core.errors import PairpickError, warn
 from pairpick.core.records import DESCRIPTION, Effort
 from pairpick.core.results import Progress
 from pairpick.networks.models import Model, patch_model
@@ -18,7 +17,7 @@ from pairpick_index import Array
 
 
 class Patcher:
-    """`effort` rises on a GPU, where patches cost next to nothing, and falls without weights."""
+    """`effort` rises on a GPU, where patches cost next to nothing."""
 
     def __init__(
         self,
@@ -38,12 +37,7 @@ class Patcher:
         self.at_first = self._network() if self.effort == Effort.ALL else None
 
     def _network(self) -> Model | None:
-        try:
-            return self._patch_model() if self.effort else None
-        except PairpickError as error:
-            warn(f"{str(error).partition(';')[0]}, so only what SIFT can match is found.")
-            self.effort = Effort.NONE
-            return None
+        return self._patch_model() if self.effort else None
 
     def keep(self, reading: Reading) -> None:
         if reading.record and reading.record.patches is not None:

@@ -1,16 +1,14 @@
 """The flags that an index was built with, which hold for its later builds too."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from pairpick.core.errors import PairpickError
 from pairpick.core.options import BuildOptions
-from pairpick.core.remembering import ONE_RUN, Flags, chosen, options_of, over
-from pairpick.photos.finding import choose_among
-from pairpick.store.catalog import read_index
-from pairpick.store.manifest import read_manifest
+from pairpick.core.remembering import ONE_RUN, SELECTING, Flags, chosen, options_of, over
+from pairpick.indexing.lineage import Lineage
+from pairpick.photos.finding import Found, find_among
+from pairpick.store.catalog import last_build
 
 _OF_THE_MODEL = ("model", "weights", "descriptors")  # the manifest has fields for these
 
@@ -19,21 +17,20 @@ def to_remember(options: BuildOptions) -> Flags:
     return {n: value for n, value in chosen(options).items() if n not in ONE_RUN + _OF_THE_MODEL}
 
 
+def lineage_of(index: Path, found: Found) -> Lineage | None:
+    """None if there is no index yet."""
+    last = last_build(index)
+    return Lineage.trace(*last, found) if last else None
+
+
 def with_remembered(
     given: BuildOptions | None, index: Path, images: Sequence[Path], reset: Sequence[str]
 ) -> BuildOptions:
+    """The flags hold as long as the photos are the same ones, or lie in the same place."""
     given, flags = given or BuildOptions(), Flags()
-    with suppress(PairpickError):  # there is no index, or the build will say what is wrong with it
-        manifest = read_manifest(index)
-        if manifest.flags and not given.overwrite:
-            root, names, _ = choose_among(images, (), (), None)
-            # Another folder is the same one moved, if it has some of the names.
-            if str(root) == manifest.images or set(names) & set(read_index(index).photos.names):
-                flags = {n: _moved(v, manifest.images, root) for n, v in manifest.flags.items()}
+    if (last := last_build(index)) and last[0].flags:
+        lineage = Lineage.trace(*last, find_among(images))
+        for name, value in lineage.old.flags.items() if lineage.moves else ():
+            if name in SELECTING or not given.overwrite:
+                flags[name] = lineage.followed(value) if isinstance(value, str) else value
     return options_of(BuildOptions, over(chosen(given), flags, reset, asdict(given)))
-
-
-def _moved(value: object, before: str, now: Path) -> object:
-    """Masks or a list that lie among the photos have moved with them."""
-    inside = isinstance(value, str) and Path(value).is_relative_to(before)
-    return str(now / Path(str(value)).relative_to(before)) if inside else value

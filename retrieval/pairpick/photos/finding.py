@@ -4,16 +4,20 @@ import os
 from collections import deque
 from collections.abc import Container, Sequence
 from pathlib import Path
-from posixpath import splitext
+from posixpath import basename, splitext
+from typing import NamedTuple
 
 from pairpick.core.errors import PairpickError, count, listing, warn
 from pairpick.core.lists import read_image_list
 from pairpick.core.names import (
     HEIF_SUFFIXES,
     JPEG_SUFFIXES,
+    NOT_RENAMED,
     RAW_SUFFIXES,
     SUFFIXES,
     VIDEO_SUFFIXES,
+    Renamings,
+    former_names,
     is_photo_name,
     matches_any,
     natural_order,
@@ -22,24 +26,29 @@ from pairpick.core.names import (
 from pairpick.core.results import Skipped
 
 
-def choose_photos(
-    root: Path,
+class Found(NamedTuple):
+    """All the photos of some inputs, before any flag has narrowed them."""
+
+    root: Path  # the folder that holds them all
+    names: list[str]  # below `root`, in natural order
+    skipped: list[Skipped]  # the folders that could not be read
+    folders: list[str]  # the inputs that are folders, below `root`, each with its `/`
+
+
+def choose_photos(root: Path) -> tuple[list[str], list[Skipped]]:
+    """Names in natural order, never none, and the folders that could not be read."""
+    return narrow(Found(root, *find_photos(root), [""]))
+
+
+def narrow(
+    found: Found,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
     image_list: Path | None = None,
+    renamings: Renamings = NOT_RENAMED,
 ) -> tuple[list[str], list[Skipped]]:
-    """Names in natural order, never none, and the folders that could not be read."""
-    return _narrowed(root, *find_photos(root), include, exclude, image_list)
-
-
-def _narrowed(
-    root: Path,
-    names: list[str],
-    skipped: list[Skipped],
-    include: Sequence[str],
-    exclude: Sequence[str],
-    image_list: Path | None,
-) -> tuple[list[str], list[Skipped]]:
+    """As `choose_photos`, with just those that the user asked for."""
+    root, names, skipped, _ = found
     if not names:
         cause = f" ({skipped[0].reason})" if skipped else ""
         raise PairpickError(
@@ -47,9 +56,9 @@ def _narrowed(
             "files. A video goes to `pairpick reconstruct` or `pairpick frames`."
         )
     if image_list is not None:
-        names = [names[number] for number in read_image_list(image_list, names, root)]
-    names = [name for name in names if not include or matches_any(name, include)]
-    names = [name for name in names if not matches_any(name, exclude)]
+        names = [names[number] for number in read_image_list(image_list, names, root, renamings)]
+    names = [name for name in names if not include or is_selected(name, include, renamings)]
+    names = [name for name in names if not is_selected(name, exclude, renamings)]
     if not names:
         raise PairpickError(
             f"--include, --exclude or --image-list leaves no photo of {root}; loosen them."
@@ -57,28 +66,38 @@ def _narrowed(
     return without_raw_twins(names), [s for s in skipped if not matches_any(s.name, exclude)]
 
 
-def choose_among(
-    inputs: Sequence[Path], include: Sequence[str], exclude: Sequence[str], image_list: Path | None
-) -> tuple[Path, list[str], list[Skipped]]:
-    """As `choose_photos`, for any files and folders. Names are below the folder that holds all."""
+def is_selected(name: str, globs: Sequence[str], renamings: Renamings) -> bool:
+    """A glob also holds for a file whose folder had a matching name in an earlier build."""
+    moved = (old for old in former_names(name, renamings) if basename(old) == basename(name))
+    return any(matches_any(spelling, globs) for spelling in (name, *moved))
+
+
+def find_among(inputs: Sequence[Path], within: Sequence[str] = ()) -> Found:
+    """For any files and folders. Given `within`, only those subfolders of one folder count."""
     if len(inputs) == 1 and not (inputs[0].is_file() and is_photo_name(inputs[0].name)):
-        return inputs[0].resolve(), *choose_photos(inputs[0], include, exclude, image_list)
+        folders = tuple(f"{name}/" for name in within) or ("",)
+        every, unread = find_photos(inputs[0])
+        return Found(
+            inputs[0].resolve(),
+            [name for name in every if name.startswith(folders)],
+            [entry for entry in unread if entry.name.startswith(folders)],
+            list(folders),
+        )
     if not inputs:
         raise PairpickError("`images` is empty; give a photo folder, or several, or photo files.")
     paths = [Path(os.path.abspath(path)) for path in inputs]
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
-    names: set[str] = set()
-    skipped: list[Skipped] = []
+    names, skipped, starts = set[str](), list[Skipped](), list[str]()
     for path in paths:
-        below = path.relative_to(root)
+        below = path.relative_to(root).as_posix()
         if path.is_file() and is_photo_name(path.name):
-            names.add(below.as_posix())
+            names.add(below)
         else:
+            starts.append(start := "" if path == root else f"{below}/")
             found, unread = find_photos(path)
-            names.update((below / name).as_posix() for name in found)
-            skipped += [Skipped((below / entry.name).as_posix(), entry.reason) for entry in unread]
-    chosen = _narrowed(root, natural_order(list(names)), skipped, include, exclude, image_list)
-    return root.resolve(), *chosen
+            names.update(start + name for name in found)
+            skipped += [Skipped(start + entry.name, entry.reason) for entry in unread]
+    return Found(root.resolve(), natural_order(list(names)), skipped, starts)
 
 
 # Where file servers, zip and Windows keep copies and thumbnails of the photos.
@@ -139,6 +158,11 @@ def without_raw_twins(names: Sequence[str]) -> list[str]:
     return [n for n in names if suffix_of(n) not in RAW_SUFFIXES or splitext(n)[0] not in stems]
 
 
-def mask_of(mask_folder: Path, root: Path, name: str) -> Path | None:
-    spellings = mask_folder / f"{name}.png", (mask_folder / name).with_suffix(".png")
-    return next((path for path in spellings if path.is_file() and path != root / name), None)
+def mask_of(
+    mask_folder: Path, root: Path, name: str, renamings: Renamings = NOT_RENAMED
+) -> Path | None:
+    for known in (name, *former_names(name, renamings)):
+        for path in (mask_folder / f"{known}.png", (mask_folder / known).with_suffix(".png")):
+            if path.is_file() and path != root / name:
+                return path
+    return None

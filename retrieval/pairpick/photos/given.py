@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from os import PathLike
 from os.path import abspath
 from pathlib import Path
@@ -19,7 +19,7 @@ from pairpick.photos.decoding import (
     decode_file,
     eight_bit_rgb,
 )
-from pairpick.photos.finding import choose_photos, mask_of
+from pairpick.photos.finding import choose_photos
 from pairpick.photos.reading import (
     Photo,
     PhotoFile,
@@ -51,13 +51,9 @@ def name_photos(given: Any, images: Path, root: Path | None) -> list[tuple[str, 
     ]
 
 
-def as_photo(given: Any, area: int, root: Path | None = None, masks: Path | None = None) -> Photo:
-    """A file in the photo folder `root` gets its mask, as it would in an index."""
+def as_photo(given: Any, area: int, mask_for: Callable[[Path], Path | None] | None = None) -> Photo:
     if isinstance(given, Path):
-        path = given.parent.resolve() / given.name
-        if root and masks and path.is_relative_to(root):
-            return PhotoFile(given, mask_of(masks, root, path.relative_to(root).as_posix()))
-        return PhotoFile(given)
+        return PhotoFile(given, mask_for(given) if mask_for else None)
     if isinstance(given, bytes | bytearray | memoryview):
         return bytes(given)
     return _from_pixels(given, area)

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from pairpick.colmap.model import MODEL_FILES
+
 DATABASE, INDEX, IMAGES = "database.db", "index", "images"
 SPARSE, PREVIOUS, SPLAT = "sparse", "previous", "splat"
 REPORT, PLY, GEOJSON = "report.html", "points.ply", "cameras.geojson"
 FRAME = "frame.json"  # beside the models
-MODEL_FILES = ("cameras.bin", "images.bin", "points3D.bin", "rigs.bin", "frames.bin")
 
 
 def of_model(name: str, number: int) -> str:

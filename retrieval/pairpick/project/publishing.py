@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from pairpick.assessment.verdict import verdict_of
-from pairpick.colmap.arrays import save_model, save_points
+from pairpick.colmap.arrays import save_model, save_points, save_without
 from pairpick.colmap.splat import write_splat
+from pairpick.core.names import former_names
 from pairpick.core.results import BAD, Frames, Reconstruction
+from pairpick.photos.finding import find_among
 from pairpick.project.inputs import remove_unused
 from pairpick.project.layout import (
     DATABASE,
@@ -21,6 +23,7 @@ from pairpick.project.layout import (
     SPLAT,
     of_model,
 )
+from pairpick.project.numbering import move_users_files
 from pairpick.project.reasons import Judged
 from pairpick.project.record import Record, write_record
 from pairpick.project.run import Mapped, Run
@@ -96,13 +99,30 @@ def publish(run: Run, mapped: Mapped, judged: Judged, result: Reconstruction) ->
     with folder.publishing(lambda name: kept.get(name.partition("/")[0], False)) as stage:
         if retiring:
             folder.stage_previous(stage)
+        _leave_out_of_previous(run, mapped, stage, retiring)
         for number in range(len(mapped.models)):
             with_splat = run.settings.splat and not kept[of_model(SPLAT, number)]
             _write_model(run, mapped, number, stage, with_splat)
         _write_report(run, mapped, judged, result, stage / REPORT)
         write_record(record, stage)
         mapped.modelling.update.database.close()
+    if mapped.changed:
+        move_users_files(folder.ledger, len(mapped.old), mapped.successors)
     remove_unused(folder.path, _inputs(before) + _inputs(folder.pending), _inputs(record))
+
+
+def _leave_out_of_previous(run: Run, mapped: Mapped, stage: Path, retiring: bool) -> None:
+    """Excluded photos may be private, so the earlier models are staged again without them."""
+    build, index = run.settings.build, mapped.modelling.update.index
+    if not (build.exclude or build.include or build.image_list):
+        return
+    renamings, root = index.manifest.renamings, Path(index.manifest.images)
+    taken = {*index.photos.names, *(entry["name"] for entry in index.manifest.skipped)}
+    left_out = set(find_among([root], [*filter(None, run.record.inputs)]).names) - taken
+    hidden = left_out.union(*(former_names(name, renamings) for name in left_out)) - taken
+    for source in ((stage if retiring else run.folder.path) / PREVIOUS).glob("*/images.bin"):
+        target = stage / PREVIOUS / source.parent.name
+        run.colmap.call(save_without, source.parent, hidden, build.exclude, target)
 
 
 def _inputs(record: Record | None) -> list[tuple[str, str]]:

@@ -59,7 +59,7 @@ def judge_run(run: Run, mapped: Mapped) -> Judged:
         for reason in by_model[number]
     ]
     if worse := _how_worse(run, mapped, verdict_of(reasons)):
-        remedy = f"That one is in {PREVIOUS}/0. If you did not mean this, undo the change."
+        remedy = f"That one is in {PREVIOUS}/. If you did not mean this, undo the change."
         reasons.append(
             Reason("worse", DOUBTFUL, f"It is worse than the previous model, {worse}.", remedy, [])
         )
@@ -68,12 +68,15 @@ def judge_run(run: Run, mapped: Mapped) -> Judged:
 
 def _how_worse(run: Run, mapped: Mapped, verdict: str) -> str:
     """Photos that the user has deleted don't count, and nor does a model of other photos."""
-    (new, *_), old, before = mapped.models, mapped.old, run.folder.record
+    new, before = mapped.models[0], run.folder.record
+    formerly = [old for old, now in mapped.successors.items() if now == 0]
+    old = next(iter(mapped.old[min(formerly, default=0) :]), None)
     other = run.settings.build.overwrite and before and before.inputs != run.record.inputs
     if not (old and mapped.changed) or other:
         return ""
     root = Path(mapped.modelling.update.index.manifest.images)
-    lasting = sum((root / name).exists() for name in old.names)
+    keys = set(mapped.modelling.update.index.photos.facts["key"].tolist())
+    lasting = sum(run.had.get(name) in keys or (root / name).exists() for name in old.names)
     if len(new) < lasting:
         return f"with {count(len(new), 'photo')} against {lasting:,}"
     if len(new.points) < WORSE * len(old.points) * lasting / len(old):

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.options import BuildOptions, MatchOptions, PairOptions
+from pairpick.core.options import BuildOptions, MatchOptions, PairOptions, as_paths
 from pairpick.core.remembering import ONE_RUN, Flags, chosen, options_of, over
+from pairpick.networks.models import own_weights
 from pairpick.runtime.outputs import write_lines
 
 FORMAT_VERSION = 3  # the folder without a record counts as 1
@@ -39,7 +40,10 @@ class Settings:
         return Settings(*groups, splat=flags.get("splat", False), seed=flags.get("seed", 0))  # type: ignore[misc]
 
     def remembered(self) -> Flags:
-        return {name: value for name, value in self._chosen().items() if name not in ONE_RUN}
+        flags = {name: value for name, value in self._chosen().items() if name not in ONE_RUN}
+        # A published file is in the cache from now on, so the user may delete theirs.
+        own = [str(file) for file in own_weights(as_paths(flags.pop("weights", ())))]
+        return flags | ({"weights": own} if own else {})
 
 
 @dataclass(frozen=True)

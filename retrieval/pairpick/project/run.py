@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,19 +17,21 @@ from pairpick.colmap.sift import require_camera
 from pairpick.colmap.writing import write_database
 from pairpick.core.edges import decode
 from pairpick.core.errors import PairpickError, listing
+from pairpick.core.names import Spellings
 from pairpick.core.options import camera_is_given, optional_path, starting_model
+from pairpick.core.remembering import SELECTING
 from pairpick.core.results import BAD, Changes, Frame, Frames, Progress
 from pairpick.geometry.model import Model
 from pairpick.indexing.build import update_index
-from pairpick.indexing.changes import changes_between
+from pairpick.indexing.lineage import changes_between
 from pairpick.project import version_1
 from pairpick.project.folder import Folder
 from pairpick.project.framing import Anchor, framed, measured
 from pairpick.project.inputs import gather_photos, name_inputs, require_inputs
 from pairpick.project.layout import DATABASE, INDEX, PREVIOUS, SPARSE
+from pairpick.project.numbering import keep_numbers
 from pairpick.project.record import Record, Settings
-from pairpick.project.vanishing import require_none_vanished
-from pairpick.reconstruction.assessing import facts_of
+from pairpick.reconstruction.assessing import facts_of, photos_of
 from pairpick.reconstruction.growth import carried_over
 from pairpick.reconstruction.lenses import settle_lenses
 from pairpick.reconstruction.modelling import Modelling
@@ -59,9 +61,12 @@ _MAPPING = {
 
 class Mapped(NamedTuple):
     modelling: Modelling
-    models: list[Model]  # largest first
+    models: list[Model]  # as numbered in sparse/
     frames: list[Frame]  # the one that each is in
-    old: Model | None  # the largest before this run
+    old: list[Model]  # before this run, as they were numbered
+    successors: dict[
+        int, int
+    ]  # for each old model's number, that of the model which goes on with it
     changed: bool
 
 
@@ -74,7 +79,7 @@ class Run:
     colmap: Helper
     progress: Progress
     changes: Changes = Changes()  # noqa: RUF009 (it is a tuple)
-    had: Sequence[bytes] = ()  # the keys of the photos of the last finished run
+    had: dict[str, bytes] = field(default_factory=dict)  # the last finished run's photos' keys
 
     @classmethod
     def start(
@@ -91,7 +96,11 @@ class Run:
         if pending and inputs and set(map(str, inputs)) != set(pending.inputs.values()):
             pending = None  # that run was stopped because it was on the wrong photos
         last = pending or folder.record or Record({})
-        settings = given.over({} if afresh else last.settings, reset)
+        remembered = last.settings
+        if afresh:  # what was kept out of these photos stays out
+            same = not inputs or not set(map(str, inputs)).isdisjoint(last.inputs.values())
+            remembered = {n: remembered[n] for n in SELECTING if same and n in remembered}
+        settings = given.over(remembered, reset)
         remedy = "put it back, or name the inputs that the project is to have"
         inputs = inputs or require_inputs([*map(Path, last.inputs.values())], folder.path, remedy)
         if not inputs:
@@ -117,32 +126,33 @@ class Run:
         opened, published = read_index(index), None
         with suppress(PairpickError):  # there is none, or it is damaged
             published = read_index(self.folder.path / INDEX).photos
-        if published and self.folder.record and self.folder.has_model and self.record.frame:
-            require_none_vanished(published, self.folder.record, opened, self.record)
         self.changes = changes_between(published, opened.photos)
-        self.had = published.facts["key"].tolist() if published else [b""]
+        if published:
+            self.had = dict(zip(published.names, published.facts["key"].tolist(), strict=True))
         if odd := [name for name in opened.photos.names if re.search("[\udc80-\udcff]", name)]:
             raise PairpickError(
                 f"A model can't hold {listing(odd, 3)}, which is not UTF-8; rename it."
             )
-        self._forgive_remembered_lists(opened.photos.names)
+        self._forgive_remembered_lists(opened)
         return opened, videos
 
-    def _forgive_remembered_lists(self, names: list[str]) -> None:
+    def _forgive_remembered_lists(self, index: Index) -> None:
         """They may name photos that have gone since, so the run reads copies without those.
 
         The project keeps the denied pairs, since a list that was downloaded is soon deleted.
         """
-        number = {name: photo for photo, name in enumerate(names)}
+        names, renamings = index.photos.names, index.manifest.renamings
         quoted = ['"' + name.replace('"', '""') + '"' for name in names]
         for kind in ("deny", "allow"):
             files, given = getattr(self.settings.pairs, kind), getattr(self.given.pairs, kind)
             there = [file for file in files if given or kind == "allow" or Path(file).exists()]
             with warnings.catch_warnings(action="ignore" if given else None):
-                pairs = np.column_stack(decode(listed_codes(there, names, lenient=True))).tolist()
+                codes = listed_codes(there, names, renamings, lenient=True)
+            pairs = np.column_stack(decode(codes)).tolist()
             if len(there) < len(files):
-                known = (pair for pair in self.record.denied if number.keys() >= set(pair))
-                pairs += [[number[a], number[b]] for a, b in known]
+                find = Spellings(names, renamings=renamings).find
+                known = (list(map(find, pair)) for pair in self.record.denied)
+                pairs += [pair for pair in known if None not in pair]
             if kind == "deny":
                 denied = sorted({(names[a], names[b]) for a, b in pairs})
                 self.record = replace(self.record, denied=list(map(list, denied)))
@@ -169,6 +179,8 @@ class Run:
         """Keep the models, grow them, or map afresh, whichever is the least that will do."""
         before, old = self.record, self._load(SPARSE) if self.folder.has_model else []
         mapped_with = _digest_settings(before.settings, self._listed(update.index))
+        if update.rig_lenses:  # the rig's file is remembered by its path, and may have been edited
+            mapped_with = _digest([mapped_with, update.rig_lenses])
         published = self.folder.record or Record({})
         # Version 1 has only its settings to go by.
         formerly = before.mapped_with or _digest_settings(published.settings, ([], []))
@@ -195,10 +207,20 @@ class Run:
             modelling.resume(models := kept, before.zooming)
         # A rig's shots are found afresh, since a new photo may belong to any.
         elif kept and before.verdict != BAD and all(model.shots is None for model in old):
-            new = ~np.isin(update.index.photos.facts["key"], self.had)
-            models = modelling.grow(kept, before.zooming, new)
+            new = ~np.isin(update.index.photos.facts["key"], [b"", *self.had.values()])
+            mapped = [self.had.get(name, b"") for model in old for name in model.names]
+            lost = np.isin(update.index.photos.facts["key"], mapped)
+            models = modelling.grow(kept, before.zooming, new, lost)
         else:
             models, kept = modelling.map_afresh(), []
+        photos = update.index.photos
+        keys = dict(zip(photos.names, photos.facts["key"].tolist(), strict=True))
+        models, successors = keep_numbers(
+            models,
+            [{keys[name] for name in model.names} for model in models],
+            [modelling.scenes[photos_of(update.index, model)[0]] for model in models],
+            [{self.had.get(name) for name in model.names} for model in old],
+        )
         frames = before.frames(len(old))
         anchors, placed = self._anchors(update, old, frames), []
         for model in models:
@@ -218,7 +240,7 @@ class Run:
                 )
                 placed.append(framed(model, facts, anchor, scaled))
         models, own_frames = [model for model, _ in placed], [frame for _, frame in placed]
-        return Mapped(modelling, models, own_frames, next(iter(old), None), changed or not kept)
+        return Mapped(modelling, models, own_frames, old, successors, changed or not kept)
 
     def _anchors(
         self, update: DatabaseUpdate[OwnMatcher], old: list[Model], frames: list[dict[str, Any]]

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pairpick.colmap.database import origins_in
+from pairpick.colmap.model import MODEL_FILES
 from pairpick.colmap.writing import Writer
-from pairpick.project.layout import DATABASE, INDEX, MODEL_FILES, REPORT, SPARSE, SPLAT, model_files
+from pairpick.project.layout import DATABASE, INDEX, REPORT, SPARSE, SPLAT, model_files
 from pairpick.project.record import Record
 from pairpick.reconstruction.cameras import LENS, Lens
 from pairpick.reconstruction.own_matcher import feature_settings

@@ -74,8 +74,13 @@ def is_panorama(size: tuple[int, int], tags: exif.Tags, preview: bytes) -> bool:
     return bool(edge[:, 0].mean() < JOINING * far.mean() < grey[:, 0].std())
 
 
-def camera_keys(index: Index, tags: Sequence[exif.Tags], mode: str) -> list[str]:
-    """Equal for the photos that share a camera. Photos of different sizes never do."""
+def camera_keys(
+    index: Index, tags: Sequence[exif.Tags], mode: str, prefixes: Sequence[str] = ()
+) -> list[str]:
+    """Equal for the photos that share a camera. Photos of different sizes never do.
+
+    Each of `prefixes` starts the names of one camera's photos.
+    """
     names, sizes = index.photos.names, index.photos.facts["size"].tolist()
     folders = [name.rpartition("/")[0] for name in names]
     owners: Sequence[object]
@@ -95,6 +100,10 @@ def camera_keys(index: Index, tags: Sequence[exif.Tags], mode: str) -> list[str]
         ]
     else:
         owners = {"single": [""] * len(names), "folder": folders, "photo": names}[mode]
+    owners = [
+        next(filter(name.startswith, prefixes), owner)
+        for name, owner in zip(names, owners, strict=True)
+    ]
     return [ascii(key) for key in zip(owners, sizes, strict=True)]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pairpick.colmap.database import Database
 from pairpick.geometry.model import Model
 
-LASTING = 0.5  # of the largest model's photos; with fewer left, it is mapped afresh
+LASTING = 0.5  # of a model's photos; with fewer left, it is mapped afresh
 
 
 def carried_over(database: Database, models: list[Model]) -> list[Model]:
@@ -30,6 +30,4 @@ def carried_over(database: Database, models: list[Model]) -> list[Model]:
         left = model.only(np.array([lasts(model, photo) for photo in range(len(model))]))
         if len(left) >= max(min(3, len(model)), LASTING * len(model)):
             kept.append(replace(left, names=[names[image] for image in left.images.tolist()]))
-        elif not kept:
-            break
     return kept

@@ -81,13 +81,14 @@ def _kin(update: DatabaseUpdate[Any], wanted: set[int]) -> list[tuple[Array, lis
 def _choose(
     update: DatabaseUpdate[OwnMatcher], photos: Array, first: Camera
 ) -> tuple[Camera, Lens]:
-    given, sample = camera_is_given(update.options), photos[:: 1 + len(photos) // LOOKED_AT]
+    options = update.photo_options[photos[0]]
+    given, sample = camera_is_given(options), photos[:: 1 + len(photos) // LOOKED_AT]
     previews = zip(sample, update.index.photos.previews(sample), strict=True)
     if np.mean([is_panorama(first.size, update.tags[n], preview) for n, preview in previews]) > 0.5:
         if given:
             return first, Lens.GIVEN if first.family == PANORAMA else Lens.GIVEN_FOR_PANORAMA
         return Camera.panorama(first.size), Lens.PANORAMA
-    if update.options.camera_params or first.family == PANORAMA:
+    if options.camera_params or first.family == PANORAMA:
         return first, Lens.GIVEN
     expected = first
     if given and first.family == PERSPECTIVE:  # the search needs a model whose distortion it knows

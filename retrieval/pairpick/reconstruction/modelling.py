@@ -52,10 +52,13 @@ class Modelling:
             models = [rigging.to_scale(model, self.rig) for model in models]
         return self._reviewed(models)
 
-    def grow(self, old: list[Model], zooming: Sequence[str], new: Array) -> list[Model]:
+    def grow(
+        self, old: list[Model], zooming: Sequence[str], new: Array, lost: Array
+    ) -> list[Model]:
         """Register other photos into each scene's largest model, whose cameras stay where they are.
 
-        A scene without a model is mapped, if it has some of the photos marked `new`.
+        A scene without a model is mapped, if it has some of the photos marked `new`, or some
+        that have `lost` their model.
         """
         self.zooming, models = list(zooming), []
         self.matched.recall_cuts()
@@ -65,7 +68,7 @@ class Modelling:
         for scene in self._find_scenes():
             if own := [model for model in old if scene[photos_of(self.update.index, model)[0]]]:
                 models += self._mapper(scene).grown(own, new)
-            elif new[scene].any():
+            elif (new | lost)[scene].any():
                 models += map(self._finished, self._mapped([scene]))
         return self._reviewed(models)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from posixpath import splitext
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -57,25 +58,43 @@ def possible_shots(names: Sequence[str], members: Array) -> Iterator[Array]:
             tried.add(table.tobytes())
 
 
-def read_rig(path: Path, names: Sequence[str]) -> Rig:
-    """A camera whose pose the file does not give has NaN."""
+class RigCamera(NamedTuple):
+    """One camera of COLMAP's rig file."""
+
+    prefix: str
+    pose: Array  # (4, 4) camera from rig; NaN if the file does not give it
+    lens: tuple[str, tuple[float, ...]] | None  # the camera's model and parameters
+
+
+def read_cameras(path: Path) -> list[RigCamera]:
     try:
-        [rig] = json.loads(path.read_bytes())
-        prefixes, poses = [str(camera["image_prefix"]) for camera in rig["cameras"]], []
-        for camera in rig["cameras"]:
-            poses.append(pose := np.eye(4) * (1 if camera.get("ref_sensor") else np.nan))
-            if "cam_from_rig_rotation" in camera:
-                turn = Rotation.from_quat(camera["cam_from_rig_rotation"], scalar_first=True)
-                pose[:] = np.eye(4)
-                pose[:3] = np.column_stack([turn.as_matrix(), camera["cam_from_rig_translation"]])
-                if not np.isfinite(pose).all():
-                    raise ValueError(f"the pose of {camera['image_prefix']!r} is not all numbers")
+        [rig] = json.loads(path.read_text("utf-8-sig"))
+        first, *others = map(_camera, rig["cameras"])
+        return [first, *others]
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
         raise PairpickError(
             f"Cannot read a rig from {path} ({cause}); give COLMAP's rig file, with one rig whose "
             "cameras each have an image_prefix."
         ) from error
+
+
+def _camera(entry: dict[str, Any]) -> RigCamera:
+    prefix, lens = str(entry["image_prefix"]), None
+    pose = np.eye(4) * (1 if entry.get("ref_sensor") else np.nan)
+    if "cam_from_rig_rotation" in entry:
+        turn = Rotation.from_quat(entry["cam_from_rig_rotation"], scalar_first=True)
+        pose = np.eye(4)
+        pose[:3] = np.column_stack([turn.as_matrix(), entry["cam_from_rig_translation"]])
+        if not np.isfinite(pose).all():
+            raise ValueError(f"the pose of {prefix!r} is not all numbers")
+    if entry.keys() & {"camera_model_name", "camera_params"}:
+        lens = str(entry["camera_model_name"]), tuple(map(float, entry["camera_params"]))
+    return RigCamera(prefix, pose, lens)
+
+
+def read_rig(path: Path, names: Sequence[str]) -> Rig:
+    prefixes, poses, _ = zip(*read_cameras(path), strict=True)
     places: dict[int, tuple[Hashable, Hashable]] = {}
     for prefix in prefixes:
         own = {

@@ -12,6 +12,7 @@ import numpy as np
 
 from pairpick.colmap.database import PICTURE, Database, Geometry, open_database
 from pairpick.colmap.outcomes import Outcomes, outcomes_in
+from pairpick.colmap.sift import require_camera
 from pairpick.colmap.writing import Writer
 from pairpick.core.edges import Edges, decode, encode
 from pairpick.core.errors import PairpickError
@@ -25,6 +26,7 @@ from pairpick.photos.finding import mask_of
 from pairpick.photos.orientation import turn_as_stored
 from pairpick.photos.reading import PhotoFile, read_picture
 from pairpick.reconstruction.cameras import LENS, Lens, camera_keys, first_camera
+from pairpick.reconstruction.shots import read_cameras
 from pairpick.reconstruction.suspects import Suspects, suspects_in
 from pairpick.reconstruction.views import AREA
 from pairpick.retrieval.fixed import clear_of
@@ -84,14 +86,40 @@ class DatabaseUpdate(Generic[M]):
     @cached_property
     def files(self) -> list[PhotoFile]:
         root, masks = Path(self.index.manifest.images), self.masks
+        renamings = self.index.manifest.renamings
         return [
-            PhotoFile(root / name, masks and mask_of(masks, root, name), self.index.fixed.mask(n))
+            PhotoFile(
+                root / name,
+                masks and mask_of(masks, root, name, renamings),
+                self.index.fixed.mask(n),
+            )
             for n, name in enumerate(self.index.photos.names)
         ]
 
     @cached_property
     def tags(self) -> list[exif.Tags]:
         return [read_tags(file.path) for file in self.files]
+
+    @cached_property
+    def rig_lenses(self) -> dict[str, tuple[str, tuple[float, ...]]]:
+        """The camera models and parameters that a rig's file gives, by its prefixes of names."""
+        path = self.options.rig_config
+        lenses = {c.prefix: c.lens for c in (read_cameras(Path(path)) if path else ()) if c.lens}
+        for lens in lenses.values():
+            self.colmap.call(require_camera, *lens, f"{path}: camera_params")
+        return lenses
+
+    @cached_property
+    def photo_options(self) -> list[MatchOptions]:
+        """For each photo. As in COLMAP, the rig's file overrules the flags for its camera."""
+        own = {
+            prefix: replace(self.options, camera_model=model, camera_params=params)
+            for prefix, (model, params) in self.rig_lenses.items()
+        }
+        return [
+            next((own[prefix] for prefix in own if name.startswith(prefix)), self.options)
+            for name in self.index.photos.names
+        ]
 
     @cached_property
     def mirrored(self) -> Array:
@@ -105,7 +133,7 @@ class DatabaseUpdate(Generic[M]):
         Without `regroup`, the photos that it has keep their cameras, as a model that grows needs.
         """
         database, names = self.database, self.index.photos.names
-        keys = camera_keys(self.index, self.tags, self.options.cameras)
+        keys = camera_keys(self.index, self.tags, self.options.cameras, list(self.rig_lenses))
         origins = self._origins(keys, own, regroup)
         moved = self._follow(origins, own)
         ids, done = database.ids(), database.with_features()
@@ -164,9 +192,12 @@ class DatabaseUpdate(Generic[M]):
 
     def _origins(self, keys: Sequence[str], own: bool, regroup: bool) -> list[tuple[str, str]]:
         """What each photo's features and camera are to be made from."""
-        options, contents = self.options, self.index.photos.facts["key"].tolist()
-        model = f"{starting_model(options)} {options.camera_params}"
-        model += " given" * camera_is_given(options)
+        contents = self.index.photos.facts["key"].tolist()
+        models = (
+            f"{starting_model(options)} {options.camera_params}"
+            + " given" * camera_is_given(options)
+            for options in self.photo_options
+        )
         # Features stay though more photos may now show fixed content; a user's stay in any case.
         words = 1 if not own else -1 if not regroup else None
         had = {tuple(old.split()[:words]): old for old, _ in self.database.origins().values()}
@@ -176,7 +207,7 @@ class DatabaseUpdate(Generic[M]):
         )
         return [
             (had.get(tuple(new.split()[:words]), new), f"{key} {model}")
-            for new, key in zip(wanted, keys, strict=True)
+            for new, key, model in zip(wanted, keys, models, strict=True)
         ]
 
     def _cameras(
@@ -195,7 +226,8 @@ class DatabaseUpdate(Generic[M]):
         def camera_for(photo: int) -> int:
             if keys[photo] not in cameras:
                 path, tags = self.files[photo].path, self.tags[photo]
-                camera = first_camera(path, self._size(photo), tags, self.options, self.colmap)
+                options = self.photo_options[photo]
+                camera = first_camera(path, self._size(photo), tags, options, self.colmap)
                 former = had[photo] if in_place and had.get(photo) in spare else None
                 spare.discard(former or 0)
                 cameras[keys[photo]] = database.add_camera(camera, replacing=former)

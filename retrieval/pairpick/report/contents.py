@@ -99,7 +99,7 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
         "command": " ".join(
             quoted(_seen_from(home, word) if isinstance(word, Path) else word)
             for word in ("pairpick", *topic.command, "--deny", "deny.txt")
-        ),
+        ).replace(" --deny deny.txt --deny deny.txt", " --deny deny.txt"),
         "names": photos.names,
         "previews": pictures.previews(index),
         "pictures": large,
@@ -158,10 +158,17 @@ def _verdict_on(result: Reconstruction | None, number: int) -> dict[str, Any]:
     }
 
 
-def _seen_from(home: Path, path: Path) -> str:
+def _seen_from(page_folder: Path, path: Path) -> str:
+    """A relative path; or only the last name, where the way there would tell whose files it is."""
+    start, path = page_folder.resolve(), path.resolve()
     with suppress(ValueError):  # it is on another drive
-        return os.path.relpath(path.resolve(), home.resolve())
-    return path.name
+        fork = Path(os.path.commonpath([start, path]))
+        through_home = path.is_relative_to(Path.home()) and not fork.is_relative_to(Path.home())
+        # Folders near the top of a disk, such as /home/NAME and /media/NAME, are named for people.
+        from_the_top = len(fork.parts) < 3 and len(path.relative_to(fork).parts) > 1
+        if not (through_home or from_the_top):
+            return os.path.relpath(path, start)
+    return f"PATH/TO/{path.name}"
 
 
 def _local(positions: Array) -> list[list[float] | None]:

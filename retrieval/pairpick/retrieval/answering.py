@@ -13,9 +13,10 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.options import ACCELERATORS, QueryOptions, as_paths, optional_path
 from pairpick.core.records import CONFIDENT, THUMBNAIL_AREAS, Record
 from pairpick.core.results import Answers, Match, Progress, Skipped
-from pairpick.networks.models import OWN_DESCRIPTORS, Model, patch_model, recall_model
+from pairpick.networks.models import OWN_DESCRIPTORS, Model, own_weights, patch_model, recall_model
 from pairpick.photos.boxes import box_as_stored
 from pairpick.photos.decoding import Decoded
+from pairpick.photos.finding import mask_of
 from pairpick.photos.given import as_photo, name_photos
 from pairpick.photos.reading import Wanted, decoded_area
 from pairpick.retrieval.bank import open_bank
@@ -40,7 +41,7 @@ def open_answerer(
     """`usable` marks the photos that may be answers."""
     manifest, model = index.manifest, _model_of(index, options)
     if options.min_chance and not manifest.rerank:
-        raise PairpickError("This index has no chances for --min-chance; build it with --rerank.")
+        index.require_chances()
     wanted = Wanted(manifest.description, manifest.rerank, tuple(options.box))
     usable = ~index.photos.facts["blank"] & (True if usable is None else usable)
     source = partial(free_features, index.photos, index.fixed)
@@ -66,11 +67,12 @@ def _model_of(index: Index, options: QueryOptions) -> Model:
         return Model(OWN_DESCRIPTORS, (), OWN_DESCRIPTORS, published=False)
     if options.descriptors is not None:
         raise PairpickError(f"The index {folder} was not made from --descriptors; leave them out.")
-    model = recall_model(manifest.model, as_paths(options.weights) or manifest.weights)
-    if model.id != manifest.model_id:
+    model = recall_model(manifest.model, own_weights(as_paths(options.weights)) or manifest.weights)
+    if not manifest.is_of(model.id, model.external_id):
         raise PairpickError(
-            f"The index was made with other weights ({manifest.model_id}, not {model.id}); pass "
-            "those with --weights, or rebuild it with --overwrite."
+            f"The index was made with other weights than {model.files[0]} has now, so they have "
+            "changed or are damaged; pass the right ones with --weights, or rebuild it with "
+            "--overwrite."
         )
     return model.as_in(manifest.description)
 
@@ -138,13 +140,20 @@ class Answerer:
             check_together(batch, nominated, self.localiser.bank, device)
             yield from batch
 
+    def _mask_for(self, file: Path) -> Path | None:
+        """A query from the index's photo folder gets its mask, as it would in the index."""
+        manifest, path = self.index.manifest, file.parent.resolve() / file.name
+        root, masks = Path(manifest.images), optional_path(manifest.flags.get("masks"))
+        if not (masks and path.is_relative_to(root)):
+            return None
+        return mask_of(masks, root, path.relative_to(root).as_posix(), manifest.renamings)
+
     def _described(
         self, photos: dict[str, Any], progress: Progress
     ) -> tuple[dict[str, Record], list[Skipped]]:
-        manifest, records, skipped = self.index.manifest, dict[str, Record](), list[Skipped]()
-        places = Path(manifest.images), optional_path(manifest.flags.get("masks"))
+        records, skipped = dict[str, Record](), list[Skipped]()
         area = decoded_area(self._options.box)
-        given = [as_photo(photo, area, *places) for photo in photos.values()]
+        given = [as_photo(photo, area, self._mask_for) for photo in photos.values()]
         for name, reading in zip(photos, self.describer.readings(given), strict=True):
             if reading.record:
                 records[name] = reading.record

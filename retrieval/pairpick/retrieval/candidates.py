@@ -66,13 +66,17 @@ class Pairing:
     with_patches: Callable[[Array], Photos]  # as for `Tying`
     confirmed: tuple[Array, Array]  # the codes and checks of the last build's confident pairs
 
+    @property
+    def rerank(self) -> bool:
+        return self.options.rerank is not False
+
     def run(self) -> tuple[Findings, Candidates]:
         photos, count = self.photos, len(self.photos)
         self.progress("Searching", 0, 1)
         embeddings, sketches = photos.column("embeddings"), photos.column("sketches")
         originals, members, nearest = self._distinct(embeddings, sketches)
         self.progress("Searching", 1, 1)
-        if not self.options.rerank:
+        if not self.rerank:
             projection = np.empty(0)
         elif self.earlier:
             projection = self.earlier.index.projection
@@ -87,7 +91,7 @@ class Pairing:
             *PatchLayer.none(count),
             np.zeros(count, np.int32),
         )
-        if not self.options.rerank or len(members) < 2:
+        if not self.rerank or len(members) < 2:
             codes, score = shortlisted(nearest, members)
             unchecked, unknown = np.array([[UNCHECKED], [np.nan]], np.float32).repeat(len(codes), 1)
             by = np.full(len(codes), Nominator.EMBEDDING, np.uint8)
@@ -107,7 +111,7 @@ class Pairing:
         facts, count = self.photos.facts, len(self.photos)
         originals = members = np.arange(count, dtype=np.int32)
         before = self.earlier.originals if self.earlier else np.full(count, -1)
-        k = COMPARED if self.options.rerank else SHORTLIST
+        k = COMPARED if self.rerank else SHORTLIST
         rank = originals_first(self.photos.names, facts)
         # Twice, since many copies are each other's nearest neighbours and hide their original.
         for passes_left in (2, 1, 0):
@@ -161,7 +165,7 @@ class Pairing:
             near = self.searcher.among(embeddings, members, asking, COMPARED)
         leaders = leaders[found.originals]
         clips, checks = (
-            Clips.of(photos.names, self.options.rig).take(leaders),
+            Clips.of(photos.names, bool(self.options.rig)).take(leaders),
             Checks(checker, count),
         )
         if earlier:

@@ -77,7 +77,7 @@ def _boxes(points: Array, sizes: Array) -> Array:
 def require_features(index: Index) -> None:
     if not index.manifest.rerank:
         raise PairpickError(
-            "Overlap boxes come from the pair check; build the index without --no-rerank."
+            "Overlap boxes come from the pair check; run `build-index --rerank` on the index."
         )
 
 

@@ -7,8 +7,9 @@ from pairpick.core.results import Match
 from pairpick.store.catalog import Index
 
 
-def best_partners(index: Index, k: int) -> list[Match]:
+def best_partners(index: Index, k: int, min_chance: float) -> list[Match]:
     candidates, names = index.candidates, index.photos.names
+    candidates = candidates.take(~(np.fmax(candidates.chance, candidates.overlap) < min_chance))
     copies = np.flatnonzero(index.leaders != np.arange(len(names)))
     photo = np.r_[candidates.a, candidates.b, copies]
     partner = np.r_[candidates.b, candidates.a, index.leaders[copies]]

@@ -9,6 +9,7 @@ import numpy as np
 from pairpick.core.edges import Edges, components, decode, encode
 from pairpick.core.errors import PairpickWarning
 from pairpick.core.lists import read_lines, read_pairs
+from pairpick.core.names import NOT_RENAMED, Renamings
 from pairpick.core.options import PairOptions, PathName
 from pairpick.core.records import CONFIDENT, Candidates
 from pairpick.retrieval.context import Clips, metres_apart
@@ -21,17 +22,24 @@ DOUBLE_PAIRS, DOUBLE_SHARE = 2, 0.15
 NEXT_SHOTS = 2
 
 
-def listed_codes(files: Sequence[PathName], names: Sequence[str], lenient: bool = False) -> Array:
+def listed_codes(
+    files: Sequence[PathName],
+    names: Sequence[str],
+    renamings: Renamings = NOT_RENAMED,
+    lenient: bool = False,
+) -> Array:
     """The distinct pairs in pair lists, as sorted codes."""
-    rows = [row for file in files for row in read_pairs(Path(file), names, lenient)]
+    rows = [row for file in files for row in read_pairs(Path(file), names, lenient, renamings)]
     a, b = np.array([row.photos for row in rows], int).reshape(-1, 2).T
     return np.unique(encode(a, b)[a != b])
 
 
-def vet_lists(options: PairOptions, _root: Path, names: Sequence[str]) -> None:
+def vet_lists(
+    options: PairOptions, _root: Path, names: Sequence[str], renamings: Renamings
+) -> None:
     """Refuse a faulty list before any work. Its warnings come when it is used."""
     with warnings.catch_warnings(action="ignore", category=PairpickWarning):
-        listed_codes([*options.deny, *options.allow], names)
+        listed_codes([*options.deny, *options.allow], names, renamings)
     for file in options.only_new:  # its names may be spelled for the output
         list(read_lines(Path(file)))
 
@@ -41,16 +49,16 @@ class Rules:
         self, index: Index, options: PairOptions, present: Array, written: Sequence[str]
     ) -> None:
         """`present` marks the photos that may be used; `written` are their names in the output."""
-        names = index.photos.names
+        names, renamings = index.photos.names, index.manifest.renamings
         self._present, self._limit = present, options.max_gps_distance
         self.asking: Array | None = None  # (photos,) if every pair must have one of these
         self.keep_look_alikes = options.keep_look_alikes
         self._positions = index.photos.facts["position"]
-        self.denied = listed_codes(options.deny, names)
+        self.denied = listed_codes(options.deny, names, renamings)
         self._shots = Clips.of(names, rig=True).shot if options.skip_same_shot else None
         # Photos may have been deleted since an earlier list was written.
         self.old = listed_codes(options.only_new, written, lenient=True)
-        allowed = np.setdiff1d(listed_codes(options.allow, names), self.denied)
+        allowed = np.setdiff1d(listed_codes(options.allow, names, renamings), self.denied)
         a, b = decode(allowed)
         self.allowed = allowed[present[a] & present[b]]
 

@@ -114,11 +114,8 @@ def select_pairs(
         known.score[usable], known.check[usable] = seen.score, seen.check
         known.chance[usable] = seen.chance
     usable &= ~(known.chance < (options.min_chance or 0))
-    if options.min_chance and np.isnan(known.chance).any():
-        raise PairpickError(
-            "This index has no chances for --min-chance; run `build-index --recompute`, "
-            "without --no-rerank."
-        )
+    if options.min_chance:
+        index.require_chances()
     candidates, reserved = known.take(usable), reserved[usable]
     hope = np.where(reserved, 1, candidates.chance)
     if index.manifest.rerank:

@@ -158,15 +158,15 @@ class Ledger:
         path = self.folder / name
         for parent in PurePosixPath(name).parents[-2::-1]:
             if os.path.lexists(folder := self.folder / parent) and not folder.is_dir():
-                _set_aside(folder)
+                set_aside(folder)
             folder.mkdir(exist_ok=True)
         same = self.owns(name) or (path.is_file() and _digest(path) == _digest(staged))
         if os.path.lexists(path) and not same:
-            _set_aside(path)
+            set_aside(path)
         path.unlink(missing_ok=True)
 
 
-def _set_aside(path: Path) -> None:
+def set_aside(path: Path) -> None:
     names = (path.with_name(f"{path.stem}.kept{n or ''}{path.suffix}") for n in count())
     path.rename(free := next(name for name in names if not os.path.lexists(name)))
     warn(f"{path} was not as pairpick wrote it, so it is kept as {free.name}.")

@@ -10,10 +10,11 @@ import h5py
 import numpy as np
 
 from pairpick.core.errors import PairpickError
+from pairpick.core.names import MANIFEST
 from pairpick.core.records import Candidates, Features, Findings, FixedContent, PatchLayer
 from pairpick.store import shards
 from pairpick.store.hdf5 import RebuiltIndex, publish, reading
-from pairpick.store.manifest import Manifest, read_manifest
+from pairpick.store.manifest import Manifest, manifest_text, parse_manifest, read_manifest
 from pairpick_index import Array
 
 T = TypeVar("T")
@@ -85,16 +86,27 @@ class Index(Findings):
     photos: Photos
     candidates: Candidates
 
+    def require_chances(self) -> None:
+        if not self.manifest.rerank or np.isnan(self.candidates.chance).any():
+            raise PairpickError(
+                "This index has no chances for --min-chance; run "
+                "`build-index --recompute --rerank` on it."
+            )
+
     @property
     def distinct(self) -> Array:
         """(n,) bool: neither blank, nor a duplicate, nor another frame from a leader's spot."""
         return (self.leaders == np.arange(len(self.photos))) & ~self.photos.facts["blank"]
 
 
-def write_catalog(photos: Photos, findings: Findings, candidates: Candidates) -> str:
+def write_catalog(
+    photos: Photos, findings: Findings, candidates: Candidates, manifest: Manifest
+) -> str:
+    """With a copy of the manifest's flags, so that damage to one file can't lose them."""
     names = "\0".join(photos.names).encode("utf-8", "surrogateescape")
     arrays = {
         "names": np.frombuffer(names, np.uint8),
+        "manifest": np.frombuffer(manifest_text(manifest).encode(), np.uint8),
         "facts": photos.facts,
         "stamps": photos.stamps,
         "shards": np.array(photos.records.shards, "S"),
@@ -127,17 +139,11 @@ def _read_index(folder: Path) -> Index:
     manifest = read_manifest(folder)
     if not manifest.catalog:
         raise PairpickError(
-            f"The index {folder} is unfinished; wait for its build, or run that again to resume."
+            f"The index {folder} is empty or unfinished; wait for its build, or run "
+            "`build-index` on it."
         )
     with reading(folder, manifest.catalog) as file:
-        photos = Photos(
-            folder,
-            names=file["names"][()].tobytes().decode("utf-8", "surrogateescape").split("\0"),
-            facts=file["facts"][()],
-            stamps=file["stamps"][()],
-            records=_places(file, ""),
-            patch_places=Places([], np.full(file["places"].shape, -1, np.int32)),
-        )
+        photos = _photos_in(folder, file)
         originals = leaders = file["originals"][()]
         fixed, look_alikes = FixedContent.none(len(photos)), np.empty(0, np.int64)
         fc7, changed = np.empty((0, 0), np.float32), 0
@@ -171,6 +177,30 @@ def _read_index(folder: Path) -> Index:
             photos,
             Candidates(**columns),
         )
+
+
+def last_build(folder: Path) -> tuple[Manifest, Photos | None] | None:
+    """What can still be read of the last build, even in a damaged index."""
+    manifest, photos = None, None
+    with suppress(OSError, PairpickError):
+        manifest = parse_manifest(folder, (folder / MANIFEST).read_bytes())
+    catalogs = [manifest.catalog] if manifest else [path.name for path in folder.glob("catalog-*")]
+    for catalog in filter(None, catalogs):
+        with suppress(PairpickError), reading(folder, catalog) as file:
+            photos = _photos_in(folder, file)
+            manifest = manifest or parse_manifest(folder, file["manifest"][()].tobytes())
+    return (manifest, photos) if manifest else None
+
+
+def _photos_in(folder: Path, file: h5py.File) -> Photos:
+    return Photos(
+        folder,
+        names=file["names"][()].tobytes().decode("utf-8", "surrogateescape").split("\0"),
+        facts=file["facts"][()],
+        stamps=file["stamps"][()],
+        records=_places(file, ""),
+        patch_places=Places([], np.full(file["places"].shape, -1, np.int32)),
+    )
 
 
 def _places(file: h5py.File, kind: str) -> Places:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.names import MANIFEST
+from pairpick.core.names import MANIFEST, Renamings
 from pairpick.core.records import Effort
 from pairpick.runtime.outputs import write_lines
 from pairpick.store.hdf5 import DamagedIndex, missing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 LOCK = "pairpick.lock"
 
 
@@ -32,17 +32,44 @@ class Manifest:
     description: int = 1  # of its records; format version 1 knew no other
     settings: str = ""  # those that the stored checks depend on
     flags: dict[str, Any] = field(default_factory=dict)  # that later builds keep
+    external_id: str = ""  # a digest of an ONNX graph's external weights
+    renamings: Renamings = field(default_factory=dict)  # of its photos, over all its builds
+    pair_list: dict[str, Any] = field(default_factory=dict)  # `output` and flags, if from `pairs`
     effort: int = Effort.NONE  # which photos have patches
     format_version: int = FORMAT_VERSION
+
+    def is_of(self, model_id: str, external_id: str) -> bool:
+        """Before version 4, a manifest has no digest of external weights."""
+        return model_id == self.model_id and self.external_id in ("", external_id)
 
     @property
     def has_patches(self) -> bool:
         return self.effort == Effort.ALL
 
 
+def manifest_text(manifest: Manifest) -> str:
+    return json.dumps({"format": "pairpick index"} | asdict(manifest), indent=1)
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    fields = {"format": "pairpick index"} | asdict(manifest)
-    write_lines(folder / MANIFEST, [json.dumps(fields, indent=1)])
+    write_lines(folder / MANIFEST, [manifest_text(manifest)])
+
+
+def parse_manifest(folder: Path, text: bytes) -> Manifest:
+    try:
+        fields = json.loads(text)
+        if (version := fields["format_version"]) > FORMAT_VERSION:
+            raise PairpickError(
+                f"The index {folder} has format version {version}, newer than this pairpick's "
+                f"{FORMAT_VERSION}; upgrade pairpick."
+            )
+        del fields["format"]
+        manifest = Manifest(**({"flags": _shown_flags(fields)} | fields))
+        if manifest.catalog and manifest.catalog not in dict(manifest.files):
+            raise KeyError(manifest.catalog)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise DamagedIndex(folder, f"{MANIFEST} can't be read") from error
+    return manifest
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -52,21 +79,8 @@ def read_manifest(folder: Path) -> Manifest:
             raise DamagedIndex(folder, f"{MANIFEST} is missing")
         cause = "is not a pairpick index" if folder.exists() else "does not exist"
         raise PairpickError(f"{folder} {cause}; make one with `pairpick build-index`.")
-    try:
-        fields = json.loads((folder / MANIFEST).read_bytes())
-        if (version := fields["format_version"]) > FORMAT_VERSION:
-            raise PairpickError(
-                f"The index {folder} has format version {version}, newer than this pairpick's "
-                f"{FORMAT_VERSION}; upgrade pairpick."
-            )
-        del fields["format"]
-        manifest = Manifest(**({"flags": _shown_flags(fields)} | fields))
-        files = [(folder / name, size) for name, size in manifest.files.items()]
-        if manifest.catalog and manifest.catalog not in manifest.files:
-            raise KeyError(manifest.catalog)
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise DamagedIndex(folder, f"{MANIFEST} can't be read") from error
-    for path, size in files:
+    manifest = parse_manifest(folder, (folder / MANIFEST).read_bytes())
+    for path, size in ((folder / name, size) for name, size in manifest.files.items()):
         with suppress(OSError):
             if path.stat().st_size == size:
                 continue

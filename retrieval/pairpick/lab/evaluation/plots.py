@@ -66,7 +66,7 @@ def draw_curves(results: Sequence[Measured], labels: Array, folder: Path) -> Non
 
 
 def draw_recall(results: Sequence[Recalled], folder: Path) -> None:
-    """The ROC and PR curves are over all answers, by their scores."""
+    """The ROC and PR curves are over all answers, by their chances."""
     roc, pr = _axes("False positive rate", "True positive rate"), _axes("Recall", "Precision")
     recall = _axes("k", "Share of the queries with a true photo among the first k")
     for title, labels, scores, metrics in results:

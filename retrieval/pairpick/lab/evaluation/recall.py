@@ -62,7 +62,9 @@ def measure_recall(
             "map": float(np.mean(precisions / [len(true[query]) for query in members])),
         }
 
-    scores = np.array([match.score for match in matches])
+    # Chances, since a score is comparable only among one query's answers. An index without
+    # reranking has none, and its scores are plain distances.
+    scores = np.array([match.score if match.chance is None else match.chance for match in matches])
     metrics = {"index": title, "model": index.manifest.model, **figures(list(true))}
     metrics["folders"] = {folder or ".": figures(members) for folder, members in folders.items()}
     if 0 < labels.sum() < len(labels):
