@@ -19,15 +19,16 @@ import cv2
 import numpy as np
 
 import pairpick
+from pairpick.comparison import check
+from pairpick.comparison.bank import compact
 from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
 from pairpick.demo.scene import render_scene
+from pairpick.embedding.networks import Network, find_network
+from pairpick.embedding.runner import runner_for
 from pairpick.geometry.linear import unit
 from pairpick.geometry.matching import match, match_in_torch
-from pairpick.networks.models import Model, find_model, patch_model
-from pairpick.networks.runner import runner_for
 from pairpick.photos.features import find_features, grey_thumbnail
-from pairpick.retrieval import check
-from pairpick.retrieval.bank import compact, fit_projection
+from pairpick.photos.projection import fit_projection
 from pairpick.runtime.devices import choose_device
 from pairpick_index import Array, torch_search
 
@@ -51,7 +52,7 @@ def same_photos(a: Array, b: Array) -> float:
     return float(np.mean((cosines.argmax(1) == np.arange(len(a))) & (cosines.diagonal() > 0.9)))
 
 
-def embedding(model: Model, output: str, photos: list[Array], device: str) -> Comparison:
+def embedding(model: Network, output: str, photos: list[Array], device: str) -> Comparison:
     pixels = [cv2.resize(photo, (model.side,) * 2) for photo in photos]
     return (
         f"{model.name}: {output}",
@@ -107,10 +108,10 @@ def in_faiss(vectors: Array, kind: str) -> Comparison:
     )
 
 
-def training(model: Model, scene: Path, device: str) -> Comparison:
+def training(model: Network, scene: Path, device: str) -> Comparison:
     def loss(on: str) -> float | None:
         options = pairpick.TrainOptions(weights=model.files, device=on)
-        recipe = pairpick.Recipe.named("tuned", epochs=1)
+        recipe = pairpick.Recipe.named("paper", epochs=1, max_positives=16)
         trained = pairpick.train(scene, scene.with_name(on), options, recipe=recipe)
         return trained.history[-1]["loss"]
 
@@ -121,13 +122,13 @@ def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
     shares = render_scene(images := scratch / "scene" / "images", keep=24)
     (images.parent / "labels.txt").write_text("".join(f"{a} {b}\n" for a, b in shares))
     photos = [cv2.imread(str(path)) for path in sorted(images.iterdir())]
-    random, model = np.random.default_rng(0), find_model("resnet18").as_in(DESCRIPTION)
+    random, model = np.random.default_rng(0), find_network("resnet18").as_in(DESCRIPTION)
     vectors = random.normal(size=(VECTORS // 40, WIDTH)).repeat(40, 0)
     vectors = random.permutation(vectors + 0.5 * random.normal(size=vectors.shape)).astype("f4")
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     yield embedding(model, "embedding", photos, device)
-    yield embedding(patch_model(), "embedding", photos, device)
-    yield embedding(patch_model(), "patches", photos, device)
+    for output in ("embedding", "patches"):
+        yield embedding(find_network("dinov2-small").as_in(DESCRIPTION), output, photos, device)
     yield pair_checks(photos, device)
     yield matching(vectors, device)
     yield from searches(vectors, device)

@@ -7,7 +7,7 @@ import pycolmap
 from scipy.spatial.transform import Rotation
 
 from pairpick.geometry.cameras import Camera
-from pairpick.geometry.model import Model, Sightings, Similarity
+from pairpick.sfm.geometry.model import Model, Observations, Similarity
 
 PLAIN = Camera.centred("SIMPLE_RADIAL", (1000, 750), 900.0, True)
 # Any similarity will do for the frame that a mapper leaves.
@@ -45,7 +45,7 @@ def model_of(centres, rotations, points, camera=PLAIN):
         np.array(centres, float),
         points,
         np.zeros(points.shape, np.uint8),
-        Sightings(*map(np.concatenate, zip(*parts, strict=True))),
+        Observations(*map(np.concatenate, zip(*parts, strict=True))),
     )
     return model.only(np.ones(count, bool))
 

@@ -39,12 +39,11 @@ class Finder:
         self._index = faiss.IndexScalarQuantizer(vectors.shape[1], faiss.ScalarQuantizer.QT_fp16)
         self._index.add(vectors)
 
-    def nearest(self, query: Array, k: int, among: Array) -> Array:
-        """The numbers of up to k of those that `among` marks, nearest first."""
+    def nearest(self, queries: Array, k: int, among: Array) -> Neighbours:
+        """For each query, up to k of those that `among` marks."""
         marks = np.packbits(among, bitorder="little")
         chosen = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(marks))
-        ids = self._index.search(query[None], min(k, len(among)), params=chosen)[1][0]
-        return ids[ids >= 0]
+        return _neighbours(*self._index.search(queries, min(k, len(among)), params=chosen))
 
 
 def _exact(vectors: Array, queries: Array, k: int, gpu: bool) -> tuple[Neighbours, str]:

@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 from pairpick.core.edges import decode, encode
 from pairpick.core.results import silent
-from pairpick.lab.evaluation import bow
-from pairpick.lab.evaluation.labels import read_labels, write_labels
+from pairpick.evaluation import bow
+from pairpick.evaluation.labels import read_labels, write_labels
 from pairpick.runtime.workers import start_workers
 
 SHORT = 20

@@ -11,11 +11,12 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import pairpick
+from pairpick.comparison.chances import sift_measures
+from pairpick.comparison.evidence import Evidence
 from pairpick.core.edges import encode
 from pairpick.core.records import FIRM
-from pairpick.retrieval.context import Clips
-from pairpick.retrieval.fitting import through_fc7
-from pairpick.retrieval.scoring import measures
+from pairpick.embedding.networks import QUICK_NETWORK
+from pairpick.photos.context import Clips
 from pairpick.store.catalog import Index, read_index
 from pairpick_index import Array
 
@@ -27,9 +28,10 @@ TRUE = {frozenset(f"{s.name}/{n}" for n in pair) for s in SCENES.values() for pa
 def examples(index: Index) -> tuple[Array, Array, Array]:
     """The candidates' measures, whether each verifies, and its two photos' scenes."""
     found, names = index.candidates, np.array(index.photos.names)
-    vectors = through_fc7(index.photos.column("embeddings"), index.fc7)
+    evidence = Evidence(len(names), index.evidence)
+    evidence = evidence.take(np.isin(evidence["code"], encode(found.a, found.b)))
     clips = Clips.of(index.photos.names, rig=False).take(index.leaders)
-    table = measures(encode(found.a, found.b), found.check, found.nominators, vectors, clips)
+    table = sift_measures(evidence, index.vectors(), clips)
     pairs = np.column_stack([names[found.a], names[found.b]])
     true = np.array([frozenset(pair) in TRUE for pair in pairs.tolist()])
     scenes = np.char.partition(pairs, "/")[..., 0]
@@ -54,17 +56,20 @@ def report(indexes: list[Index]) -> None:
         ["Pairs", "Mean chance", "Share verified"],
         ([int(rows.sum()), chance[rows].mean(), true[rows].mean()] for rows in bands),
     )
-    print("\nWEIGHTS =", tuple(fit(table, true).astype(float).round(2).tolist()))
+    print("\nSIFT_WEIGHTS =", tuple(fit(table, true).astype(float).round(2).tolist()))
 
 
 if __name__ == "__main__":
     opened = []
     for include in ((), *SCENES):
-        options = pairpick.BuildOptions(include=include, recompute=True)
+        options = pairpick.BuildOptions(model=QUICK_NETWORK, include=include, recompute=True)
         pairpick.build_index(mixed_folder(), path := CACHE / f"chance-{include or 'all'}", options)
         opened.append(read_index(path))
     if not (images := CACHE / "distracted").exists():
         collection(images, DISTRACTED)
-    path, options = CACHE / "chance-distracted", pairpick.BuildOptions(recompute=True)
+    path, options = (
+        CACHE / "chance-distracted",
+        pairpick.BuildOptions(model=QUICK_NETWORK, recompute=True),
+    )
     pairpick.build_index(images, path, options)
     report([*opened, read_index(path)])

@@ -12,10 +12,10 @@ from sklearn.metrics import roc_auc_score
 
 from pairpick import PairOptions
 from pairpick.colmap.database import open_database
-from pairpick.colmap.outcomes import Outcomes, outcomes_in
 from pairpick.core.edges import Edges, encode
-from pairpick.reconstruction.chances import evidence
-from pairpick.reconstruction.tries import run_rounds
+from pairpick.sfm.colmap.outcomes import Outcomes, outcomes_in
+from pairpick.sfm.matching.chances import evidence
+from pairpick.sfm.matching.tries import run_rounds
 from pairpick.store.catalog import read_index
 from pairpick_index import Array
 

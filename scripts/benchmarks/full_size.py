@@ -184,8 +184,8 @@ def judging(scratch: Path) -> None:
             return found
 
         with (
-            mock.patch("pairpick.reconstruction.suspects.judge", timed),
-            mock.patch("pairpick.retrieval.candidates.judge", timed),
+            mock.patch("pairpick.sfm.matching.suspects.judge", timed),
+            mock.patch("pairpick.ranking.collection.judge", timed),
         ):
             start, result = (
                 time.perf_counter(),

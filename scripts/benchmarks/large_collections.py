@@ -20,7 +20,7 @@ from scenes import CACHE, SCENES, mean_yield, mixed_folder, print_table, yields_
 from timing import run_pairpick
 
 import pairpick
-from pairpick.lab.warps import random_window, relit, view_through
+from pairpick.training.warps import random_window, relit, view_through
 
 SOURCES = [scene.images / name for scene in SCENES.values() for name in scene.names()]
 SIZE = 20_000

@@ -12,22 +12,22 @@ import torch
 from colmap_runs import cached_database
 from scenes import CACHE, SCENES, Scene, cached_index, print_table
 
+from pairpick.comparison.overlaps import stored_estimates
+from pairpick.comparison.two_photos import by_matches
 from pairpick.core.results import silent
-from pairpick.lab.evaluation.colmap_labels import colmap_labels
-from pairpick.lab.evaluation.labels import boxed_pairs, read_labels, write_labels
-from pairpick.lab.evaluation.measures import as_boxes
-from pairpick.lab.heads import fitting as overlap_head
-from pairpick.lab.heads.fitting import Crops, warped_crops
-from pairpick.lab.heads.giou import score_boxes
-from pairpick.lab.heads.head import summaries
-from pairpick.lab.training.scenes import Source
+from pairpick.evaluation.colmap_labels import colmap_labels
+from pairpick.evaluation.giou import score_boxes
+from pairpick.evaluation.labels import boxed_pairs, read_labels, write_labels
+from pairpick.evaluation.measures import as_boxes
 from pairpick.photos.boxes import WHOLE
 from pairpick.photos.decoding import decode_file
 from pairpick.photos.features import CLOSER_AREA
-from pairpick.retrieval.overlaps import stored_estimates
-from pairpick.retrieval.two_photos import by_matches
 from pairpick.runtime.workers import one_thread_each, start_workers
 from pairpick.store.catalog import read_index
+from pairpick.training.heads import fitting as overlap_head
+from pairpick.training.heads.fitting import Crops, warped_crops
+from pairpick.training.heads.head import summaries
+from pairpick.training.scenes import Source
 from pairpick_index import Array
 
 TRAINING = ("castle", "conch", "lund", "office", "seneca")

@@ -44,11 +44,11 @@ def hloc(images: str, pairs: str) -> None:
     import cv2
     import torch
 
-    from pairpick.lab.training.networks import as_images, pretrained
-    from pairpick.networks.models import DEFAULT_MODEL, SIDE, find_model
+    from pairpick.embedding.networks import QUICK_NETWORK, SIDE, find_network
     from pairpick.photos.finding import find_photos
+    from pairpick.training.networks import as_images, pretrained
 
-    network = pretrained(find_model(DEFAULT_MODEL))
+    network = pretrained(find_network(QUICK_NETWORK))
     names, vectors = find_photos(Path(images))[0], []
     with torch.no_grad():
         for name in names:

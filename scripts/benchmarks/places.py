@@ -23,8 +23,7 @@ from timing import run_pairpick
 import pairpick
 from pairpick import BuildOptions, ExportOptions, Match, QueryOptions
 from pairpick.core.results import silent
-from pairpick.networks.models import DEFAULT_MODEL, find_model
-from pairpick.retrieval.answering import open_answerer
+from pairpick.queries.answering import open_answerer
 from pairpick.store.catalog import Index, Places, read_index
 
 PLACES = DATA / "places"
@@ -172,16 +171,13 @@ def made_up(index: Index, count: int) -> Index:
     )
     facts, names = photos.facts[rows], [f"{n}.jpg" for n in range(count)]
     facts["position"][own:] = np.nan
-    embeddings = padded(photos.column("embeddings"))
     return replace(
         index,
-        photos=type(photos)(
-            photos.folder, names, facts, photos.stamps[rows], records, patches, embeddings
-        ),
+        photos=type(photos)(photos.folder, names, facts, photos.stamps[rows], records, patches),
         originals=np.r_[index.originals, own:count],
         leaders=np.r_[index.leaders, own:count],
         fixed=index.fixed._replace(mask_of=index.fixed.mask_of[rows]),
-        patch_vectors=padded(index.patch_vectors),
+        pooled_vectors=padded(index.pooled_vectors),
     )
 
 
@@ -189,9 +185,7 @@ def cost(scratch: Path) -> None:
     images = SCENES["seneca"].images
     spent = run_pairpick("build-index", images, "-o", scratch / "all").cpu
     pairs = run_pairpick("pairs", images, "-o", scratch / "pairs.txt").cpu
-    own = "--weights", find_model(DEFAULT_MODEL).files[0]  # with which an index gets no patches
-    without = run_pairpick("build-index", images, "-o", scratch / "none", *own).cpu
-    print(f"CPU s: build-index {spent:.1f}, pairs {pairs:.1f}, without patches {without:.1f}")
+    print(f"CPU s on seneca: build-index {spent:.1f}, pairs {pairs:.1f}")
     held = photos_in(mixed_folder())[::20]
     index = shutil.copytree(mixed_index(), scratch / "rest")
     info = pairpick.build_index(mixed_folder(), index, BuildOptions(exclude=[n for n, _ in held]))

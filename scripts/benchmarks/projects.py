@@ -16,10 +16,10 @@ from scenes import SCENES, capture, print_table
 from timing import run_pairpick
 
 import pairpick
-from pairpick.colmap.arrays import load_model
 from pairpick.photos.reading import PhotoFile
-from pairpick.reconstruction.own_matcher import FEATURES, find_in_file
 from pairpick.runtime.workers import one_thread_each
+from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.matching.own_matcher import FEATURES, find_in_file
 from pairpick_index import Array
 
 STRANGERS, LAST = 100, 10

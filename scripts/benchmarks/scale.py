@@ -61,8 +61,8 @@ def search_all(count: int, dimensions: int) -> dict[str, object]:
 def rank_graph() -> dict[str, object]:
     from pairpick.core.edges import decode, encode
     from pairpick.core.records import Candidates
-    from pairpick.retrieval.context import Clips
-    from pairpick.retrieval.ranking import holding_together
+    from pairpick.pairs.budget import holding_together
+    from pairpick.photos.context import Clips
 
     random, per_photo = np.random.default_rng(0), GRAPH_EDGES // GRAPH_PHOTOS
     a = np.repeat(np.arange(GRAPH_PHOTOS), per_photo)

@@ -70,8 +70,8 @@ def test_unrelated_scenes_are_separate_groups(tmp_path):
 
 def test_without_reranking_pairs_are_the_nearest_embeddings(pan, tmp_path):
     ok("build-index", pan.images, "-o", tmp_path / "index", "--no-rerank")
-    photos = read_index(tmp_path / "index").photos
-    vectors = photos.column("embeddings")
+    index = read_index(tmp_path / "index")
+    photos, vectors = index.photos, index.vectors()
     nearest = np.linalg.norm(vectors[:, None] - vectors, axis=2).argsort(1)[:, 1:4]
     matches = pairpick.query(tmp_path / "index", k=3)
     assert [match.image for match in matches] == [photos.names[n] for n in nearest.ravel()]
@@ -87,7 +87,7 @@ def test_the_api_gives_the_commands_pairs_with_reasons(pan, tmp_path):
 
 def test_info_as_json(pan):
     info = json.loads(ok("info", pan.index, "--json").out)
-    assert (info["images"], info["skipped"], info["format_version"]) == (12, [], 3)
+    assert (info["images"], info["skipped"], info["format_version"]) == (12, [], 4)
     assert info["search_device"] in ("cpu", "cuda", "mps")
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pycolmap
 import pytest
 
-from pairpick.colmap.arrays import load_model
-from pairpick.colmap.writing import working_copy
+from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.colmap.writing import working_copy
 
 
 def test_pycolmap_opens_the_copy_of_a_database_with_the_priors_of_3_10(built, tmp_path):
@@ -24,6 +24,6 @@ def test_a_model_in_text_under_its_parent_folder_reads_as_the_binary_one(small, 
     (tmp_path / "0").mkdir()
     (found := pycolmap.Reconstruction(small / "out/sparse/0")).write_text(tmp_path / "0")
     model = load_model(tmp_path)
-    assert len(model.sightings.point) == found.compute_num_observations()
+    assert len(model.observations.point) == found.compute_num_observations()
     assert model.mean_error == pytest.approx(found.compute_mean_reprojection_error(), rel=1e-3)
     assert model.colours.tolist() == [list(p.color) for _, p in sorted(found.points3D.items())]

@@ -10,7 +10,7 @@ from pictures import strip
 
 from pairpick import PairpickError, PairpickWarning
 from pairpick.core.lists import read_image_list, read_pairs
-from pairpick.lab.evaluation.labels import read_labels
+from pairpick.evaluation.labels import read_labels
 
 NAMES = ["0000.jpg", "0005.jpg", "0006.jpg", "day 1/é.jpg", "a,b.JPG", "Twin.jpg", "twin.jpg"]
 PAIRS = st.lists(st.lists(st.integers(0, 6), min_size=2, max_size=2), min_size=1, max_size=6)

@@ -6,10 +6,10 @@ import pytest
 from made_up import PLAIN, project
 from scipy.spatial.transform import Rotation
 
-from pairpick.geometry.calibrating import calibrate
 from pairpick.geometry.cameras import LAYOUTS, Camera
 from pairpick.geometry.matching import match, match_along_planes, match_in_torch
 from pairpick.geometry.verifying import Kind, View, verify
+from pairpick.sfm.geometry.calibrating import calibrate
 
 FISHEYE = Camera.centred("RADIAL_FISHEYE", (1000, 1000), 320.0, True)
 PANORAMA = Camera.panorama((1400, 700))

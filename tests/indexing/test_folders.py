@@ -52,7 +52,10 @@ def test_include_and_exclude(tmp_path):
 def test_an_image_list_as_people_save_it(tmp_path, text):
     images = touch(tmp_path / "images", "a/1 x.jpg", "é.jpg", "b.jpg")
     (tmp_path / "list.txt").write_bytes(text.encode())
-    assert narrow(find_among([images]), image_list=tmp_path / "list.txt")[0] == ["é.jpg", "a/1 x.jpg"]
+    assert narrow(find_among([images]), image_list=tmp_path / "list.txt")[0] == [
+        "é.jpg",
+        "a/1 x.jpg",
+    ]
 
 
 def test_an_image_list_with_a_wrong_name_is_refused(pan, tmp_path):

@@ -11,7 +11,6 @@ from pictures import copy_of, exif_with, gps_tags, mural, save, strip
 from PIL import Image
 
 import pairpick
-from pairpick.retrieval import growth
 from pairpick.store.catalog import read_index
 
 NAMES = [f"{folder}/{n}.jpg" for folder in ("open", "private") for n in range(3)]
@@ -75,8 +74,7 @@ def test_a_photo_that_is_gone_leaves_no_byte_in_the_index(pan, tmp_path, way):
 
 
 @pytest.mark.parametrize("width", [16, 24])
-def test_a_grown_index_takes_up_changed_descriptors(pan, tmp_path, monkeypatch, width):
-    monkeypatch.setattr(growth, "FEWEST_PHOTOS", 5)
+def test_a_grown_index_takes_up_changed_descriptors(pan, tmp_path, width):
     names, file = sorted(path.name for path in pan.images.iterdir()), tmp_path / "own.npz"
 
     def built(index, seed, width):

@@ -9,15 +9,15 @@ import pytest
 import rendered
 
 import pairpick
-from pairpick.colmap.arrays import load_model
 from pairpick.colmap.database import open_database
-from pairpick.colmap.outcomes import outcomes_in
 from pairpick.core.edges import decode
-from pairpick.judging.folds import Evidence
 from pairpick.judging.graph import Finding, ViewGraph
 from pairpick.judging.judge import judge
-from pairpick.reconstruction.mapping import SceneMapper
-from pairpick.reconstruction.views import matched_views
+from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.colmap.outcomes import outcomes_in
+from pairpick.sfm.mapping.folds import Evidence
+from pairpick.sfm.mapping.scene_mapper import SceneMapper
+from pairpick.sfm.matching.views import matched_views
 
 QUICK = ["copies"]
 NARROW = "ring 100 mm"  # only judged: its rays span 3°, and the mapper takes minutes over that

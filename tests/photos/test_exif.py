@@ -9,9 +9,9 @@ from PIL import Image
 from PIL.TiffImagePlugin import IFDRational
 
 from pairpick.photos import exif, held
+from pairpick.photos.context import in_space, metres_apart, nearest_known
 from pairpick.photos.decoding import decode, decode_file
 from pairpick.photos.features import DECODED_AREA as AREA
-from pairpick.retrieval.context import in_space, metres_apart, nearest_known
 
 TIME = "2021:03:04 05:06:07"
 PHOTO = mural(0, 64, 48)

@@ -15,7 +15,7 @@ import pairpick
 from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
 from pairpick.photos.telemetry import position_at, read_track
-from pairpick.project.inputs import gather_photos
+from pairpick.sfm.project.inputs import gather_photos
 
 PAN = wall_frames(range(0, 300, 5))
 

@@ -18,7 +18,7 @@ from pairpick.cli import run
 from pairpick.demo.scene import paint
 
 CHECKPOINTS = {
-    "tuned": ["train", "--epochs", "0", "--validation", "0"],
+    "tuned": ["train", "--init", "resnet18"],
     "paper": ["train", "--epochs", "0", "--validation", "0", "--recipe", "paper"],
     "head": ["train-overlap", "--epochs", "1", "--pairs", "4"],
 }
@@ -45,7 +45,7 @@ def checkpoint_output(kind, checkpoint, photos, scratch):
     if kind == "head":
         import torch
 
-        from pairpick.lab.heads.head import load_head, summaries
+        from pairpick.training.heads.head import load_head, summaries
 
         network = load_head(checkpoint)
         maps = network.maps([np.asarray(Image.open(photos / f"{n}.jpg")) for n in (0, 1)])

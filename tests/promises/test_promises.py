@@ -10,7 +10,7 @@ from commands import ok, pairs_in, scored, snapshot
 from releases import CHECKPOINTS, checkpoint_output, seeded_checkpoint
 
 import pairpick
-from pairpick.colmap.arrays import load_model
+from pairpick.sfm.colmap.arrays import load_model
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/checkpoints.json"))
 PROJECTS = [folder for folder in RELEASES if (folder / "project").exists()]
@@ -36,7 +36,9 @@ def test_a_released_index_opens_exports_answers_and_grows(release, tmp_path, nam
     assert snapshot(index) == before
 
     grow = "build-index", photos, "-o", index, flag, "--reset", "exclude"
-    assert "Described in this run: 2" in ok(*grow).err
+    again = 6 * (pairpick.info(index).model == "resnet18")
+    said = ok(*grow).err
+    assert "Described in this run: 2" in said and ("quick network: 6" in said) == bool(again)
     assert "6.jpg,7.jpg" in scored(index, tmp_path)
     assert pairpick.query(index, photos / "0.jpg")[0].image == "0.jpg"
 

@@ -9,9 +9,9 @@ from commands import refused, scored
 from distributed import LocalCluster, Worker
 
 import pairpick
-from pairpick.colmap.arrays import load_model
-from pairpick.retrieval.describing import BATCHES
+from pairpick.embedding.describing import BATCHES
 from pairpick.runtime.workers import start_workers
+from pairpick.sfm.colmap.arrays import load_model
 from pairpick.store.catalog import read_index
 
 MEETING = threading.Barrier(8)
@@ -40,7 +40,7 @@ def test_a_cluster_that_loses_workers_gives_one_machines_result(
     pan, cluster, tmp_path, monkeypatch
 ):
     monkeypatch.setitem(BATCHES, "cluster", 1)
-    monkeypatch.setattr("pairpick.retrieval.check.REMOTE_PAIRS", 4)
+    monkeypatch.setattr("pairpick.comparison.check.REMOTE_PAIRS", 4)
     victims = {"Describing photos": cluster.workers[0], "Checking pairs": cluster.workers[1]}
 
     def kill_once(stage, done, total):

@@ -16,8 +16,9 @@ from pictures import mural
 
 import pairpick
 from pairpick.core.records import DESCRIPTION
-from pairpick.networks import runner
-from pairpick.networks.models import find_model
+from pairpick.embedding import runner
+from pairpick.embedding.networks import find_network
+from pairpick.geometry.linear import unit
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 NEEDS = [
@@ -34,7 +35,7 @@ CUDA_FAILURE = (
 @pytest.mark.skipif(not PROVIDER.exists(), reason="needs onnxruntime-gpu on Linux")
 def test_every_library_that_the_cuda_provider_links_is_installed_and_found():
     code = (
-        "import os; from pairpick.networks.runner import load_cuda_libraries as load; load();"
+        "import os; from pairpick.embedding.runner import load_cuda_libraries as load; load();"
         "os.write(2, open('/proc/self/maps', 'rb').read())"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
@@ -85,7 +86,7 @@ def gpu(monkeypatch):
 
 
 def test_a_gpu_starts_quietly_without_tf32_and_hands_over_when_it_is_full(gpu, capsys):
-    started = runner.runner_for(find_model("resnet18").as_in(DESCRIPTION), "cuda")
+    started = runner.runner_for(find_network("resnet18").as_in(DESCRIPTION), "cuda")
     assert capsys.readouterr().out == "" and gpu.providers[0] == (runner.CUDA, {"use_tf32": "0"})
     photos = [np.asarray(mural(seed, 227, 227)) for seed in range(2)]
     expected = started.run(photos)["embedding"]
@@ -98,8 +99,8 @@ def test_a_gpu_starts_quietly_without_tf32_and_hands_over_when_it_is_full(gpu, c
 
 
 def test_the_gpu_scripts_check_of_embeddings_fails_on_the_wrong_photos():
-    model = find_model("resnet18").as_in(DESCRIPTION)
+    model = find_network("resnet18").as_in(DESCRIPTION)
     photos = [np.asarray(mural(seed)) for seed in range(6)]
     _, on_cpu, _, agreeing = embedding(model, "embedding", photos, "cpu")
-    vectors = on_cpu()
+    vectors = unit(on_cpu() + 1)  # as alike as the photos of one scene are
     assert agreeing(vectors, vectors) >= AGREEMENT > agreeing(vectors, np.roll(vectors, 1, 0))

@@ -17,7 +17,7 @@ from made_up import aborting_on_a_gpu
 from pictures import copy_of, strip
 
 from pairpick import PairpickError, PairpickWarning
-from pairpick.retrieval import searching
+from pairpick.ranking import searching
 from pairpick.runtime import commands, devices
 from pairpick.store.catalog import read_index
 from pairpick_index.search import Lists

@@ -28,6 +28,7 @@ def test_training_on_the_gpu_has_the_cpus_loss(pan, tmp_path, command):
     losses = []
     for device in ("cpu", "cuda"):
         flags = "-o", tmp_path / device, "--epochs", 1, "--device", device
+        flags += ("--recipe", "paper") * (command == "train")
         log = ok(command, pan.images, *flags).err
         assert f"on {device}" in log
         losses.append(float(log.split("Epoch 1: loss ")[1].split(",")[0]))

@@ -17,11 +17,11 @@ from commands import in_new_process, ok, one_line, refused, snapshot
 from pictures import copy_of
 
 import pairpick
-from pairpick.colmap import sift
 from pairpick.colmap.database import uri_of
-from pairpick.project.inputs import gather_photos
 from pairpick.runtime import devices
 from pairpick.runtime.helper import Helper
+from pairpick.sfm.colmap import sift
+from pairpick.sfm.project.inputs import gather_photos
 
 
 def test_no_thread_of_a_helper_waits_on_its_standard_input():
@@ -107,4 +107,4 @@ def test_without_torch_the_published_models_run_and_training_says_what_is_missin
     old = Path(__file__).parents[1] / "promises/18c4fcd"
     assert "5.jpg" in run("query", old / "index", old / "photos/6.jpg", "-k", 1).out
     training = "train", "--labels", pan.labels, pan.images, "-o", tmp_path / "b"
-    assert "needs torch" in one_line(run(*training))
+    assert "needs torch" in one_line(run(*training, "--recipe", "paper"))

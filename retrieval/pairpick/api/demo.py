@@ -9,9 +9,9 @@ from pairpick.api.pairs import info, write_pairs
 from pairpick.api.reconstruction import reconstruct
 from pairpick.colmap.model import require_pycolmap
 from pairpick.core.errors import PairpickError
-from pairpick.core.options import PairOptions, PathName
+from pairpick.core.options import BuildOptions, PairOptions, PathName
 from pairpick.core.results import Demo, Progress, silent
-from pairpick.networks.models import DEFAULT_MODEL, find_model
+from pairpick.embedding.networks import DEFAULT_NETWORK, find_network
 from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines
 
@@ -39,7 +39,7 @@ def run_demo(
         raise PairpickError(
             f"{folder} holds files that the demo would replace; choose a new folder."
         )
-    find_model(DEFAULT_MODEL)  # without weights, fail before writing anything
+    find_network(DEFAULT_NETWORK)  # without weights, fail before writing anything
     with ledger.staging() as stage:
         progress("Rendering the scene", 0, 1)
         truth = render_scene(stage / "images")
@@ -51,6 +51,7 @@ def run_demo(
         folder / "pairs.txt",
         index=folder / "index",
         report=folder / "report.html",
+        build=BuildOptions(model=DEFAULT_NETWORK),  # so that its index answers queries in full
         pairs=PairOptions(k=PAIRS_PER_PHOTO),
         progress=progress,
     )

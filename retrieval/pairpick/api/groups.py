@@ -29,13 +29,13 @@ def write_report(
     """Write one offline page on an index's pairs, on what a COLMAP `project` verified, and on the
     model in `sparse`.
     """
-    from pairpick.colmap.arrays import load_model
-    from pairpick.export.pair_list import as_listed, choose_pairs, export_command, written_names
-    from pairpick.reconstruction.suspects import read_verified
+    from pairpick.pairs.pair_list import as_listed, choose_pairs, export_command, written_names
+    from pairpick.pairs.rules import listed_codes
     from pairpick.report.contents import Topic
     from pairpick.report.model import standing_contents
     from pairpick.report.page import write_page
-    from pairpick.retrieval.rules import listed_codes
+    from pairpick.sfm.colmap.arrays import load_model
+    from pairpick.sfm.matching.suspects import read_verified
 
     opened, pairs, database = (
         read_index(Path(index)),
@@ -84,10 +84,10 @@ def write_groups(
     COLMAP `project` verified.
     """
     from pairpick.core.edges import Edges, encode
-    from pairpick.export.groups import write_group_files
-    from pairpick.export.pair_list import as_listed, choose_pairs, written_names
-    from pairpick.reconstruction.suspects import read_verified
-    from pairpick.retrieval.selection import photo_groups, same_places
+    from pairpick.pairs.groups import write_group_files
+    from pairpick.pairs.pair_list import as_listed, choose_pairs, written_names
+    from pairpick.pairs.selection import photo_groups, same_places
+    from pairpick.sfm.matching.suspects import read_verified
 
     opened, pairs, database = (
         read_index(Path(index)),

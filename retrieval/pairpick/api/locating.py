@@ -13,7 +13,7 @@ from pairpick.core.results import Pose, Progress, silent
 from pairpick.runtime.overwriting import require_output
 
 if TYPE_CHECKING:
-    from pairpick.project.locating import Locator
+    from pairpick.sfm.project.locating import Locator
 
 
 class OpenProject:
@@ -43,7 +43,7 @@ class OpenProject:
 @public
 def open_project(path: PathName, *, device: str = "auto") -> OpenProject:
     """Load a project's model and index once, for many photos. Use it in `with`, or `close` it."""
-    from pairpick.project.locating import open_locator
+    from pairpick.sfm.project.locating import open_locator
 
     with ExitStack() as resources:
         locator = resources.enter_context(open_locator(Path(path), device))
@@ -61,7 +61,7 @@ def locate(
 ) -> list[Pose]:
     """Each photo's camera in a project's model. The file `output` gets hloc's pose lines."""
     from pairpick.photos.given import name_photos
-    from pairpick.reconstruction.model_files import write_hloc_poses
+    from pairpick.sfm.mapping.model_files import write_hloc_poses
 
     for path in (paths := as_paths(photos)):  # before anything loads
         if not path.exists():

@@ -20,7 +20,6 @@ from pairpick.core.options import (
     as_paths,
     optional_path,
 )
-from pairpick.core.records import Effort
 from pairpick.core.remembering import spelled
 from pairpick.core.results import IndexInfo, Pair, Progress, Skipped, Verdict, silent
 from pairpick.indexing.build import empty_index, note_pair_list, update_index
@@ -48,11 +47,9 @@ def build_index(
     options = with_remembered(options, Path(index), as_paths(images), reset)
     if options.overwrite and empty_index(as_paths(images), Path(index)):
         return _summary(read_manifest(Path(index)))
-    updated = update_index(
-        as_paths(images), Path(index), options, progress, Path(index), effort=Effort.ALL
-    )
+    updated = update_index(as_paths(images), Path(index), options, progress, Path(index))
 
-    from pairpick.retrieval.selection import select_pairs, verdict_on
+    from pairpick.pairs.selection import select_pairs, verdict_on
 
     command = own_command("export", Path(index), "--format", "colmap", "-o", "pairs.txt")
     verdict = verdict_on(select_pairs(read_index(Path(index)), PairOptions()), command)
@@ -75,7 +72,7 @@ def info(index: PathName) -> IndexInfo:
             for n in np.flatnonzero(opened.leaders != opened.originals)
         },
         with_fixed_content=int((opened.fixed.mask_of >= 0).sum()),
-        with_patches=int(opened.photos.has_patches.sum()),
+        with_patches=len(names) * manifest.patches,
     )
 
 
@@ -105,7 +102,7 @@ def export_pairs(
     pairs: PairOptions | None = None,
 ) -> Verdict:
     """Write an index's best pairs for an SfM pipeline."""
-    from pairpick.export.pair_list import write_list
+    from pairpick.pairs.pair_list import write_list
 
     opened = read_index(Path(index))
     return write_list(opened, Path(output), pairs or PairOptions(), options or ExportOptions())
@@ -122,15 +119,21 @@ def find_pairs(
     progress: Progress = silent,
 ) -> list[Pair]:
     """A folder's best pairs, most valuable first. Without `index`, nothing is kept."""
-    from pairpick.retrieval.rules import vet_lists
-    from pairpick.retrieval.selection import select_pairs
+    from pairpick.pairs.rules import vet_lists
+    from pairpick.pairs.selection import select_pairs
 
     vet = partial(vet_lists, pairs := pairs or PairOptions())
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(index or Path(scratch, "index"))
         build = with_remembered(build, folder, as_paths(images), reset)
         update_index(
-            as_paths(images), folder, build, progress, folder, vet=vet, effort=_effort(pairs)
+            as_paths(images),
+            folder,
+            build,
+            progress,
+            folder,
+            vet=vet,
+            quick=pairs.matcher != LEARNED,
         )
         return list(select_pairs(read_index(folder), pairs))
 
@@ -149,7 +152,7 @@ def write_pairs(
     progress: Progress = silent,
 ) -> Verdict:
     """`build_index` and `export_pairs` in one. By default the index is kept beside the output."""
-    from pairpick.export.pair_list import (
+    from pairpick.pairs.pair_list import (
         choose_pairs,
         export_command,
         kind_written,
@@ -158,7 +161,7 @@ def write_pairs(
         with_matcher,
         write_list,
     )
-    from pairpick.retrieval.rules import listed_codes, vet_lists
+    from pairpick.pairs.rules import listed_codes, vet_lists
 
     pairs, options = pairs or PairOptions(), options or ExportOptions()
     given, output, page = as_paths(images), Path(output), optional_path(report)
@@ -177,8 +180,8 @@ def write_pairs(
         if not page:
             vet_names(options, root, names)
 
-    named, effort = optional_path(index), _effort(with_matcher(pairs, options))
-    updated = update_index(given, folder, build, progress, named, vet=vet, effort=effort)
+    named, quick = optional_path(index), with_matcher(pairs, options).matcher != LEARNED
+    updated = update_index(given, folder, build, progress, named, vet=vet, quick=quick)
     note_pair_list(folder, flags := list_flags(output, options, pairs))
     opened = read_index(folder)
     if page:  # first, since it can show names that the list's format can't hold
@@ -191,7 +194,3 @@ def write_pairs(
             Topic(choose_pairs(opened, pairs, options), command, denied=denied), page, progress
         )
     return replace(write_list(opened, output, pairs, options), changes=updated.changes)
-
-
-def _effort(pairs: PairOptions) -> Effort:
-    return Effort.VISITS if pairs.matcher == LEARNED else Effort.GROUPS

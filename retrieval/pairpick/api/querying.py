@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from pairpick.api.boundary import public
+from pairpick.comparison.chances import SAME_PLACE
 from pairpick.core.errors import PairpickError, warn
 from pairpick.core.names import ABSENT, MANIFEST, ids_by_name
 from pairpick.core.options import PathName, QueryOptions, as_paths, optional_path
 from pairpick.core.records import Record
 from pairpick.core.results import Answers, Match, Overlap, Progress, silent
-from pairpick.retrieval.evidence import SAME_PLACE
-from pairpick.retrieval.partners import best_partners
+from pairpick.queries.partners import best_partners
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.overwriting import PICTURE, require_output
 from pairpick.store.catalog import Index, read_index
@@ -61,7 +61,7 @@ def localise(
         require_output(sheet, PICTURE, paths, [Path(opened.manifest.images), *paths])
     records: dict[str, Record] = {}
     if paths:
-        from pairpick.retrieval.answering import open_answerer
+        from pairpick.queries.answering import open_answerer
 
         for path in paths:  # before the network loads
             if not path.exists():
@@ -75,7 +75,7 @@ def localise(
         matches = best_partners(opened, options.k, least)
         answers = Answers(matches, opened.photos.names, [], "cpu")
     if output or sheet:
-        from pairpick.export.answers import draw_matches, write_matches
+        from pairpick.queries.writing import draw_matches, write_matches
 
         if output:
             write_matches(
@@ -108,7 +108,7 @@ class _Loaded:
     """One build of an index. It is closed when the last query lets go of it."""
 
     def __init__(self, folder: Path, options: QueryOptions) -> None:
-        from pairpick.retrieval.answering import open_answerer
+        from pairpick.queries.answering import open_answerer
 
         self.stamp, opened = _stamp(folder), read_index(folder)
         with ExitStack() as resources:
@@ -187,11 +187,11 @@ def find_overlap(
     a: PathName, b: PathName, *, head: PathName | None = None, draw: PathName | None = None
 ) -> Overlap:
     """Where two photos overlap. `head` is a checkpoint from `train_overlap`; `draw` is a PNG."""
-    from pairpick.retrieval.two_photos import overlap_of
+    from pairpick.comparison.two_photos import overlap_of
 
     learned = None
     if head is not None:
-        from pairpick.lab.heads.head import load_head
+        from pairpick.training.heads.head import load_head
 
         learned = load_head(Path(head)).estimate
     return overlap_of(Path(a), Path(b), learned, optional_path(draw))

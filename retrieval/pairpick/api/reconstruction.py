@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -64,13 +65,14 @@ def reconstruct(
     A project remembers its inputs, so they may be `[]`. It also remembers each setting that is
     left at its default here, unless `reset` has that setting's name.
     """
-    from pairpick.colmap.sift import require_camera
-    from pairpick.project.folder import claim_folder, require_room
-    from pairpick.project.inputs import require_inputs
-    from pairpick.project.publishing import publish, sum_up
-    from pairpick.project.reasons import judge_run
-    from pairpick.project.record import Settings
-    from pairpick.project.run import Run
+    from pairpick.report.project import write_project_page
+    from pairpick.sfm.colmap.sift import require_camera
+    from pairpick.sfm.project.folder import claim_folder, require_room
+    from pairpick.sfm.project.inputs import require_inputs
+    from pairpick.sfm.project.publishing import publish, sum_up
+    from pairpick.sfm.project.reasons import judge_run
+    from pairpick.sfm.project.record import Settings
+    from pairpick.sfm.project.run import Run
 
     require_pycolmap()
     groups = options or MatchOptions(), build or BuildOptions(), pairs or PairOptions()
@@ -88,7 +90,12 @@ def reconstruct(
                 judged = judge_run(run, mapped)
                 result = sum_up(run, mapped, judged, videos, Path(output))
                 if result.report:
-                    publish(run, mapped, judged, result)
+                    publish(
+                        run,
+                        mapped,
+                        result,
+                        partial(write_project_page, run, mapped, judged, result),
+                    )
             return _require_model(result)
 
 
@@ -121,10 +128,10 @@ def map_database(
 ) -> Reconstruction:
     """Run COLMAP's mapper on a database, which stays as it is. Models go to `output`/0, 1, ..."""
     from pairpick.colmap.database import open_database
-    from pairpick.colmap.mapper import Job, map_into
-    from pairpick.colmap.outcomes import outcomes_in
-    from pairpick.reconstruction.assessing import without_model
-    from pairpick.reconstruction.model_files import poses_of, summary_of
+    from pairpick.sfm.colmap.mapper import Job, map_into
+    from pairpick.sfm.colmap.outcomes import outcomes_in
+    from pairpick.sfm.mapping.model_files import poses_of, summary_of
+    from pairpick.sfm.verdict.assessing import without_model
 
     require_pycolmap()
     images, project, folder = Path(images).absolute(), Path(project), Path(output)
@@ -170,16 +177,16 @@ def match(
     progress: Progress = silent,
 ) -> Standing:
     """Make or extend a COLMAP database, until it is ready for the mapper."""
-    from pairpick.colmap import sift
-    from pairpick.colmap.writing import write_database
-    from pairpick.reconstruction.colmap_matcher import ColmapMatcher
-    from pairpick.reconstruction.lenses import settle_fisheyes
-    from pairpick.reconstruction.own_matcher import OwnMatcher
-    from pairpick.reconstruction.tries import run_rounds
-    from pairpick.reconstruction.update import DatabaseUpdate, require_same_photos
-    from pairpick.retrieval.mirrors import MIRRORED, UNMIRROR
-    from pairpick.retrieval.rules import Rules, vet_lists
+    from pairpick.pairs.rules import Rules, vet_lists
+    from pairpick.photos.orientation import MIRRORED, UNMIRROR
     from pairpick.runtime.workers import start_workers
+    from pairpick.sfm.colmap import sift
+    from pairpick.sfm.colmap.writing import write_database
+    from pairpick.sfm.matching.colmap_matcher import ColmapMatcher
+    from pairpick.sfm.matching.lenses import settle_fisheyes
+    from pairpick.sfm.matching.own_matcher import OwnMatcher
+    from pairpick.sfm.matching.tries import run_rounds
+    from pairpick.sfm.matching.update import DatabaseUpdate, require_same_photos
 
     options, pairs = options or MatchOptions(), pairs or PairOptions()
     images, project = Path(images), Path(project)
@@ -196,7 +203,9 @@ def match(
 
     with Helper("COLMAP") as colmap:
         colmap.call(sift.require_camera, starting_model(options), options.camera_params)
-        updated = update_index([images], folder, build, progress, optional_path(index), vet=vet)
+        updated = update_index(
+            [images], folder, build, progress, optional_path(index), vet=vet, quick=True
+        )
         opened, masks, path = read_index(folder), optional_path(build.masks), project.absolute()
         masks = masks and masks.resolve()
         with (
@@ -250,7 +259,7 @@ def match(
 def restore(project: PathName) -> int:
     """Put the pairs set aside as look-alikes back into a COLMAP database. Returns how many."""
     from pairpick.colmap.database import open_database
-    from pairpick.colmap.writing import write_database
+    from pairpick.sfm.colmap.writing import write_database
 
     with open_database(Path(project)) as database:
         database.names()  # refuses a file of another kind, before it is opened for writing
@@ -273,10 +282,10 @@ def repair(
 
     The file `look_alikes` gets the verified pairs that are suspected of folding the model.
     """
-    from pairpick.export.pair_list import next_command, written_names
-    from pairpick.reconstruction.repair import propose
-    from pairpick.reconstruction.suspects import read_verified
-    from pairpick.retrieval.selection import DEFAULT_PER_PHOTO
+    from pairpick.pairs.pair_list import next_command, written_names
+    from pairpick.pairs.selection import DEFAULT_PER_PHOTO
+    from pairpick.sfm.matching.repair import propose
+    from pairpick.sfm.matching.suspects import read_verified
 
     opened, pairs, output = read_index(Path(index)), pairs or PairOptions(), Path(output)
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)

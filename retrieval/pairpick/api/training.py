@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pairpick.api.boundary import public
-from pairpick.core.errors import PairpickError, require_choice, require_positive
+from pairpick.core.errors import PairpickError, require_choice, require_positive, warn
 from pairpick.core.options import (
     BOX_LOSSES,
     LabelOptions,
@@ -14,9 +14,15 @@ from pairpick.core.options import (
     as_paths,
     optional_path,
 )
-from pairpick.core.recipes import Recipe
+from pairpick.core.recipes import RECIPES, Recipe
 from pairpick.core.results import Labelled, Progress, Trained, silent
-from pairpick.networks.models import CHECKPOINT, DEFAULT_MODEL, RESNETS, find_model, recall_model
+from pairpick.embedding.networks import (
+    DEFAULT_NETWORK,
+    QUICK_NETWORK,
+    find_network,
+    own_weights,
+)
+from pairpick.embedding.weights import identify
 from pairpick.runtime import overwriting
 from pairpick.runtime.overwriting import require_output
 
@@ -30,20 +36,20 @@ def make_labels(
     progress: Progress = silent,
 ) -> Labelled:
     """Write ground truth as `name name strength` lines, from photos or from a COLMAP project."""
-    from pairpick.lab.evaluation.labels import write_labels
+    from pairpick.evaluation.labels import write_labels
 
     options, output = options or LabelOptions(), Path(output)
     project = optional_path(options.project)
     require_output(output, inputs=[project, *(project.glob("**/*") if project else ())])
     if options.source == "colmap":
-        from pairpick.lab.evaluation.colmap_labels import colmap_labels
+        from pairpick.evaluation.colmap_labels import colmap_labels
 
         if project is None:
             raise PairpickError("--source colmap reads a project; pass --project DATABASE|MODEL.")
         write_labels(output, found := colmap_labels(project, options.boxes))
         failed = sum(numbers[0] == 0 for _, _, numbers in found)
         return Labelled(len(found) - failed, failed, [])
-    from pairpick.lab.evaluation.bow import write_bow_labels
+    from pairpick.evaluation.bow import write_bow_labels
 
     if images is None or project or options.boxes:
         raise PairpickError("Give IMAGES for --source bow, or --source colmap with --project.")
@@ -60,22 +66,45 @@ def train(
     options: TrainOptions | None = None,
     *,
     recipe: Recipe | None = None,
-    init: PathName = DEFAULT_MODEL,
+    init: PathName | None = None,
     progress: Progress = silent,
     tell: Callable[[str], None] = lambda line: None,
 ) -> Trained:
-    """Train a Siamese fc7 network, by default with the `tuned` recipe. `tell` gets the log."""
-    from pairpick.lab.training.epochs import identify, run_epochs
-    from pairpick.lab.training.scenes import find_sources
+    """Train a Siamese fc7 layer. `tell` gets the log.
 
-    options, output = options or TrainOptions(), Path(output)
+    By default it is fitted in closed form, after the default network. The recipe `paper` trains a
+    whole network, by default a ResNet-18.
+    """
+    from pairpick.training.resuming import working_folder
+    from pairpick.training.scenes import find_sources, with_bow_labels
+
+    options, output, recipe = options or TrainOptions(), Path(output), recipe or RECIPES["tuned"]
+    queries, weights = optional_path(options.queries), own_weights(as_paths(options.weights))
     sources = find_sources(as_paths(scenes), as_paths(options.labels), output)
-    model = identify(find_model(str(init), as_paths(options.weights)))
+    if queries and not (recipe.closed_form and len(sources) == len(options.labels) == 1):
+        raise PairpickError(
+            "--queries goes with one photo folder, --labels and the default recipe."
+        )
+    require_output(output, overwriting.CHECKPOINT, weights, filter(None, [queries]))
+    usual = DEFAULT_NETWORK if recipe.closed_form and not weights else QUICK_NETWORK
+    network = identify(find_network(str(init or usual), weights))
+    if recipe.closed_form:
+        from pairpick.training.closed_form import fit_checkpoint
+
+        if recipe != RECIPES["tuned"]:
+            warn(
+                "The default recipe takes no steps, so its settings are unused; see --recipe paper."
+            )
+        with working_folder(output) as folder:
+            sources = [with_bow_labels(source, folder, progress) for source in sources]
+            return fit_checkpoint(sources, queries, network, output, options.device, progress, tell)
+    from pairpick.training.epochs import run_epochs
+
     state = run_epochs(
         sources,
         output,
-        model,
-        recipe or Recipe.named("tuned"),
+        network,
+        recipe,
         seed=options.seed,
         device=options.device,
         progress=progress,
@@ -97,9 +126,9 @@ def train_overlap(
     tell: Callable[[str], None] = lambda line: None,
 ) -> None:
     """Train an overlap head on `pairs` warped pairs a scene, and up to as many real ones."""
-    from pairpick.lab.heads.fitting import fit_head, gather_examples, starting_network
-    from pairpick.lab.heads.head import save_head
-    from pairpick.lab.training.scenes import find_sources
+    from pairpick.training.heads.fitting import fit_head, gather_examples, starting_network
+    from pairpick.training.heads.head import save_head
+    from pairpick.training.scenes import find_sources
 
     options, output = options or TrainOptions(), Path(output)
     require_choice("loss", loss, BOX_LOSSES)
@@ -125,7 +154,7 @@ def evaluate(
     progress: Progress = silent,
 ) -> dict[str, Any]:
     """Measure indexes against a label file, into a folder. Returns what `metrics.json` holds."""
-    from pairpick.lab.evaluation.evaluating import write_evaluation
+    from pairpick.evaluation.evaluating import write_evaluation
 
     return write_evaluation(
         as_paths(indexes), Path(truth), Path(output), seed, optional_path(queries), progress
@@ -135,20 +164,9 @@ def evaluate(
 @public
 def save_model(index: PathName, output: PathName) -> None:
     """Write an index's network, with the fc7 fitted on its photos, as a checkpoint for `model`."""
-    from pairpick.lab.training.saving import NEEDS_RESNET, save_fitted
     from pairpick.store.catalog import read_index
+    from pairpick.training.saving import save_fitted
 
     opened = read_index(Path(index))
-    manifest = opened.manifest
-    if not opened.fc7.size:
-        raise PairpickError(
-            f"The index {index} has no fitted fc7; run `build-index --recompute --rerank` on "
-            "it, with at least 20 pairs of photos that overlap."
-        )
-    if manifest.model not in (*RESNETS, CHECKPOINT):
-        raise PairpickError(NEEDS_RESNET)
-    require_output(Path(output), overwriting.CHECKPOINT, as_paths(manifest.weights))
-    model = recall_model(manifest.model, manifest.weights)
-    if model.id != manifest.model_id:
-        raise PairpickError(f"The weights of {index} have changed; build it with --overwrite.")
-    save_fitted(opened, model.as_in(manifest.description), Path(output).absolute())
+    require_output(Path(output), overwriting.CHECKPOINT, as_paths(opened.manifest.weights))
+    save_fitted(opened, Path(output))

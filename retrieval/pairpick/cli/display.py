@@ -156,8 +156,8 @@ def show_info(info: IndexInfo, err: bool = True) -> None:
     if info.duplicates:
         say(f"Duplicates: {len(info.duplicates):,} ({listing(info.duplicates)})", err)
     if info.same_spot:
-        spots = count(len(set(info.same_spot.values())), "spot")
-        say(f"Frames without a baseline: {len(info.same_spot):,}, tied to {spots}", err)
+        bursts = count(len(set(info.same_spot.values())), "burst")
+        say(f"Frames without a baseline: {len(info.same_spot):,}, tied to {bursts}", err)
     show_fixed(info.with_fixed_content, err)
     if info.flags:
         say(f"Remembered: {' '.join(map(quoted, info.flags))}", err)
@@ -165,14 +165,14 @@ def show_info(info: IndexInfo, err: bool = True) -> None:
     say(f"Model: {info.model} on {info.device}; {search}", err)
 
 
-def show_verdict(verdict: Verdict, as_json: bool = False) -> None:
+def show_verdict(verdict: Verdict, info: IndexInfo, as_json: bool = False) -> None:
     if as_json:
         click.echo(json.dumps(asdict(verdict) | {"changes": verdict.changes._asdict()}))
     exhaustive = verdict.images * (verdict.images - 1) // 2
     share = f" ({verdict.pairs / exhaustive:.1%})" if exhaustive else ""
     say(f"Pairs: {verdict.pairs:,} of {exhaustive:,} for exhaustive matching{share}")
     show_groups(verdict.members, verdict.without_partner, verdict.not_in_project, "likely")
-    show_places(verdict.same_place, len(verdict.groups))
+    show_places(verdict.same_place, len(verdict.groups), bool(info.with_patches))
     if verdict.unlisted:
         say(f"In no pair: {len(verdict.unlisted):,} ({listing(verdict.unlisted)})")
     show_look_alikes(verdict.look_alikes, "left out")
@@ -193,12 +193,17 @@ def show_groups(
         say(f"Not in the project, so left out: {len(missing):,} ({listing(missing)})")
 
 
-def show_places(same_place: list[list[int]], groups: int) -> None:
+def show_places(same_place: list[list[int]], groups: int, compared: bool) -> None:
+    """Only an index whose patches were `compared` knows whether two groups show one place."""
     for numbers in same_place[:SHOWN_FILES]:
         named = listing(number + 1 for number in numbers)
         say(f"One place, which SIFT can't join: groups {named}. {JOIN_VISITS}")
     if (places := groups - sum(len(numbers) - 1 for numbers in same_place)) > 1:
-        say(f"Different places, as far as can be seen: {places:,}. Make a model of each.")
+        say(
+            f"Different places, as far as can be seen: {places:,}. Make a model of each."
+            if compared
+            else "If groups show one place, as by day and by night, `--matcher learned` ties them."
+        )
 
 
 def show_frames(frames: Frames) -> None:

@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from pairpick.core.errors import PairpickError
 from pairpick.core.formats import FORMATS
 from pairpick.core.options import CAMERA_MODES, DEVICES, MATCHERS, SEARCHES
-from pairpick.networks.models import DEFAULT_MODEL, MODELS
+from pairpick.embedding.networks import DEFAULT_NETWORK, NETWORKS, QUICK_NETWORK
 
 Decorator = Callable[[Any], Any]
 T = TypeVar("T")
@@ -93,8 +93,8 @@ building = _all(
     click.option(
         "--model",
         metavar="NAME",
-        help=f"{', '.join(MODELS)}, a checkpoint, or an .onnx file.  "
-        f"[default: the index's, or {DEFAULT_MODEL}]",
+        help=f"{', '.join(NETWORKS)}, a checkpoint, or an .onnx file.  "
+        f"[default: the index's, or {DEFAULT_NETWORK}; {QUICK_NETWORK} for SIFT's pairs on a CPU]",
     ),
     weights,
     click.option(

@@ -42,9 +42,9 @@ def build_index(images: tuple[Path, ...], output: Path, **given: Any) -> None:
     show_changes(built.changes)
     say(f"Described in this run: {built.described:,}")
     if built.completed:
-        say(f"Brought up to date, for queries by night or from another side: {built.completed:,}")
+        say(f"Described again, by {built.model} in place of the quick network: {built.completed:,}")
     if built.verdict:
-        show_verdict(built.verdict)
+        show_verdict(built.verdict, built)
 
 
 @click.command()
@@ -59,8 +59,8 @@ def export(index: Path, output: Path, as_json: bool, **given: Any) -> None:
     choice = options_of(PairOptions, given)
     _require_free_stdout(output, as_json)
     verdict = pairpick.export_pairs(index, output, options_of(ExportOptions, given), pairs=choice)
-    show_info(pairpick.info(index))
-    show_verdict(verdict, as_json)
+    show_info(held := pairpick.info(index))
+    show_verdict(verdict, held, as_json)
 
 
 def _require_free_stdout(output: Path, as_json: bool) -> None:
@@ -99,10 +99,10 @@ def pairs(
             pairs=options_of(PairOptions, given),
             progress=progress,
         )
-    show_info(pairpick.info(verdict.index))
+    show_info(held := pairpick.info(verdict.index))
     show_changes(verdict.changes)
     say(f"Index: {verdict.index}")
-    show_verdict(verdict, as_json)
+    show_verdict(verdict, held, as_json)
 
 
 @click.command()
@@ -133,7 +133,7 @@ def demo(output: Path | None, mapping: bool) -> None:
     with progress_display() as progress:
         result = pairpick.run_demo(output, mapping=mapping, progress=progress)
     show_info(result.info)
-    show_verdict(result.verdict)
+    show_verdict(result.verdict, result.info)
     if result.reconstruction:
         show_reconstruction(result.reconstruction)
     elif output:
@@ -173,5 +173,5 @@ def groups(index: Path, output: Path, **given: Any) -> None:
     named = {name: given[name] for name in ("project", "prefix", "strip_prefix")}
     found = pairpick.write_groups(index, output, pairs=options_of(PairOptions, given), **named)
     show_groups(found.members, found.unplaced, [], "verified" if given["project"] else "likely")
-    show_places(found.same_place, len(found.members))
+    show_places(found.same_place, len(found.members), bool(pairpick.info(index).with_patches))
     say(f"Lists: {output}")

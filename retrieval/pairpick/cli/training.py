@@ -15,7 +15,7 @@ from pairpick.core.errors import count
 from pairpick.core.options import BOX_LOSSES, LABEL_SOURCES
 from pairpick.core.recipes import OPTIMISERS, RECIPES
 from pairpick.core.remembering import options_of
-from pairpick.networks.models import DEFAULT_MODEL, TRAINABLE
+from pairpick.embedding.networks import DEFAULT_NETWORK, NETWORKS, QUICK_NETWORK
 from pairpick.runtime.commands import own_command
 
 POSITIVE = click.FloatRange(0, 1e12, min_open=True)
@@ -39,20 +39,22 @@ def labels(images: Path | None, output: Path, **given: Any) -> None:
     say(f"Wrote {count(found.matching, 'matching pair')}{failed} to {output}")
 
 
-def _switch(name: str, help: str) -> flags.Decorator:
-    return click.option(f"--{name}/--no-{name}", default=None, help=help)
-
-
 @click.command()
 @flags.scenes
 @click.option(
     "--init",
-    default=DEFAULT_MODEL,
     metavar="NAME|FILE",
-    help=f"{', '.join(TRAINABLE)}, a checkpoint, or one of their weights files.",
+    help=f"{', '.join(NETWORKS)}, a checkpoint, or a weights file.  "
+    f"[default: {DEFAULT_NETWORK}; with --recipe paper, {QUICK_NETWORK}]",
 )
 @flags.weights
-@click.option("--recipe", type=click.Choice(list(RECIPES)), default="tuned")
+@flags.path("--queries", "Photos of another visit; the labels are then `query photo` lines.", "DIR")
+@click.option(
+    "--recipe",
+    type=click.Choice(list(RECIPES)),
+    default="tuned",
+    help="tuned fits fc7 in closed form. paper trains the whole network, with the flags below.",
+)
 @click.option("--epochs", type=click.IntRange(min=0), metavar="N", help="Passes over the pairs.")
 @click.option("--optimiser", type=click.Choice(OPTIMISERS))
 @click.option("--fc7-rate", type=click.FloatRange(0, 1e6), help="Learning rate of fc7.")
@@ -62,18 +64,14 @@ def _switch(name: str, help: str) -> flags.Decorator:
 @click.option("--batch", type=COUNT, help="Pairs drawn a step.")
 @click.option("--max-positives", type=COUNT, help="Train on at most this many a scene.")
 @click.option("--validation", type=click.FloatRange(0, 0.9), help="Share of photos held out.")
-@click.option("--turns", type=click.Choice([1, 2, 4]), help="Turns of a photo to average over.")
-@_switch("unit", "Take distances between unit vectors.")
-@_switch("stages", "Pool a ResNet's last three stages.")
-@_switch("whiten", "Start a ResNet's fc7 as a whitening.")
-@_switch("freeze", "Train only fc7 and a ResNet's last block.")
-@_switch("warp", "Show warped, turned and relit views.")
-@_switch("mine", "Take each batch's hardest negatives.")
+@click.option("--unit/--no-unit", default=None, help="Take distances between unit vectors.")
 @flags.seed
 @flags.device
-def train(scenes: tuple[Path, ...], output: Path, init: str, recipe: str, **given: Any) -> None:
-    """Train a Siamese fc7 network. A SCENE without a label file gets bag-of-words labels."""
-    changes = {f.name: given[f.name] for f in fields(Recipe) if given[f.name] is not None}
+def train(
+    scenes: tuple[Path, ...], output: Path, init: str | None, recipe: str, **given: Any
+) -> None:
+    """Train fc7 on matching pairs. A SCENE without a label file gets bag-of-words labels."""
+    changes = {f.name: given[f.name] for f in fields(Recipe) if given.get(f.name) is not None}
     chosen, options = Recipe.named(recipe, **changes), options_of(TrainOptions, given)
     with progress_display() as progress:
         pairpick.train(

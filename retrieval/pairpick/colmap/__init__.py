@@ -1,4 +1,1 @@
-"""COLMAP's databases and models: the only code that knows those files, or pycolmap.
-
-May import the layers from `retrieval` down.
-"""
+"""Reading COLMAP's databases and models. Writing them is `sfm`'s work."""

@@ -12,10 +12,10 @@ from urllib.parse import quote
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from pairpick.colmap.rig import Rig
 from pairpick.core.errors import PairpickError
 from pairpick.core.records import Features
 from pairpick.geometry.cameras import LAYOUTS, Camera
-from pairpick.geometry.rigs import Rig
 from pairpick.geometry.verifying import MIN_INLIERS, Kind, Verified
 from pairpick_index import Array
 

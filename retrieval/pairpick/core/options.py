@@ -215,6 +215,7 @@ class TrainOptions:
     """What `train` and `train-overlap` share. Each field is the flag of the same name."""
 
     labels: Sequence[PathName] = ()
+    queries: PathName | None = None  # for `train`: photos of another visit, which the labels name
     weights: Sequence[PathName] = ()
     seed: int = 0
     device: str = "auto"

@@ -1,7 +1,7 @@
 """What an index keeps: a record for each photo, and the candidates among them."""
 
 from dataclasses import dataclass, fields
-from enum import IntEnum, IntFlag
+from enum import IntFlag
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,9 @@ SKETCH_SIDE = 32  # cells; enough to tell a copy from the next frame, at 1 kB a 
 FIXED_SIDE = 128  # cells of a mask; about as fine as the previews that it is found on
 UNCHECKED = -1.0
 CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated photos hardly reach
+BY_CHANCE = 5.0  # a check that unrelated photos reach, so it says nothing
 FIRM = 12.0  # a check that chance hardly reaches even among thousands of like photos
+SCENE = 10  # photos; a smaller group says too little of its own order and its usual pair
 LIKELY = 0.5  # the chance from which a pair is called that
 GRID, TOKEN_WIDTH = 16, 384  # DINOv2's patches along a side, and the values of each
 
@@ -36,7 +38,7 @@ FACTS = np.dtype(
 )
 
 
-# See retrieval.patches. A patch is the photo's mean, and its scale times 2-bit codes.
+# See embedding.patches. A patch is the photo's mean, and its scale times 2-bit codes.
 PATCHES = np.dtype(
     [
         ("token", "<f2", TOKEN_WIDTH),
@@ -47,27 +49,27 @@ PATCHES = np.dtype(
 )
 
 
-class Effort(IntEnum):
-    """Which photos get patches. The values are stored, so they never change."""
+# What is known of one pair of photos; see comparison.evidence.
+EVIDENCE = np.dtype(
+    [
+        ("code", "<i8"),  # the two photos' numbers; see core.edges
+        ("nominators", "u1"),  # Nominator bits
+        ("check", "<f4"),  # about the number of consistent SIFT matches; or UNCHECKED
+        ("mirror_check", "<f4"),  # the same with the second photo's mirror image
+        ("token", "<f4"),  # these three are from comparison.patches, or NaN
+        ("aligned", "<f4"),
+        ("resemblance", "<f4"),
+    ]
+)
 
-    NONE = 0
-    GROUPS = 1  # those that may join groups, which is all that SIFT's matcher can gain by
-    VISITS = 2  # all, if they are of several visits
-    ALL = 3  # as queries need
 
+class Pooling(NamedTuple):
+    """Fitted on a collection's patches; see embedding.patches."""
 
-class PatchLayer(NamedTuple):
-    """Fitted on a collection's patches; see retrieval.patches. Empty if it has none."""
-
-    axes: Array  # (TOKEN_WIDTH, width)
+    axes: Array  # (TOKEN_WIDTH, width) that shorten a patch
     offset: Array  # (width,)
-    centres: Array  # (centres, width)
-    narrowing: Array  # (pooled width, vector's width)
-
-    @classmethod
-    def none(cls, photos: int) -> tuple["PatchLayer", Array]:
-        """And the photos' vectors."""
-        return cls(*np.empty((4, 0, 0), np.float32)), np.empty((photos, 0), np.float16)
+    centres: Array  # (centres, width) of the VLAD
+    kept: Array  # (1,) how many of a patch's first values it pools
 
 
 class Features(NamedTuple):
@@ -91,7 +93,7 @@ class Record:
     preview: bytes  # a small JPEG, so that reports don't need the photos
     features: Features | None  # None in an index made without reranking
     embedding: Array | None = None  # (dimensions,) float32, once the network has run
-    patches: Array | None = None  # () PATCHES, if they were asked for
+    patches: Array | None = None  # () PATCHES, if the network gives them
 
 
 class Nominator(IntFlag):
@@ -141,15 +143,17 @@ class FixedContent(NamedTuple):
 
 @dataclass(frozen=True)
 class Findings:
-    """What pairing has found out about a collection as a whole."""
+    """What ranking has found out about a collection as a whole."""
 
     originals: Array  # (photos,) int32: the photo that each one duplicates, else itself
-    leaders: Array  # (photos,) int32: the photo that stands for all those from its spot
-    projection: Array  # see retrieval.bank; empty without reranking
+    leaders: Array  # (photos,) int32: the photo that stands for all those of its burst
+    mirrored: Array  # (photos,) bool: upright, it is a mirror image of its scene's other photos
+    visits: Array  # (photos,) int32: see ranking.visits
+    projection: Array  # see photos.projection; empty without reranking
     fixed: FixedContent
     look_alikes: Array  # sorted codes of the candidates suspected of showing two places
-    fc7: Array  # (the embeddings' width, its own) float32: see retrieval.fitting; or empty
+    pooling: Pooling | None  # for a network that gives patches
+    fc7: Array  # (the embeddings' width, its own) float32: see embedding.fc7; or empty
     changed: int  # photos added or removed since fc7 was fitted
-    patch_layer: PatchLayer
-    patch_vectors: Array  # (photos, width) float16; zeros for a photo without patches
-    visits: Array  # (photos,) int32: see retrieval.visits
+    pooled_vectors: Array  # (photos, width) float16 after fc7; empty without patches
+    evidence: Array  # EVIDENCE of every pair that was nominated, which a growing index goes on from

@@ -79,13 +79,15 @@ class IndexInfo:
     duplicates: dict[str, str]  # each duplicate's original
     same_spot: dict[str, str] = field(default_factory=dict)  # each such frame's leader
     with_fixed_content: int = 0  # photos of which a part is masked
-    with_patches: int = field(default=0, kw_only=True)  # queries use them only if all have them
+    with_patches: int = field(default=0, kw_only=True)  # all or none
     # Those that it remembers, as on a command line.
     flags: list[str] = field(default_factory=list, kw_only=True)
     # Only `build_index` fills these in.
     changes: Changes = field(default=Changes(), compare=False, kw_only=True)
     described: int = field(default=0, compare=False)  # photos that were new or had changed
-    completed: int = field(default=0, compare=False, kw_only=True)  # others that got patches
+    completed: int = field(
+        default=0, compare=False, kw_only=True
+    )  # of a quick index, described again
     verdict: "Verdict | None" = field(default=None, compare=False)  # on the default list
 
 

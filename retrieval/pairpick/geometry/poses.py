@@ -35,7 +35,7 @@ class Rays(NamedTuple):
         return float(np.sqrt(np.vecdot(some, some)).sum()) / (2 * len(some))
 
 
-class Pose(NamedTuple):
+class RelativePose(NamedTuple):
     """A point x of the first camera's frame is at rotation @ x + translation in the second's."""
 
     rotation: Array
@@ -46,8 +46,8 @@ class Pose(NamedTuple):
         x, y, z = self.translation
         return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]) @ self.rotation
 
-    def inverse(self) -> "Pose":
-        return Pose(self.rotation.T, -self.rotation.T @ self.translation)
+    def inverse(self) -> "RelativePose":
+        return RelativePose(self.rotation.T, -self.rotation.T @ self.translation)
 
 
 def _residuals(matrix: Array, a: Rays, b: Rays) -> tuple[Array, Array]:
@@ -65,7 +65,7 @@ def epipolar_errors(matrix: Array, a: Rays, b: Rays) -> Array:
     return np.abs(np.multiply(*_residuals(matrix, a, b)))
 
 
-def in_front(pose: Pose, a: Rays, b: Rays, slack: float = 0) -> Array:
+def in_front(pose: RelativePose, a: Rays, b: Rays, slack: float = 0) -> Array:
     """(n,) bool: the rays meet ahead of both cameras, or part by under `slack` radians."""
     turned, along = a.unit @ pose.rotation.T, -pose.translation
     lean_a, lean_b = turned @ along, b.unit @ along
@@ -84,7 +84,9 @@ def best_rotation(a: Array, b: Array) -> Array:
     return left * (1, 1, np.linalg.det(left @ right)) @ right
 
 
-def refine(pose: Pose, a: Rays, b: Rays, tolerance: float, steps: int = STEPS) -> Pose:
+def refine(
+    pose: RelativePose, a: Rays, b: Rays, tolerance: float, steps: int = STEPS
+) -> RelativePose:
     """Gauss-Newton on the epipolar errors. Those beyond `tolerance` pixels soon cease to count."""
     # A match's residual, and its four slopes by pixel, are each linear in the essential matrix.
     first, second = np.empty((2, 3, 5, len(a.unit)))
@@ -105,7 +107,7 @@ def refine(pose: Pose, a: Rays, b: Rays, tolerance: float, steps: int = STEPS) -
         step = np.linalg.solve(normal, -(weighted @ terms[0]))
         rotation, shift = cv2.Rodrigues(step[:3])[0] @ rotation, shift + step[3:]
         shift /= (shift @ shift) ** 0.5
-    return Pose(rotation, shift)
+    return RelativePose(rotation, shift)
 
 
 def on_planes(a: Rays, b: Rays) -> tuple[Array, Array]:
@@ -115,7 +117,7 @@ def on_planes(a: Rays, b: Rays) -> tuple[Array, Array]:
     return a.unit[rows, :2] / a.unit[rows, 2:], b.unit[rows, :2] / b.unit[rows, 2:]
 
 
-def fit_pose(a: Rays, b: Rays, tolerance: float) -> Pose | None:
+def fit_pose(a: Rays, b: Rays, tolerance: float) -> RelativePose | None:
     """For matches of which most are right, within `tolerance` pixels."""
     ends, limit = on_planes(a, b), tolerance * a.radians_per_pixel()
     if len(ends[0]) >= FEWEST:
@@ -125,7 +127,9 @@ def fit_pose(a: Rays, b: Rays, tolerance: float) -> Pose | None:
             )
             if matrix is not None and np.isfinite(matrix).all():
                 *turns, shift = cv2.decomposeEssentialMat(matrix[:3])
-                poses = [Pose(turn, sign * shift[:, 0]) for turn in turns for sign in (1, -1)]
+                poses = [
+                    RelativePose(turn, sign * shift[:, 0]) for turn in turns for sign in (1, -1)
+                ]
                 pose = max(poses, key=lambda pose: np.count_nonzero(in_front(pose, a, b)))
                 return refine(pose, a, b, tolerance)
     return None
@@ -149,12 +153,12 @@ def fits_warp(warp: Array, a: Rays, b: Rays, tolerance: float) -> Array:
     return angles_between(carried, b.unit) < tolerance * b.radians_per_pixel()
 
 
-def poses_of_plane(warp: Array) -> list[Pose]:
+def poses_of_plane(warp: Array) -> list[RelativePose]:
     """Those under which the first camera faces the plane, the most squarely first."""
     _, turns, shifts, normals = cv2.decomposeHomographyMat(warp, np.eye(3))
     order = sorted(range(len(turns)), key=lambda n: -normals[n][2, 0])
     return [
-        Pose(turns[n], shifts[n][:, 0] / length)
+        RelativePose(turns[n], shifts[n][:, 0] / length)
         for n in order[:2]
         if (length := np.linalg.norm(shifts[n])) > 1e-9 and np.isfinite(turns[n]).all()
     ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from pairpick.geometry import poses
 from pairpick.geometry.cameras import PANORAMA, Camera
-from pairpick.geometry.poses import Pose, Rays
+from pairpick.geometry.poses import Rays, RelativePose
 from pairpick_index import Array
 
 MIN_INLIERS = 15  # what COLMAP's mappers ask of a pair
@@ -52,7 +52,7 @@ class View(NamedTuple):
 class Verified(NamedTuple):
     kind: Kind
     inliers: Array  # rows of the matches
-    pose: Pose | None = None
+    pose: RelativePose | None = None
     epipolar: Array | None = None  # (3, 3), between the rays: essential unless UNCALIBRATED
     warp: Array | None = None  # (3, 3), likewise, for a plane or a turn
 
@@ -63,7 +63,7 @@ FAILED = Verified(Kind.FAILED, np.empty(0, int))
 def coherent(a: Array, b: Array) -> Array:
     """Rows of the matches whose neighbours go with them, which holds through any lens."""
     rows = np.arange(0, len(a), 1 + len(a) // MOST_COMPARED)
-    # SIFT finds some spots at two angles, which would vouch for each other.
+    # SIFT finds some keypoints at two angles, which would vouch for each other.
     for side in (a, b):
         rows = rows[np.unique(side[rows] @ np.array([1, 1j]), return_index=True)[1]]
     if len(rows) <= NEIGHBOURS:
@@ -106,13 +106,13 @@ def verify(first: View, second: View) -> Verified:
         if len(inliers) - 2 > posed * (FREE_GAIN if known else 1.03):
             kind = found.kind if found.kind == Kind.TURN else Kind.UNCALIBRATED
             found = Verified(kind, _same_way(found.pose, a, b, inliers), found.pose, matrix)
-    spots = len(np.unique(first.points[found.inliers] @ np.array([1, 1j])))
-    if spots < MIN_INLIERS or np.isin(seeds, found.inliers).sum() < FEWEST_COHERENT:
+    distinct = len(np.unique(first.points[found.inliers] @ np.array([1, 1j])))
+    if distinct < MIN_INLIERS or np.isin(seeds, found.inliers).sum() < FEWEST_COHERENT:
         return FAILED
     return found
 
 
-def rough_pose(first: View, second: View) -> Pose | None:
+def rough_pose(first: View, second: View) -> RelativePose | None:
     """For matches that are taken to be right, however few."""
     step = 1 + len(first.points) // poses.SAMPLED
     a, b = (view.take(slice(None, None, step)).rays() for view in (first, second))
@@ -123,7 +123,9 @@ def _near(matrix: Array, a: Rays, b: Rays) -> Array:
     return poses.epipolar_errors(matrix, a, b) < TOLERANCE
 
 
-def _same_way(pose: Pose | None, a: Rays, b: Rays, rows: Array, slack: float = ROUGH) -> Array:
+def _same_way(
+    pose: RelativePose | None, a: Rays, b: Rays, rows: Array, slack: float = ROUGH
+) -> Array:
     """Without the matches behind the cameras. Along a row of like houses, a window that leaves the
     frame matches the next one as it enters, on the right epipolar line.
     """
@@ -143,7 +145,7 @@ def _posed(a: Rays, b: Rays, seeds: Array, known: bool) -> Verified:
     if warp is not None and flat.mean() > 0.5:
         plane = own[0].take(flat), own[1].take(flat)
         if flat.mean() >= FLAT_SHARE and _only_turned(*plane, warp, known):
-            turn = Pose(poses.best_rotation(plane[0].unit, plane[1].unit), np.zeros(3))
+            turn = RelativePose(poses.best_rotation(plane[0].unit, plane[1].unit), np.zeros(3))
             # Any baseline fits a turn, and the right one also keeps what little stands off it.
             some = poses.refine(turn._replace(translation=np.array([1.0, 0, 0])), *own, TOLERANCE)
             near = _near(some.essential, a, b) | poses.fits_warp(warp, a, b, 2 * TOLERANCE)
@@ -154,7 +156,7 @@ def _posed(a: Rays, b: Rays, seeds: Array, known: bool) -> Verified:
         ]
     candidates += filter(None, [poses.fit_pose(*own, TOLERANCE)])
 
-    def fitting(pose: Pose, a: Rays, b: Rays) -> Array:
+    def fitting(pose: RelativePose, a: Rays, b: Rays) -> Array:
         return _same_way(pose, a, b, np.flatnonzero(_near(pose.essential, a, b)), slack)
 
     if not candidates:

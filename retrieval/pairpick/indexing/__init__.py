@@ -1,4 +1,1 @@
-"""From a folder of photos to a stored index.
-
-May import the layers from `retrieval` down.
-"""
+"""From a folder of photos to a stored index."""

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,25 +13,27 @@ import numpy as np
 from pairpick.core.errors import PairpickError, warn
 from pairpick.core.names import MANIFEST, NOT_RENAMED, Renamings, shot_name
 from pairpick.core.options import BuildOptions, as_paths, optional_path
-from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS, Effort
+from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
 from pairpick.core.remembering import Flags
 from pairpick.core.results import Changes, Progress, Skipped
+from pairpick.embedding.checkpoints import read_layers
+from pairpick.embedding.descriptors import descriptors_of, read_descriptors
+from pairpick.embedding.networks import (
+    DEFAULT_NETWORK,
+    OWN_DESCRIPTORS,
+    QUICK_NETWORK,
+    Network,
+    find_network,
+    own_weights,
+    recall_network,
+)
 from pairpick.indexing.lineage import Lineage, changes_between
 from pairpick.indexing.remembered import lineage_of, to_remember
-from pairpick.networks.models import (
-    DEFAULT_MODEL,
-    OWN_DESCRIPTORS,
-    Model,
-    find_model,
-    own_weights,
-    recall_model,
-)
 from pairpick.photos.finding import Found, find_among, mask_of, narrow, warn_of_videos
-from pairpick.retrieval.descriptors import descriptors_of, read_descriptors
-from pairpick.runtime.gpu import find_device
+from pairpick.runtime.gpu import find_device, has_nvidia_driver
 from pairpick.store.catalog import Photos, read_index, write_catalog
 from pairpick.store.manifest import FORMAT_VERSION, Manifest, read_manifest, write_manifest
-from pairpick.store.writer import PatchStore, RecordStore, claim, commit, has_leftovers
+from pairpick.store.writer import Store, claim, commit, has_leftovers
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class _Folder:
 class Updated(NamedTuple):
     described: int  # photos that were new or had changed
     changes: Changes
-    completed: int = 0  # unchanged photos that lacked the patches which queries use
+    completed: int = 0  # unchanged photos of a quick index, which were described again
 
 
 def update_index(
@@ -62,14 +63,14 @@ def update_index(
     within: Sequence[str] = (),
     videos: Sequence[Path] = (),
     vet: Callable[[Path, list[str], Renamings], object] = lambda *_: None,
-    effort: Effort = Effort.GROUPS,
+    quick: bool = False,
 ) -> Updated:
     """`options` have any remembered flags among them already.
 
     An index that the user has `named`, as itself or as a project, is not emptied for an unrelated
     folder; a default one is. Given `within`, only those subfolders count. `videos` have their
     frames among the photos. `vet` gets the folder and the names before any work, to refuse early.
-    `effort` is the least that this use of the index needs.
+    With `quick`, a new index on a CPU gets the quick network, and one that has it keeps it.
     """
     lineage = lineage_of(index, found := find_among(images, within))
     if lineage and named and not options.overwrite:
@@ -85,29 +86,32 @@ def update_index(
                 f"{index} is inside the photo folder; put the index outside {place}."
             )
     # Weights first: a run that can't get them should leave nothing behind.
-    model = None if (index / MANIFEST).exists() else _model(options, None)
+    network = None if (index / MANIFEST).exists() else _network(options, None, quick)
     # Before the lock, which an index that is read-only can't give.
-    if model is None and not (options.overwrite or options.recompute):
+    if network is None and not (options.overwrite or options.recompute):
         current = read_manifest(index)
-        enough = current.effort >= _effort(effort, current, current)
+        enough = quick or not current.quick
         if enough and _up_to_date(current, folder, options) and not has_leftovers(index, current):
             _enforce_strict(options, [Skipped(**entry) for entry in current.skipped])
             return Updated(0, Changes())
     with claim(index, options.overwrite) as old:
-        model = model or _model(options, old)
+        network = network or _network(options, old, quick)
+        same = old is not None and old.is_of(network.id, network.external_id)
         used = old and (old.catalog or any(index.glob("shard-*.h5")))
-        if old and used and not old.is_of(model.id, model.external_id):
+        if old and used and not (same or old.quick):
             raise PairpickError(
                 f"The index {index} was made with another model or other weights ({old.model}); "
                 "choose another path, or pass --overwrite."
             )
         description = old.description if old and old.description in THUMBNAIL_AREAS else DESCRIPTION
+        network = network.as_in(description, old.patches if old and same else True)
         rerank, rig = options.rerank is not False, bool(options.rig)
+        unasked = options.model is None and (old.quick if old and same else True)
         manifest = Manifest(
-            model=model.name,
-            model_id=model.id,
-            external_id=model.external_id,
-            weights=[] if model.published else list(model.files),
+            model=network.name,
+            model_id=network.id,
+            external_id=network.external_id,
+            weights=[] if network.published else list(network.files),
             images=str(folder.root),
             rerank=rerank,
             rig=rig,
@@ -116,20 +120,14 @@ def update_index(
             renamings=dict(renamings),
             pair_list=old.pair_list if old else {},
             settings=ascii((rerank, rig, bool(options.keep_fixed), description)),
+            patches=network.gives_patches,
+            quick=unasked and network.name == QUICK_NETWORK and network.published,
         )
-        manifest = replace(manifest, effort=_effort(effort, manifest, old))
         if not (index / MANIFEST).exists() or (old and not old.catalog):
             write_manifest(index, manifest)
-        updated = _update(index, folder, model, manifest, old, options, progress)
+        updated = _update(index, folder, network, manifest, old, options, progress)
     warn_of_videos(images, options.exclude, videos)
     return updated
-
-
-def _effort(wanted: Effort, manifest: Manifest, old: Manifest | None) -> Effort:
-    """An index keeps what it has. A user who chose a network gets that network's judgement."""
-    if not manifest.rerank or manifest.model != DEFAULT_MODEL or manifest.weights:
-        return Effort.NONE
-    return Effort(max(wanted, old.effort if old else wanted))
 
 
 def empty_index(images: Sequence[Path], index: Path) -> bool:
@@ -198,20 +196,35 @@ def _same_model(options: BuildOptions, old: Manifest) -> bool:
     if options.model is None:
         return given in ([], old.weights)
     if options.model == old.model:
-        return given == old.weights
+        return given == old.weights and not old.quick
     return not given and [str(Path(options.model).absolute())] == old.weights
 
 
-def _model(options: BuildOptions, old: Manifest | None) -> Model:
+def _network(options: BuildOptions, old: Manifest | None, quick: bool) -> Network:
+    """The user's choice; else the index's own; else the default for this use."""
     weights = own_weights(as_paths(options.weights))
     if options.descriptors is not None:
         given = (str(Path(options.descriptors).absolute()),)
-        return Model(OWN_DESCRIPTORS, given, OWN_DESCRIPTORS, published=False)
-    if options.model is None and old and old.catalog:
+        return Network(OWN_DESCRIPTORS, given, OWN_DESCRIPTORS, published=False)
+    if options.model is not None:
+        return find_network(os.fspath(options.model), weights)
+    if old and old.catalog and (quick or not old.quick):
         if old.model == OWN_DESCRIPTORS:
-            return Model(old.model, tuple(old.weights), old.model_id, published=False)
-        return recall_model(old.model, weights or old.weights)
-    return find_model(os.fspath(options.model or DEFAULT_MODEL), weights)
+            return Network(old.model, tuple(old.weights), old.model_id, published=False)
+        return recall_network(old.model, weights or old.weights)
+    if weights or (quick and not _runs_on_a_gpu(options)):
+        return find_network(QUICK_NETWORK, weights)
+    return find_network(DEFAULT_NETWORK)
+
+
+def _runs_on_a_gpu(options: BuildOptions) -> bool:
+    """There the default network costs next to nothing."""
+    if options.scheduler or options.device == "cpu" or not has_nvidia_driver():
+        return False
+    from pairpick.embedding.runner import runner_for
+
+    network = find_network(DEFAULT_NETWORK).as_in(DESCRIPTION)
+    return runner_for(network, options.device).device != "cpu"
 
 
 def _enforce_strict(options: BuildOptions, skipped: list[Skipped]) -> None:
@@ -227,34 +240,26 @@ def _name_skipped(skipped: list[Skipped]) -> str:
 def _update(
     index: Path,
     folder: _Folder,
-    model: Model,
+    network: Network,
     manifest: Manifest,
     old: Manifest | None,
     options: BuildOptions,
     progress: Progress,
 ) -> Updated:
     # Imported here so that a run with nothing to do loads no OpenCV or FAISS.
-    from pairpick.indexing.patching import Patcher
+    from pairpick.embedding.describing import Describer
     from pairpick.photos.reading import PhotoFile, Wanted
-    from pairpick.retrieval.describing import Describer
     from pairpick.runtime.workers import start_workers
 
-    own = read_descriptors(Path(model.files[0])) if model.name == OWN_DESCRIPTORS else None
-    store, before = RecordStore(index, manifest, old), None
-    keys: dict[int, bytes] = {}
-    if old and old.catalog:
-        before = read_index(index)
-        keys = _unchanged(folder, before.photos, store)
+    own = read_descriptors(Path(network.files[0])) if network.name == OWN_DESCRIPTORS else None
+    store, before = Store(index, manifest, old), read_index(index) if old and old.catalog else None
+    keys = _unchanged(folder, before.photos, store) if before else {}
     todo = [number for number in range(len(folder.names)) if number not in keys]
     files = [PhotoFile(folder.root / folder.names[n], folder.masks[n]) for n in todo]
-    skipped, described, retry = list(folder.skipped), 0, False
-    wanted = Wanted(manifest.description, manifest.rerank)
+    skipped, described, retry = list(folder.skipped), list[bytes](), False
     with start_workers(options.scheduler) as workers:
-        model, patch_store = model.as_in(manifest.description), PatchStore(index, manifest, old)
-        patcher = Patcher(
-            patch_store, Effort(manifest.effort), model, options.device, workers, progress
-        )
-        describer = Describer(model, options.device, wanted, workers, patcher.at_first)
+        wanted = Wanted(manifest.description, manifest.rerank)
+        describer = Describer(network, options.device, wanted, workers)
         progress("Describing photos", 0, len(files))
         try:
             for done, reading in enumerate(describer.readings(files, store)):
@@ -265,50 +270,42 @@ def _update(
                     keys[todo[done]] = reading.key
                 if reading.record:
                     store.add(reading.key, reading.record)
-                    patcher.keep(reading)
-                    described += 1
+                    described.append(reading.key)
                 progress("Describing photos", done + 1, len(files))
         finally:
             store.flush()
-            patch_store.flush()
         _enforce_strict(options, skipped)
         if not keys:
             raise PairpickError(
                 f"No photo in {folder.root} can be read ({_name_skipped(skipped)}); check them."
             )
         kept = sorted(keys)
-        store.compact(ordered := [keys[n] for n in kept])
-        patch_store.compact(ordered)
-        photos = Photos(
-            index,
-            [folder.names[n] for n in kept],
-            store.facts(ordered),
-            np.array([folder.stamps[n] for n in kept], np.int64),
-            store.places(ordered),
-            patch_store.places(ordered),
-        )
+        stamps = np.array([folder.stamps[n] for n in kept], np.int64)
+        photos = store.keep([keys[n] for n in kept], [folder.names[n] for n in kept], stamps)
         if lineage := folder.lineage:
             if not options.overwrite:
                 lineage.require_none_vanished(photos, [s.name for s in skipped], options.exclude)
             manifest = replace(manifest, renamings=lineage.renamings(photos))
         if own:
-            photos = replace(
-                photos, descriptors=descriptors_of(photos.names, own, Path(model.files[0]))
-            )
+            vectors = descriptors_of(photos.names, own, Path(network.files[0]))
+            photos = replace(photos, descriptors=vectors)
 
-        from pairpick.retrieval.candidates import Pairing
-        from pairpick.retrieval.growth import carry_over, confirmed_before
-        from pairpick.retrieval.searching import Searcher
+        from pairpick.ranking.collection import Pairing
+        from pairpick.ranking.growth import carry_over, confirmed_before
+        from pairpick.ranking.searching import Searcher
 
         def file_of(photo: int) -> PhotoFile:
             return PhotoFile(folder.root / photos.names[photo], folder.masks[kept[photo]])
 
-        growing = before and not options.recompute and before.manifest.settings == manifest.settings
-        earlier = carry_over(before, photos) if before and growing else None
+        same_network = before is not None and before.manifest.model_id == manifest.model_id
+        earlier, confirmed = None, (np.empty(0, np.int64), np.empty(0, np.float32))
+        if before and not options.recompute and before.manifest.settings == manifest.settings:
+            earlier = carry_over(before, photos) if same_network else None
+            confirmed = confirmed_before(before, photos)
+        trained = read_layers(Path(network.files[0])) if network.trunk else None
         device = "cpu" if workers.remote else find_device(options.device)
         with closing(Searcher(options.search, device)) as searcher:
-            confirmed = np.empty(0, np.int64), np.empty(0, np.float32)
-            pairing = Pairing(
+            findings, candidates = Pairing(
                 photos,
                 file_of,
                 options,
@@ -316,31 +313,28 @@ def _update(
                 searcher,
                 workers,
                 progress,
-                patcher.effort,
-                partial(patcher.complete, photos, file_of),
-                confirmed_before(before, photos) if before and growing else confirmed,
-            )
-            findings, candidates = pairing.run()
+                manifest.patches,
+                trained,
+                confirmed,
+            ).run()
     last = searcher.last
     assert last
     search = {"search": last.kind, "search_device": last.device, "search_recall": last.recall}
-    photos = replace(photos, patch_places=patch_store.places(ordered))
-    catalog = write_catalog(photos, findings, candidates, manifest)
-    lacking = patcher.effort == Effort.ALL and not photos.has_patches.all()
     finished = replace(
         manifest,
         inputs="" if retry else _digest_inputs(folder, options, manifest),
-        catalog=catalog,
-        effort=Effort.VISITS if lacking else patcher.effort,
+        catalog=(catalog := write_catalog(photos, findings, candidates, manifest)),
         skipped=[asdict(entry) for entry in skipped],
         run={"device": describer.device, **search},
     )
     commit(index, finished, [catalog, *photos.records.shards, *photos.patch_places.shards])
-    return Updated(
-        described,
-        changes_between(before.photos if before else None, photos),
-        patcher.completed * bool(before),
+    again = (
+        int(np.isin(described, before.photos.facts["key"]).sum())
+        if before and not same_network
+        else 0
     )
+    changes = changes_between(before.photos if before else None, photos)
+    return Updated(len(described) - again, changes, again)
 
 
 def note_pair_list(index: Path, flags: Flags) -> None:
@@ -351,7 +345,7 @@ def note_pair_list(index: Path, flags: Flags) -> None:
                 write_manifest(index, replace(old, pair_list=flags))
 
 
-def _unchanged(folder: _Folder, before: Photos, store: RecordStore) -> dict[int, bytes]:
+def _unchanged(folder: _Folder, before: Photos, store: Store) -> dict[int, bytes]:
     """The keys of the files that need not even be read, by their number in the folder."""
     stamped = zip(before.names, before.stamps.tolist(), strict=True)
     old_keys = dict(zip(stamped, before.facts["key"].tolist(), strict=True))

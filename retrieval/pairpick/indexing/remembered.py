@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from pairpick.core.options import BuildOptions
+from pairpick.core.options import BuildOptions, as_paths
 from pairpick.core.remembering import ONE_RUN, SELECTING, Flags, chosen, options_of, over
+from pairpick.embedding.networks import own_weights
 from pairpick.indexing.lineage import Lineage
 from pairpick.photos.finding import Found, find_among
 from pairpick.store.catalog import last_build
@@ -15,6 +16,11 @@ _OF_THE_MODEL = ("model", "weights", "descriptors")  # the manifest has fields f
 
 def to_remember(options: BuildOptions) -> Flags:
     return {n: value for n, value in chosen(options).items() if n not in ONE_RUN + _OF_THE_MODEL}
+
+
+def lasting_weights(files: Sequence[str]) -> list[str]:
+    """Those worth remembering. A published file is cached by now, so the user may delete theirs."""
+    return list(map(str, own_weights(as_paths(files))))
 
 
 def lineage_of(index: Path, found: Found) -> Lineage | None:

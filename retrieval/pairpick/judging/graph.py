@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairpick.geometry.poses import Pose
+from pairpick.geometry.poses import RelativePose
 from pairpick.geometry.verifying import View
 from pairpick_index import Array
 
@@ -23,7 +23,7 @@ class ViewGraph:
     shots: Array  # from one photo to the other in capture order; infinite where there is none
     metres: Array  # between their GPS positions, or NaN
     views: Callable[[int], tuple[View, View]]  # a row's matches
-    pose: Callable[[int], Pose | None] = lambda _: None  # where it is known already
+    pose: Callable[[int], RelativePose | None] = lambda _: None  # where it is known already
 
     def __len__(self) -> int:
         return len(self.a)
@@ -54,7 +54,7 @@ class Finding(IntEnum):
     FOLDING = 4  # contradicted: a model explains more without it
 
 
-class Findings(NamedTuple):
+class Judgement(NamedTuple):
     findings: Array  # (pairs,) of Finding
     trust: Array
     missing: Array  # the share of what the two photos should have in common, and haven't

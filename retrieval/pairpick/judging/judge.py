@@ -7,8 +7,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from pairpick.core.edges import Edges, adjacency, components, ranks
+from pairpick.core.records import SCENE
 from pairpick.core.results import Progress, silent
-from pairpick.judging.graph import Finding, Findings, ViewGraph
+from pairpick.judging.graph import Finding, Judgement, ViewGraph
 from pairpick.judging.laps import along_true_laps, among_false_laps, beside_true_laps
 from pairpick.judging.loops import AGREEING, against_way, step_errors
 from pairpick.judging.missing import missing_shares
@@ -27,10 +28,9 @@ RIVAL = math.log(1.5)  # in trust; a contradicted pair this near a step of the s
 DISAGREEING = 0.25  # the share missing, which a true pair reaches only from well apart
 NEAR_VIEW = math.radians(15)  # between the rays of a match
 FEWEST_BEYOND = 3  # photos on each side of a step, for a doubt of it to matter
-SCENE = 10  # photos; a smaller group says too little of its own order and its usual pair
 
 
-def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None = None) -> Findings:
+def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None = None) -> Judgement:
     """Each scene by itself. (pairs,) `folding` marks those that a model has shown to be wrong."""
     group = components(Edges(graph.a, graph.b), graph.photos)
     sizes = np.bincount(group)
@@ -38,7 +38,7 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
     if len(np.unique(scene)) < 2:
         return _judge_scene(graph, progress, folding)
     count, trees = len(graph), []
-    whole = Findings(
+    whole = Judgement(
         np.zeros(count, np.uint8), np.zeros(count), np.zeros(count), scene[:0], np.full(count, -1)
     )
     for rows in (np.flatnonzero(scene == number) for number in np.unique(scene)):
@@ -49,10 +49,10 @@ def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None =
     return whole._replace(skeleton=np.concatenate(trees))
 
 
-def _judge_scene(graph: ViewGraph, progress: Progress, folding: Array | None) -> Findings:
+def _judge_scene(graph: ViewGraph, progress: Progress, folding: Array | None) -> Judgement:
     findings = np.zeros(len(graph), np.uint8)
     if len(graph) == 0:
-        return Findings(findings, np.empty(0), np.empty(0), np.empty(0, int), np.empty(0, int))
+        return Judgement(findings, np.empty(0), np.empty(0), np.empty(0, int), np.empty(0, int))
     findings[[] if folding is None else folding] = Finding.FOLDING
     missing = missing_shares(graph)
     trust, in_order, nearby = _trust(graph, missing)
@@ -86,7 +86,7 @@ def _judge_scene(graph: ViewGraph, progress: Progress, folding: Array | None) ->
     findings[skeleton.row[steps][disagreeing | np.isin(skeleton.row[steps], rivals)]] = (
         Finding.UNDECIDED
     )
-    return Findings(findings, trust, missing, rows, rivals)
+    return Judgement(findings, trust, missing, rows, rivals)
 
 
 def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array, Array]:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pairpick.geometry.poses import Pose, angles_between, best_rotation
+from pairpick.geometry.poses import RelativePose, angles_between, best_rotation
 from pairpick.geometry.verifying import rough_pose
 from pairpick.judging.graph import ViewGraph
 from pairpick_index import Array
@@ -35,7 +35,7 @@ class Way(NamedTuple):
 class Skeleton:
     def __init__(self, graph: ViewGraph, rows: Array) -> None:
         count, self._graph = graph.photos, graph
-        self.pose: Callable[[int], Pose | None] = lru_cache(1 << 16)(
+        self.pose: Callable[[int], RelativePose | None] = lru_cache(1 << 16)(
             lambda row: graph.pose(row) or rough_pose(*graph.views(row))
         )
         self._lead = lru_cache(1024)(self._leading)
@@ -79,9 +79,13 @@ class Skeleton:
         carried = list(enumerate(starts))
         for step, photo in zip(way.steps, way.photos, strict=False):
             leading = self._lead(int(self.row[step]), photo)
-            if not (carried := [(n, leading[spot]) for n, spot in carried if spot in leading]):
+            if not (
+                carried := [
+                    (n, leading[keypoint]) for n, keypoint in carried if keypoint in leading
+                ]
+            ):
                 break
-        return np.array([n for n, spot in carried if spot == ends[n]], int)
+        return np.array([n for n, keypoint in carried if keypoint == ends[n]], int)
 
     def depths(self, photo: int, rays: Array) -> tuple[Array, Array]:
         """Along rays of the world's frame, as at the nearest known; and the cosine to those."""
@@ -96,7 +100,7 @@ class Skeleton:
         own, new = self.rays(row, SAMPLES)[:: 1 if forward else -1]
         self.blind[photo] = pose is None
         if pose is None:
-            pose = Pose(best_rotation(own, new), np.zeros(3))
+            pose = RelativePose(best_rotation(own, new), np.zeros(3))
         elif not forward:
             pose = pose.inverse()
         self.rotations[photo] = turn = pose.rotation @ self.rotations[parent]

@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from pairpick.core.records import Features
+from pairpick.core.records import FIXED_SIDE, Features
 from pairpick.photos.sift import sift
 from pairpick_index import Array
 
@@ -19,6 +19,7 @@ MAX_ENLARGEMENT = 3.0  # of a tiny photo; any more only adds features of the blu
 SIFT_AREA = 2_000_000
 SIZE_WEIGHT = 0.75  # a power; more keeps features that repeat further, and are less precise
 UNEVEN, DARKEST = 4.0, 8.0  # a ratio of light; and grey levels, below which there is only noise
+REACH = 1.5  # times a feature's size; its descriptor weighs most what lies this near
 TILT, TILT_DIRECTIONS = 2, 4  # as from 60° aslant; each direction costs a third of a photo's time
 
 
@@ -79,3 +80,10 @@ def find_tilted_features(grey: Array, count: int, mask: Array | None = None) -> 
         keypoints[:, :2] = (keypoints[:, :2] - turn[:, 2]) @ turn[:, :2]
         parts.append((keypoints, descriptors))
     return Features(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def clear_of(mask: Array, points: Array, sizes: Array) -> Array:
+    """(n,) bool. Points and their features' sizes are in shares of the upright photo's sides."""
+    room = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3) / FIXED_SIDE
+    columns, rows = np.clip((points * FIXED_SIDE).astype(int), 0, FIXED_SIDE - 1).T
+    return room[rows, columns] > REACH * sizes

@@ -17,6 +17,8 @@ _STEPS = {
 }
 
 
+MIRRORED = "stored mirrored"  # the reason for which such a photo has no camera
+UNMIRROR = "Save copies that show the place as it is, with no EXIF orientation that mirrors."
 MIRRORING = (2, 4, 5, 7)
 
 

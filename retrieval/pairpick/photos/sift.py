@@ -21,23 +21,23 @@ CONTRAST = 0.85  # grey levels; a quarter of the usual, for bare fields and wall
 MOST_OBLONG = 10.0  # a ratio of curvatures; an extremum with more slides along an edge
 BORDER = 5  # pixels of an octave
 MOST_OFFSET = 0.75  # pixels or layers, from an extremum to its fitted peak; further is no peak
-DIRECTIONS, SECOND_PEAK = 36, 0.8  # a spot is a feature in each direction that is this strong
-# Samples along a side of the square that gives a spot's direction, and its descriptor; and their
-# spacing in sigmas. The picture is blurred by one sigma, so closer ones would add nothing.
+DIRECTIONS, SECOND_PEAK = 36, 0.8  # an extremum is a feature in each direction that is this strong
+# Samples along a side of the square that gives a keypoint's direction, and its descriptor; and
+# their spacing in sigmas. The picture is blurred by one sigma, so closer ones would add nothing.
 TURN_SIDE, SIDE, STEP = 10, 17, 0.9
 BLOCK = 128  # features at once, so that their samples stay in the core's cache
 _AROUND = np.moveaxis(np.mgrid[-1:3, -1:2, -1:2], 0, -1)  # steps to an extremum's neighbours
 
 
-class _Spots(NamedTuple):
+class _Extrema(NamedTuple):
     image: Array  # the number of the pyramid's image that each is described on
     octave: Array
     points: Array  # (n, 2) x and y, in its octave's pixels
     sigma: Array  # likewise
     contrast: Array
 
-    def take(self, rows: Array) -> "_Spots":
-        return _Spots(*(part[rows] for part in self))
+    def take(self, rows: Array) -> "_Extrema":
+        return _Extrema(*(part[rows] for part in self))
 
 
 def sift(grey: Array, count: int, mask: Array | None, zoom: float, size_weight: float) -> Features:
@@ -46,18 +46,18 @@ def sift(grey: Array, count: int, mask: Array | None, zoom: float, size_weight: 
     """
     octaves = _pyramid(grey, zoom)
     images = [layer for octave in octaves for layer in octave]
-    spots = _spots(octaves)
-    unit = 2.0**spots.octave / zoom
-    places = spots.points * unit[:, None] + (0.5 / zoom - 0.5)
-    table = np.column_stack([places, 2 * spots.sigma * unit])
-    rows = np.argsort(-spots.contrast * table[:, 2] ** size_weight, kind="stable")
+    extrema = _located(octaves)
+    unit = 2.0**extrema.octave / zoom
+    places = extrema.points * unit[:, None] + (0.5 / zoom - 0.5)
+    table = np.column_stack([places, 2 * extrema.sigma * unit])
+    rows = np.argsort(-extrema.contrast * table[:, 2] ** size_weight, kind="stable")
     if mask is not None:
         x, y = places[rows].round().astype(int).T
         rows = rows[mask[y, x] > 0]
-    turned, angles = _directions(images, spots.take(rows := rows[:count]))
+    turned, angles = _directions(images, extrema.take(rows := rows[:count]))
     rows, angles = rows[turned[:count]], angles[:count]
     keypoints = np.column_stack([table[rows], angles]).astype(np.float32)
-    return Features(keypoints, _descriptors(images, spots.take(rows), angles))
+    return Features(keypoints, _descriptors(images, extrema.take(rows), angles))
 
 
 def _blurred(source: Array, sigma: float, target: Array) -> None:
@@ -101,7 +101,7 @@ def _extrema(layers: Array) -> tuple[Array, Array]:
     return places, np.diff(layers.take(around), axis=0)
 
 
-def _spots(octaves: list[Array]) -> _Spots:
+def _located(octaves: list[Array]) -> _Extrema:
     """Each extremum moves to the peak of the quadric through its neighbours."""
     found = list(map(_extrema, octaves))
     octave = np.repeat(np.arange(len(found)), [places.shape[1] for places, _ in found])
@@ -123,7 +123,7 @@ def _spots(octaves: list[Array]) -> _Spots:
     layer, y, x = places[:, kept] + offset[:, kept]
     image = (octave * (LAYERS + 3) + places[0])[kept]
     sigma = SIGMA * 2 ** (layer / LAYERS)
-    return _Spots(image, octave[kept], np.column_stack([x, y]), sigma, contrast[kept])
+    return _Extrema(image, octave[kept], np.column_stack([x, y]), sigma, contrast[kept])
 
 
 def _cells(side: int) -> tuple[Array, Array]:
@@ -149,15 +149,17 @@ def _bins() -> Array:
     return weights.reshape(-1, 16).astype(np.float32)
 
 
-def _samples(images: list[Array], spots: _Spots, angles: Array, side: int) -> Array:
-    """(n, side²) a turned square around each spot, with NaN beyond the picture."""
-    turns = spots.sigma * np.cos(angles), spots.sigma * np.sin(angles)
-    frames = np.column_stack([spots.points, *turns]).astype(np.float32)
+def _samples(images: list[Array], extrema: _Extrema, angles: Array, side: int) -> Array:
+    """(n, side²) a turned square around each extremum, with NaN beyond the picture."""
+    turns = extrema.sigma * np.cos(angles), extrema.sigma * np.sin(angles)
+    frames = np.column_stack([extrema.points, *turns]).astype(np.float32)
     samples = np.empty((len(frames), side * side), np.float32)
-    order = np.lexsort((spots.points[:, 1], spots.image))  # down each image, for the cache's sake
-    starts = (np.diff(spots.image[order], prepend=-1) > 0) | (np.arange(len(order)) % BLOCK == 0)
+    order = np.lexsort(
+        (extrema.points[:, 1], extrema.image)
+    )  # down each image, for the cache's sake
+    starts = (np.diff(extrema.image[order], prepend=-1) > 0) | (np.arange(len(order)) % BLOCK == 0)
     for start, stop in pairwise([*np.flatnonzero(starts).tolist(), len(order)]):
-        image, rows = images[spots.image[order[start]]], order[start:stop]
+        image, rows = images[extrema.image[order[start]]], order[start:stop]
         where = (frames[rows] @ _grid(side)).reshape(len(rows), -1, 2)
         samples[rows] = cv2.remap(image, where, None, cv2.INTER_LINEAR, borderValue=np.nan)
     return samples
@@ -170,11 +172,11 @@ def _gradients(samples: Array, side: int) -> tuple[Array, Array]:
     ]
 
 
-def _directions(images: list[Array], spots: _Spots) -> tuple[Array, Array]:
-    """Rows of the spots, in order, and an angle for each: a peak of its gradients' directions."""
-    if not (count := len(spots.sigma)):
+def _directions(images: list[Array], extrema: _Extrema) -> tuple[Array, Array]:
+    """Rows of the extrema, in order, and an angle for each: a peak of its gradients' directions."""
+    if not (count := len(extrema.sigma)):
         return np.empty(0, int), np.empty(0)
-    samples = _samples(images, spots, np.zeros(count), TURN_SIDE)
+    samples = _samples(images, extrema, np.zeros(count), TURN_SIDE)
     strength, angle = cv2.cartToPolar(*map(cv2.patchNaNs, _gradients(samples, TURN_SIDE)))
     strength *= np.exp(-(np.hypot(*_cells(TURN_SIDE)) ** 2) / (2 * 1.5**2)).astype(np.float32)
     bins = (angle * np.float32(DIRECTIONS / math.tau)).astype(np.int32).clip(0, DIRECTIONS - 1)
@@ -189,9 +191,9 @@ def _directions(images: list[Array], spots: _Spots) -> tuple[Array, Array]:
     return rows, (exact * math.tau / DIRECTIONS + math.pi / 4) % math.tau
 
 
-def _descriptors(images: list[Array], spots: _Spots, angles: Array) -> Array:
+def _descriptors(images: list[Array], extrema: _Extrema, angles: Array) -> Array:
     """(n, 128) uint8 RootSIFT, in 512ths."""
-    samples, found = _samples(images, spots, angles, SIDE), np.empty((len(angles), 16, 8), "f4")
+    samples, found = _samples(images, extrema, angles, SIDE), np.empty((len(angles), 16, 8), "f4")
     for start in range(0, len(found), BLOCK):
         u, v = map(cv2.patchNaNs, _gradients(samples[(rows := slice(start, start + BLOCK))], SIDE))
         right, below = (cv2.addWeighted(u, 0.5**0.5, v, way * 0.5**0.5, 0) for way in (-1, 1))

@@ -1,4 +1,1 @@
-"""The report: one offline page that shows how the photos hold together.
-
-May import the layers from `reconstruction` down.
-"""
+"""The report: one offline page that shows how the photos hold together."""

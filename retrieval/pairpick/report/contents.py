@@ -11,23 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from pairpick.assessment.earth import to_metres
-from pairpick.colmap.outcomes import Outcomes
+from pairpick.comparison.overlaps import stored_estimates
 from pairpick.core.edges import Edges, decode, encode, look_up, spanning_forest
 from pairpick.core.records import LIKELY
 from pairpick.core.results import JOIN_VISITS, Progress, Reconstruction, frame_sentence
+from pairpick.geometry.earth import to_metres
 from pairpick.judging.graph import Finding
-from pairpick.reconstruction.scenes import find_scenes
-from pairpick.reconstruction.suspects import Suspects
+from pairpick.pairs.budget import Role
+from pairpick.pairs.selection import Selection, photo_groups, reason, same_places, trusted
+from pairpick.photos.context import metres_apart
 from pairpick.report import pictures
 from pairpick.report.joins import WEAK_MATCHES, WEAK_SCORE, weak_joins
 from pairpick.report.layout import place_photos
-from pairpick.retrieval.context import metres_apart
-from pairpick.retrieval.overlaps import stored_estimates
-from pairpick.retrieval.ranking import Role
-from pairpick.retrieval.selection import Selection, photo_groups, reason, same_places, trusted
 from pairpick.runtime.commands import quoted
 from pairpick.runtime.workers import start_workers
+from pairpick.sfm.colmap.outcomes import Outcomes
+from pairpick.sfm.matching.scenes import find_scenes
+from pairpick.sfm.matching.suspects import Suspects
 from pairpick_index import Array
 
 SHOWN = 12  # pairs of each kind that get large pictures and boxes

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from pairpick.core.edges import Edges, adjacency, components, from_lists
-from pairpick.retrieval.context import in_space, nearest_known
+from pairpick.photos.context import in_space, nearest_known
 from pairpick_index import Array
 
 PIVOTS = 24  # more place photos a little better, each for one walk of the graph
@@ -40,17 +40,17 @@ def place_photos(links: Edges, positions: Array) -> Layout:
     x = y = shelf = 0.0
     surveyed = []
     for members in sorted(sites, key=len, reverse=True):
-        spots = np.zeros((1, 2))
+        where = np.zeros((1, 2))
         if len(members) > 1:
-            inner, spots = graph[members][:, members], _on_the_ground(points[members])
-            known = located[members] = ~np.isnan(spots[:, 0])
-            spots = _near_partners(spots, known, inner) if known.any() else _by_paths(inner)
-        spots -= spots.min(0)
-        spots /= (unit := max(spots.max(), 1e-9) / math.sqrt(len(members)))
-        width, height = spots.max(0) + 0.6 + 0.1 * spots.max()
+            inner, where = graph[members][:, members], _on_the_ground(points[members])
+            known = located[members] = ~np.isnan(where[:, 0])
+            where = _near_partners(where, known, inner) if known.any() else _by_paths(inner)
+        where -= where.min(0)
+        where /= (unit := max(where.max(), 1e-9) / math.sqrt(len(members)))
+        width, height = where.max(0) + 0.6 + 0.1 * where.max()
         if x + width > 1.9 * math.sqrt(count):
             x, y, shelf = 0, y + shelf, 0
-        places[members] = spots + np.array([x, y])
+        places[members] = where + np.array([x, y])
         x, shelf = x + width, max(shelf, height)
         if located[members].any():
             box = np.r_[places[members].min(0), places[members].max(0)].tolist()
@@ -66,20 +66,20 @@ def _on_the_ground(points: Array) -> Array:
     middle = np.median(known, axis=0)
     east = np.array([-middle[1], middle[0], 0]) + 1e-9
     axes = np.stack([east, np.cross(east, middle)])
-    spots = (points - middle) @ (axes / np.linalg.norm(axes, axis=1, keepdims=True)).T
-    reach = np.linalg.norm(spots, axis=1)
-    spots[reach > max(NEAR_METRES, STRAY * np.nanmedian(reach))] = np.nan
-    return spots
+    where = (points - middle) @ (axes / np.linalg.norm(axes, axis=1, keepdims=True)).T
+    reach = np.linalg.norm(where, axis=1)
+    where[reach > max(NEAR_METRES, STRAY * np.nanmedian(reach))] = np.nan
+    return where
 
 
-def _near_partners(spots: Array, known: Array, graph: sparse.csr_array) -> Array:
-    spots = np.where(known[:, None], spots, spots[known].mean(0))
+def _near_partners(where: Array, known: Array, graph: sparse.csr_array) -> Array:
+    where = np.where(known[:, None], where, where[known].mean(0))
     partners = graph.sum(1)[:, None]
     free = ~known & (partners[:, 0] > 0)
     for _ in range(50 if free.any() else 0):
-        spots[free] = (graph @ spots)[free] / partners[free]
-    scatter = np.random.default_rng(0).normal(0, 0.01 * np.ptp(spots, axis=0).max(), spots.shape)
-    return spots + scatter * ~known[:, None]
+        where[free] = (graph @ where)[free] / partners[free]
+    scatter = np.random.default_rng(0).normal(0, 0.01 * np.ptp(where, axis=0).max(), where.shape)
+    return where + scatter * ~known[:, None]
 
 
 def _by_paths(graph: sparse.csr_array) -> Array:
@@ -92,6 +92,6 @@ def _by_paths(graph: sparse.csr_array) -> Array:
     squares = np.square(steps).T
     squares -= squares.mean(0) + squares.mean(1, keepdims=True) - squares.mean()
     axes, sizes, _ = np.linalg.svd(squares, full_matrices=False)
-    spots = axes[:, :2] * np.sqrt(sizes[:2])
+    where = axes[:, :2] * np.sqrt(sizes[:2])
     # Photos with the same steps to every pivot would hide each other.
-    return spots + np.random.default_rng(0).normal(0, 0.015 * np.ptp(spots), spots.shape)
+    return where + np.random.default_rng(0).normal(0, 0.015 * np.ptp(where), where.shape)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pairpick.assessment.frame import Facts, find_frame, upright_axes
-from pairpick.assessment.measures import triangulation_angles
-from pairpick.assessment.verdict import FLAT_ANGLE
 from pairpick.core.names import ids_by_name
-from pairpick.geometry.model import WEAK, Model
 from pairpick.photos.orientation import upright_size
+from pairpick.sfm.geometry.frame import Facts, find_frame, upright_axes
+from pairpick.sfm.geometry.model import WEAK, Model
+from pairpick.sfm.verdict.checks import FLAT_ANGLE
+from pairpick.sfm.verdict.measures import triangulation_angles
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 

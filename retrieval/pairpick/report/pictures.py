@@ -8,13 +8,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from pairpick.comparison.bank import open_bank
+from pairpick.comparison.check import Checker
+from pairpick.comparison.fixed import free_features
 from pairpick.core.edges import Edges
 from pairpick.core.records import CONFIDENT
 from pairpick.core.results import Progress
 from pairpick.photos.reading import as_jpeg, read_picture
-from pairpick.retrieval.bank import open_bank
-from pairpick.retrieval.check import Checker
-from pairpick.retrieval.fixed import free_features
 from pairpick.runtime.workers import Workers
 from pairpick.store.catalog import Index
 from pairpick_index import Array

@@ -9,9 +9,13 @@ from typing import NamedTuple, TypeVar
 import h5py
 import numpy as np
 
+from pairpick.core.edges import Edges
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import MANIFEST
-from pairpick.core.records import Candidates, Features, Findings, FixedContent, PatchLayer
+from pairpick.core.records import EVIDENCE, Candidates, Features, Findings, FixedContent, Pooling
+from pairpick.embedding.fc7 import through_fc7
+from pairpick.embedding.patches import pooled
+from pairpick.photos.context import Clips
 from pairpick.store import shards
 from pairpick.store.hdf5 import RebuiltIndex, publish, reading
 from pairpick.store.manifest import Manifest, manifest_text, parse_manifest, read_manifest
@@ -40,10 +44,6 @@ class Photos:
     def __len__(self) -> int:
         return len(self.names)
 
-    @property
-    def has_patches(self) -> Array:
-        return self.patch_places.rows[:, 0] >= 0
-
     def _read(
         self, photos: Array, read: Callable[[h5py.File, Array], list[T]], at: Places | None = None
     ) -> Iterator[tuple[int, T]]:
@@ -60,10 +60,24 @@ class Photos:
         found = dict(self._read(photos, shards.read_patches, self.patch_places))
         return [found[place] for place in range(len(photos))]
 
+    def embeddings(self, pooling: Pooling | None, photos: Array | None = None) -> Array:
+        """What goes into fc7, a row for each of `photos` or for all."""
+        photos = np.arange(len(self)) if photos is None else photos
+        if pooling is None:
+            return (self.column("embeddings") if self.descriptors is None else self.descriptors)[
+                photos
+            ]
+        rows = dict(
+            self._read(
+                photos,
+                lambda file, rows: [pooled(p, pooling) for p in shards.read_patches(file, rows)],
+                self.patch_places,
+            )
+        )
+        return np.array([rows[place] for place in range(len(photos))])
+
     def column(self, name: str) -> Array:
         """`embeddings` or `sketches`, a row a photo."""
-        if name == "embeddings" and self.descriptors is not None:
-            return self.descriptors
         table = np.empty(0)
         everyone = np.arange(len(self))
         for photo, row in self._read(everyone, lambda f, r: list(shards.read_column(f, r, name))):
@@ -86,6 +100,20 @@ class Index(Findings):
     photos: Photos
     candidates: Candidates
 
+    def vectors(self) -> Array:
+        """(photos, width) float32: the one vector of each photo, which FAISS searches."""
+        if self.pooling:
+            return self.pooled_vectors.astype(np.float32)
+        return through_fc7(self.photos.embeddings(None), self.fc7)
+
+    def shots_apart(self, edges: Edges, joined: Edges | None = None) -> Array:
+        """In capture order, where the frames of a burst count as one shot.
+
+        Given the pairs that have `joined` the photos, those of other scenes don't count.
+        """
+        clips = Clips.of(self.photos.names, self.manifest.rig).take(self.leaders)
+        return (clips.within_scenes(joined) if joined else clips).gaps(edges)
+
     def require_chances(self) -> None:
         if not self.manifest.rerank or np.isnan(self.candidates.chance).any():
             raise PairpickError(
@@ -95,7 +123,7 @@ class Index(Findings):
 
     @property
     def distinct(self) -> Array:
-        """(n,) bool: neither blank, nor a duplicate, nor another frame from a leader's spot."""
+        """(n,) bool: neither blank, nor a duplicate, nor another frame from a leader's burst."""
         return (self.leaders == np.arange(len(self.photos))) & ~self.photos.facts["blank"]
 
 
@@ -104,6 +132,7 @@ def write_catalog(
 ) -> str:
     """With a copy of the manifest's flags, so that damage to one file can't lose them."""
     names = "\0".join(photos.names).encode("utf-8", "surrogateescape")
+    pooling = findings.pooling._asdict() if findings.pooling else {}
     arrays = {
         "names": np.frombuffer(names, np.uint8),
         "manifest": np.frombuffer(manifest_text(manifest).encode(), np.uint8),
@@ -113,8 +142,10 @@ def write_catalog(
         "places": photos.records.rows,
         "patch_shards": np.array(photos.patch_places.shards, "S"),
         "patch_places": photos.patch_places.rows,
-        "patch_vectors": findings.patch_vectors,
-        **{f"patch_layer/{name}": part for name, part in findings.patch_layer._asdict().items()},
+        "patch_vectors": findings.pooled_vectors,
+        **{f"patch_layer/{name}": part for name, part in pooling.items()},
+        "evidence": findings.evidence,
+        "mirrored": findings.mirrored,
         "visits": findings.visits,
         "originals": findings.originals,
         "leaders": findings.leaders,
@@ -144,38 +175,41 @@ def _read_index(folder: Path) -> Index:
         )
     with reading(folder, manifest.catalog) as file:
         photos = _photos_in(folder, file)
-        originals = leaders = file["originals"][()]
-        fixed, look_alikes = FixedContent.none(len(photos)), np.empty(0, np.int64)
-        fc7, changed = np.empty((0, 0), np.float32), 0
-        if manifest.format_version > 1:
-            fc7, changed = file["fc7"][()], int(file["changed"][0])
-            if file["descriptors"].size:
-                photos = replace(photos, descriptors=file["descriptors"][()])
-            leaders, look_alikes = file["leaders"][()], file["look_alikes"][()]
-            fixed = FixedContent(file["fixed_masks"][()], file["fixed_mask_of"][()])
-        columns = {name: column[()] for name, column in file["candidates"].items()}
-        columns.setdefault("chance", np.full(len(columns["a"]), np.nan, np.float32))
-        columns.setdefault("overlap", np.full(len(columns["a"]), np.nan, np.float32))
-        projection, (layer, vectors) = file["projection"][()], PatchLayer.none(len(photos))
-        visits = np.zeros(len(photos), np.int32)
-        if manifest.format_version > 2:
+        count, version = len(photos), manifest.format_version
+
+        def stored(name: str, otherwise: Array) -> Array:
+            """Older versions lack some datasets."""
+            return file[name][()] if name in file else otherwise
+
+        if (descriptors := stored("descriptors", np.empty(0))).size:
+            photos = replace(photos, descriptors=descriptors)
+        pooling, fc7 = None, stored("fc7", np.empty((0, 0), np.float32))
+        if manifest.patches:
             photos = replace(photos, patch_places=_places(file, "patch_"))
-            layer = PatchLayer(**{name: part[()] for name, part in file["patch_layer"].items()})
-            vectors, visits = file["patch_vectors"][()], file["visits"][()]
+            parts = (file[f"patch_layer/{name}"][()] for name in ("axes", "offset", "centres"))
+            pooling = Pooling._make([*parts, stored("patch_layer/kept", np.array([64]))])
+            if version < 4:  # its `fc7` is the ResNet's
+                fc7 = file["patch_layer/narrowing"][()].astype(np.float32)
+        columns = {name: column[()] for name, column in file["candidates"].items()}
+        for name in ("chance", "overlap"):
+            columns.setdefault(name, np.full(len(columns["a"]), np.nan, np.float32))
+        originals, (masks, mask_of) = file["originals"][()], FixedContent.none(count)
         return Index(
-            originals,
-            leaders,
-            projection,
-            fixed,
-            look_alikes,
-            fc7,
-            changed,
-            layer,
-            vectors,
-            visits,
-            manifest,
-            photos,
-            Candidates(**columns),
+            originals=originals,
+            leaders=stored("leaders", originals),
+            mirrored=stored("mirrored", np.zeros(count, bool)),
+            visits=stored("visits", np.zeros(count, np.int32)),
+            projection=file["projection"][()],
+            fixed=FixedContent(stored("fixed_masks", masks), stored("fixed_mask_of", mask_of)),
+            look_alikes=stored("look_alikes", np.empty(0, np.int64)),
+            pooling=pooling,
+            fc7=fc7,
+            changed=int(stored("changed", np.zeros(1))[0]),
+            pooled_vectors=file["patch_vectors"][()] if pooling else np.empty((count, 0)),
+            evidence=stored("evidence", np.empty(0, EVIDENCE)),
+            manifest=manifest,
+            photos=photos,
+            candidates=Candidates(**columns),
         )
 
 

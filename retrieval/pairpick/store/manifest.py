@@ -8,12 +8,12 @@ from typing import Any
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import MANIFEST, Renamings
-from pairpick.core.records import Effort
 from pairpick.runtime.outputs import write_lines
 from pairpick.store.hdf5 import DamagedIndex, missing
 
 FORMAT_VERSION = 4
 LOCK = "pairpick.lock"
+DINOV2_ID = "dinov2-small:924a4931e1245cad"  # the published weights
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,13 @@ class Manifest:
     external_id: str = ""  # a digest of an ONNX graph's external weights
     renamings: Renamings = field(default_factory=dict)  # of its photos, over all its builds
     pair_list: dict[str, Any] = field(default_factory=dict)  # `output` and flags, if from `pairs`
-    effort: int = Effort.NONE  # which photos have patches
+    patches: bool = False  # its network gives them
+    quick: bool = False  # nobody chose its network, so a command that needs patches may change it
     format_version: int = FORMAT_VERSION
 
     def is_of(self, model_id: str, external_id: str) -> bool:
         """Before version 4, a manifest has no digest of external weights."""
         return model_id == self.model_id and self.external_id in ("", external_id)
-
-    @property
-    def has_patches(self) -> bool:
-        return self.effort == Effort.ALL
 
 
 def manifest_text(manifest: Manifest) -> str:
@@ -64,7 +61,7 @@ def parse_manifest(folder: Path, text: bytes) -> Manifest:
                 f"{FORMAT_VERSION}; upgrade pairpick."
             )
         del fields["format"]
-        manifest = Manifest(**({"flags": _shown_flags(fields)} | fields))
+        manifest = Manifest(**(_migrated(fields) if version < 4 else fields))
         if manifest.catalog and manifest.catalog not in dict(manifest.files):
             raise KeyError(manifest.catalog)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -86,6 +83,14 @@ def read_manifest(folder: Path) -> Manifest:
                 continue
         raise missing(folder, path.name, "is missing or cut short")
     return manifest
+
+
+def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 3 ran a ResNet and DINOv2. With patches for all photos, it needs only the second."""
+    fields = {"flags": _shown_flags(fields)} | fields
+    if fields.pop("effort", 0) == 3:
+        return fields | {"model": "dinov2-small", "model_id": DINOV2_ID, "patches": True}
+    return fields | {"quick": fields["model"] == "resnet18" and not fields["weights"]}
 
 
 def _shown_flags(fields: dict[str, Any]) -> dict[str, bool]:

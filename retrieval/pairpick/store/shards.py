@@ -38,8 +38,9 @@ def write_shard(folder: Path, records: Sequence[Record], manifest: Manifest) -> 
 def shard_facts(folder: Path, name: str, manifest: Manifest) -> Array | None:
     """The facts of a shard's photos, if its records are of the manifest's kind."""
     with reading(folder, name) as file:
-        kind = file.attrs["model_id"].decode(), file.attrs.get("description", 1)
-        if kind != (manifest.model_id, manifest.description):
+        # With patches, the embeddings are pooled from those, so any network's shard will do.
+        same_network = manifest.patches or file.attrs["model_id"].decode() == manifest.model_id
+        if not same_network or file.attrs.get("description", 1) != manifest.description:
             return None
         return None if manifest.rerank and "descriptors" not in file else file["facts"][()]
 
@@ -60,11 +61,16 @@ def read_features(file: h5py.File, rows: Array) -> list[Features]:
     return list(map(Features, keypoints, descriptors))
 
 
-def write_patches(folder: Path, entries: dict[bytes, Array]) -> str:
+def write_patches(folder: Path, entries: dict[bytes, Array], manifest: Manifest) -> str:
     """As rows of bytes, which HDF5 reads several times as fast as records."""
     rows = np.array([np.frombuffer(entry.tobytes(), np.uint8) for entry in entries.values()])
     keys = np.array(list(entries), FACTS["key"])
-    return publish(folder, "patches", {"keys": keys, "patches": rows}, {})
+    return publish(
+        folder,
+        "patches",
+        {"keys": keys, "patches": rows},
+        {"model_id": np.bytes_(manifest.model_id.encode())},
+    )
 
 
 def read_patches(file: h5py.File, rows: Array) -> list[Array]:

@@ -16,9 +16,9 @@ from pairpick.core.names import MANIFEST
 from pairpick.core.records import FACTS, Record
 from pairpick.runtime.outputs import PARTIAL_SUFFIX
 from pairpick.store import shards
-from pairpick.store.catalog import Places
+from pairpick.store.catalog import Photos, Places
 from pairpick.store.hdf5 import DamagedIndex, name_of, reading
-from pairpick.store.manifest import LOCK, Manifest, read_manifest, write_manifest
+from pairpick.store.manifest import DINOV2_ID, LOCK, Manifest, read_manifest, write_manifest
 from pairpick_index import Array
 
 T = TypeVar("T")
@@ -146,7 +146,7 @@ class _Shelf(ABC, Generic[T]):
         return Places(shards, np.array(rows, np.int32))
 
 
-class RecordStore(_Shelf[Record]):
+class _Records(_Shelf[Record]):
     kind = "shard"
 
     def _facts_in(self, shard: str) -> Array | None:
@@ -164,18 +164,52 @@ class RecordStore(_Shelf[Record]):
         )
 
 
-class PatchStore(_Shelf[Array]):
-    """Apart from the records, since a photo may get its patches in a later run, or never."""
+class _Patches(_Shelf[Array]):
+    """Apart from the records, so that each can be read without the other."""
 
     kind = "patches"
 
     def _facts_in(self, shard: str) -> Array | None:
         with reading(self._folder, shard) as file:
-            return file["keys"][()].view([("key", FACTS["key"])])
+            # Version 3 names no network, since it knew only the published one.
+            made_by = file.attrs.get("model_id", DINOV2_ID.encode()).decode()
+            keys = file["keys"][()].view([("key", FACTS["key"])])
+            return keys if self._manifest.patches and made_by == self._manifest.model_id else None
 
     def _read(self, shard: str, rows: Array) -> list[Array]:
         with reading(self._folder, shard) as file:
             return shards.read_patches(file, rows)
 
     def _write(self, entries: dict[bytes, Array]) -> str:
-        return shards.write_patches(self._folder, entries)
+        return shards.write_patches(self._folder, entries, self._manifest)
+
+
+class Store:
+    """Both shelves. A photo is in the store once it has all that the manifest's network gives."""
+
+    def __init__(self, folder: Path, manifest: Manifest, old: Manifest | None) -> None:
+        self._folder, self._needs_patches = folder, manifest.patches
+        self._records, self._patches = (
+            _Records(folder, manifest, old),
+            _Patches(folder, manifest, old),
+        )
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._records and (key in self._patches or not self._needs_patches)
+
+    def add(self, key: bytes, record: Record) -> None:
+        if record.patches is not None and key not in self._patches:
+            self._patches.add(key, record.patches)
+        if key not in self._records:
+            self._records.add(key, record)
+
+    def flush(self) -> None:
+        self._patches.flush()
+        self._records.flush()
+
+    def keep(self, keys: Sequence[bytes], names: list[str], stamps: Array) -> Photos:
+        """These photos, in files that hold no others."""
+        self._records.compact(keys)
+        self._patches.compact(keys)
+        places = self._records.places(keys), self._patches.places(keys)
+        return Photos(self._folder, names, self._records.facts(keys), stamps, *places)

@@ -1,0 +1,125 @@
+"""Local features made compact for matching, in a temporary file rather than in memory."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from pairpick.core.records import Features
+from pairpick.geometry.linear import unit
+from pairpick.photos.features import FEATURE_COUNT
+from pairpick.photos.projection import DIMENSIONS, fit_projection, unit_vectors
+from pairpick.runtime.outputs import PARTIAL_SUFFIX
+from pairpick.store.catalog import Photos
+from pairpick_index import Array
+
+UNIT = 127  # the length of a compact descriptor
+PROJECTION_PHOTOS = 200  # enough for a steady PCA, and read in a moment
+
+Source = Callable[[Array], Iterable[tuple[int, Features]]]
+
+
+def slot_type(count: int) -> np.dtype[np.void]:
+    """One photo's features, padded with zeros to `count`."""
+    return np.dtype(
+        [
+            ("count", "i4"),
+            ("keypoints", "f4", (count, 4)),
+            ("descriptors", "i1", (count, DIMENSIONS)),
+        ]
+    )
+
+
+SLOT = slot_type(FEATURE_COUNT)
+
+
+def collection_projection(photos: Photos, members: Array) -> Array:
+    step = -(-len(members) // PROJECTION_PHOTOS) or 1
+    sample = dict(photos.features(members[::step]))
+    parts = [sample[place].descriptors[::3] for place in sorted(sample)]
+    return fit_projection(np.concatenate([np.empty((0, 128), np.uint8), *parts]))
+
+
+def compact(features: Features, projection: Array, slot: np.dtype[np.void] = SLOT) -> Array:
+    """Whole numbers, so that dot products are exact and the same on every machine."""
+    projected = UNIT * unit_vectors(features.descriptors, projection)
+    packed: Array = np.zeros((), slot)
+    packed["count"] = count = len(projected)
+    packed["keypoints"][:count] = features.keypoints
+    packed["descriptors"][:count] = projected.round()
+    return packed
+
+
+def mirror_images(slots: Array, projection: Array) -> Array:
+    """The features that the photos would have, were they mirrored."""
+    # SIFT's 4 × 4 cells swap their rows, and the 8 directions in each run the other way.
+    swapped = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
+    mirror = np.linalg.lstsq(projection[:-1], projection[swapped])[0]
+    images = slots.copy()
+    images["descriptors"] = (UNIT * unit(slots["descriptors"].astype(np.float32) @ mirror)).round()
+    images["keypoints"] = slots["keypoints"] * (-1, 1, 1, -1) + (0, 0, 0, np.pi)
+    return images
+
+
+class Bank:
+    """Slots by number. `source` gives the features of those not yet filled, as `Photos` would."""
+
+    def __init__(
+        self, file: IO[bytes], slot: np.dtype[np.void], projection: Array, source: Source
+    ) -> None:
+        self._file, self._slot, self.projection, self._source = file, slot, projection, source
+        self._filled: set[int] = set()
+        self._lock = threading.RLock()
+
+    def fill(self, numbers: Array) -> None:
+        """Ahead of `read`, since many at once open each shard only once."""
+        with self._lock:
+            lacking = np.array(sorted(set(numbers.tolist()) - self._filled), int)
+            for place, features in self._source(lacking) if len(lacking) else ():
+                self._file.seek(int(lacking[place]) * self._slot.itemsize)
+                self._file.write(compact(features, self.projection, self._slot).tobytes())
+                self._filled.add(int(lacking[place]))
+
+    def read(self, numbers: Array) -> Array:
+        slots = np.empty(len(numbers), self._slot)
+        with self._lock:
+            self.fill(numbers)
+            for number, target in zip(numbers.tolist(), slots.reshape(-1, 1), strict=True):
+                self._file.seek(number * self._slot.itemsize)
+                self._file.readinto(target.view(np.uint8))  # type: ignore[attr-defined]
+        return slots
+
+
+@dataclass(frozen=True)
+class WithQueries:
+    """A bank, and the slots of queries, which are numbered from `first`."""
+
+    bank: Bank
+    first: int
+    slots: Array
+
+    @property
+    def projection(self) -> Array:
+        return self.bank.projection
+
+    def fill(self, numbers: Array) -> None:
+        self.bank.fill(numbers[numbers < self.first])
+
+    def read(self, numbers: Array) -> Array:
+        slots, stored = np.empty(len(numbers), self.slots.dtype), numbers < self.first
+        slots[stored] = self.bank.read(numbers[stored])
+        slots[~stored] = self.slots[numbers[~stored] - self.first]
+        return slots
+
+
+@contextmanager
+def open_bank(
+    source: Source, projection: Array, folder: Path | None = None, slot: np.dtype[np.void] = SLOT
+) -> Iterator[Bank]:
+    with tempfile.TemporaryFile(dir=folder, prefix=".", suffix=PARTIAL_SUFFIX) as file:
+        yield Bank(file, slot, projection, source)

@@ -1,0 +1,128 @@
+"""Bursts: frames from one standpoint, as are also brackets, a camera's bands and very slow video.
+
+Such frames have no baseline, so matching them with each other gives no depth. One of them, the
+leader, is paired for all, and the rest are tied to it.
+"""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from pairpick.comparison.check import Checker
+from pairpick.core.edges import Edges
+from pairpick.core.records import CONFIDENT, FIXED_SIDE, FixedContent
+from pairpick.photos.context import Clips
+from pairpick.store.catalog import Photos
+from pairpick_index import Array
+
+MOST_FRAMES = 12  # of one burst; each further one costs a check a frame of slow video
+MOST_SHIFT = 0.05  # longer sides; more could be a step sideways over flat ground
+# Once a homography has lined them up, a burst's edges correlate at over 0.9, and those of frames a
+# step apart at under 0.8. The matches' own residuals can't tell, since SIFT's error is as large.
+NO_PARALLAX = 0.85
+FEWEST_MATCHES = 30  # with fewer, as in another exposure, the edges decide
+PREVIEW_BLOCK = 256  # read together, since each reading opens a shard
+SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away gives far less
+OTHER_BAND = 0.22  # enough where the greys correlate less still; unrelated views reach 0.2
+EVENLY = 0.15  # the median part's share of the mean likeness; more misses bands under a wide sky
+SAME_GREY = 3  # levels; about the noise of a JPEG
+SMALLEST = 48  # pixels a side; in smaller photos, the edges are mostly those of the pixels
+
+
+def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: Checker) -> Array:
+    """Each member's leader. Only frames that follow each other in a folder share a burst."""
+    count, sizes = len(members), photos.facts["thumbnail"][members]
+    clips = Clips.of([photos.names[member] for member in members], rig=False)
+
+    @lru_cache(2)
+    def previews(block: int) -> list[bytes]:
+        return photos.previews(members[block * PREVIEW_BLOCK :][:PREVIEW_BLOCK])
+
+    @lru_cache(2 * MOST_FRAMES)
+    def maps_of(place: int) -> Array:
+        block, row = divmod(place, PREVIEW_BLOCK)
+        return _greys_and_edges(previews(block)[row], fixed.mask(members[place]))
+
+    reach, merit = np.zeros(count, int), np.zeros(count)  # how many next frames share each's burst
+    asking, large = np.arange(count), photos.facts["size"][members].min(1) >= SMALLEST
+    for lag in range(1, MOST_FRAMES):
+        asking = asking[asking + lag < count]
+        alike = (sizes[asking] == sizes[asking + lag]).all(1) & large[asking]
+        asking = asking[alike & (clips.gaps(Edges(asking, asking + lag)) == lag)]
+        checks, matches = checker.check(
+            Edges(members[asking], members[asking + lag]), "Looking for bursts"
+        )
+        found, still = iter(matches), np.zeros(len(asking), bool)
+        for row, photo in enumerate(asking.tolist()):
+            points = next(found) if checks[row] >= CONFIDENT else np.empty((0, 4))
+            points = points[~np.isnan(points[:, 0])].astype(np.float32)
+            if len(points) >= FEWEST_MATCHES and _has_moved(points, sizes[photo].max()):
+                continue
+            edges, other_band = _likeness(maps_of(photo), maps_of(photo + lag))
+            if fixed.mask_of[members[photo]] >= 0 and edges <= SAME_EDGES:
+                points = points[:0]  # what the mask missed stays put, though an object has turned
+            still[row] = other_band or (
+                _lined_up(points, sizes[photo], maps_of(photo)[1], maps_of(photo + lag)[1])
+                > NO_PARALLAX
+                if len(points) >= FEWEST_MATCHES
+                else edges > SAME_EDGES
+            )
+        asking, checks = asking[still], checks[still] * (checks[still] >= CONFIDENT)
+        reach[asking] = lag
+        merit[asking] += checks
+        merit[asking + lag] += checks
+    leaders, start = np.arange(count), 0
+    while start < count:
+        frames = slice(start, start + reach[start] + 1)
+        leaders[frames] = start + merit[frames].argmax()  # the one most like the others
+        start = frames.stop
+    return members[leaders]
+
+
+def _has_moved(points: Array, side: float) -> bool:
+    shifts = np.linalg.norm(points[:, 2:] - points[:, :2], axis=1)
+    return bool(np.median(shifts) > MOST_SHIFT * side)
+
+
+def _lined_up(points: Array, size: Array, edges_a: Array, edges_b: Array) -> float:
+    """The correlation of two edge maps, under the homography of (n, 4) thumbnail matches."""
+    cells = ((points.reshape(-1, 2, 2) + 0.5) * FIXED_SIDE / size - 0.5).astype(np.float32)
+    warp = cv2.findHomography(cells[:, 0], cells[:, 1], cv2.LMEDS)[0]
+    if warp is None:
+        return 0.0
+    moved = cv2.warpPerspective(
+        edges_b, warp, edges_a.shape, flags=cv2.WARP_INVERSE_MAP | cv2.INTER_CUBIC
+    )
+    inner = (slice(margin := round(1.5 * MOST_SHIFT * FIXED_SIDE), -margin),) * 2
+    return float(cv2.matchTemplate(edges_a[inner], moved[inner], cv2.TM_CCOEFF_NORMED)[0, 0])
+
+
+def _greys_and_edges(preview: bytes, fixed: Array | None) -> Array:
+    """(2, side, side). Edges count whichever side is the brighter, and however bright it is."""
+    grey = cv2.imdecode(np.frombuffer(preview, np.uint8), cv2.IMREAD_GRAYSCALE)
+    grey = cv2.resize(grey, (FIXED_SIDE, FIXED_SIDE), interpolation=cv2.INTER_AREA).astype("f4")
+    edges = np.sqrt(np.hypot(*np.gradient(grey)))
+    edges = cv2.GaussianBlur(edges, (0, 0), 0.8) - cv2.GaussianBlur(edges, (0, 0), 3)
+    if fixed is not None:
+        edges *= cv2.dilate(fixed.astype(np.uint8), np.ones((7, 7))) == 0
+    return np.stack([grey, edges])
+
+
+def _likeness(a: Array, b: Array) -> tuple[float, bool]:
+    """How well two pictures' edges correlate once lined up, and whether they are two bands."""
+    margin = round(MOST_SHIFT * FIXED_SIDE)
+    b = b[:, margin:-margin, margin:-margin]
+    edges = cv2.matchTemplate(a[1], b[1], cv2.TM_CCOEFF_NORMED)
+    if edges.max() <= OTHER_BAND:  # as for most photos, whose greys then need no comparing
+        return edges.max(), False
+    # A step aside spoils the edges' likeness before the greys'. Another band does the reverse.
+    if edges.max() <= cv2.matchTemplate(a[0], b[0], cv2.TM_CCOEFF_NORMED).flat[edges.argmax()]:
+        return edges.max(), False
+    # So does a watermark, but only in a part of the picture, or with the very same greys.
+    top, left = divmod(int(edges.argmax()), 2 * margin + 1)
+    a = a[:, top : top + b.shape[1], left : left + b.shape[2]]
+    products, same = a[1] * b[1], np.abs(a[0] - b[0]) < SAME_GREY
+    parts = cv2.resize(products, (4, 4), interpolation=cv2.INTER_AREA)
+    even = np.median(parts) > EVENLY * parts.mean()
+    return edges.max(), bool(even and products[same].sum() < products[~same].sum())

@@ -1,0 +1,101 @@
+"""Content that is fixed in the frame: telemetry, a watermark, a bonnet, a turntable's backdrop.
+
+It makes every photo resemble every other. It shows as edges that run the same way, in the same
+place, in photos that otherwise differ.
+"""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from pairpick.core.records import FIXED_SIDE, Features, FixedContent
+from pairpick.photos.features import clear_of
+from pairpick.store.catalog import Photos
+from pairpick_index import Array
+
+CONSIDERED = 1000  # photos of one camera, evenly spread, from which its views are picked
+VIEWS, FEWEST_VIEWS = 32, 7  # with fewer views, edges line up by chance
+ALIKE = 0.35  # of the distance between unlike views; nearer ones are one view, as in a pause
+FAINT_EDGE = 6.0  # grey levels a cell; a fainter edge counts for less, since it may be noise
+STEADY = 0.7  # the mean of an edge's directions is this long; lower takes in horizons
+# By chance, that length reaches about this over the root of the number of views; but never SUREST.
+BY_CHANCE, SUREST = 3.1, 0.92
+# Grey levels must vary this much, over this share of the frame; else the camera only paused.
+CHANGING, LEAST_CHANGING = 12.0, 0.04
+# Steady edges that share their orientation this well are a horizon, or a wall passed sideways.
+ONE_WAY = 0.9
+SHARP = 0.5  # of its slope, an edge loses by a slight blur; lower takes a torch's rim for a border
+LEAST_FIXED = 0.002  # of the frame; less is a speck of dust
+
+
+def find_fixed(photos: Photos, members: Array, sketches: Array) -> FixedContent:
+    """A camera is a folder's photos of one size. `members` are the distinct photos."""
+    cameras: dict[object, list[int]] = {}
+    shapes = zip(photos.facts["size"].tolist(), photos.facts["orientation"].tolist(), strict=True)
+    for photo, (name, (size, orientation)) in enumerate(zip(photos.names, shapes, strict=True)):
+        cameras.setdefault((name.rpartition("/")[0], *size, orientation), []).append(photo)
+    nothing, distinct = FixedContent.none(len(photos)), np.isin(np.arange(len(photos)), members)
+    masks, mask_of = list(nothing.masks), nothing.mask_of
+    for group in map(np.array, cameras.values()):
+        usable = group[distinct[group]]
+        if len(usable) >= FEWEST_VIEWS:
+            views = _unlike_views(usable[:: -(-len(usable) // CONSIDERED)], sketches)
+            if len(views) >= FEWEST_VIEWS and (mask := _steady_part(photos.previews(views))).any():
+                mask_of[group] = len(masks)
+                masks.append(mask)
+    return FixedContent(np.array(masks, bool).reshape(-1, FIXED_SIDE, FIXED_SIDE), mask_of)
+
+
+def _unlike_views(photos: Array, sketches: Array) -> Array:
+    """Each next view is the one least like those so far, so that a long pause counts once."""
+    cells = sketches[photos].reshape(len(photos), -1).astype(np.float32)
+    cells -= cells.mean(1, keepdims=True)
+    chosen, distance, gaps = [0], np.full(len(photos), np.inf), list[float]()
+    while len(chosen) < VIEWS:
+        distance = np.minimum(distance, np.abs(cells - cells[chosen[-1]]).mean(1))
+        gaps.append(distance.max())
+        if gaps[-1] <= ALIKE * np.median(gaps[:3]):
+            break
+        chosen.append(int(distance.argmax()))
+    return photos[chosen]
+
+
+def _steady_part(previews: list[bytes]) -> Array:
+    """(FIXED_SIDE, FIXED_SIDE) bool."""
+    decoded = (cv2.imdecode(np.frombuffer(p, np.uint8), cv2.IMREAD_GRAYSCALE) for p in previews)
+    size = FIXED_SIDE, FIXED_SIDE
+    greys = np.array(
+        [cv2.resize(g, size, interpolation=cv2.INTER_AREA) for g in decoded], np.float32
+    )
+    down, across = np.gradient(greys, axis=(1, 2))
+    edges = across + 1j * down
+    direction = (edges / np.hypot(np.abs(edges), FAINT_EDGE / 2)).mean(0)
+    # A light on the camera falls off in the same place too, but gently.
+    mean = greys.mean(0)
+    slope = np.abs(edges.mean(0))
+    bend = np.abs(mean - cv2.GaussianBlur(mean, (0, 0), 1.0))
+    direction *= cv2.dilate(bend, np.ones((3, 3))) > SHARP * slope
+    loose, strict = sorted((STEADY, min(SUREST, BY_CHANCE / len(greys) ** 0.5)))
+    steady = np.abs(direction) > strict
+    doubled = direction[steady] ** 2  # opposite directions are one orientation
+    if abs(doubled.sum()) >= ONE_WAY * np.abs(doubled).sum():
+        return np.zeros(size, bool)
+    # Closed, to take in the digits that change between letters that don't.
+    closed = cv2.morphologyEx(np.uint8(np.abs(direction) > loose), cv2.MORPH_CLOSE, np.ones((5, 9)))
+    parts = cv2.connectedComponents(cv2.dilate(closed, np.ones((3, 3))))[1]
+    mask = np.isin(parts, parts[steady])  # fainter edges count where they adjoin sure ones
+    changing = (greys - greys.mean((1, 2), keepdims=True)).std(0) > CHANGING
+    return mask & (steady.mean() >= LEAST_FIXED) & ((changing & ~mask).mean() >= LEAST_CHANGING)
+
+
+def free_features(
+    photos: Photos, fixed: FixedContent, members: Array
+) -> Iterator[tuple[int, Features]]:
+    """As `photos.features`, without those on fixed content."""
+    for place, features in photos.features(members):
+        if (mask := fixed.mask(members[place])) is not None:
+            size, keypoints = photos.facts["thumbnail"][members[place]], features.keypoints
+            kept = clear_of(mask, keypoints[:, :2] / size, keypoints[:, 2] / size.mean())
+            features = Features(keypoints[kept], features.descriptors[kept])
+        yield place, features

@@ -1,0 +1,58 @@
+"""Tell the photos that are mirror images, such as a phone's front camera takes.
+
+One still matches a symmetric facade as it is, and would get a wrong camera. So a pair is also
+checked with one of its photos mirrored.
+"""
+
+import numpy as np
+
+from pairpick.comparison.evidence import Evidence
+from pairpick.core.edges import Edges, components, spanning_forest
+from pairpick.core.records import BY_CHANCE, CONFIDENT
+from pairpick_index import Array
+
+# A check with a mirror image counts for so much less, and then for this share. The two halves of a
+# symmetric building match each other that way too. Trusting it more would lose true photos.
+HANDICAP, SHARE = 18.0, 0.8
+
+
+def strengths(rows: Array) -> Array:
+    """For rows of EVIDENCE, the better of the two checks, on the plain one's scale."""
+    return np.maximum(rows["check"], SHARE * (rows["mirror_check"] - HANDICAP))
+
+
+def are_flipped(rows: Array) -> Array:
+    """Which pairs match better with one photo mirrored."""
+    return strengths(rows) > np.maximum(rows["check"], BY_CHANCE)
+
+
+def find_hands(evidence: Evidence) -> Array:
+    """(2, photos) a label for each photo, and one for its mirror image. Equal labels fit together.
+
+    The strongest pairs decide, so a photo is mirrored only if no way round through plain pairs is
+    as strong. Before them come neighbours in a sequence that match as they are, however weakly:
+    the two halves of a walk past a symmetric building are not each other's mirror images.
+    """
+    rows, count, strength = evidence.rows, evidence.count, strengths(evidence.rows)
+    going_on = evidence.near_in_context & (
+        rows["check"] >= np.fmax(rows["mirror_check"], BY_CHANCE)
+    )
+    order = np.lexsort((-strength, ~going_on))
+    order = order[(going_on | (strength >= CONFIDENT))[order]]
+    tree = order[spanning_forest(evidence.edges.take(order), count)]
+    # Each photo is two nodes, as it is and mirrored, and a pair that flips crosses over.
+    (a, b), across = evidence.edges.take(tree), count * are_flipped(rows[tree])
+    doubled = Edges(np.r_[a, a + count], np.r_[b + across, b + count - across])
+    return components(doubled, 2 * count).reshape(2, count)
+
+
+def are_opposed(hands: Array, edges: Edges) -> Array:
+    """Which pairs have just one mirrored photo."""
+    return hands[0, edges.a] == hands[1, edges.b]
+
+
+def mirrored_photos(hands: Array) -> Array:
+    """(photos,) bool. Most photos of a scene are taken to show it as it is."""
+    own, other = hands
+    sizes = np.bincount(own, minlength=hands.size)
+    return (sizes[own] < sizes[other]) | ((sizes[own] == sizes[other]) & (own > other))

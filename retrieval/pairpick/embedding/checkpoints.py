@@ -1,0 +1,76 @@
+"""Checkpoints: safetensors files whose metadata says what they hold."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from pairpick.core.errors import PairpickError
+from pairpick.core.records import Pooling
+from pairpick.runtime.outputs import write_bytes
+from pairpick_index import Array
+
+CHECKPOINT_VERSION, CHECKPOINT_KEY = 2, "pairpick"
+FITTED = "fc7"  # the kind that holds only what follows a trunk; version 1 lacks it
+_MAKERS = {"overlap head": "train-overlap"}
+
+
+class Layers(NamedTuple):
+    """What a fitted checkpoint puts after its trunk."""
+
+    pooling: Pooling | None
+    fc7: Array
+
+
+def write_checkpoint(path: Path, kind: str, tensors: dict[str, Array], **facts: Any) -> None:
+    header = json.dumps({"format_version": CHECKPOINT_VERSION, "kind": kind, **facts})
+    dense = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
+    write_bytes(path, safetensors.numpy.save(dense, {CHECKPOINT_KEY: header}))
+
+
+def checkpoint_facts(path: Path) -> dict[str, Any]:
+    """Empty for a file that is no checkpoint."""
+    with (
+        suppress(safetensors.SafetensorError, ValueError, TypeError, KeyError),
+        safetensors.safe_open(path, "np") as file,
+    ):
+        return dict(json.loads(file.metadata()[CHECKPOINT_KEY]))
+    return {}
+
+
+def read_checkpoint(path: Path, kind: str) -> tuple[dict[str, Array], dict[str, Any]]:
+    remedy = f"give one from `pairpick {_MAKERS.get(kind, 'train')}`"
+    if not path.is_file():
+        raise PairpickError(f"There is no checkpoint {path}; {remedy}.")
+    try:
+        if (facts := checkpoint_facts(path))["format_version"] > CHECKPOINT_VERSION:
+            raise PairpickError(
+                f"The checkpoint {path} has format version {facts['format_version']}, newer than "
+                f"this pairpick's {CHECKPOINT_VERSION}; upgrade pairpick."
+            )
+        if facts["kind"] != kind:
+            raise PairpickError(f"{path} is a checkpoint for the {facts['kind']}; {remedy}.")
+        return safetensors.numpy.load_file(path), facts
+    except (safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
+        hint = " Plain weights go with --weights." if kind == "embedding" else ""
+        raise PairpickError(
+            f"{path} is damaged, or not a pairpick checkpoint; {remedy}.{hint}"
+        ) from error
+
+
+def layer_tensors(layers: Layers) -> dict[str, Array]:
+    pooling = layers.pooling._asdict() if layers.pooling else {}
+    return {"fc7": layers.fc7} | {f"pooling.{name}": part for name, part in pooling.items()}
+
+
+def read_layers(path: Path) -> Layers:
+    tensors, facts = read_checkpoint(path, FITTED)
+    names = ["fc7", *(f"pooling.{name}" for name in Pooling._fields if facts["patches"])]
+    if not all(np.isfinite(tensors.get(name, np.nan)).all() for name in names):
+        raise PairpickError(f"The checkpoint {path} is damaged; train it again.")
+    fc7, *pooling = map(tensors.__getitem__, names)
+    return Layers(Pooling(*pooling) if pooling else None, fc7)

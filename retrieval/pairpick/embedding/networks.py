@@ -1,0 +1,199 @@
+"""The table of networks, and finding the one that a name, a file or an index stands for."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pairpick.core.errors import PairpickError
+from pairpick.embedding.checkpoints import FITTED, checkpoint_facts, read_checkpoint
+from pairpick.embedding.fetching import Source, digest_of, keep, published_weights
+from pairpick_index import Array
+
+DEFAULT_NETWORK = "dinov2-small"
+QUICK_NETWORK = "resnet18"  # finds pairs for SIFT as well, in a sixth of the time on a CPU
+CHECKPOINT = "checkpoint"
+OWN_GRAPH = "onnx"  # the user's own network
+OWN_DESCRIPTORS = "descriptors"  # no network: the user gives a vector for each photo
+SIDE = 227
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's colours
+# A staged model pools these of a ResNet's four stages, by the cube root of the mean cube. The last
+# stage would take a third more time, and finds no more pairs.
+STAGES = (2, 3)
+STAGED_ID, STAGED_FROM = "resnet18:eb0ee361009c9c9e", 3  # the published weights; a description
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that pairpick knows of one model."""
+
+    family: str  # of its layers
+    source: Source | None = None  # of its published weights
+    files: int = 1  # how many files the weights are
+    side: int = SIDE  # of its input, in pixels
+    trainable: bool = True
+
+
+NETWORKS = {
+    "resnet18": Spec(
+        "resnet",
+        Source(
+            "timm/resnet18.a1_in1k",
+            "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+            "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+        ),
+    ),
+    "resnet50": Spec(
+        "resnet",
+        Source(
+            "timm/resnet50.a1_in1k",
+            "767268603ca0cb0bfe326fa87277f19c419566ef",
+            "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+        ),
+    ),
+    "dinov2-small": Spec(
+        "dinov2",
+        Source(
+            "facebook/dinov2-small",
+            "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+            "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        ),
+        side=224,
+        trainable=False,
+    ),
+    "alexnet": Spec(
+        "alexnet",
+        Source(
+            sha256="7be5be79", url="https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
+        ),
+    ),
+    # MIT Places' .caffemodel, then its mean file.
+    "hybridcnn": Spec("caffenet", files=2),
+}
+RESNETS = [name for name, spec in NETWORKS.items() if spec.family == "resnet"]
+TRAINABLE = [name for name, spec in NETWORKS.items() if spec.trainable]
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str  # a key of NETWORKS, or a kind of user's file
+    files: tuple[str, ...]  # absolute paths
+    id: str  # equal ids give equal embeddings, within one description
+    published: bool  # the files are the publisher's, so any machine can fetch them
+    external_id: str = ""  # a digest of the files beside an ONNX graph that hold its weights
+    staged: bool = False
+    eight_bit: bool = False
+    gives_patches: bool = False
+    trunk: "Network | None" = None  # what runs, for a checkpoint that holds only pooling and fc7
+
+    @property
+    def side(self) -> int:
+        return SIDE if self.gives_patches else self.spec.side
+
+    @property
+    def spec(self) -> Spec:
+        return NETWORKS.get(self.name, Spec(self.name))
+
+    def as_in(self, description: int, patches: bool = True) -> "Network":
+        """As an index of that description runs it. An older one may do without `patches`."""
+        if self.trunk:
+            return replace(self, gives_patches=self.trunk.gives_patches)
+        staged = self.id == STAGED_ID and description >= STAGED_FROM
+        patches &= self.spec.family == "dinov2"
+        return replace(self, staged=staged, eight_bit=staged or patches, gives_patches=patches)
+
+
+def as_input(photos: Sequence[Array]) -> Array:
+    """(height, width, 3) uint8 pictures, as every graph takes them."""
+    return np.stack(photos).transpose(0, 3, 1, 2).astype(np.float32, order="C") / np.float32(255)
+
+
+def find_network(model: str, weights: Sequence[Path] = ()) -> Network:
+    """`model` is a name or a file's path. Downloads the weights at first use.
+
+    A published file among `weights` chooses nothing: it only stands in for its download.
+    """
+    weights = own_weights(weights)
+    if model not in NETWORKS:
+        if not Path(model).is_file():
+            raise PairpickError(
+                f"Unknown model {model!r}; choose one of {', '.join(NETWORKS)}, or give the path "
+                "of an .onnx file, or of a checkpoint from `pairpick train`."
+            )
+        if weights:
+            raise PairpickError(f"{model} holds its own weights; leave out --weights.")
+        model, weights = OWN_GRAPH if model.lower().endswith(".onnx") else CHECKPOINT, [Path(model)]
+    elif NETWORKS[model].files == 2 and len(weights) != 2:
+        raise PairpickError(
+            f"{model} needs MIT Places' two files: --weights NET.caffemodel "
+            "--weights MEAN.binaryproto."
+        )
+    elif len(weights) > NETWORKS[model].files:
+        raise PairpickError(f"{model} has one weights file; give --weights once.")
+    source = NETWORKS[model].source if model in NETWORKS else None
+    files = list(weights) or ([published_weights(model, source)] if source else [])
+    paths = tuple(str(file.absolute()) for file in files)
+    external = _joint_digest(_external_data(files[0])) if model == OWN_GRAPH else ""
+    found = Network(model, paths, f"{model}:{_joint_digest(files)}", not weights, external)
+    return replace(found, trunk=_trunk_of(files[0])) if model == CHECKPOINT else found
+
+
+def _trunk_of(checkpoint: Path) -> Network | None:
+    """None for a checkpoint that holds a whole network; any other file is refused later."""
+    if (facts := checkpoint_facts(checkpoint)).get("kind") != FITTED:
+        return None
+    _, facts = read_checkpoint(checkpoint, FITTED)
+    trunk = recall_network(facts["trunk"], facts["trunk_weights"])
+    if trunk.id != facts["trunk_id"]:
+        raise PairpickError(
+            f"{checkpoint} was trained on other weights than {trunk.files[0]} has now; put those "
+            "back, or train it again."
+        )
+    return trunk.as_in(facts["description"], facts["patches"])
+
+
+def own_weights(weights: Sequence[Path]) -> list[Path]:
+    """Those that are no publisher's. The others are kept, so that every later command has them."""
+    own = []
+    for file in weights:
+        if not file.is_file():
+            raise PairpickError(f"There is no weights file {file}; check the path.")
+        sources = (spec.source for spec in NETWORKS.values() if spec.source)
+        if source := next((s for s in sources if digest_of(file).startswith(s.sha256)), None):
+            keep(file, source)
+        else:
+            own.append(file)
+    return own
+
+
+def _joint_digest(files: Sequence[Path]) -> str:
+    digests = b"".join(bytes.fromhex(digest_of(file)) for file in files)
+    return hashlib.sha256(digests).hexdigest()[:16] if files else ""
+
+
+def _external_data(graph: Path) -> list[Path]:
+    """A graph that can't be read has none here, and is refused when it is started."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        tensors = onnx.load(graph, load_external_data=False).graph.initializer
+    except DecodeError:
+        return []
+    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    return [path for name in sorted(names) if (path := graph.parent / name).is_file()]
+
+
+def recall_network(name: str, files: Sequence[str | Path]) -> Network:
+    """The model that an index or a task names. No files means the publisher's."""
+    for file in files:
+        if not Path(file).is_file():
+            raise PairpickError(
+                f"The index was made with the weights in {file}, which is gone; give its new "
+                "path with --weights."
+            )
+    if name not in NETWORKS:
+        return find_network(str(Path(files[0]).absolute()))
+    return find_network(name, [Path(file) for file in files])

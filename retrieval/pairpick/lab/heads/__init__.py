@@ -1,1 +1,0 @@
-"""The learned overlap head, and GIoU."""

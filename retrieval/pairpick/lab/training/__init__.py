@@ -1,1 +1,0 @@
-"""Training Siamese fc7 networks in torch."""

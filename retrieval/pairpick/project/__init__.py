@@ -1,4 +1,0 @@
-"""The folder that `reconstruct` writes: its record, its files, and locating photos in its model.
-
-May import the layers from `report` down.
-"""

@@ -1,0 +1,217 @@
+"""Each query photo's best matches in an index, or none if it shows another place."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pairpick.comparison.bank import open_bank
+from pairpick.comparison.chances import SAME_PLACE
+from pairpick.comparison.check import Checker
+from pairpick.comparison.fixed import free_features
+from pairpick.core.errors import PairpickError
+from pairpick.core.options import QueryOptions, as_paths, optional_path
+from pairpick.core.records import CONFIDENT, THUMBNAIL_AREAS, Record
+from pairpick.core.results import Answers, Match, Progress, Skipped, silent
+from pairpick.embedding.describing import Describer
+from pairpick.embedding.descriptors import descriptors_of, read_descriptors
+from pairpick.embedding.networks import OWN_DESCRIPTORS, Network, own_weights, recall_network
+from pairpick.photos.boxes import box_as_stored
+from pairpick.photos.decoding import Decoded
+from pairpick.photos.finding import mask_of
+from pairpick.photos.given import as_photo, name_photos
+from pairpick.photos.reading import Wanted, decoded_area
+from pairpick.queries.ranked import Query
+from pairpick.ranking.queries import QueryRanker, Searchable
+from pairpick.runtime.gpu import find_device
+from pairpick.runtime.workers import Workers, one_thread_each, start_workers
+from pairpick.store.catalog import Index
+from pairpick_index import Array
+
+WORTH_A_GPU = 500  # queries; the checks of fewer would be done before torch had started
+AT_ONCE = 256  # queries that are ranked together, whose patches take 130 kB each
+
+
+@contextmanager
+def open_answerer(
+    index: Index, options: QueryOptions, usable: Array | None = None
+) -> Iterator["Answerer"]:
+    """`usable` marks the photos that may be answers."""
+    manifest, network = index.manifest, _network_of(index, options)
+    if options.min_chance and not manifest.rerank:
+        index.require_chances()
+    wanted = Wanted(manifest.description, manifest.rerank, tuple(options.box))
+    usable = ~index.photos.facts["blank"] & (True if usable is None else usable)
+    source = partial(free_features, index.photos, index.fixed)
+    with start_workers() as workers, open_bank(source, index.projection) as bank:
+        describer = Describer(network, options.device, wanted, workers)
+        yield Answerer(Searchable(index, bank), describer, options, workers, usable)
+
+
+def _network_of(index: Index, options: QueryOptions) -> Network:
+    manifest, folder = index.manifest, index.photos.folder
+    if manifest.description not in THUMBNAIL_AREAS:
+        raise PairpickError(
+            f"The index {folder} describes photos otherwise than this pairpick does; "
+            "run `build-index` on it again."
+        )
+    if manifest.model == OWN_DESCRIPTORS:
+        if options.descriptors is None:
+            raise PairpickError(
+                f"The index {folder} was made from --descriptors; give the queries' vectors from "
+                "the same network with `query --descriptors FILE`."
+            )
+        return Network(OWN_DESCRIPTORS, (), OWN_DESCRIPTORS, published=False)
+    if options.descriptors is not None:
+        raise PairpickError(f"The index {folder} was not made from --descriptors; leave them out.")
+    model = recall_network(
+        manifest.model, own_weights(as_paths(options.weights)) or manifest.weights
+    )
+    if not manifest.is_of(model.id, model.external_id):
+        raise PairpickError(
+            f"The index was made with other weights than {model.files[0]} has now, so they have "
+            "changed or are damaged; pass the right ones with --weights, or rebuild it with "
+            "--overwrite."
+        )
+    return model.as_in(manifest.description, manifest.patches)
+
+
+class Answerer:
+    """Several threads may ask at once."""
+
+    def __init__(
+        self,
+        within: Searchable,
+        describer: Describer,
+        options: QueryOptions,
+        workers: Workers,
+        usable: Array,
+    ) -> None:
+        self.within, self.describer, self.index = within, describer, within.index
+        self._sketches = self.index.photos.column("sketches")
+        self._options, self._workers, self._usable = options, workers, usable
+        self._targets = self._one_of_each(usable)
+        self._own = read_descriptors(Path(options.descriptors)) if options.descriptors else None
+        self._by_key = {key: n for n, key in enumerate(self.index.photos.facts["key"].tolist())}
+        self._copies: dict[int, list[int]] = {}
+        originals = self.index.originals
+        for photo in np.flatnonzero(np.bincount(originals)[originals] > 1).tolist():
+            self._copies.setdefault(int(originals[photo]), []).append(photo)
+
+    def _one_of_each(self, usable: Array) -> Array:
+        """One photo stands for each set of duplicates, so that they can't crowd out the rest."""
+        members, targets = np.flatnonzero(usable), np.zeros(len(usable), bool)
+        targets[members[np.unique(self.index.originals[members], return_index=True)[1]]] = True
+        return targets
+
+    def best_of(self, photo: Decoded, usable: Array, k: int) -> tuple[list[str], bool]:
+        """For a decoded photo: always some, and whether it is their mirror image."""
+        record = next(self.describer.readings([photo])).record
+        assert record
+        [query] = self.queries([record], self._one_of_each(usable), k)
+        names = [self.index.photos.names[number] for number in query.ranked.photos[:k]]
+        return names, bool(query.ranked.mirrored[query.ranked.checks.argmax()])
+
+    def answer(self, given: Any, k: int, progress: Progress) -> tuple[Answers, dict[str, Record]]:
+        """Also returns the record of every query that could be read."""
+        root, usable, targets = optional_path(self._options.root), self._usable, self._targets
+        photos = dict(name_photos(given, Path(self.index.manifest.images), root))
+        records, skipped = self._described(photos, progress)
+        if self._options.output:  # a list for localisation never pairs two queries
+            keys = [record.facts["key"] for record in records.values()]
+            usable = usable & ~np.isin(self.index.photos.facts["key"], keys)
+            targets = self._one_of_each(usable)
+        matches: list[Match] = []
+        with one_thread_each():
+            asked = zip(records, self.queries(list(records.values()), targets, k), strict=True)
+            for done, (name, query) in enumerate(asked, 1):
+                matches += self._matches(name, records[name], query, usable, k)
+                progress("Checking pairs", done, len(records))
+        return Answers(matches, list(records), skipped, self.describer.device), records
+
+    def queries(self, records: list[Record], usable: Array, k: int) -> Iterator[Query]:
+        """One for each record, in order."""
+        device = find_device(self._options.device) if len(records) >= WORTH_A_GPU else "cpu"
+        checker = Checker(self.within.bank, self._workers, device, silent)
+        for start in range(0, len(records), AT_ONCE):
+            ranker = QueryRanker(
+                self.within, batch := records[start:][:AT_ONCE], usable, k, checker
+            )
+            if self.index.manifest.rerank:
+                ranker.run()
+            query = partial(Query, self.within, self._sketches, usable, ranker)
+            yield from self._workers.map(query, range(len(batch)))
+
+    def _mask_for(self, file: Path) -> Path | None:
+        """A query from the index's photo folder gets its mask, as it would in the index."""
+        manifest, path = self.index.manifest, file.parent.resolve() / file.name
+        root, masks = Path(manifest.images), optional_path(manifest.flags.get("masks"))
+        if not (masks and path.is_relative_to(root)):
+            return None
+        return mask_of(masks, root, path.relative_to(root).as_posix(), manifest.renamings)
+
+    def _described(
+        self, photos: dict[str, Any], progress: Progress
+    ) -> tuple[dict[str, Record], list[Skipped]]:
+        records, skipped = dict[str, Record](), list[Skipped]()
+        area = decoded_area(self._options.box)
+        given = [as_photo(photo, area, self._mask_for) for photo in photos.values()]
+        for name, reading in zip(photos, self.describer.readings(given), strict=True):
+            if reading.record:
+                records[name] = reading.record
+            else:
+                skipped.append(Skipped(name, reading.failure))
+            progress("Describing photos", len(records) + len(skipped), len(photos))
+        if self._own and records:
+            path, stored = Path(self._options.descriptors or ""), self.index.photos.descriptors
+            vectors = descriptors_of(list(records), self._own, path)
+            if stored is not None and vectors.shape[1] != stored.shape[1]:
+                raise PairpickError(
+                    f"{path} has vectors of {vectors.shape[1]} values, and the index of "
+                    f"{stored.shape[1]}; compute them with the same network."
+                )
+            for record, vector in zip(records.values(), vectors, strict=True):
+                record.embedding = vector
+        return records, skipped
+
+    def _matches(
+        self, name: str, record: Record, query: Query, usable: Array, k: int
+    ) -> list[Match]:
+        index, options = self.index, self._options
+        # The matcher that reads a pair list judges for itself.
+        least = (
+            options.min_chance
+            if options.min_chance is not None
+            else (0 if options.output else SAME_PLACE)
+        )
+        if record.facts["blank"] and (least or options.output):
+            return []
+        found = query.ranked
+        kept = ~(found.chances < least) & ~(found.mirrored & bool(options.output))
+        own, matches = self._by_key.get(record.facts["key"].item()), list[Match]()
+        for row in np.flatnonzero(kept)[:k].tolist():
+            photo, chance = int(found.photos[row]), float(found.chances[row])
+            verified = bool(found.checks[row] >= CONFIDENT)
+            box = query.box_in(photo) if verified and not options.output else None
+            copies = [n for n in self._copies.get(index.originals[photo], [photo]) if usable[n]]
+            # Among copies, the very same file goes first.
+            for copy in sorted(copies, key=lambda n: n != own)[: k - len(matches)]:
+                matches.append(
+                    Match(
+                        name,
+                        index.photos.names[copy],
+                        round(float(found.scores[row]), 4),
+                        None if np.isnan(chance) else round(chance, 3),
+                        verified,
+                        bool(found.mirrored[row]),
+                        None if box is None else _stored(box, index.photos.facts[copy]),
+                    )
+                )
+        return matches
+
+
+def _stored(box: Array, facts: Array) -> tuple[float, ...]:
+    return tuple(box_as_stored(box, facts).round(1).tolist())

@@ -1,0 +1,161 @@
+"""Find a close-up or a crop as a small part of an indexed photo.
+
+Such a part holds only a handful of the photo's features, too few for the pair check. So the
+query's coarsest features vote for where it might lie, and the previews' pixels decide. A crop that
+has kept its pixels' size and colours is found without any feature, even in the sky.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from pairpick.comparison.bank import UNIT, Bank
+from pairpick.core.records import Record
+from pairpick.photos.boxes import SQUARE, bounds
+from pairpick.photos.features import find_features, resized
+from pairpick.photos.orientation import upright_size
+from pairpick.photos.projection import unit_vectors
+from pairpick.store.catalog import Photos
+from pairpick_index import Array
+from pairpick_index.search import search
+
+VOTERS, VOTES = 96, 16  # features, and the nearest that each votes for; more add only noise
+SCALES = 0.1, 1.0  # of a query's preview in a thumbnail; the check finds whatever is larger
+TRIED = 16  # photos with the most votes; each costs a millisecond or two
+BLUR = 2.5  # preview pixels; shading coarser than this is alike in unrelated photos
+NOISE = 2.0  # grey levels; fainter texture is not magnified
+# Two unrelated lines correlate too, but as well when moved along. So only what is lost by a move
+# of ASIDE pixels counts. That, and that times the root of the pixels, must reach these.
+ASIDE, LEAST_PEAK, SURE = 3, 0.2, 8.7
+MOST_BENT = 0.3  # shear and stretch; with more, the alignment can make anything fit
+CROP = 0.3  # of a photo's area; the pair check finds a larger one
+CROP_ERROR = 0.4  # of a crop's contrast, that the previews' compression may leave
+
+
+class Detail(NamedTuple):
+    photo: int
+    fit: float  # higher for the photo that a crop was cut from than for the next frame
+    box: Array  # in shares of the upright photo
+
+
+def _pixels(preview: bytes, mode: int = cv2.IMREAD_GRAYSCALE) -> Array:
+    return cv2.imdecode(np.frombuffer(preview, np.uint8), mode)
+
+
+def _fine(grey: Array) -> Array:
+    """The texture at an even contrast, since one strong edge would agree with any other."""
+    fine = grey - cv2.GaussianBlur(grey.astype(np.float32), (0, 0), BLUR)
+    return fine / np.sqrt(cv2.GaussianBlur(fine**2, (0, 0), BLUR) + NOISE**2)
+
+
+def cut_from(record: Record, photos: Photos, members: Array) -> list[Detail]:
+    """The photo that the record's was cut from, if it is among `members`."""
+    own = upright_size(tuple(record.facts["size"].tolist()), int(record.facts["orientation"]))
+    facts, crop, found = photos.facts[members], _pixels(record.preview, cv2.IMREAD_COLOR), []
+    shares = own / np.where(
+        facts["orientation"][:, None] > 4, facts["size"][:, ::-1], facts["size"]
+    )
+    able = (shares.prod(1) <= CROP) & (shares.max(1) <= 1) & (shares.min(1) >= 0.06)
+    members, shares = members[able], shares[able]
+    for photo, share, preview in zip(members, shares, photos.previews(members), strict=True):
+        whole = _pixels(preview, cv2.IMREAD_COLOR)
+        small = resized(crop, tuple(np.maximum(share * whole.shape[1::-1], 1).round().astype(int)))
+        errors = cv2.matchTemplate(whole, small, cv2.TM_SQDIFF)
+        least, _, corner, _ = cv2.minMaxLoc(errors)
+        found.append((least / small.size, int(photo), whole, share, corner))
+    details = []
+    for _, photo, whole, share, corner in sorted(found, key=lambda guess: guess[0])[:4]:
+        # Four times as fine, since a crop's edges lie between the preview's pixels.
+        size, start = np.array(whole.shape[1::-1]), np.maximum(np.array(corner) - 2, 0)
+        (left, top), (right, bottom) = start, (start + share * size + 5).astype(int)
+        around = cv2.resize(whole[top:bottom, left:right], None, fx=4, fy=4)
+        small = resized(crop, tuple((4 * share * size).round().astype(int)))
+        around, small = (cv2.GaussianBlur(p.astype("f4"), (0, 0), 4) for p in (around, small))
+        least, _, corner, _ = cv2.minMaxLoc(cv2.matchTemplate(around, small, cv2.TM_SQDIFF))
+        error = np.sqrt(max(least, 0) / small.size) / (np.sqrt(small.var((0, 1)).mean()) + 1e-6)
+        if error <= CROP_ERROR:
+            low = (start + np.array(corner) / 4) / size
+            details.append(Detail(photo, 2 - float(error), np.r_[low, low + share].clip(0, 1)))
+    return details
+
+
+class CloseUp:
+    def __init__(self, preview: bytes, photos: Photos, bank: Bank) -> None:
+        self._grey, self._photos, self._bank = _pixels(preview), photos, bank
+        keypoints, descriptors = find_features(self._grey)
+        coarsest = np.argsort(-keypoints[:, 2], kind="stable")[:VOTERS]
+        self._keypoints = keypoints[coarsest]
+        self._vectors = UNIT * unit_vectors(descriptors[coarsest], bank.projection)
+
+    def among(self, members: Array) -> list[Detail]:
+        """Where it is sure to be, best first."""
+        guesses = list(self._guesses(members)) if len(self._vectors) and len(members) else []
+        previews = self._photos.previews(np.array([guess[0] for guess in guesses], int))
+        found = (self._tested(_pixels(p), *g) for p, g in zip(previews, guesses, strict=True))
+        return sorted(filter(None, found), key=lambda detail: -detail.fit)
+
+    def _guesses(self, members: Array) -> Iterator[tuple[int, complex, complex]]:
+        """Photos, and the z and shift by which z × point + shift lies in each one's thumbnail."""
+        slots = self._bank.read(members)
+        owner, row = np.nonzero(np.arange(slots["keypoints"].shape[1]) < slots["count"][:, None])
+        if len(owner) < VOTES:
+            return
+        theirs = slots["descriptors"][owner, row].astype(np.float32)
+        ids, distances = search(theirs, self._vectors, VOTES, "exact").neighbours
+        weight = ((distances[:, -1:] ** 2 - distances**2) / (2 * UNIT**2) + 0.01).ravel()
+        owner, row = owner[ids.ravel()], row[ids.ravel()]
+        a, b = self._keypoints.repeat(VOTES, 0), slots["keypoints"][owner, row]
+        z = b[:, 2] / a[:, 2] * np.exp(1j * (b[:, 3] - a[:, 3]))
+        kept = (SCALES[0] < abs(z)) & (abs(z) < SCALES[1])
+        a, b = a[kept, :2] @ [1, 1j], b[kept, :2] @ [1, 1j]
+        z, owner, middle = z[kept], owner[kept], complex(*self._grey.shape[::-1]) / 2
+        centre, (i, j) = b + z * (middle - a), np.nonzero(owner[:, None] == owner)
+        alike = (abs(centre[i] - centre[j]) < 0.3 * abs(z[j] * middle)) & (
+            abs(z[i] / z[j] - 1) < 0.4
+        )
+        i, j = i[alike], j[alike]
+        order = np.argsort(-np.bincount(i, weight[kept][j], len(z)), kind="stable")
+        for vote in order[np.sort(np.unique(owner[order], return_index=True)[1])[:TRIED]]:
+            own = j[i == vote]
+            spread_a, spread_b = a[own] - a[own].mean(), b[own] - b[own].mean()
+            # The keypoints' own sizes and angles count as much as two points 20 pixels apart.
+            fitted = (np.vdot(spread_a, spread_b) + 200 * z[own].mean()) / (
+                np.vdot(spread_a, spread_a).real + 200
+            )
+            yield int(members[owner[vote]]), fitted, b[own].mean() - fitted * a[own].mean()
+
+    def _tested(self, preview: Array, photo: int, z: complex, shift: complex) -> Detail | None:
+        shrink, half = preview.shape[1] / self._photos.facts["thumbnail"][photo, 0], 0.5 + 0.5j
+        scale, turn = abs(z) * shrink, z / abs(z)
+        if scale * min(self._grey.shape) < 10:
+            return None
+        small = cv2.resize(self._grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        origin = (z * half * (1 / scale - 1) + shift + half) * shrink - half
+        warp = np.array([[turn, 1j * turn, origin]])
+        warp = np.concatenate([warp.real, warp.imag]).astype(np.float32)
+        with suppress(cv2.error):  # they don't converge
+            steps = cv2.TERM_CRITERIA_COUNT + cv2.TERM_CRITERIA_EPS, 12, 1e-3
+            part, whole = _fine(small), _fine(preview)
+            warp = cv2.findTransformECC(part, whole, warp, cv2.MOTION_AFFINE, steps, None, 1)[1]
+            corners = (SQUARE * small.shape[::-1] - 0.5) @ warp[:, :2].T + warp[:, 2] + 0.5
+            (xx, xy), (yx, yy) = warp[:, :2]
+            warp[:, 2] -= ASIDE * warp[:, :2].sum(1)
+            size = np.array(small.shape[::-1]) + 2 * ASIDE
+            around = cv2.warpAffine(
+                whole, warp, size, flags=cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
+            )
+            moved = cv2.matchTemplate(around, part, cv2.TM_CCORR_NORMED)
+            correlation = moved[ASIDE, ASIDE]
+            peak = correlation - max(0, moved[[0, -1]].max(), moved[:, [0, -1]].max())
+            pixels = np.count_nonzero(around[ASIDE:-ASIDE, ASIDE:-ASIDE]) * min(
+                1, xx * yy - xy * yx
+            )
+            bent = abs(xx - yy) + abs(xy + yx)
+            if peak >= LEAST_PEAK and peak**2 * pixels >= SURE**2 and bent <= MOST_BENT:
+                box = bounds(corners / preview.shape[::-1]).clip(0, 1)
+                # The photo that a part was taken from is not bent; a view from a step away is.
+                return Detail(photo, float(correlation - bent), box)
+        return None

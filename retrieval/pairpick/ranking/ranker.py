@@ -1,0 +1,159 @@
+"""The one loop that finds a photo's partners: nominate, check, compare, and go round again.
+
+Each round says for which photos another is worth its time. A query goes through it as an index's
+own photos do: it only has no neighbours in a clip, and is nobody else's partner.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from pairpick.comparison.chances import scores_of
+from pairpick.comparison.check import Checked, Checker
+from pairpick.comparison.evidence import Evidence
+from pairpick.comparison.mirrors import are_flipped
+from pairpick.comparison.patches import compare
+from pairpick.core.edges import Edges, best_per_photo, decode, encode, from_lists
+from pairpick.core.records import CONFIDENT, Nominator
+from pairpick.embedding.patches import Patches
+from pairpick.ranking import nominate
+from pairpick.ranking.nominate import Nomination, Scored
+from pairpick.runtime.workers import one_thread_each
+from pairpick_index import Array, Neighbours
+
+SHORTLIST = 50  # nearest vectors a photo; those left unchecked serve large budgets and repair
+# Checks a photo: by vectors in the first round; then in each by vectors, and by shared partners.
+FIRST_BY_VECTORS, BY_VECTORS, BY_PATHS = 4, 2, 4
+ROUNDS = 6  # after the first; each further one finds a few more weak pairs
+# A photo goes on while it has under FEW partners, or under ENOUGH and this share of its last
+# round's checks were confident. Lower finds more weak partners, for more failed checks.
+FEW, ENOUGH, PAYING = 8, 28, 0.2
+COMPARED = (
+    20  # nearest vectors a photo, whose patches are compared; each takes about a check's time
+)
+BY_PATCHES = 3  # checks a photo, of the best of those
+MIRROR_TESTS = 2  # a photo: of its nearest vectors, and of its best checks
+COMPARED_AT_ONCE = 128  # pairs in one task
+
+
+class Ranker(ABC):
+    """Fills `evidence` for the photos that are `asking`. `patches_of` is None without patches."""
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        asking: Array,
+        checker: Checker,
+        patches_of: Callable[[int], Patches] | None,
+    ) -> None:
+        self.evidence, self.asking, self.checker = evidence, asking, checker
+        self._patches_of, self._is_asking = patches_of, np.isin(np.arange(evidence.count), asking)
+
+    @abstractmethod
+    def nearest(self, round: int) -> Neighbours:
+        """The shortlist of each asking photo. Round 0 is the first."""
+
+    @abstractmethod
+    def by_context(self) -> list[Nomination]:
+        """Neighbours in place, time or order."""
+
+    @abstractmethod
+    def paths(self) -> Scored:
+        """The pairs that share confident partners."""
+
+    @abstractmethod
+    def to_compare(self, shortlist: Neighbours) -> Array:
+        """Codes of the pairs whose patches are to be compared."""
+
+    def from_afar(self, round: int) -> list[Nomination]:
+        """Any further pairs for that round, which the shortlists would hide."""
+        return []
+
+    def may_pair(self, edges: Edges) -> Array:
+        return np.ones(len(edges.a), bool)
+
+    def run(self) -> Neighbours:
+        """Returns the last shortlist."""
+        evidence, first = self.evidence, self.nearest(0)
+        by_vectors = from_lists(first.ids[:, :FIRST_BY_VECTORS], self.asking)
+        self.check([*self.by_context(), (Nominator.EMBEDDING, by_vectors)], "Checking pairs")
+        active, shortlist = self._is_asking, first
+        for round in range(1, ROUNDS + 1):
+            shortlist = self.nearest(round)
+            nearest = nominate.shortlisted(shortlist, self.asking)
+            nominations = [
+                (Nominator.EMBEDDING, self.best_unchecked(nearest, BY_VECTORS * active)),
+                (Nominator.NEIGHBOURS, self.best_unchecked(self.paths(), BY_PATHS * active)),
+            ]
+            paid = self.check(
+                nominations + self.from_afar(round), f"Checking pairs, round {round + 1}"
+            )
+            held = evidence.degrees(evidence.confident)
+            active = self._is_asking & ((held < FEW) | ((held < ENOUGH) & (paid >= PAYING)))
+            if round == 1:  # early, so that later rounds go to true partners
+                self.test_mirrors(first)
+        self.test_mirrors(first)
+        if self._patches_of:
+            self.compare(codes := self.to_compare(shortlist))
+            scores = scores_of(evidence)[np.searchsorted(evidence["code"], codes)]
+            best = self.best_unchecked((codes, scores), BY_PATCHES * self._is_asking)
+            self.check([(Nominator.PATCHES, best)], "Checking the best by patches")
+        return shortlist
+
+    def best_unchecked(self, scored: Scored, quota: Array) -> Edges:
+        codes, merit = scored
+        new = self.evidence.lacks("check", codes) & self.may_pair(decode(codes))
+        return best_per_photo(decode(codes[new]), merit[new], quota)
+
+    def check(self, nominations: list[Nomination], stage: str) -> Array:
+        """Returns (photos,) the share of each photo's new checks that were confident."""
+        codes, nominators = nominate.merge(nominations)
+        self.evidence.note(codes, nominators)
+        edges = decode(codes := codes[self.evidence.lacks("check", codes)])
+        self.record(codes, found := self.checker.check(edges, stage))
+        confident = self.evidence.degrees(edges.take(found.checks >= CONFIDENT))
+        return confident / (self.evidence.degrees(edges) + 1e-9)
+
+    def record(self, codes: Array, found: Checked) -> None:
+        self.evidence.note(codes, check=found.checks)
+
+    def mirror_suspects(self, nearest: Neighbours) -> Array:
+        """Codes. A network hardly tells left from right, so a mirror image is among the nearest."""
+        sure = self.evidence.take(self.evidence["check"] >= CONFIDENT)
+        best = best_per_photo(sure.edges, sure["check"], MIRROR_TESTS * self._is_asking)
+        return np.union1d(
+            encode(*best), encode(*from_lists(nearest.ids[:, :MIRROR_TESTS], self.asking))
+        )
+
+    def test_mirrors(self, nearest: Neighbours) -> None:
+        self.check_mirrored(self.mirror_suspects(nearest))
+
+    def check_mirrored(self, codes: Array) -> None:
+        codes = codes[self.evidence.lacks("mirror_check", codes)]
+        found = self.checker.check(decode(codes), "Looking for mirror images", mirrored=True)
+        self.evidence.note(codes, mirror_check=found.checks)
+
+    def compare(self, codes: Array) -> None:
+        """A pair that matches better mirrored is compared so."""
+        self.evidence.note(codes)
+        codes, patches_of = codes[self.evidence.lacks("token", codes)], self._patches_of
+        flipped = are_flipped(self.evidence.rows[np.searchsorted(self.evidence["code"], codes)])
+        pairs, workers = np.column_stack([*decode(codes), flipped]), self.checker.workers
+        assert patches_of
+
+        def task(part: Array) -> list[tuple[float, float, float]]:
+            return [
+                compare(patches_of(b).mirrored() if flip else patches_of(b), patches_of(a))
+                for a, b, flip in part.tolist()
+            ]
+
+        found: list[tuple[float, float, float]] = []
+        parts = np.array_split(pairs, max(workers.threads(), len(pairs) // COMPARED_AT_ONCE))
+        with one_thread_each():
+            # The patches are read from this machine's index, so a cluster can't help.
+            for part in (map if workers.remote else workers.map)(task, parts):
+                found += part
+                self.checker.progress("Comparing patches", len(found), len(pairs))
+        token, aligned, resemblance = np.reshape(found, (-1, 3)).T
+        self.evidence.note(codes, token=token, aligned=aligned, resemblance=resemblance)

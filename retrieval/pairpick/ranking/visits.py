@@ -1,0 +1,61 @@
+"""A visit is a run of photos that are each other's best partners: one walk, one flight, one night.
+
+Its photos are nearer to each other than to any of another visit, so those need a search apart.
+"""
+
+import numpy as np
+
+from pairpick.comparison.evidence import Evidence
+from pairpick.core.edges import Edges, components, from_lists, ranks, varied
+from pairpick.core.records import FIRM
+from pairpick.ranking.searching import Searcher
+from pairpick_index import Array
+
+BEST = 3  # partners; a pair that is among both photos' best keeps them in one visit
+WELL_TIED = 0.6  # of a visit's photos have a firm partner in a larger one, so they are one
+# Of a photo's nearest in other visits, so many in each are compared, up to so many in all. A walk
+# with sharp turns is many visits, and all that is by night is nearer than anything by day.
+COMPARED = (5, 15), (2, 28)
+APART, NEAREST = 32, 96  # the largest visits are searched one by one; the rest in one list
+
+
+def find_visits(evidence: Evidence) -> Array:
+    """(photos,) a number for each one's visit."""
+    edges, checks, count = evidence.edges, evidence["check"], evidence.count
+    firm = np.flatnonzero(checks >= FIRM)
+    edges = edges.take(firm[np.argsort(-checks[firm], kind="stable")])
+    rank = np.array(ranks(edges, count))
+    visit = components(edges.take(rank.max(0) < BEST), count)
+    photo, partner = np.r_[edges.a, edges.b], np.r_[edges.b, edges.a]
+    while True:
+        sizes = np.bincount(visit)
+        reached = np.unique(np.column_stack([photo, visit[partner]]), axis=0)
+        links, photos = np.unique(
+            np.column_stack([visit[reached[:, 0]], reached[:, 1]]), axis=0, return_counts=True
+        )
+        tied = (photos >= WELL_TIED * sizes[links[:, 0]]) & (links[:, 0] != links[:, 1])
+        if not tied.any():
+            return visit.astype(np.int32)
+        # Into one alone, or a photo between two visits would make them one.
+        links = links[tied][np.argsort(-photos[tied], kind="stable")]
+        links = links[np.unique(links[:, 0], return_index=True)[1]]
+        visit = components(Edges(*links.T), len(sizes))[visit]
+
+
+def across_visits(
+    vectors: Array, members: Array, asking: Array, visit: Array, searcher: Searcher
+) -> Edges:
+    """Each asking photo's nearest in the other visits."""
+    sizes, parts = np.bincount(visit[members], minlength=1), [Edges(members[:0], members[:0])]
+    large = np.argsort(-sizes, kind="stable")[:APART]
+    large = large[sizes[large] > NEAREST // 2]
+    for number in large:
+        own, others = asking[visit[asking] == number], members[visit[members] != number]
+        if len(own) and len(others):
+            ids = searcher.nearest(vectors[others], vectors[own], NEAREST).ids
+            parts.append(from_lists(np.where(ids < 0, -1, others[ids]), own))
+    if len(rest := asking[~np.isin(visit[asking], large)]):
+        parts.append(from_lists(searcher.among(vectors, members, rest, NEAREST).ids, rest))
+    edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
+    edges = edges.take(visit[edges.a] != visit[edges.b])
+    return edges.take(np.any([varied(edges.a, visit[edges.b], *way) for way in COMPARED], 0))

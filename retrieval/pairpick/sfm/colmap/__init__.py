@@ -1,0 +1,1 @@
+"""Writing COLMAP's files, and running its mapper in a helper process."""

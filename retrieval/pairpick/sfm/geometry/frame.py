@@ -1,0 +1,185 @@
+"""Stand a model upright; and where GPS allows, put it in metres east, north and up."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pairpick.geometry.earth import to_metres
+from pairpick.geometry.poses import angles_between, best_rotation
+from pairpick.photos.orientation import points_as_stored
+from pairpick.sfm.geometry.model import Model, Similarity
+from pairpick_index import Array
+
+FEWEST_FIXES = 4  # three always fit
+GPS_ERROR = 1.7  # metres, for a fix that doesn't state its own
+LEAST_ERROR = 0.1  # metres; RTK states less, but a model is seldom as near to its antenna
+WELL_BEYOND = 3.0  # times that error, the fixes must spread
+MOST_MISFIT = 0.25  # of that spread; a model further from its GPS gets no scale from it
+STRAY = 10.0  # times the usual distance from the middle: a fix from somewhere else
+INDEPENDENT = 10  # fixes at most, since GPS errors last for minutes
+MEASURED_ERROR, HELD_ERROR = math.radians(2), math.radians(5)  # of up, by sensors and by hand
+LEVEL = 0.004  # the weight of "the camera looks level" against "its x axis is level"
+UP = np.array([0.0, 0.0, 1.0])
+
+
+class Facts(NamedTuple):
+    """What EXIF and XMP say, for each photo of a model. NaN is for unknown."""
+
+    orientations: Array  # (n,)
+    downs: Array  # (n, 3) gravity in the frame of the upright photo, by a gimbal or a sensor
+    places: Array  # (n, 3) latitude, longitude and altitude
+    gps_errors: Array  # (n,) metres
+
+
+class Fixes(NamedTuple):
+    """Those of a model's GPS positions that spread far enough to say something."""
+
+    rows: Array
+    metres: Array  # (len(rows), 3) from the origin
+    origin: Array  # latitude, longitude and altitude
+    error: float  # metres
+    with_heights: bool
+
+    @property
+    def spread(self) -> float:
+        return float(np.sqrt(self.metres[:, :2].var(0).sum()))
+
+
+class Fit(NamedTuple):
+    """How a model is moved into its frame."""
+
+    move: Similarity
+    fixes: Fixes | None = None
+    misses: Array = np.empty(0)  # of each fix, in metres, after the best fit
+    in_metres: bool = False
+
+
+def usable_fixes(facts: Facts) -> Fixes | None:
+    rows = np.flatnonzero(np.isfinite(facts.places[:, 0]))
+    if len(np.unique(facts.places[rows, :2], axis=0)) < FEWEST_FIXES:
+        return None
+    heights = facts.places[rows, 2]
+    with_heights = bool(np.isfinite(heights).all() and np.ptp(heights) > 0)
+    if not with_heights:  # all at one, so that a missing height is not 0 m beside the others
+        heights = np.full(len(rows), next(iter(heights[np.isfinite(heights)]), 0.0))
+    places = np.column_stack([facts.places[rows, :2], heights])
+    metres = to_metres(places, places[0])
+    reach = np.linalg.norm(metres - np.median(metres, axis=0), axis=1)
+    origin, near = places[reach.argmin()], reach <= STRAY * np.percentile(reach, 70)
+    stated = np.maximum(np.nan_to_num(facts.gps_errors[rows], nan=GPS_ERROR), LEAST_ERROR)
+    fixes = Fixes(
+        rows[near], to_metres(places[near], origin), origin, float(np.median(stated)), with_heights
+    )
+    return (
+        fixes if near.sum() >= FEWEST_FIXES and fixes.spread > WELL_BEYOND * fixes.error else None
+    )
+
+
+def find_frame(model: Model, facts: Facts, gps: bool = True) -> Fit:
+    axes = upright_axes(model.rotations, facts.orientations)
+    if not gps or (fixes := usable_fixes(facts)) is None:
+        return Fit(_standing(model, _up(axes, facts.downs)[0]))
+    centres = model.centres[fixes.rows]
+    # Whatever else is open, a line of travel is about level.
+    track = np.linalg.svd(centres - centres.mean(0), full_matrices=False)[2][0]
+    up, doubt = _up(axes, facts.downs, track)
+    move, misses = _onto_gps(centres, fixes, up, doubt)
+    if np.median(misses) > MOST_MISFIT * fixes.spread:
+        return Fit(_standing(model, _up(axes, facts.downs)[0]), fixes, misses)
+    return Fit(move, fixes, misses, in_metres=True)
+
+
+def gps_misses(model: Model, facts: Facts, origin: Array) -> Array:
+    """Metres, for each usable fix, of a model that is in metres from `origin` already."""
+    if (fixes := usable_fixes(facts)) is None:
+        return np.empty(0)
+    misses = model.centres[fixes.rows] - to_metres(np.nan_to_num(facts.places[fixes.rows]), origin)
+    return np.linalg.norm(misses[:, : 3 if fixes.with_heights else 2], axis=1)
+
+
+def upright_axes(rotations: Array, orientations: Array) -> Array:
+    """(n, 3, 3): each upright photo's right, down and ahead, in the model's frame."""
+    corners = np.array([[0.0, 0.0], [1, 0], [0, 1]])
+    stored = np.array([points_as_stored(corners, turn) for turn in orientations.tolist()])
+    return np.concatenate([(stored[:, 1:] - stored[:, :1]) @ rotations[:, :2], rotations[:, 2:]], 1)
+
+
+def _unit(vector: Array) -> Array:
+    return vector / (np.linalg.norm(vector) + 1e-12)
+
+
+def _up(axes: Array, downs: Array, level: Array | None = None) -> tuple[Array, float]:
+    """In the model's frame, and its doubt in radians. `level` is a direction known to be so."""
+    measured = -np.einsum("ni,nij->nj", downs, axes)[np.isfinite(downs[:, 0])]
+    if len(measured) >= len(axes) / 2:
+        up = _unit(np.median(measured, axis=0))
+        # Some drones write the same angles whatever the gimbal does.
+        if np.median(off := angles_between(measured, up)) < 2 * HELD_ERROR:
+            return _unit(measured[off <= 2 * np.median(off) + 1e-6].mean(0)), MEASURED_ERROR
+    # People tilt a camera up and down, but keep its x axis level.
+    right, (top, back), weights = axes[:, 0], -axes[:, 1:].mean(0), np.ones(len(axes))
+    usual = _unit(top if np.linalg.norm(top) > 0.5 else back)
+    leaning = LEVEL * (np.eye(3) - np.outer(usual, usual))
+    leaning += 0 if level is None else 10 * LEVEL * np.outer(level, level)
+    for _ in range(5):
+        up = np.linalg.eigh((right.T * weights) @ right / weights.sum() + leaning)[1][:, 0]
+        weights = 1 / (1 + (right @ up / (2 * HELD_ERROR)) ** 2)
+    return up * (1 if up @ (top + 0.3 * back) > 0 else -1), HELD_ERROR
+
+
+def _standing(model: Model, up: Array) -> Similarity:
+    """With the cameras round the origin, and their longest extent along x. The scale stays."""
+    middle = model.centres.mean(0)
+    level = np.linalg.svd(up[None])[2][1:]
+    along = np.linalg.svd((model.centres - middle) @ level.T, full_matrices=False)[2][0] @ level
+    ahead = np.cross(up, along) @ model.rotations[:, 2].sum(0)
+    along = along if ahead > 0 else -along  # so that the cameras look along +y, away from the front
+    rotation = np.array([along, np.cross(up, along), up])
+    return Similarity(1.0, rotation, -rotation @ middle)
+
+
+def _onto_gps(centres: Array, fixes: Fixes, up: Array, doubt: float) -> tuple[Similarity, Array]:
+    """A robust fit. `up` counts as one more measurement, which holds a straight line's roll."""
+
+    def fit(weights: Array, error: float) -> tuple[Similarity, Array]:
+        weights = weights / weights.sum()
+        source, target = centres - weights @ centres, fixes.metres - weights @ fixes.metres
+        flat = source if fixes.with_heights else source - np.outer(source @ up, up)
+        spreads = [weights @ (side**2).sum(1) + 1e-18 for side in (flat, target)]
+        evidence = min(len(weights), INDEPENDENT) * weights[:, None] * target / error**2
+        scaled = flat * math.sqrt(spreads[1] / spreads[0])
+        rotation = best_rotation(np.r_[scaled, [up]], np.r_[evidence, [UP / doubt**2]])
+        # The photos of a kite fool the guess of up. Fixes that cover an area then say so alone.
+        width = np.linalg.svd(target * np.sqrt(weights)[:, None], compute_uv=False)[1]
+        if fixes.with_heights and width > 4 * error and up @ rotation[2] < math.cos(4 * doubt):
+            rotation = best_rotation(scaled, evidence)
+        scale = max(weights @ (flat @ rotation.T * target).sum(1) / spreads[0], 1e-9)
+        move = Similarity(scale, rotation, weights @ (fixes.metres - scale * centres @ rotation.T))
+        misses = (move(centres) - fixes.metres)[:, : 3 if fixes.with_heights else 2]
+        return move, np.linalg.norm(misses, axis=1)
+
+    random, rows = np.random.default_rng(0), np.arange(len(centres))
+    samples = (np.isin(rows, random.choice(rows, FEWEST_FIXES, replace=False)) for _ in range(40))
+    starts = (fit(sample.astype(float), fixes.error) for sample in samples)
+    move, misses = min(starts, key=lambda start: np.median(start[1]))
+    for _ in range(6):
+        usual = max(float(np.median(misses)), 1e-3)
+        move, misses = fit(1 / (1 + (misses / (4 * usual)) ** 4), max(usual, 0.5))
+    return move, misses
+
+
+def onto_cameras(model: Model, rows: Array, old: Model, old_rows: Array) -> Similarity | None:
+    """The move that lays a model's cameras `rows` on their twins in an older one, if it fits."""
+    new, former, weights = model.centres[rows], old.centres[old_rows], np.ones(len(rows))
+    for _ in range(8):
+        weights /= weights.sum()
+        # By where they look, which cameras in a straight line also fix.
+        axes = model.rotations[rows].reshape(-1, 3), old.rotations[old_rows].reshape(-1, 3)
+        rotation = best_rotation(axes[0] * weights.repeat(3)[:, None], axes[1])
+        source, target = (new - weights @ new) @ rotation.T, former - weights @ former
+        scale = math.sqrt(weights @ (target**2).sum(1) / (weights @ (source**2).sum(1) + 1e-18))
+        move = Similarity(scale, rotation, weights @ (former - scale * new @ rotation.T))
+        misses = np.linalg.norm(move(new) - former, axis=1)
+        weights = 1 / (1 + (misses / (2 * np.median(misses) + 1e-12)) ** 2)
+    return move if np.median(misses) < MOST_MISFIT * np.sqrt(former.var(0).sum()) else None

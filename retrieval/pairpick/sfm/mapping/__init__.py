@@ -1,0 +1,1 @@
+"""From a database's matches to finished models."""

@@ -1,0 +1,129 @@
+"""Hold a mapped model against the pairs: which it bears out, and whether it is folded."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from pairpick.geometry.poses import angles_between
+from pairpick.judging.graph import Judgement, ViewGraph
+from pairpick.judging.loops import AGREEING
+from pairpick.judging.missing import cell_counts, cells_hit
+from pairpick.sfm.geometry.model import Model
+from pairpick_index import Array
+
+TESTED = 4  # matches of a pair must have a point of the model, for it to say anything
+SAMPLED = 300  # pairs, for a share of them all
+NEAR = 4.0  # pixels that features were found at
+MISSING, STRONG = 0.2, 30  # a pair is looked at if it misses this share, and has so many matches
+SIDE, DUE = 8, 4.0  # cells of a grid over a photo; and the matches that one should have, to count
+CONFLICTING = 0.2  # of the cells that count have none; occlusion costs fewer
+NEAR_VIEW = 0.4  # a baseline, in depths; from further apart, true pairs miss as much
+SAME_SCALE = 1.5  # a ratio of distances; beyond it, one photo has detail that the other lacks
+FOLDED = 0.1  # of a model's photos are in a conflict; fewer are a passer-by, or the sun on a wall
+
+
+class Evidence:
+    """`rows` has each photo's row of the model, or -1; `matches` has each pair's keypoints."""
+
+    def __init__(
+        self, graph: ViewGraph, matches: Sequence[Array], model: Model, rows: Array
+    ) -> None:
+        self._graph, self._matches, self._model, self._rows = graph, matches, model, rows
+        self.inside = np.minimum(rows[graph.a], rows[graph.b]) >= 0
+
+    def _points(self, row: int) -> tuple[Array, Array]:
+        """The matches whose first end has a point, and the rays to it from both cameras."""
+        a, b = self._rows[[self._graph.a[row], self._graph.b[row]]]
+        seen, model = self._model.seen_by(a), self._model
+        _, own, rows = np.intersect1d(seen.keypoint, self._matches[row][:, 0], return_indices=True)
+        return rows, model.points[seen.point[own]] - model.centres[[a, b], None]
+
+    def bears_out(self, row: int) -> bool:
+        """Whether the first photo's points lie where the second has their matches."""
+        if not self.inside[row] or len((found := self._points(row))[0]) < TESTED:
+            return False
+        (matches, (_, rays)), photo = found, self._rows[self._graph.b[row]]
+        view, camera = self._graph.views(row)[1], self._model.camera(photo)
+        matched = camera.rays(view.points[matches]) @ self._model.rotations[photo]
+        misses = angles_between(matched, rays / np.linalg.norm(rays, axis=1, keepdims=True))
+        return bool(np.median(misses) * camera.focal < NEAR * view.pixel)
+
+    def share_borne_out(self, found: Judgement) -> float:
+        """Of the matches that the mapper had between the model's photos; 1 if there are none."""
+        rows = np.flatnonzero(self.inside & ~found.contradicted)
+        rows = rows[:: 1 + len(rows) // SAMPLED]
+        failing = np.array([not self.bears_out(row) for row in rows.tolist()], bool)
+        matches = self._graph.strength[rows]
+        return 1 - matches[failing].sum() / max(1, matches.sum())
+
+    def conflicts(self, found: Judgement) -> Array:
+        """Rows of the pairs that the model takes for nearly one view, though it puts one photo's
+        points where the other plainly shows something else.
+        """
+        doubted = self.inside & (found.missing > MISSING) & (self._graph.strength >= STRONG)
+        rows = np.flatnonzero(doubted & ~found.contradicted).tolist()
+        return np.array([row for row in rows if self._is_near(row) and self.clashes(row)], int)
+
+    def _is_near(self, row: int) -> bool:
+        a, b = self._rows[[self._graph.a[row], self._graph.b[row]]]
+        near, far = np.sort(self._model.depths[[a, b]])
+        apart = np.linalg.norm(self._model.centres[a] - self._model.centres[b])
+        return bool(apart < NEAR_VIEW * near and far < SAME_SCALE * near) and self.bears_out(row)
+
+    def clashes(self, row: int) -> bool:
+        a, b = self._rows[[self._graph.a[row], self._graph.b[row]]]
+        model, view = self._model, self._graph.views(row)[1]
+        theirs, own = model.seen_by(a).point, model.seen_by(b)
+        rays = (model.points[theirs] - model.centres[b]) @ model.rotations[b].T
+        due = cells_hit(model.camera(b), rays / np.linalg.norm(rays, axis=1, keepdims=True), SIDE)
+        common = own.pixels[np.isin(own.point, theirs)]
+        shared, matched = (
+            cell_counts(view._replace(points=p), SIDE) for p in (common, view.points)
+        )
+        # At the rate of the cells that they do share, so that blur or other light is no conflict.
+        counting = due * min(1, shared.sum() / max(1, due[shared > 0].sum())) >= DUE
+        empty = counting & (shared + matched == 0)
+        return bool(empty.sum() > max(3, CONFLICTING * counting.sum()))
+
+    def folded_photos(self, conflicts: Array) -> int:
+        """How many are in those conflicts; or 0, if too few to make a fold."""
+        photos = len(np.union1d(self._graph.a[conflicts], self._graph.b[conflicts]))
+        return photos * self._make_a_fold(photos)
+
+    def tears(self, found: Judgement) -> Array:
+        """Rows of the skeleton's pairs where the model's camera jumps from one shot to the next,
+        though the two agree all over; or none, if too few photos are torn off to make a fold.
+        """
+        graph = self._graph
+        sure = (graph.shots <= 1) & (found.missing < AGREEING) & (graph.strength >= 2 * STRONG)
+        rows = found.skeleton[(sure & self.inside)[found.skeleton]].tolist()
+        tested = (row for row in rows if len(self._points(row)[0]) >= TESTED)
+        torn = np.array([row for row in tested if not self.bears_out(row)], int)
+        parts = DisjointSet(range(graph.photos))
+        for row in np.setdiff1d(found.skeleton, torn).tolist():
+            parts.merge(int(graph.a[row]), int(graph.b[row]))
+        sizes = np.bincount([parts[photo] for photo in np.flatnonzero(self._rows >= 0).tolist()])
+        return torn if self._make_a_fold(sizes.sum() - sizes.max()) else torn[:0]
+
+    def _make_a_fold(self, photos: int) -> bool:
+        return bool(photos > max(2, FOLDED * len(self._model)))
+
+    def seam(self, found: Judgement, conflicts: Array) -> Array:
+        """Rows of the pairs that hold a fold together. Photos are joined by the most trusted pairs
+        first, but never two in conflict; the seam is what the model has between those sides.
+        """
+        graph, kept = self._graph, np.flatnonzero(self.inside & ~found.contradicted)
+        sides, foes = DisjointSet(range(graph.photos)), defaultdict[int, set[int]](set)
+        for a, b in zip(graph.a[conflicts].tolist(), graph.b[conflicts].tolist(), strict=True):
+            foes[a].add(b)
+            foes[b].add(a)
+        between = []
+        for row in kept[np.argsort(-found.trust[kept], kind="stable")].tolist():
+            a, b = sides[int(graph.a[row])], sides[int(graph.b[row])]
+            if a != b and any(sides[foe] == b for foe in foes[a]):
+                between.append(row)
+            elif sides.merge(a, b):
+                foes[sides[a]] = foes[a] | foes[b]
+        return np.array(list(filter(self.bears_out, between)), int)

@@ -1,0 +1,122 @@
+"""From a database's features to finished models: one for each scene, and a rig's held together."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pairpick.core.edges import from_lists
+from pairpick.core.options import PairOptions
+from pairpick.sfm.colmap.mapper import map_packed, packed
+from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.mapping.matched import ENOUGH, ENOUGH_TO_JOIN, Matched
+from pairpick.sfm.mapping.points import add_colours
+from pairpick.sfm.mapping.rigging import Rigging
+from pairpick.sfm.mapping.scene_mapper import SceneMapper
+from pairpick.sfm.matching.movers import drop_movers
+from pairpick.sfm.matching.own_matcher import OwnMatcher
+from pairpick.sfm.matching.scenes import find_scenes
+from pairpick.sfm.matching.shots import read_rig
+from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.verdict.assessing import photos_of
+from pairpick_index import Array
+
+FEW = 0.2  # of the photos; where more are added, they must hold each other as in a first run
+
+
+class Modelling:
+    """Call one of `map_afresh`, `grow` and `resume`. Models come largest first."""
+
+    def __init__(self, update: DatabaseUpdate[OwnMatcher], choice: PairOptions, seed: int) -> None:
+        self.update, self.matched, self._seed = update, Matched(update, choice), seed
+        self._names, path = update.index.photos.names, update.options.rig_config
+        self.rig = None if path is None else read_rig(Path(path), self._names)
+        self.scenes = np.zeros(len(self._names), int)
+        self.zooming: list[str] = []  # as a `SceneMapper`'s, for all scenes
+        self._focals_held = np.zeros(len(self._names), bool)
+        self._rig_held = self.rig is not None and bool(np.isfinite(self.rig.poses).all())
+
+    def map_afresh(self) -> list[Model]:
+        matched = self.matched
+        self.update.database.set_rigs([])
+        # From no pairs, so that a resumed run tries what a clean one would.
+        matched.match(matched.outcomes.only([]))
+        if drop_movers(self.update):
+            matched.match(self.update.outcomes().only(matched.outcomes.codes))
+        models = self._mapped(list(self._find_scenes()))
+        rigging = Rigging(self.update, self.scenes, matched.sound(), self._mapper)
+        models = rigging.rigged(sorted(models, key=len, reverse=True), self.rig)
+        self._rig_held = rigging.held
+        models = list(map(self._finished, models))
+        if self.rig:
+            models = [rigging.to_scale(model, self.rig) for model in models]
+        return self._reviewed(models)
+
+    def grow(
+        self, old: list[Model], zooming: Sequence[str], new: Array, lost: Array
+    ) -> list[Model]:
+        """Register other photos into each scene's largest model, whose cameras stay where they are.
+
+        A scene without a model is mapped, if it has some of the photos marked `new`, or some
+        that have `lost` their model.
+        """
+        self.zooming, models = list(zooming), []
+        self.matched.recall_cuts()
+        asking = ~np.isin(self._names, [name for model in old for name in model.names])
+        few = asking.sum() < FEW * len(asking)
+        self.matched.match(self.matched.outcomes, asking, ENOUGH_TO_JOIN if few else ENOUGH)
+        for scene in self._find_scenes():
+            if own := [model for model in old if scene[photos_of(self.update.index, model)[0]]]:
+                models += self._mapper(scene).grown(own, new)
+            elif (new | lost)[scene].any():
+                models += map(self._finished, self._mapped([scene]))
+        return self._reviewed(models)
+
+    def resume(self, models: list[Model], zooming: Sequence[str]) -> None:
+        """For models that are up to date."""
+        self.zooming = list(zooming)
+        self.matched.recall_cuts()
+        self.matched.judge()
+        self._find_scenes()
+        self._reviewed(models)
+
+    def _find_scenes(self) -> Iterator[Array]:
+        """Sets `scenes`, and gives the marks of each."""
+        shots = self.rig.shots if self.rig else np.empty((0, 1), int)
+        tied = from_lists(shots, shots.max(1))
+        self.scenes = find_scenes(self.update.index, self.matched.sound().verified, tied)
+        return (self.scenes == number for number in np.unique(self.scenes))
+
+    def _scene_of(self, model: Model) -> Array:
+        """A rig may hold scenes together that share no view."""
+        return np.isin(self.scenes, self.scenes[photos_of(self.update.index, model)])
+
+    def _mapper(self, scene: Array) -> SceneMapper:
+        mapper = SceneMapper(self.matched, scene, self._seed)
+        mapper.focals_held, mapper.rig_held = bool(self._focals_held[scene].any()), self._rig_held
+        return mapper
+
+    def _mapped(self, scenes: list[Array]) -> list[Model]:
+        """A cluster makes each scene's first models side by side."""
+        mappers, cluster, models = list(map(self._mapper, scenes)), self.update.matcher.cluster, []
+        jobs = [(mapper, job) for mapper in mappers if cluster for job in mapper.first_jobs()]
+        if cluster and len(jobs) > 1:
+            found = cluster.map(map_packed, (packed(job) for _, job in jobs))
+            for done, ((mapper, job), own) in enumerate(zip(jobs, found, strict=True), 1):
+                mapper.ahead.append((job, own))
+                self.update.progress("Mapping scenes", done, len(jobs))
+        for scene, mapper in zip(scenes, mappers, strict=True):
+            models += mapper.mapped()
+            self._focals_held[scene] = mapper.focals_held
+            self.zooming += mapper.zooming
+        return models
+
+    def _finished(self, model: Model) -> Model:
+        return add_colours(self.update, self._mapper(self._scene_of(model)).filled(model))
+
+    def _reviewed(self, models: list[Model]) -> list[Model]:
+        for scene in map(self._scene_of, models):
+            self.scenes[scene] = self.scenes[scene].min()
+        self.update.database.remove_images(())  # for the cameras that were tried, and are unused
+        self.matched.take(self.matched.review(models).findings())
+        return sorted(models, key=len, reverse=True)

@@ -1,0 +1,94 @@
+"""Fill a model with points once its cameras are known, and give them their colours."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from scipy import sparse
+
+from pairpick.colmap.database import Geometry
+from pairpick.core.edges import Edges, best_per_photo
+from pairpick.geometry.matching import match_along_planes
+from pairpick.geometry.verifying import Kind
+from pairpick.photos.orientation import turn_as_stored
+from pairpick.runtime.workers import one_thread_each
+from pairpick.sfm.colmap.mapper import Job, triangulate
+from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.matching.own_matcher import CACHED_PHOTOS, OwnMatcher, Side, that_move
+from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.verdict.assessing import photos_of
+from pairpick_index import Array
+
+PARTNERS = 8  # a photo; more lengthen the tracks, at a third of a first try each
+FEWEST_SHARED = 15  # points; with fewer, two cameras are not known well enough against each other
+FULL_ANGLE = 0.1  # radians of baseline; a nearer partner counts less, since it gives little depth
+TOLERANCE = 1.0  # pixels that features were found at; more lets in matches by chance
+
+
+def add_points(
+    update: DatabaseUpdate[OwnMatcher], job: Job, model: Model, new: Array | None = None
+) -> Model:
+    """For all photos, or for those marked `new`.
+
+    The matches rest on this model's cameras, so they are not stored in the database.
+    """
+    side, edges = update.matcher.sides(update.database, None), _partners(model)
+    edges = edges if new is None else edges.take(new[edges.a] | new[edges.b])
+    photos = photos_of(update.index, model)
+    moving = update.moving(Edges(photos[edges.a], photos[edges.b]))
+
+    @lru_cache(CACHED_PHOTOS)
+    def placed(photo: int) -> tuple[int, Side, Array]:
+        own = side(int(model.images[photo]))
+        return photo, own, model.camera(photo).rays(own.view.points) @ model.rotations[photo]
+
+    def search(task: tuple[tuple[int, Side, Array], tuple[int, Side, Array], bool]) -> Geometry:
+        (a, one, rays_a), (b, two, rays_b), must_move = task
+        tolerance = TOLERANCE * max(
+            one.view.pixel / model.camera(a).focal, two.view.pixel / model.camera(b).focal
+        )
+        baseline, vectors = model.centres[b] - model.centres[a], (one.vectors, two.vectors)
+        found = match_along_planes(vectors, (rays_a, rays_b), baseline, tolerance)
+        found = that_move(one.view, two.view, found) if must_move else found
+        found = found if one.image < two.image else found[:, ::-1]
+        low, high = sorted((one.image, two.image))
+        return Geometry(low, high, found[:0], found, int(Kind.UNCALIBRATED))
+
+    matches = []
+    with one_thread_each():
+        tasks = ((placed(a), placed(b), m) for a, b, m in zip(*edges, moving, strict=True))
+        for geometry in update.matcher.workers.map(search, tasks, ahead=32):
+            matches.append(geometry)
+            update.progress("Matching along epipolar lines", len(matches), len(edges.a))
+    return update.colmap.call(triangulate, job, model, matches, new)
+
+
+def _partners(model: Model) -> Edges:
+    shared = sparse.triu(model.shared, 1, format="coo")
+    edges, depths = Edges(shared.row, shared.col), model.depths
+    baseline = np.linalg.norm(model.centres[edges.a] - model.centres[edges.b], axis=1)
+    angle = baseline / np.maximum(depths[edges.a], depths[edges.b])
+    kept = (shared.data >= FEWEST_SHARED) & (angle > FULL_ANGLE / 10)
+    merit = shared.data * np.minimum(angle / FULL_ANGLE, 1) ** 2
+    edges = best_per_photo(edges.take(kept), merit[kept], np.full(len(model), PARTNERS))
+    return edges.take(np.lexsort(edges[::-1]))
+
+
+def add_colours(
+    update: DatabaseUpdate[OwnMatcher], model: Model, new: Array | None = None
+) -> Model:
+    """From all photos, or from those marked `new`. COLMAP's decoder reads neither HEIC nor RAW."""
+    rows = np.arange(len(model)) if new is None else np.flatnonzero(new)
+    photos, sums = photos_of(update.index, model)[rows], np.zeros((len(model.points), 4))
+    for row, photo, picture in zip(
+        rows.tolist(), photos, update.pictures(photos.tolist()), strict=True
+    ):
+        if picture:
+            upright = cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
+            pixels = turn_as_stored(upright, update.index.photos.facts["orientation"][photo])
+            shares = (seen := model.seen_by(row)).pixels / model.camera(row).size
+            x, y = (shares.clip(0, 0.99999) * pixels.shape[1::-1]).astype(int).T
+            sums[seen.point] += np.column_stack([pixels[y, x], np.ones(len(shares))])
+    mean = (sums[:, :3] / np.maximum(sums[:, 3:], 1)).round().astype(np.uint8)
+    return replace(model, colours=np.where(sums[:, 3:] > 0, mean, model.colours))

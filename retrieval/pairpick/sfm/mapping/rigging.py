@@ -1,0 +1,237 @@
+"""Find the rig that took a scene's photos, and map them with its cameras held together."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from pairpick.colmap.rig import Rig
+from pairpick.core.edges import encode
+from pairpick.core.errors import PairpickError
+from pairpick.geometry.verifying import Kind
+from pairpick.sfm.colmap.mapper import adjust, register
+from pairpick.sfm.colmap.outcomes import Outcomes
+from pairpick.sfm.geometry.frame import find_frame
+from pairpick.sfm.geometry.model import Model, Similarity
+from pairpick.sfm.geometry.rigs import (
+    FEWEST_SHOTS,
+    Turns,
+    along_one_way,
+    baselines,
+    fit_rig,
+    shot_poses,
+    with_poses,
+)
+from pairpick.sfm.mapping.scene_mapper import SceneMapper
+from pairpick.sfm.matching.cameras import LENS, Lens
+from pairpick.sfm.matching.own_matcher import OwnMatcher
+from pairpick.sfm.matching.shots import possible_shots
+from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.verdict.assessing import facts_of
+from pairpick_index import Array
+
+ROUNDS = 3  # each may place photos of a further camera
+# A model with the rig must keep this share of the observations, with at most this many times the
+# error. Cameras that only happened to move alike fall short.
+KEPT, ERROR = 0.8, 1.5
+ONE_CENTRE = 1.1  # times the error; with more, the cameras are truly apart
+
+
+def _error(model: Model) -> float:
+    return float(np.median(model.observations.errors))
+
+
+@dataclass
+class Rigging:
+    update: DatabaseUpdate[OwnMatcher]
+    scenes: Array  # (photos,) numbers
+    sound: Outcomes
+    mapper: Callable[[Array], SceneMapper]  # for the photos that it is given marks for
+    held: bool = False  # the cameras' poses in the rig are settled, and are not to be adjusted
+
+    def rigged(self, models: list[Model], given: Rig | None) -> list[Model]:
+        """The same models, largest first, if no rig is found or it makes them worse."""
+        present, names, cameras = self.sound.present, self.update.index.photos.names, 1
+        if given:
+            tables = [np.where(present[given.shots], given.shots, -1)]
+            if np.isfinite(given.poses).all():
+                self._write(rig := Rig(tables[0], given.poses).known(), models[:1])
+                self.held = True
+                if mapped := self._afresh(rig):
+                    return self._in_place_of(mapped[0], models)
+                return self._undone(models)
+        elif models:
+            own = present & (self.scenes == self.scenes[self._rows(models[0]) >= 0][0])
+            sets = [own] if (own == present).all() else [own, present]
+            tables = [t for marks in sets for t in possible_shots(names, np.flatnonzero(marks))]
+        for _ in range(ROUNDS if models else 0):
+            fitted = [found for shots in tables for found in self._fitted(models, shots)]
+            if not fitted:
+                break
+            rig, model = max(fitted, key=lambda found: (found[0].shots >= 0).sum())
+            if len(rig.poses) <= cameras:
+                break
+            before = self.update.database.camera_ids(), self.update.database.rigs()
+            if (better := self._with(rig, model)) is None:
+                return self._undone(models, *before)
+            models, cameras = self._in_place_of(better, models), len(rig.poses)
+        return models
+
+    def _in_place_of(self, rigged: Model, models: list[Model]) -> list[Model]:
+        return [rigged, *(other for other in models if not set(other.names) & set(rigged.names))]
+
+    def _fitted(self, models: list[Model], shots: Array) -> Iterator[tuple[Rig, Model]]:
+        """In the largest model; and in that with each other that went the same way beside it."""
+        model, turns = models[0], self._turns(shots)
+        rig = fit_rig(model, self._rows(model), shots, turns)
+        for other in (other for other in models[1:] if not set(other.names) & set(model.names)):
+            ours, theirs = (np.where(shots >= 0, self._rows(m)[shots], -1) for m in (model, other))
+            a, b = (rows[:, (rows >= 0).sum(0).argmax()] for rows in (ours, theirs))
+            both = np.minimum(a, b) >= 0
+            sure = rig or self.update.index.manifest.rig or self.update.options.rig_config
+            ups = np.array([self._up(own) for own in (model, other)]) if sure else None
+            if move := along_one_way(model, a[both], other, b[both], ups):
+                joined = model.beside(other.moved(move))
+                larger = fit_rig(joined, self._rows(joined), shots, turns)
+                if larger and len(larger.poses) > (len(rig.poses) if rig else 1):
+                    rig, model = larger, joined
+        if rig:
+            yield rig, model
+
+    def _up(self, model: Model) -> Array:
+        return find_frame(model, facts_of(self.update, model), gps=False).move.rotation[2]
+
+    def _scene_of(self, rig: Rig) -> Array:
+        return np.isin(self.scenes, self.scenes[rig.shots[rig.shots >= 0]])
+
+    def _afresh(self, rig: Rig) -> list[Model]:
+        with suppress(PairpickError):  # COLMAP fails if it makes a model that has none of the rig
+            return self.mapper(self._scene_of(rig)).run_mapper()
+        return []
+
+    def to_scale(self, model: Model, given: Rig) -> Model:
+        """In the units of the rig's file, if that has any."""
+        found, true = baselines(model, self._rows(model), given)
+        return (
+            model.moved(Similarity(true / found, np.eye(3), np.zeros(3)))
+            if true > 0 < found
+            else model
+        )
+
+    def _rows(self, model: Model) -> Array:
+        return model.rows_of(self.update.index.photos.names)
+
+    def _turns(self, shots: Array) -> Turns:
+        """Views that were cut from one panorama show by their matches alone how they are turned."""
+        row_of = {
+            int(self.sound.codes[n]): n for n in np.flatnonzero(self.sound.kinds == Kind.TURN)
+        }
+        found: Turns = {}
+        for a, b in zip(*np.triu_indices(shots.shape[1], 1), strict=True):
+            ends = shots[(shots[:, [a, b]] >= 0).all(1)][:, [a, b]]
+            poses = [
+                pose if first < second else pose.inverse()
+                for (first, second), code in zip(ends, encode(*ends.T).tolist(), strict=True)
+                if code in row_of and (pose := self.sound.pose(int(row_of[code])))
+            ]
+            if len(poses) >= min(FEWEST_SHOTS, len(ends)) > 0:
+                turn = Rotation.from_matrix([pose.rotation for pose in poses]).mean().as_matrix()
+                found[int(a), int(b)], found[int(b), int(a)] = turn, turn.T
+        return found
+
+    def _write(self, rig: Rig, models: list[Model]) -> None:
+        """With one lens a camera, which starts as the model has found it."""
+        database, names = self.update.database, self.update.index.photos.names
+        ids, camera_of, stored = database.ids(), database.camera_ids(), database.cameras()
+        images = np.array([ids.get(name, -1) for name in names] + [-1])[rig.shots]
+        found = {key: camera for model in models for key, camera in model.cameras.items()}
+        lenses = database.notes(LENS)
+        for own in images.T:
+            keys = [camera_of[image] for image in own[own >= 0].tolist()]
+            lens = sorted((found.get(key, stored[key]) for key in keys), key=lambda c: c.focal)
+            key = database.add_camera(replace(lens[len(lens) // 2], known=True))
+            database.note(
+                LENS, key, lenses.get(keys[0], "").replace("ZOOM", "") or Lens.GUESSED.name
+            )
+            for image in own[own >= 0].tolist():
+                database.set_camera(image, key)
+        others = [
+            old for old in database.rigs() if not np.isin(old.shots[old.shots >= 0], images).any()
+        ]
+        database.set_rigs([*others, Rig(images, rig.poses)])
+        database.commit()
+
+    def _centred(self, model: Model) -> Model:
+        assert model.shots is not None
+        shot = np.unique(model.shots, return_inverse=True)[1]
+        seen = np.bincount(model.observations.photo, minlength=len(model)) + 1e-6
+        sums = np.column_stack([np.bincount(shot, seen * axis) for axis in model.centres.T])
+        return replace(model, centres=(sums / np.bincount(shot, seen)[:, None])[shot])
+
+    def _undone(
+        self,
+        models: list[Model],
+        cameras: dict[int, int] | None = None,
+        rigs: list[Rig] | None = None,
+    ) -> list[Model]:
+        database = self.update.database
+        held = {int(i): int(c) for m in models for i, c in zip(m.images, m.camera_of, strict=True)}
+        for image, camera in (cameras or held).items():
+            database.set_camera(image, camera)
+        database.set_rigs(rigs or [])
+        database.commit()
+        return models
+
+    def _with(self, rig: Rig, model: Model) -> Model | None:
+        """The better of the model with its cameras set right, and a new one."""
+        update, names = self.update, self.update.index.photos.names
+        self._write(rig, [model])
+        job = self.mapper(self._scene_of(rig)).job()
+        poses = {names[n]: pose for n, pose in shot_poses(model, self._rows(model), rig).items()}
+        ids, camera_of = update.database.ids(), update.database.camera_ids()
+        start = with_poses(model, sorted({*model.names, *poses}), poses)
+        images = np.array([ids[name] for name in start.names])
+        keys = np.array([camera_of[image] for image in images.tolist()])
+        cameras = update.database.cameras() | model.cameras
+        frames = {
+            ids[names[n]]: min(ids[names[m]] for m in shot[shot >= 0])
+            for shot in rig.shots
+            for n in shot[shot >= 0]
+        }
+        start = replace(
+            start,
+            images=images,
+            camera_of=keys,
+            cameras={key: cameras[key] for key in keys.tolist()},
+            shots=np.array([frames.get(image, image) for image in images.tolist()]),
+        )
+        tries = [update.colmap.call(register, job, update.colmap.call(adjust, job, start))]
+        tries += [
+            new for new in self._afresh(rig)[:1] if new.cameras.keys() >= start.cameras.keys()
+        ]
+
+        def fitting(found: Model) -> int:
+            return int(np.sum(found.observations.errors < 2 * (job.pixel or 1)))
+
+        def about_one_centre(found: Model) -> Model:
+            """Views that were cut from a panorama share one, which free cameras only come near."""
+            holding = replace(job, rig_held=True)
+            found = update.colmap.call(adjust, holding, self._centred(found))
+            found = update.colmap.call(adjust, job, found)  # for the cameras' turns
+            return update.colmap.call(adjust, holding, self._centred(found))
+
+        free, central = (
+            max(map(way, tries), key=lambda found: (len(found), fitting(found)))
+            for way in (lambda found: update.colmap.call(adjust, job, found), about_one_centre)
+        )
+        turning = len({camera for camera, _ in self._turns(rig.shots)}) == len(rig.poses)
+        self.held = bool(_error(central) <= (ERROR if turning else ONE_CENTRE) * _error(free))
+        best = central if self.held else free
+        error = _error(best), _error(model)
+        return (
+            best
+            if fitting(best) >= KEPT * fitting(model) and error[0] <= ERROR * error[1]
+            else None
+        )

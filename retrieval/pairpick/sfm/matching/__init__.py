@@ -1,0 +1,1 @@
+"""Fill a COLMAP database: cameras, features, and matches in rounds."""

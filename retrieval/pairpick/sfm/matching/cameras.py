@@ -1,0 +1,136 @@
+"""Cameras from the photos' facts: which photos share one, and what it is likely to be.
+
+One camera for many photos is better fixed, and quicker to fit.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pairpick.core.edges import Edges, best_per_photo, encode
+from pairpick.core.options import MatchOptions, starting_model
+from pairpick.core.records import CONFIDENT
+from pairpick.geometry.cameras import FISHEYE, LAYOUTS, PANORAMA, PERSPECTIVE, Camera
+from pairpick.photos import exif
+from pairpick.runtime.helper import Helper
+from pairpick.sfm.colmap import sift
+from pairpick.store.catalog import Index
+from pairpick_index import Array
+
+NEAREST = 4  # in a sequence the next frame is among a frame's few best partners
+IN_SEQUENCE = 0.6  # of the frames, that is; among internet photos it happens by chance alone
+SPARSE = 0.3  # half of IN_SEQUENCE, so that chance can't reach it
+TO_ITSELF = 0.8  # of its confident pairs; lower would give one lens to like-sized strangers
+FEWEST_FRAMES = 3
+GUESSED_FOCAL = {PERSPECTIVE: 1.2, FISHEYE: 0.4, PANORAMA: 1.0}  # of the longer side
+POSSIBLE_FOCAL = 0.1, 50.0  # likewise; EXIF that says otherwise is wrong
+JOINING = 0.4  # a panorama's two edges differ by less than this share of what far columns do
+LENS = "lens"  # the topic of a database's notes on its cameras, each the name of a `Lens`
+
+
+class Lens(Enum):
+    """How a camera was chosen, in the words of the verdict."""
+
+    EXIF = "with the focal length in EXIF"
+    GUESSED = "with the focal length found while mapping"
+    MEASURED = "with the focal length that the matches show"
+    CORRECTED = "with the focal length that the matches show, which contradict EXIF"
+    FISHEYE = "since the matches show a fisheye"
+    PANORAMA = "since the photos are panoramas"
+    ZOOM = "with a focal length for each photo, since the lens zooms"
+    GIVEN = "as given"
+    GIVEN_FOR_FISHEYE = "as given, though the matches show a fisheye"
+    GIVEN_FOR_PANORAMA = "as given, though the photos are panoramas"
+
+
+def first_camera(
+    path: Path, size: tuple[int, int], tags: exif.Tags, options: MatchOptions, colmap: Helper
+) -> Camera:
+    """In the model asked for; with the parameters given, or else the focal length in EXIF."""
+    model = starting_model(options)
+    if options.camera_params:
+        return Camera(model, size, tuple(options.camera_params), True)
+    focal = exif.focal_pixels(tags, size)
+    if not focal and "FocalLength" in tags:
+        focal = colmap.call(sift.focal_by_sensor, path)
+    known = POSSIBLE_FOCAL[0] < focal / max(size) < POSSIBLE_FOCAL[1]
+    focal = focal if known else GUESSED_FOCAL[LAYOUTS[model].family] * max(size)
+    camera = colmap.call(sift.plain_camera, model, size).with_lens(focal)
+    return replace(camera, known=known or camera.family == PANORAMA)
+
+
+def is_panorama(size: tuple[int, int], tags: exif.Tags, preview: bytes) -> bool:
+    """Of the whole sphere: twice as wide as high, and either tagged so, or with edges that join."""
+    if exif.xmp(tags, "ProjectionType") or abs(size[0] / size[1] - 2) > 0.01:
+        return exif.is_panorama(tags, size)
+    grey: Array = cv2.imdecode(np.frombuffer(preview, np.uint8), cv2.IMREAD_GRAYSCALE).astype("f4")
+    edge, far = (np.abs(grey - np.roll(grey, n, 1)) for n in (1, grey.shape[1] // 3))
+    # Two black borders join too, but show nothing.
+    return bool(edge[:, 0].mean() < JOINING * far.mean() < grey[:, 0].std())
+
+
+def camera_keys(
+    index: Index, tags: Sequence[exif.Tags], mode: str, prefixes: Sequence[str] = ()
+) -> list[str]:
+    """Equal for the photos that share a camera. Photos of different sizes never do.
+
+    Each of `prefixes` starts the names of one camera's photos.
+    """
+    names, sizes = index.photos.names, index.photos.facts["size"].tolist()
+    folders = [name.rpartition("/")[0] for name in names]
+    owners: Sequence[object]
+    if mode == "auto":
+        named = [exif.camera(found) for found in tags]
+        # Frames of one sequence differ in their numbers alone.
+        patterns = [
+            repr((re.sub(r"\d+", "0", name[len(folder) :]), folder, size, found.get("FocalLength")))
+            for name, folder, size, found in zip(names, folders, sizes, tags, strict=True)
+        ]
+        sequences = _sequences(
+            index, [None if n else p for n, p in zip(named, patterns, strict=True)]
+        )
+        owners = [
+            camera or (pattern if pattern in sequences else name)
+            for camera, pattern, name in zip(named, patterns, names, strict=True)
+        ]
+    else:
+        owners = {"single": [""] * len(names), "folder": folders, "photo": names}[mode]
+    owners = [
+        next(filter(name.startswith, prefixes), owner)
+        for name, owner in zip(names, owners, strict=True)
+    ]
+    return [ascii(key) for key in zip(owners, sizes, strict=True)]
+
+
+def _sequences(index: Index, patterns: Sequence[str | None]) -> set[str]:
+    """The patterns whose photos follow on from each other, or match hardly any of another size.
+
+    Internet photos do neither, since their sizes and names differ.
+    """
+    members: dict[str, list[int]] = {}
+    for photo, pattern in enumerate(patterns):
+        if pattern and not index.photos.facts["blank"][photo]:
+            members.setdefault(pattern, []).append(photo)
+    candidates, count = index.candidates, len(patterns)
+    edges, quota = Edges(candidates.a, candidates.b), np.full(count, NEAREST)
+    best = set(encode(*best_per_photo(edges, candidates.score, quota)).tolist())
+    confident = edges.take(candidates.check >= CONFIDENT)
+    overlapping = best | set(encode(*confident).tolist())
+    partners = np.bincount(np.concatenate(confident), minlength=count)
+    found, sizes = set(), index.photos.facts["size"]
+    like_sized = (sizes[confident.a] == sizes[confident.b]).all(1)
+    for pattern, photos in members.items():
+        a, b = index.originals[photos[:-1]], index.originals[photos[1:]]
+        # Where few of all pairs overlap, that the next photo does is evidence enough.
+        near = overlapping if partners[photos].mean() < SPARSE * len(photos) else best
+        follows = np.array([code in near for code in encode(a, b).tolist()], bool) | (a == b)
+        own = like_sized[np.isin(confident, photos).any(0)]
+        apart = own.sum() >= TO_ITSELF * max(1, len(own))
+        if len(photos) >= FEWEST_FRAMES and (apart or np.mean(follows) >= IN_SEQUENCE):
+            found.add(pattern)
+    return found

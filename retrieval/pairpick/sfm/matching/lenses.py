@@ -1,0 +1,185 @@
+"""Settle each camera's lens by what the photos show: before matching, and again after mapping."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from pairpick.core.edges import Edges
+from pairpick.core.options import MatchOptions, camera_is_given
+from pairpick.core.records import CONFIDENT
+from pairpick.geometry.cameras import FISHEYE, LAYOUTS, PANORAMA, PERSPECTIVE, Camera
+from pairpick.photos import exif
+from pairpick.runtime.workers import one_thread_each
+from pairpick.sfm.colmap.mapper import Job, adjust
+from pairpick.sfm.geometry.calibrating import FEWEST_PAIRS, calibrate
+from pairpick.sfm.geometry.model import WEAK, Model
+from pairpick.sfm.matching.cameras import LENS, Lens, first_camera, is_panorama
+from pairpick.sfm.matching.own_matcher import OwnMatcher, matches_of
+from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.matching.views import pixel_of
+from pairpick_index import Array
+
+PAIRS = 10  # that a lens is found from; the time grows in step
+LOOKED_AT = 9  # previews of a camera, of which most must be panoramas
+CHANGED = 0.03  # a focal length that moves by less has not been found by the matches
+# A lens zooms if a focal length a photo leaves this share of the error, and they spread this far.
+ZOOM_ERROR, ZOOM_SPREAD = 0.85, 1.1
+ZOOM_POINTS = 80  # a photo, for that test; more take longer, and say the same
+
+
+def settle_lenses(update: DatabaseUpdate[OwnMatcher]) -> None:
+    """Of the cameras that are new in the database."""
+    database = update.database
+    stored = database.cameras()
+    kin = _kin(update, stored.keys() - database.notes(LENS))
+    for done, (photos, own) in enumerate(kin, 1):
+        found, lens = _choose(update, photos, stored[own[0]])
+        shared = len(own) == 1 or found.family != PERSPECTIVE
+        for camera in own:
+            if shared:
+                database.add_camera(found, replacing=camera)
+            elif lens in (Lens.MEASURED, Lens.CORRECTED):
+                lens = Lens.EXIF if stored[camera].known else Lens.GUESSED
+            database.note(LENS, camera, lens.name)
+        database.commit()
+        update.progress("Finding the lenses", done, len(kin))
+
+
+def settle_fisheyes(update: DatabaseUpdate[Any], matcher: OwnMatcher) -> None:
+    """COLMAP verifies no pair through a fisheye whose focal length is not known."""
+    stored = update.database.cameras()
+    unknown = {key for key, found in stored.items() if found.family == FISHEYE and not found.known}
+    for photos, own in _kin(update, unknown):
+        first = stored[own[0]]
+        focal = calibrate(first, _some_matches(update, matcher, photos), pixel_of(first)).focal
+        for camera in own:
+            update.database.add_camera(replace(first.with_lens(focal), known=True), camera)
+    images = update.database.camera_ids()
+    update.database.remove_pairs_of([image for image in images if images[image] in unknown])
+    update.database.commit()
+
+
+def _kin(update: DatabaseUpdate[Any], wanted: set[int]) -> list[tuple[Array, list[int]]]:
+    """The photos of the cameras `wanted` that are likely to share a lens, and their cameras."""
+    database, names = update.database, update.index.photos.names
+    ids, camera_of, done = database.ids(), database.camera_ids(), database.with_features()
+    cameras = {n: camera_of[ids[name]] for n, name in enumerate(names) if ids.get(name) in done}
+    uses, kin = Counter(cameras.values()), dict[object, list[int]]()
+    for photo, camera in cameras.items():
+        # Photos with a camera each may still show, together, that their lens is a fisheye.
+        alike = names[photo].rpartition("/")[0], *update.index.photos.facts["size"][photo].tolist()
+        if camera in wanted:
+            key = camera if uses[camera] > 1 else (alike, exif.camera(update.tags[photo]))
+            kin.setdefault(key, []).append(photo)
+    return [(np.array(photos), sorted({cameras[n] for n in photos})) for photos in kin.values()]
+
+
+def _choose(
+    update: DatabaseUpdate[OwnMatcher], photos: Array, first: Camera
+) -> tuple[Camera, Lens]:
+    options = update.photo_options[photos[0]]
+    given, sample = camera_is_given(options), photos[:: 1 + len(photos) // LOOKED_AT]
+    previews = zip(sample, update.index.photos.previews(sample), strict=True)
+    if np.mean([is_panorama(first.size, update.tags[n], preview) for n, preview in previews]) > 0.5:
+        if given:
+            return first, Lens.GIVEN if first.family == PANORAMA else Lens.GIVEN_FOR_PANORAMA
+        return Camera.panorama(first.size), Lens.PANORAMA
+    if options.camera_params or first.family == PANORAMA:
+        return first, Lens.GIVEN
+    expected = first
+    if given and first.family == PERSPECTIVE:  # the search needs a model whose distortion it knows
+        path, tags = update.files[photos[0]].path, update.tags[photos[0]]
+        expected = first_camera(path, first.size, tags, MatchOptions(), update.colmap)
+    found = calibrate(expected, _some_matches(update, update.matcher, photos), pixel_of(first))
+    if given and found.family != first.family:
+        return first, Lens.GIVEN_FOR_FISHEYE
+    if given:
+        bend = found.params[LAYOUTS[found.model].focals + 2 :] or (0.0,)
+        return replace(first.with_lens(found.focal, bend[0]), known=found.known), Lens.GIVEN
+    if found.family == FISHEYE:
+        return found, Lens.FISHEYE
+    if abs(found.focal / first.focal - 1) > CHANGED:
+        return found, Lens.CORRECTED if first.known else Lens.MEASURED
+    return found, Lens.EXIF if first.known else Lens.GUESSED
+
+
+def _some_matches(
+    update: DatabaseUpdate[Any], matcher: OwnMatcher, photos: Array
+) -> list[tuple[Array, Array]]:
+    """Of sure pairs among `photos`, and not only the best, which have moved too little."""
+    pairs = update.index.candidates
+    pairs = pairs.take(np.isin(pairs.a, photos) & np.isin(pairs.b, photos))
+    pairs = pairs.take(np.argsort(-pairs.score, kind="stable")[: 3 * len(photos)])
+    if update.index.manifest.rerank:
+        pairs = pairs.take(pairs.check >= CONFIDENT)
+    if len(pairs) < FEWEST_PAIRS:
+        return []
+    rows = np.unique(np.linspace(0, len(pairs) - 1, PAIRS).astype(int))
+    side = matcher.sides(update.database, matcher.first)
+    sides = [(side(a), side(b)) for a, b in update.id_pairs(Edges(pairs.a, pairs.b).take(rows))]
+    with one_thread_each():
+        found = zip(sides, matcher.workers.map(matches_of, sides), strict=True)
+        return [(a.view.points[m[:, 0]], b.view.points[m[:, 1]]) for (a, b), m in found]
+
+
+def zooming(update: DatabaseUpdate[OwnMatcher], job: Job, model: Model) -> dict[str, float]:
+    """The focal length of each photo, by name, whose camera has none that fits all its photos."""
+    tags = dict(zip(update.index.photos.names, update.tags, strict=True))
+    vouched = [
+        "FocalLength" in tags[name] or "FocalLengthIn35mmFilm" in tags[name] for name in model.names
+    ]
+    sharing = np.bincount(model.camera_of)[model.camera_of] >= 4
+    doubted = sharing & [model.camera(n).family == PERSPECTIVE for n in range(len(model))]
+    doubted &= ~np.array(vouched) | (update.options.cameras != "auto")
+    if not doubted.any() or np.median(model.held) < WEAK:
+        return {}
+    step = 1 + len(model.observations.point) // (4 * ZOOM_POINTS * len(model))
+    before = model.only(np.ones(len(model), bool), step)
+    own = np.where(doubted, model.camera_of.max() + 1 + np.arange(len(model)), model.camera_of)
+    apart = replace(before, camera_of=own, cameras={c: model.camera(n) for n, c in enumerate(own)})
+    after, focals = update.colmap.call(adjust, job, apart), dict[str, float]()
+    for camera in set(model.camera_of[doubted].tolist()):
+        photos = np.flatnonzero(model.camera_of == camera)
+        free, held = (
+            m.observations.errors[np.isin(m.observations.photo, photos)] for m in (after, before)
+        )
+        lengths = median_filter([after.camera(n).focal for n in photos.tolist()], 3, mode="nearest")
+        low, high = np.percentile(lengths, (5, 95))
+        if free.mean() < ZOOM_ERROR * held.mean() and high > ZOOM_SPREAD * low > 0:
+            focals |= {model.names[n]: length for n, length in zip(photos, lengths, strict=True)}
+    return focals
+
+
+def exif_focals(update: DatabaseUpdate[OwnMatcher], model: Model) -> Array:
+    """(n,) pixels, where EXIF gave the focal length and the matches let it stand; else 0."""
+    lenses, cameras = update.database.notes(LENS), update.database.cameras()
+    keys = model.camera_of.tolist()
+    return np.array([cameras[key].focal * (lenses.get(key) == Lens.EXIF.name) for key in keys])
+
+
+def drift_from_exif(update: DatabaseUpdate[OwnMatcher], model: Model) -> float:
+    """A ratio of focal lengths, from 1 up. It is 1 unless EXIF gives those of every photo."""
+    if not (expected := exif_focals(update, model)).all():
+        return 1.0
+    ratios = [model.camera(photo).focal for photo in range(len(model))] / expected
+    return float(np.median(np.maximum(ratios, 1 / ratios)))
+
+
+def part_cameras(
+    update: DatabaseUpdate[OwnMatcher], focals: dict[str, float], scene: Array
+) -> None:
+    """Give its own camera to each photo of the scene that shares one with those in `focals`."""
+    database = update.database
+    ids, camera_of, cameras = database.ids(), database.camera_ids(), database.cameras()
+    parted = {camera_of[ids[name]] for name in focals}
+    for name in compress(update.index.photos.names, scene):
+        if camera_of.get(image := ids.get(name, 0)) in parted:
+            camera = cameras[camera_of[image]]
+            own = replace(camera.with_lens(focals.get(name, camera.focal), 0), known=False)
+            database.set_camera(image, key := database.add_camera(own))
+            database.note(LENS, key, Lens.ZOOM.name)
+    database.commit()

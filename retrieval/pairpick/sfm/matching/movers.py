@@ -1,0 +1,126 @@
+"""A vehicle that keeps pace with the camera may have more matches than the scene. The scene wins.
+
+A mover shows as a compact part of a pair that moves as one, against all the rest. A repeated window
+does too, but that is part of the scene in other pairs.
+"""
+
+import json
+from functools import lru_cache
+from itertools import product
+
+import cv2
+import numpy as np
+
+from pairpick.colmap.database import MOVER, Geometry
+from pairpick.geometry.poses import epipolar_errors
+from pairpick.geometry.verifying import TOLERANCE, View, verify
+from pairpick.runtime.workers import one_thread_each
+from pairpick.sfm.matching.own_matcher import OwnMatcher, inside
+from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.matching.views import CACHED_PHOTOS, pixel_of
+from pairpick_index import Array
+
+FEWEST = 30  # matches, of a mover and of the scene around it
+COMPACT = 0.3  # of the frame; a larger body can't be told from a wall
+PACE = 0.06  # the most that its size and shape change, while it keeps pace
+AT_REST = 0.25  # of its keypoints fit the scene in other pairs, if it does not move after all
+MARGIN = 1.12  # its outline is widened so, since features reach past its last match
+
+
+def _area(points: Array) -> float:
+    return float(cv2.contourArea(cv2.convexHull(points)))
+
+
+def _outline(points: Array) -> Array:
+    hull = cv2.convexHull(points)[:, 0]
+    return ((hull - hull.mean(0)) * MARGIN + hull.mean(0)).astype(np.float32)
+
+
+def _keeping_pace(first: View, second: View) -> Array | None:
+    """(matches,) bool: the most that only shift from one photo to the other, if they are many."""
+    if len(first.points) < FEWEST:
+        return None
+    limit = 2 * TOLERANCE * second.pixel
+    warp, flat = cv2.estimateAffine2D(first.points, second.points, None, cv2.RANSAC, limit, 100)
+    if warp is None or flat.sum() < FEWEST or np.abs(warp[:, :2] - np.eye(2)).max() > PACE:
+        return None
+    return flat[:, 0] > 0
+
+
+def _body(first: View, second: View) -> Array | None:
+    """Rows of the matches on something that moves against the rest."""
+    if len(first.points) < 2 * FEWEST or (flat := _keeping_pace(first, second)) is None:
+        return None
+    if (area := _area(first.points[flat])) > COMPACT * np.prod(first.camera.size):
+        return None
+    rest = ~np.logical_or(*(inside(_outline(v.points[flat]), v.points) for v in (first, second)))
+    found = verify(first.take(rest), second.take(rest))
+    if (
+        len(found.inliers) < FEWEST
+        or found.epipolar is None
+        or _area(first.points[rest][found.inliers]) < area
+    ):
+        return None
+    errors = epipolar_errors(found.epipolar, first.take(flat).rays(), second.take(flat).rays())
+    return np.flatnonzero(flat) if np.mean(errors < 2 * TOLERANCE) < 0.3 else None
+
+
+def drop_movers(update: DatabaseUpdate[OwnMatcher]) -> bool:
+    """Whether there were any. Their photos' pairs are then matched again without them."""
+    database, matcher = update.database, update.matcher
+    cameras, camera_of = database.cameras(), database.camera_ids()
+    verified = [pair for pair in database.geometries() if len(pair.inliers)]
+
+    def views(pair: Geometry, matches: Array) -> list[View]:
+        return [
+            View(own := cameras[camera_of[image]], keypoints(image)[rows], pixel_of(own))
+            for image, rows in zip(pair[:2], matches.T, strict=True)
+        ]
+
+    keypoints, bodies = lru_cache(CACHED_PHOTOS)(database.keypoints), dict[int, Array]()
+
+    def add(pair: Geometry, matches: Array) -> None:
+        for image, own in zip(pair[:2], matches.T, strict=True):
+            bodies[image] = np.union1d(bodies.get(image, own), own)
+
+    def on_body(pair: Geometry, matches: Array, side: int) -> Array:
+        points = keypoints(pair[:2][side])
+        return matches[inside(_outline(points[bodies[pair[:2][side]]]), points[matches[:, side]])]
+
+    with one_thread_each():
+        tasks = (views(pair, pair.matches) for pair in verified)
+        found = matcher.workers.map(lambda ends: _body(*ends), tasks, ahead=32)
+        for pair, rows in zip(verified, found, strict=True):
+            if rows is not None:
+                add(pair, pair.matches[rows])
+    at_rest: dict[int, Array] = {}
+    for pair, side in product(verified, (0, 1)):
+        if (image := pair[:2][side]) in bodies:
+            own = on_body(pair, pair.inliers, side)
+            if _keeping_pace(*views(pair, own)) is None:  # its shape changes with the view
+                at_rest[image] = np.union1d(at_rest.get(image, own[:, side]), own[:, side])
+    bodies = {
+        n: own for n, own in bodies.items() if np.isin(own, at_rest.get(n, [])).mean() < AT_REST
+    }
+    # It is in more photos, where it happens to move along the epipolar lines, or is all they share.
+    for pair, side in product(verified if bodies else [], (0, 1)):
+        if pair[:2][side] in bodies:
+            own = on_body(pair, pair.matches, side)
+            if (flat := _keeping_pace(*views(pair, own))) is not None:
+                add(pair, own[flat])
+    outlines = {
+        image: _outline(points)
+        for image, own in bodies.items()
+        if _area(points := keypoints(image)[own])
+        <= COMPACT * np.prod(cameras[camera_of[image]].size)
+    }
+    # What keeps pace does so for several photos.
+    if len(outlines) < 3:
+        return False
+    for image, outline in outlines.items():
+        database.note(MOVER, image, json.dumps(outline.tolist()))
+    again = [pair[:2] for pair in database.geometries() if outlines.keys() & pair[:2]]
+    for geometry in matcher.geometries(database, again, moving=False):
+        database.add_geometry(geometry)
+    database.commit()
+    return True

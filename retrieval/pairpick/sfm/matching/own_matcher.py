@@ -1,0 +1,212 @@
+"""pairpick's own features and matches for `reconstruct`, between files, `geometry` and a database.
+
+A photo's features are stored best first. Pairs are tried with the first few, which is enough to
+place the cameras. The rest serve a second try, and the search along epipolar lines.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import islice, repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from pairpick.colmap.database import MOVER, Database, Geometry
+from pairpick.core.options import ACCELERATORS
+from pairpick.core.records import Extracted, Features
+from pairpick.geometry.matching import match, match_in_torch
+from pairpick.geometry.verifying import Kind, View, verify
+from pairpick.photos.decoding import Decoded, Unreadable
+from pairpick.photos.features import (
+    SIZE_WEIGHT,
+    evenly_lit,
+    find_features,
+    find_tilted_features,
+    zoom_for,
+)
+from pairpick.photos.orientation import MIRRORING, points_as_stored
+from pairpick.photos.projection import fit_projection, unit_vectors
+from pairpick.photos.reading import PhotoFile, grey_and_mask, picture_of
+from pairpick.photos.sift import SMALLEST, sift
+from pairpick.runtime.helper import torch_helper
+from pairpick.runtime.workers import Workers, one_thread_each
+from pairpick.sfm.matching.views import AREA, pixel_of
+from pairpick_index import Array
+
+FEATURES = 8192  # the points of a model grow in step
+# Of those, pairs are tried with this share, or this many. A pair's time grows with the square.
+FIRST_SHARE, FEWEST_FIRST = 0.33, 2000
+FINER = 2.5  # times AREA, for a second try; it shows detail that a nearer partner has
+STILL_PIXELS = 2.0  # at AREA; more would drop an object's points near its axis of turning
+MOVED = 0.25  # of the matches; with fewer that move, the camera has stayed
+SAMPLE_PHOTOS = 50  # whose descriptors the projection is fitted on
+CACHED_PHOTOS = 256  # at up to 1.7 MB each
+GPU_PAIRS = 128  # in one call; more send each photo less often, and leave the cores waiting longer
+
+
+Finder = Callable[[Array, int, Array | None], Features]
+_USUAL: Finder = partial(find_features, for_model=True)
+
+
+def feature_settings(most: int | None) -> str:
+    """Stored in projects. The first word names the descriptors' layout."""
+    return f"opencv {AREA} {most or FEATURES}"
+
+
+def find_in_file(
+    file: PhotoFile, most: int, area: int = AREA, finder: Finder = _USUAL
+) -> Extracted | None:
+    try:
+        photo, grey, mask = grey_and_mask(file, area, enlarge=False)
+    except (Unreadable, OSError):
+        return None
+    return Extracted(find_in(photo, grey, most, mask, finder), picture_of(photo.pixels))
+
+
+def find_in(
+    photo: Decoded,
+    grey: Array,
+    most: int,
+    mask: Array | None = None,
+    finder: Finder = _USUAL,
+) -> Features:
+    """In COLMAP's frame: pixels of the file as stored, the first one's centre at (0.5, 0.5)."""
+    size, grey = grey.shape[::-1], evenly_lit(grey)
+    if photo.orientation in MIRRORING:  # a model is of the pixels as stored
+        keypoints, descriptors = finder(
+            grey[:, ::-1], most, mask if mask is None else mask[:, ::-1]
+        )
+        keypoints[:, 0] = size[0] - 1 - keypoints[:, 0]
+    else:
+        keypoints, descriptors = finder(grey, most, mask)
+    keypoints[:, :2] = (
+        points_as_stored((keypoints[:, :2] + 0.5) / size, photo.orientation) * photo.size
+    )
+    keypoints[:, 2] *= max(photo.size) / max(size) / 2  # OpenCV gives a diameter
+    return Features(keypoints, descriptors)
+
+
+def _finest(grey: Array, count: int, mask: Array | None) -> Features:
+    """Only those too small to have been found at AREA, where they would be found twice."""
+    keypoints, descriptors = sift(grey, 3 * count, mask, 2, SIZE_WEIGHT)
+    first = min(AREA, grey.size)
+    smallest = SMALLEST / zoom_for(first) * math.sqrt(grey.size / first)
+    new = np.flatnonzero(keypoints[:, 2] < smallest)[:count]
+    return Features(keypoints[new], descriptors[new])
+
+
+def _find_more(file: PhotoFile, most: int) -> list[Features]:
+    ways = (most // 2, int(FINER * AREA), _finest), (most, AREA, find_tilted_features)
+    return [found.features for way in ways if (found := find_in_file(file, *way)) is not None]
+
+
+class Side(NamedTuple):
+    """One photo of a pair."""
+
+    image: int
+    view: View
+    vectors: Array  # (n, dimensions) unit
+
+
+def inside(outline: Array, points: Array) -> Array:
+    """(points,) bool, for a convex outline."""
+    sides, offsets = np.roll(outline, -1, 0) - outline, points[:, None] - outline
+    turns = sides[:, 0] * offsets[..., 1] - sides[:, 1] * offsets[..., 0]
+    return (turns >= 0).all(1) | (turns <= 0).all(1)
+
+
+def that_move(a: View, b: View, matches: Array) -> Array:
+    shifts = np.linalg.norm(a.points[matches[:, 0]] - b.points[matches[:, 1]], axis=1)
+    return matches[shifts > STILL_PIXELS * a.pixel]
+
+
+def _turned(sides: tuple[Side, Side]) -> int:
+    """A step. The ratio is taken among the second's features, and tilted views are rivals."""
+    return 1 if len(sides[0].vectors) >= len(sides[1].vectors) else -1
+
+
+def matches_of(sides: tuple[Side, Side]) -> Array:
+    a, b = sides[:: (step := _turned(sides))]
+    return match(a.vectors, b.vectors)[:, ::step]
+
+
+def _geometry(task: tuple[tuple[Side, Side], Array | None], moving: bool) -> Geometry:
+    """Of a pair, whose matches may have been found already."""
+    (a, b), matches = task[0], matches_of(task[0]) if task[1] is None else task[1]
+    moved = that_move(a.view, b.view, matches)
+    # What stays put is a tripod or a backdrop, unless the camera itself has stayed.
+    for kept in [moved] if moving else [moved, matches][len(moved) < MOVED * len(matches) :]:
+        found = verify(a.view.take(kept[:, 0]), b.view.take(kept[:, 1]))
+        if found.kind != Kind.FAILED or len(kept) == len(matches):
+            break
+    return Geometry.of((a.image, b.image), (a.view.camera, b.view.camera), kept, found)
+
+
+class OwnMatcher:
+    """Features, matches and their verification go to `cluster`, if there is one."""
+
+    def __init__(
+        self, workers: Workers, device: str, most: int | None, cluster: Workers | None = None
+    ) -> None:
+        self.cluster, self._far = cluster, cluster or workers
+        self.workers, self._device, self._most = workers, device, most or FEATURES
+        self.first = max(FEWEST_FIRST, round(FIRST_SHARE * self._most))
+        self._projection: Array | None = None
+        self.settings = feature_settings(most)
+
+    def features(self, files: Sequence[PhotoFile]) -> Iterator[Extracted | None]:
+        with one_thread_each():
+            yield from self._far.map(partial(find_in_file, most=self._most), files)
+
+    def more_features(self, files: Sequence[PhotoFile]) -> Iterator[list[Features]]:
+        """Found at a larger size, and in tilted views."""
+        with one_thread_each():
+            yield from self._far.map(partial(_find_more, most=self._most), files)
+
+    def projection(self, database: Database) -> Array:
+        """Shortens descriptors, which makes matching some 2.5 times as quick."""
+        if self._projection is None:
+            images = sorted(database.with_features())
+            sample = images[:: -(-len(images) // SAMPLE_PHOTOS)]
+            parts = [database.features(image).descriptors[: self.first : 8] for image in sample]
+            self._projection = fit_projection(np.concatenate(parts))
+        return self._projection
+
+    def sides(self, database: Database, most: int | None) -> Callable[[int], Side]:
+        """By image id, with the first `most` features."""
+        cameras, camera_of = database.cameras(), database.camera_ids()
+
+        @lru_cache(CACHED_PHOTOS)
+        def side(image: int) -> Side:
+            (keypoints, descriptors), camera = database.features(image), cameras[camera_of[image]]
+            view = View(camera, keypoints[:most, :2], pixel_of(camera))
+            vectors = unit_vectors(descriptors[:most], self.projection(database))
+            if outline := database.noted(MOVER, image):  # a vector of zeros matches nothing
+                vectors[inside(np.array(json.loads(outline)), view.points)] = 0
+            return Side(image, view, vectors)
+
+        return side
+
+    def _matched(
+        self, pairs: Iterator[tuple[Side, Side]]
+    ) -> Iterator[tuple[tuple[Side, Side], Array | None]]:
+        """On a GPU, in batches. Else that is left to the workers."""
+        if self._device not in ACCELERATORS:
+            yield from zip(pairs, repeat(None))
+        while batch := list(islice(pairs, GPU_PAIRS)):
+            vectors = {side.image: side.vectors for sides in batch for side in sides}
+            ends = [(a.image, b.image) for a, b in (sides[:: _turned(sides)] for sides in batch)]
+            found = torch_helper().call(match_in_torch, vectors, ends, self._device)
+            yield from ((s, own[:, :: _turned(s)]) for s, own in zip(batch, found, strict=True))
+
+    def geometries(
+        self, database: Database, pairs: Sequence[tuple[int, int]], moving: bool, all_: bool = False
+    ) -> Iterator[Geometry]:
+        """`all_` takes every feature, and not only the first."""
+        side = self.sides(database, None if all_ else self.first)
+        with one_thread_each():
+            sides = ((side(a), side(b)) for a, b in pairs)
+            work = partial(_geometry, moving=moving)
+            yield from self._far.map(work, self._matched(sides), ahead=32)

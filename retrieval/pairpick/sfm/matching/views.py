@@ -1,0 +1,38 @@
+"""The matches of a database's pairs, as `geometry` takes them."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from pairpick.colmap.database import Database
+from pairpick.core.edges import decode
+from pairpick.geometry.cameras import Camera
+from pairpick.geometry.verifying import View
+from pairpick.sfm.colmap.outcomes import Outcomes
+
+AREA = 1_000_000  # pixels; SIFT's time grows in step, and a camera's precision much more slowly
+CACHED_PHOTOS = 4096  # whose keypoints stay in memory, at some 130 kB each
+
+
+def pixel_of(camera: Camera) -> float:
+    """The side, in the file's pixels, of a pixel that features are found at."""
+    return math.sqrt(max(1, math.prod(camera.size) / AREA))
+
+
+def matched_views(
+    database: Database, names: Sequence[str], outcomes: Outcomes
+) -> Callable[[int], tuple[View, View]]:
+    """For a row of `outcomes`, the two ends of its inliers."""
+    ids, cameras, camera_of = database.ids(), database.cameras(), database.camera_ids()
+    a, b = decode(outcomes.codes)
+
+    @lru_cache(CACHED_PHOTOS)
+    def whole(photo: int) -> View:
+        camera = cameras[camera_of[image := ids[names[photo]]]]
+        return View(camera, database.keypoints(image), pixel_of(camera))
+
+    def views(row: int) -> tuple[View, View]:
+        first, second = outcomes.matches[row].T
+        return whole(a[row]).take(first), whole(b[row]).take(second)
+
+    return views

@@ -1,0 +1,117 @@
+"""One photo folder, made from any mix of folders and videos."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from pairpick.core.errors import PairpickError
+from pairpick.core.names import is_photo_name
+from pairpick.core.results import Frames, Progress
+from pairpick.photos.video import MARKER, holds_frames_of, recording_of, remove_frames, write_frames
+from pairpick.runtime.overwriting import require_apart, require_outside
+from pairpick.sfm.project.layout import IMAGES, INDEX, PREVIOUS, SPARSE, SPLAT
+from pairpick.sfm.project.links import SOURCE, link_folder, stands_for
+
+
+def require_inputs(
+    inputs: Sequence[Path], folder: Path, remedy: str = "give a photo folder or a video"
+) -> list[Path]:
+    """The distinct inputs, once it is clear that filling `folder` leaves them alone."""
+    for path in inputs:
+        if not path.exists():
+            raise PairpickError(f"{path} does not exist; {remedy}.")
+        if path.is_file() and is_photo_name(path.name):
+            raise PairpickError(f"{path} is one photo; give the folder that holds the photos.")
+        if folder.resolve().is_relative_to(path.resolve()):
+            raise PairpickError(f"{folder} is inside the photo folder {path}; write it elsewhere.")
+        linked = [IMAGES] if len(inputs) > 1 or path.is_file() else []
+        for name in (SPARSE, PREVIOUS, SPLAT, INDEX, *linked):
+            if path.resolve().is_relative_to((folder / name).resolve()):
+                raise PairpickError(f"{path} lies where {folder / name} goes; choose another -o.")
+    require_outside(folder, [])
+    own = [folder / name for name in (SPARSE, PREVIOUS, SPLAT, INDEX)]
+    require_apart([*own, *(path for top in own for path in top.glob("*/"))], inputs)
+    if len(inputs) > 1 or any(map(Path.is_file, inputs)):
+        _require_own_images(folder / IMAGES, inputs)
+    return list({path.resolve(): Path(os.path.abspath(path)) for path in inputs}.values())
+
+
+def _require_own_images(images: Path, inputs: Sequence[Path]) -> None:
+    """It may be a link to another disk, but not to anyone's photos."""
+    require_apart([images], inputs)
+    for entry in images.glob("[!.]*") if images.is_symlink() else ():
+        marked = any((entry / name).exists() for name in (MARKER, SOURCE))
+        if not entry.is_symlink() and (
+            entry.is_file() or (any(entry.glob("[!.]*")) and not marked)
+        ):
+            require_apart([images], [images])
+
+
+def name_inputs(inputs: Sequence[Path], folder: Path, before: dict[str, str]) -> dict[str, str]:
+    """Each one's subfolder of `images/`, as `Record.inputs` has them. One folder needs none.
+
+    A subfolder that holds something else, which the model `before` may need, is not taken over.
+    """
+    if len(inputs) == 1 and inputs[0].is_dir():
+        return {"": str(inputs[0])}
+    names = [(path.name if path.is_dir() else path.stem).lstrip(".") or "input" for path in inputs]
+    uses, named = Counter(map(str.lower, names)), {}
+    for name, path in zip(names, inputs, strict=True):
+        mark = hashlib.sha256(bytes(path) + b"%d" % (path.is_file() and path.stat().st_size))
+        choices = [known for known, old in before.items() if known and old == str(path)]
+        choices += [name] * (uses[name.lower()] == 1)
+        free = (choice for choice in choices if _may_hold(folder / IMAGES / choice, path))
+        named[next(free, f"{name}-{mark.hexdigest()[:6]}")] = str(path)
+    return named
+
+
+def _may_hold(place: Path, source: Path) -> bool:
+    if not place.exists():
+        return True
+    return stands_for(place, source) if source.is_dir() else holds_frames_of(place, source)
+
+
+def gather_photos(
+    inputs: dict[str, str], folder: Path, progress: Progress
+) -> tuple[Path, list[Frames]]:
+    """One folder is used where it is. Else `images/` gets each video's frames, and links."""
+    if "" in inputs:
+        return Path(inputs[""]), []
+    chapters_given = [recording_of(Path(source)) for source in inputs.values()]
+    recordings: dict[object, list[tuple[Path, Path]]] = {}
+    for name, source in ((name, Path(source)) for name, source in inputs.items()):
+        place = folder / IMAGES / name
+        if place.is_symlink() and not place.exists():  # its folder has moved
+            place.unlink()
+        if source.is_dir():
+            link_folder(source.resolve(), place)
+        else:  # a later chapter that has frames of its own keeps them, as its model needs them
+            recording, chapter = recording_of(source)
+            follows = any(other == recording and n < chapter for other, n in chapters_given)
+            apart = follows and (place / MARKER).exists()
+            recordings.setdefault(source if apart else recording, []).append((source, place))
+    videos = []
+    for chapters in recordings.values():
+        (first, place), *later = sorted(chapters, key=lambda found: recording_of(found[0])[1])
+        videos.append(write_frames(first, place, progress, [path for path, _ in later]))
+    return folder / IMAGES, videos
+
+
+def remove_unused(
+    folder: Path, former: Collection[tuple[str, str]], needed: Collection[tuple[str, str]]
+) -> None:
+    """The links and frames of `former` inputs, unless a model needs them, or they are an input now.
+
+    An input is its subfolder and its path.
+    """
+    for name in {name for name, _ in former} - {"", *(name for name, _ in needed)}:
+        place = (folder / IMAGES).resolve() / name
+        sources = {form for _, path in needed for form in (Path(path), Path(path).resolve())}
+        if any(place.is_relative_to(path) or path.is_relative_to(place) for path in sources):
+            continue
+        if place.is_symlink():
+            place.unlink()
+        else:
+            remove_frames(place)

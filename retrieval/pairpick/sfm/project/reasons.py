@@ -1,0 +1,84 @@
+"""All the reasons against a run's model, among them that the one before it was better."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pairpick.core.errors import count
+from pairpick.core.results import BAD, DOUBTFUL, Reason, Skipped
+from pairpick.sfm.project.layout import PREVIOUS
+from pairpick.sfm.project.run import Mapped, Run
+from pairpick.sfm.verdict import assessing
+from pairpick.sfm.verdict.checks import Assessment, verdict_of, worst_first
+
+WORSE = 0.5  # of the points; a model with fewer is worse, though it has as many photos
+
+
+class Judged(NamedTuple):
+    reasons: list[Reason]  # against the run as a whole, worst first
+    left_out: list[Skipped]
+    assessments: list[Assessment]  # of each model
+    by_model: dict[int, list[Reason]]  # for the largest model of each scene
+
+
+def judge_run(run: Run, mapped: Mapped) -> Judged:
+    modelling, models, update = mapped.modelling, mapped.models, mapped.modelling.update
+    index, flags = update.index, assessing.limiting_flags(run.settings.match, run.settings.pairs)
+    left_out = assessing.left_out(
+        index,
+        update.mirrored,
+        modelling.matched.outcomes,
+        modelling.matched.rules,
+        models,
+        modelling.scenes,
+    )
+    # Where a flag is the cause, the model's other faults follow from it.
+    wrong = list(assessing.wrong_flags(update, modelling.zooming))
+    if not models:
+        return Judged(
+            wrong or [assessing.without_model(modelling.matched.outcomes, flags)], left_out, [], {}
+        )
+    assessments = [
+        assessing.assess(update, modelling.matched.sound(), model, flags) for model in models
+    ]
+    scene_of = dict(zip(index.photos.names, modelling.scenes.tolist(), strict=True))
+    mains = {scene_of[model.names[0]]: n for n, model in reversed(list(enumerate(models)))}
+    by_model = {}
+    for number in sorted(mains.values()):
+        # A photo whose scene has no model, or that could not be read, counts against the first.
+        own = [photo for photo in left_out if mains.get(scene_of.get(photo.name, -1), 0) == number]
+        own = [photo for photo in own if photo.name not in models[number].names]
+        found = [reason for reason in wrong if set(reason.photos) & set(models[number].names)] or [
+            *assessments[number].reasons(),
+            *assessing.on_look_alikes(modelling.matched.suspects, index, models[number]),
+        ]
+        by_model[number] = worst_first([*found, *assessing.on_left_out(index, own, flags)])
+    reasons = by_model[0] + [
+        replace(reason, level=DOUBTFUL, text=f"In model {number}: {reason.text}")
+        for number in list(by_model)[1:]
+        for reason in by_model[number]
+    ]
+    if worse := _how_worse(run, mapped, verdict_of(reasons)):
+        remedy = f"That one is in {PREVIOUS}/. If you did not mean this, undo the change."
+        reasons.append(
+            Reason("worse", DOUBTFUL, f"It is worse than the previous model, {worse}.", remedy, [])
+        )
+    return Judged(worst_first(reasons), left_out, assessments, by_model)
+
+
+def _how_worse(run: Run, mapped: Mapped, verdict: str) -> str:
+    """Photos that the user has deleted don't count, and nor does a model of other photos."""
+    new, before = mapped.models[0], run.folder.record
+    formerly = [old for old, now in mapped.successors.items() if now == 0]
+    old = next(iter(mapped.old[min(formerly, default=0) :]), None)
+    other = run.settings.build.overwrite and before and before.inputs != run.record.inputs
+    if not (old and mapped.changed) or other:
+        return ""
+    root = Path(mapped.modelling.update.index.manifest.images)
+    keys = set(mapped.modelling.update.index.photos.facts["key"].tolist())
+    lasting = sum(run.had.get(name) in keys or (root / name).exists() for name in old.names)
+    if len(new) < lasting:
+        return f"with {count(len(new), 'photo')} against {lasting:,}"
+    if len(new.points) < WORSE * len(old.points) * lasting / len(old):
+        return f"with {len(new.points):,} points against {len(old.points):,}"
+    return "which was not bad" if verdict == BAD != run.record.verdict else ""

@@ -1,0 +1,275 @@
+"""One run of `reconstruct`, step by step: from the inputs to the models."""
+
+import hashlib
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pairpick.core.edges import decode
+from pairpick.core.errors import PairpickError, listing
+from pairpick.core.names import Spellings
+from pairpick.core.options import camera_is_given, optional_path, starting_model
+from pairpick.core.remembering import SELECTING
+from pairpick.core.results import BAD, Changes, Frame, Frames, Progress
+from pairpick.indexing.build import update_index
+from pairpick.indexing.lineage import changes_between
+from pairpick.pairs.rules import Rules, listed_codes, vet_lists
+from pairpick.runtime.gpu import find_device
+from pairpick.runtime.helper import Helper
+from pairpick.runtime.outputs import write_lines
+from pairpick.runtime.workers import start_workers
+from pairpick.sfm.colmap.arrays import load_models
+from pairpick.sfm.colmap.sift import require_camera
+from pairpick.sfm.colmap.writing import write_database
+from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.mapping.growth import carried_over
+from pairpick.sfm.mapping.modelling import Modelling
+from pairpick.sfm.matching.lenses import settle_lenses
+from pairpick.sfm.matching.own_matcher import OwnMatcher
+from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.project import version_1
+from pairpick.sfm.project.folder import Folder
+from pairpick.sfm.project.framing import Anchor, framed, measured
+from pairpick.sfm.project.inputs import gather_photos, name_inputs, require_inputs
+from pairpick.sfm.project.layout import DATABASE, INDEX, PREVIOUS, SPARSE
+from pairpick.sfm.project.numbering import keep_numbers
+from pairpick.sfm.project.record import ProjectRecord, Settings
+from pairpick.sfm.verdict.assessing import facts_of, photos_of
+from pairpick.store.catalog import Index, read_index
+
+# The settings that a model depends on, beyond its photos and the lists of pairs.
+_MAPPING = {
+    *(
+        "max_features",
+        "cameras",
+        "camera_model",
+        "camera_params",
+        "seed",
+        "keep_fixed",
+        "rig_config",
+    ),
+    *("k", "max_pairs", "min_chance", "max_gps_distance", "skip_same_shot", "keep_look_alikes"),
+}
+
+
+class Mapped(NamedTuple):
+    modelling: Modelling
+    models: list[Model]  # as numbered in sparse/
+    frames: list[Frame]  # the one that each is in
+    old: list[Model]  # before this run, as they were numbered
+    successors: dict[
+        int, int
+    ]  # for each old model's number, that of the model which goes on with it
+    changed: bool
+
+
+@dataclass
+class Run:
+    folder: Folder
+    settings: Settings
+    given: Settings  # those of them that are not remembered
+    record: ProjectRecord  # as it is to be, so far
+    colmap: Helper
+    progress: Progress
+    changes: Changes = Changes()  # noqa: RUF009 (it is a tuple)
+    had: dict[str, bytes] = field(default_factory=dict)  # the last finished run's photos' keys
+
+    @classmethod
+    def start(
+        cls,
+        folder: Folder,
+        inputs: Sequence[Path],
+        given: Settings,
+        reset: Sequence[str],
+        colmap: Helper,
+        progress: Progress,
+    ) -> "Run":
+        """With what the project remembers wherever the user is silent."""
+        pending, afresh = folder.pending, given.build.overwrite
+        if pending and inputs and set(map(str, inputs)) != set(pending.inputs.values()):
+            pending = None  # that run was stopped because it was on the wrong photos
+        last = pending or folder.record or ProjectRecord({})
+        remembered = last.settings
+        if afresh:  # what was kept out of these photos stays out
+            same = not inputs or not set(map(str, inputs)).isdisjoint(last.inputs.values())
+            remembered = {n: remembered[n] for n in SELECTING if same and n in remembered}
+        settings = given.over(remembered, reset)
+        remedy = "put it back, or name the inputs that the project is to have"
+        inputs = inputs or require_inputs([*map(Path, last.inputs.values())], folder.path, remedy)
+        if not inputs:
+            raise PairpickError("There is nothing to reconstruct; give photo folders or videos.")
+        if camera_is_given(options := settings.match):
+            colmap.call(require_camera, starting_model(options), options.camera_params)
+        named = name_inputs(inputs, folder.path, last.inputs)
+        record = replace(folder.record or last, inputs=named, settings=settings.remembered())
+        if afresh or (pending and not pending.frame):
+            record = replace(record, frame={})  # a run that resumes this one starts afresh too
+        folder.begin(record, afresh)
+        return cls(folder, settings, given, record, colmap, progress)
+
+    def describe(self) -> tuple[Index, list[Frames]]:
+        images, videos = gather_photos(self.record.inputs, self.folder.path, self.progress)
+        index, within = self.folder.work / INDEX, [name for name in self.record.inputs if name]
+        # Only a project with a model has something to lose to the wrong folder.
+        before = self.folder.record.inputs.values() if self.folder.record else ()
+        guarded = self.folder.has_model and not set(before) & set(self.record.inputs.values())
+        build, named = self.settings.build, self.folder.path if guarded else None
+        read, vet = [*map(Path, self.record.inputs.values())], partial(vet_lists, self.given.pairs)
+        update_index([images], index, build, self.progress, named, within, read, vet)
+        opened, published = read_index(index), None
+        with suppress(PairpickError):  # there is none, or it is damaged
+            published = read_index(self.folder.path / INDEX).photos
+        self.changes = changes_between(published, opened.photos)
+        if published:
+            self.had = dict(zip(published.names, published.facts["key"].tolist(), strict=True))
+        if odd := [name for name in opened.photos.names if re.search("[\udc80-\udcff]", name)]:
+            raise PairpickError(
+                f"A model can't hold {listing(odd, 3)}, which is not UTF-8; rename it."
+            )
+        self._forgive_remembered_lists(opened)
+        return opened, videos
+
+    def _forgive_remembered_lists(self, index: Index) -> None:
+        """They may name photos that have gone since, so the run reads copies without those.
+
+        The project keeps the denied pairs, since a list that was downloaded is soon deleted.
+        """
+        names, renamings = index.photos.names, index.manifest.renamings
+        quoted = ['"' + name.replace('"', '""') + '"' for name in names]
+        for kind in ("deny", "allow"):
+            files, given = getattr(self.settings.pairs, kind), getattr(self.given.pairs, kind)
+            there = [file for file in files if given or kind == "allow" or Path(file).exists()]
+            with warnings.catch_warnings(action="ignore" if given else None):
+                codes = listed_codes(there, names, renamings, lenient=True)
+            pairs = np.column_stack(decode(codes)).tolist()
+            if len(there) < len(files):
+                find = Spellings(names, renamings=renamings).find
+                known = (list(map(find, pair)) for pair in self.record.denied)
+                pairs += [pair for pair in known if None not in pair]
+            if kind == "deny":
+                denied = sorted({(names[a], names[b]) for a, b in pairs})
+                self.record = replace(self.record, denied=list(map(list, denied)))
+            if files and not given:
+                lines = (f"{quoted[a]}\t{quoted[b]}" for a, b in pairs)
+                write_lines(copy := self.folder.work / f"{kind}.txt", lines)
+                lists: dict[str, Any] = {kind: [copy]}
+                self.settings = replace(self.settings, pairs=replace(self.settings.pairs, **lists))
+
+    @contextmanager
+    def database(self, index: Index) -> Iterator[DatabaseUpdate[OwnMatcher]]:
+        build, options, path = self.settings.build, self.settings.match, self.folder.work / DATABASE
+        device = "cpu" if build.scheduler else find_device(build.device)
+        far = start_workers(build.scheduler) if build.scheduler else nullcontext()
+        masks = (masks := optional_path(build.masks)) and masks.resolve()
+        with start_workers() as workers, far as cluster, write_database(path) as database:
+            version_1.migrate(database)
+            matcher = OwnMatcher(workers, device, options.max_features, cluster)
+            yield DatabaseUpdate(
+                database, path, index, matcher, options, masks, self.colmap, self.progress
+            )
+
+    def map(self, update: DatabaseUpdate[OwnMatcher], remap: bool) -> Mapped:
+        """Keep the models, grow them, or map afresh, whichever is the least that will do."""
+        before, old = self.record, self._load(SPARSE) if self.folder.has_model else []
+        mapped_with = _digest_settings(before.settings, self._listed(update.index))
+        if update.rig_lenses:  # the rig's file is remembered by its path, and may have been edited
+            mapped_with = _digest([mapped_with, update.rig_lenses])
+        published = self.folder.record or ProjectRecord({})
+        # Version 1 has only its settings to go by.
+        formerly = before.mapped_with or _digest_settings(published.settings, ([], []))
+        same = bool(old and before.frame and not remap and mapped_with == formerly)
+        if old:  # a mirrored photo has bent any model that holds it
+            same &= not np.isin(update.index.photos.names, old[0].names)[update.mirrored].any()
+        update.add_photos(own=True, regroup=not same)
+        settle_lenses(update)
+        modelling = Modelling(update, self.settings.pairs, self.settings.seed)
+        kept = (
+            carried_over(update.database, old)
+            if same and modelling.matched.outcomes.inliers.any()
+            else []
+        )
+        mapped_from = _digest(sorted(update.database.names().items()))
+        self.record = replace(before, mapped_with=mapped_with, mapped_from=mapped_from)
+        if before.mapped_from:
+            changed = not kept or mapped_from != before.mapped_from
+        else:
+            changed = (
+                not kept or update.added > 0 or [m.names for m in old] != [m.names for m in kept]
+            )
+        if not changed:
+            modelling.resume(models := kept, before.zooming)
+        # A rig's shots are found afresh, since a new photo may belong to any.
+        elif kept and before.verdict != BAD and all(model.shots is None for model in old):
+            new = ~np.isin(update.index.photos.facts["key"], [b"", *self.had.values()])
+            mapped = [self.had.get(name, b"") for model in old for name in model.names]
+            lost = np.isin(update.index.photos.facts["key"], mapped)
+            models = modelling.grow(kept, before.zooming, new, lost)
+        else:
+            models, kept = modelling.map_afresh(), []
+        photos = update.index.photos
+        keys = dict(zip(photos.names, photos.facts["key"].tolist(), strict=True))
+        models, successors = keep_numbers(
+            models,
+            [{keys[name] for name in model.names} for model in models],
+            [modelling.scenes[photos_of(update.index, model)[0]] for model in models],
+            [{self.had.get(name) for name in model.names} for model in old],
+        )
+        frames = before.frames(len(old))
+        anchors, placed = self._anchors(update, old, frames), []
+        for model in models:
+            facts, images = facts_of(update, model), model.images
+            if any(np.isin(own.images, images).all() for own in kept):
+                number = max(range(len(old)), key=lambda n: np.isin(images, old[n].images).sum())
+                placed.append((model, measured(Frame(**frames[number]), model, facts)))
+            else:
+                shared = [len(set(anchor.model.names) & set(model.names)) for anchor in anchors]
+                # One of several scenes that is new has no frame to keep, and is no misfit.
+                anchor = (
+                    anchors[np.argmax(shared)] if any(shared) or (anchors and not placed) else None
+                )
+                rig = modelling.rig
+                scaled = bool(
+                    rig and model.shots is not None and np.nansum(np.abs(rig.poses[:, :3, 3]))
+                )
+                placed.append(framed(model, facts, anchor, scaled))
+        models, own_frames = [model for model, _ in placed], [frame for _, frame in placed]
+        return Mapped(modelling, models, own_frames, old, successors, changed or not kept)
+
+    def _anchors(
+        self, update: DatabaseUpdate[OwnMatcher], old: list[Model], frames: list[dict[str, Any]]
+    ) -> list[Anchor]:
+        """The last models that were not bad, unless the project starts afresh."""
+        previous, now = self.record.previous, update.database.names()
+        if frames[0] and self.record.verdict == BAD:
+            old = self._load(PREVIOUS)[:1] if previous.get("verdict", BAD) != BAD else []
+            frames = [previous.get("frame", {})]
+        anchors = []
+        for model, frame in zip(old if frames[0] else [], frames, strict=False):
+            names = list(map(now.get, model.images.tolist(), model.names))
+            anchors.append(Anchor(replace(model, names=names), Frame(**frame)))
+        return anchors
+
+    def _load(self, name: str) -> list[Model]:
+        """Models that are damaged are mapped again."""
+        with suppress(PairpickError):
+            return self.colmap.call(load_models, self.folder.path / name)
+        return []
+
+    def _listed(self, index: Index) -> object:
+        names = index.photos.names
+        return Rules(index, self.settings.pairs, np.ones(len(names), bool), names).named(names)
+
+
+def _digest_settings(settings: dict[str, object], listed: object) -> str:
+    return _digest([sorted((n, value) for n, value in settings.items() if n in _MAPPING), listed])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]

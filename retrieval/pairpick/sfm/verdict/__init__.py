@@ -1,0 +1,1 @@
+"""Whether a model is good, doubtful or bad, and why."""

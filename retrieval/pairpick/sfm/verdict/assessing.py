@@ -1,0 +1,216 @@
+"""Gather what `assessment` needs from the photos and the database, and add the reasons that only
+the way to the model shows: photos left out, and flags that the photos contradict.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pairpick.core.edges import Edges, decode
+from pairpick.core.errors import count
+from pairpick.core.options import MatchOptions, PairOptions
+from pairpick.core.results import BAD, DOUBTFUL, JOIN_VISITS, Reason, Skipped
+from pairpick.geometry.verifying import Kind
+from pairpick.judging.graph import Finding
+from pairpick.pairs.rules import Rules
+from pairpick.pairs.selection import same_places
+from pairpick.photos import exif, held
+from pairpick.photos.orientation import MIRRORED, UNMIRROR
+from pairpick.sfm.colmap.outcomes import Outcomes
+from pairpick.sfm.geometry.frame import Facts, find_frame
+from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.matching.cameras import LENS, Lens
+from pairpick.sfm.matching.lenses import exif_focals
+from pairpick.sfm.matching.own_matcher import FEATURES, OwnMatcher
+from pairpick.sfm.matching.second_try import model_numbers
+from pairpick.sfm.matching.suspects import Suspects
+from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.matching.views import matched_views
+from pairpick.sfm.verdict.checks import Assessment
+from pairpick.sfm.verdict.measures import Pairs
+from pairpick.store.catalog import Index
+from pairpick_index import Array
+
+BLANK, UNREAD, DENIED = "blank", "could not be read", "has no pair that the flags allow"
+ALONE, OUTSIDE = "matches no other photo", "matches only photos outside the model"
+TOO_FEW = "shares too few points with the model to be placed"
+ONE_PLACE = ", which shows the same place in a way that SIFT can't match"
+_REMEDIES = {
+    UNREAD: "Check the files, and copy them again.",
+    MIRRORED: UNMIRROR,
+    ALONE: "If they show this place, add photos between them and the rest.",
+    OUTSIDE: "If they show this place, add photos between them and the rest.",
+    TOO_FEW: "If they are blurred, take them again. Else add photos between them and the rest.",
+}
+
+
+def photos_of(index: Index, model: Model) -> Array:
+    """(n,) the index's number for each of a model's photos."""
+    number = {name: photo for photo, name in enumerate(index.photos.names)}
+    return np.array([number[name] for name in model.names])
+
+
+def facts_of(update: DatabaseUpdate[OwnMatcher], model: Model) -> Facts:
+    photos = photos_of(update.index, model)
+    tags, stored = [update.tags[photo] for photo in photos], update.index.photos.facts[photos]
+    return Facts(
+        stored["orientation"],
+        np.array([held.down(found) for found in tags]),
+        np.column_stack([stored["position"], [exif.altitude(found) for found in tags]]),
+        np.array([held.gps_error(found) for found in tags]),
+    )
+
+
+def limiting_flags(options: MatchOptions, pairs: PairOptions) -> str:
+    """Those that may have cost matches, in which case the photos are not to blame."""
+    flags = {
+        "--max-pairs": pairs.max_pairs or pairs.k,
+        "--max-features": (options.max_features or FEATURES) < FEATURES,
+        "--max-gps-distance": pairs.max_gps_distance,
+        "--skip-same-shot": pairs.skip_same_shot,
+    }
+    given = [flag for flag, limiting in flags.items() if limiting]
+    resets = " ".join(f"--reset {flag[2:]}" for flag in given)
+    return f"{' or '.join(given)} (pass {resets})" if given else ""
+
+
+def assess(
+    update: DatabaseUpdate[OwnMatcher], sound: Outcomes, model: Model, flags: str
+) -> Assessment:
+    """`sound` has the pairs that the mapper was given."""
+    index, photos = update.index, photos_of(update.index, model)
+    row_of = np.full(len(index.photos), -1)
+    row_of[photos] = np.arange(len(photos))
+    a, b = decode(sound.codes)
+    sound = sound.only(sound.codes[(np.minimum(row_of[a], row_of[b]) >= 0) & (sound.inliers > 0)])
+    edges = sound.verified
+    pairs = Pairs(
+        Edges(row_of[edges.a], row_of[edges.b]),
+        sound.inliers,
+        sound.kinds == Kind.TURN,
+        index.shots_apart(edges) == 1,
+        matched_views(update.database, index.photos.names, sound),
+    )
+    fit = find_frame(model, facts_of(update, model))
+    return Assessment(model, pairs, fit, update.pixel(photos), exif_focals(update, model), flags)
+
+
+def chosen_cameras(update: DatabaseUpdate[OwnMatcher], model: Model) -> list[str]:
+    """A sentence for each kind of camera in the model."""
+    lenses = update.database.notes(LENS)
+    kinds = Counter((model.cameras[c].model, lenses.get(c)) for c in model.camera_of.tolist())
+    return [
+        f"{name} for {count(photos, 'photo')}" + (f", {Lens[lens].value}" if lens else "")
+        for (name, lens), photos in kinds.most_common()
+    ]
+
+
+def wrong_flags(update: DatabaseUpdate[OwnMatcher], zooming: Sequence[str]) -> Iterator[Reason]:
+    """`zooming` names the photos that a flag keeps in one camera, though their lens zooms."""
+    lenses, camera_of, ids = (
+        update.database.notes(LENS),
+        update.database.camera_ids(),
+        update.database.ids(),
+    )
+    for lens, what in ((Lens.GIVEN_FOR_FISHEYE, "fisheye"), (Lens.GIVEN_FOR_PANORAMA, "panorama")):
+        if names := [name for name in sorted(ids) if lenses.get(camera_of[ids[name]]) == lens.name]:
+            text = f"The {what} of {count(len(names), 'photo')} does not fit the camera given."
+            yield Reason("camera", BAD, text, "Run again with --camera-model auto.", names)
+    if zooming:
+        text = f"The lens zooms, yet {count(len(zooming), 'photo')} share one focal length."
+        yield Reason("camera", BAD, text, "Run again with --cameras photo.", list(zooming))
+
+
+def on_look_alikes(suspects: Suspects, index: Index, model: Model) -> Iterator[Reason]:
+    held, undecided = set(model.names), suspects.named(index.photos.names).undecided
+    if pairs := [pair for pair in undecided if held.issuperset(pair)]:
+        yield Reason(
+            "look-alikes",
+            DOUBTFUL,
+            f"The model may be folded: {count(len(pairs), 'pair')} may show two like places.",
+            "Look at them in the report, mark the wrong ones, and run again.",
+            list(dict.fromkeys(name for pair in pairs for name in pair)),
+        )
+
+    inside = np.isin(suspects.graph.a, photos_of(index, model))
+    if (cut := inside & (suspects.found.findings == Finding.FOLDING)).any():
+        photos = np.union1d(suspects.graph.a[cut], suspects.graph.b[cut])
+        yield Reason(
+            "unfolded",
+            DOUBTFUL,
+            f"A fold was cut between like places in {count(len(photos), 'photo')}. One that shows "
+            "nothing but the like part may be on the wrong side.",
+            "Check their cameras in the report, or name the photos in the order taken.",
+            [index.photos.names[photo] for photo in photos],
+        )
+
+
+def without_model(outcomes: Outcomes, flags: str) -> Reason:
+    text = f"No model could be made of the {count(int(outcomes.present.sum()), 'photo')}"
+    if flags:
+        return Reason("no model", BAD, f"{text}.", f"Run again without {flags}.", [])
+    if np.sum(outcomes.kinds == Kind.TURN) > len(outcomes.verified.a) / 2:
+        text += ": the camera only turned on the spot, so there is no depth."
+        return Reason("depth", BAD, text, "Take photos from spots further apart.", [])
+    text += ": it takes three or more that overlap well, taken from different spots."
+    return Reason("no model", BAD, text, "Add such photos.", [])
+
+
+def left_out(
+    index: Index,
+    mirrored: Array,
+    outcomes: Outcomes,
+    rules: Rules,
+    models: Sequence[Model],
+    scenes: Array,
+) -> list[Skipped]:
+    """Every photo that is not in the largest model, and why."""
+    names, number = index.photos.names, model_numbers(models, index.photos.names)
+    partners = np.bincount(np.concatenate(outcomes.verified), minlength=len(names))
+    groups, everyone = outcomes.groups(), np.arange(len(names))
+    main = set(groups[number >= 0].tolist())
+    first = {
+        scenes[photos_of(index, model)[0]]: n for n, model in reversed(list(enumerate(models)))
+    }
+    # Models of one scene that no verified pair joins, and yet whose photos overlap.
+    visits = same_places(index, number)
+
+    def why(photo: int) -> str:
+        if number[photo] > 0:
+            largest = first[scenes[photo]]
+            if largest == number[photo]:
+                return f"in model {largest}, of another place"
+            if any({largest, number[photo]} <= set(own) for own in visits):
+                return f"in the smaller model {number[photo]}{ONE_PLACE}"
+            return f"in the smaller model {number[photo]}"
+        if not outcomes.present[photo]:
+            return MIRRORED if mirrored[photo] else UNREAD
+        if index.photos.facts["blank"][photo]:
+            return BLANK
+        if partners[photo] == 0:
+            others = np.delete(everyone, photo)
+            barred = len(others) and not rules.permit(np.full(len(others), photo), others).any()
+            return DENIED if barred else ALONE
+        return TOO_FEW if groups[photo] in main or not models else OUTSIDE
+
+    unread = [Skipped(**entry) for entry in index.manifest.skipped]
+    return [Skipped(names[n], why(n)) for n in np.flatnonzero(number != 0).tolist()] + unread
+
+
+def on_left_out(index: Index, photos: Sequence[Skipped], flags: str) -> Iterator[Reason]:
+    """A blank frame has nothing to add, so it casts no doubt."""
+    skipped, causes = {entry["name"] for entry in index.manifest.skipped}, dict[str, list[str]]()
+    for photo in photos:
+        causes.setdefault(UNREAD if photo.name in skipped else photo.reason, []).append(photo.name)
+    for cause, names in causes.items():
+        remedy = _REMEDIES.get(cause, _REMEDIES[OUTSIDE])
+        if cause.endswith(ONE_PLACE):
+            remedy = JOIN_VISITS
+        elif cause == DENIED:
+            remedy = "Loosen --deny or --max-gps-distance."
+        elif flags and cause not in (UNREAD, MIRRORED):
+            remedy = f"Run again without {flags}."
+        if cause != BLANK:
+            text = f"{count(len(names), 'photo')} left out: {cause}."
+            yield Reason("left out", DOUBTFUL, text, remedy, names)

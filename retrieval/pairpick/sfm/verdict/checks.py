@@ -1,0 +1,153 @@
+"""Whether a model is good, doubtful or bad, with reasons that name photos and a remedy."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pairpick.core.errors import count
+from pairpick.core.results import BAD, DOUBTFUL, GOOD, Reason
+from pairpick.geometry.cameras import PERSPECTIVE
+from pairpick.sfm.geometry.frame import Fit
+from pairpick.sfm.geometry.model import WEAK, Model
+from pairpick.sfm.verdict import measures
+from pairpick.sfm.verdict.measures import Pairs
+from pairpick_index import Array
+
+MANY = 1 / 3  # of the photos: a fault in so many spoils the model, and not only a part of it
+FLAT_ANGLE = 2.0  # degrees; an error of half a pixel is then over a hundredth of the depth
+STRONG = 60  # inliers; a weaker pair may be a repeated window, which the mapper rightly ignores
+OUTWEIGHED = 0.4  # of a photo's matches; so many are not a few repeated windows
+JUMP = 12.0  # times the usual step, between photos that match at least as well as usual
+RIM_RATIO, RIM_ERROR = 1.8, 0.6  # times the error in the middle, and in pixels of the features
+USUAL_FOCALS = 0.25, 12.0  # longer sides
+FOCAL_RATIO = 1.5  # to the one in EXIF; over flat ground, a sound model is off by up to a third
+GPS_MISS = 6.0  # times the fixes' own error
+
+
+@dataclass(frozen=True)
+class Assessment:
+    model: Model
+    pairs: Pairs
+    fit: Fit
+    pixel: float  # the side, in the files' pixels, of one that features were found at
+    exif_focals: Array  # (n,) pixels, or 0
+    flags: str = ""  # those of the user's that may have cost matches, such as "--max-pairs"
+
+    @cached_property
+    def angles(self) -> Array:
+        return measures.triangulation_angles(self.model)
+
+    def reasons(self) -> Iterator[Reason]:
+        checks = self._depth, self._points, self._agreement, self._lens, self._gps
+        for check in checks:
+            yield from check()
+
+    def _on(self, check: str, photos: Array, text: str, remedy: str) -> Iterator[Reason]:
+        """`photos` is (n,) bool, and `text` has {} for their count."""
+        if photos.any():
+            names = [self.model.names[photo] for photo in np.flatnonzero(photos)]
+            level = BAD if photos.mean() >= MANY else DOUBTFUL
+            yield Reason(check, level, text.format(count(len(names), "photo")), remedy, names)
+
+    def _per_photo(self, weights: Array) -> Array:
+        return np.bincount(np.concatenate(self.pairs.edges), np.tile(weights, 2), len(self.model))
+
+    @cached_property
+    def without_depth(self) -> Array:
+        turning = self._per_photo(self.pairs.inliers * self.pairs.turns)
+        # Under a wrong focal length, a turn passes for a step past a flat scene.
+        only_turning = turning > 0.9 * self._per_photo(self.pairs.inliers)
+        only_turning &= only_turning.mean() > 0.5  # a few are bursts, which their leaders hold
+        return only_turning | ((self.angles < FLAT_ANGLE) & (self.model.held >= WEAK))
+
+    def _depth(self) -> Iterator[Reason]:
+        yield from self._on(
+            "depth",
+            self.without_depth,
+            "There is no depth in {}: the camera turned, or moved too little for the distance.",
+            "Take photos from spots further apart, walking sideways rather than turning.",
+        )
+
+    def _points(self) -> Iterator[Reason]:
+        yield from self._on(
+            "points",
+            (self.model.held < WEAK) & ~self.without_depth & (len(self.model) > 2),
+            f"Under {WEAK} points that two more photos see hold {{}} in place.",
+            f"Run again without {self.flags}."
+            if self.flags
+            else "Each place needs to be in three sharp photos; take these again, or add more.",
+        )
+        if len(self.model) == 2:
+            text = "The model has two photos, and no third to check them by."
+            yield Reason("points", BAD, text, "Add photos that overlap both.", self.model.names)
+
+    def _agreement(self) -> Iterator[Reason]:
+        model, pairs = self.model, self.pairs
+        against = measures.contradicted(model, pairs) & (pairs.inliers >= STRONG)
+        outweighed = self._per_photo(pairs.inliers * against)
+        remedy = "Look at them in the report, mark any pair of two places as wrong, and run again."
+        yield from self._on(
+            "pairs",
+            outweighed > OUTWEIGHED * self._per_photo(pairs.inliers),
+            "The cameras contradict many of the verified matches of {}.",
+            remedy,
+        )
+        if (rows := np.flatnonzero(pairs.next_shot & ~pairs.turns)).size >= len(model) / 2:
+            a, b = pairs.edges.take(rows)
+            steps = np.linalg.norm(model.centres[a] - model.centres[b], axis=1)
+            steps /= np.fmin(model.depths[a], model.depths[b])  # a step is long for what is near
+            well = pairs.inliers[rows] >= np.median(pairs.inliers[rows]) / 2
+            jumps = well & (against[rows] | (steps > max(1, JUMP * np.nanmedian(steps))))
+            yield from self._on(
+                "jumps",
+                np.isin(np.arange(len(model)), np.r_[a[jumps], b[jumps]]),
+                "The camera jumps between {} that follow each other and match well.",
+                remedy,
+            )
+
+    def _lens(self) -> Iterator[Reason]:
+        model, (middle, rim) = self.model, measures.rim_errors(self.model, self.pixel)
+        cameras = [model.camera(photo) for photo in range(len(model))]
+        plain = np.array([camera.family == PERSPECTIVE for camera in cameras])
+        if plain.any() and rim > max(RIM_ERROR, RIM_RATIO * middle):
+            text = f"The error is {rim / middle:.1f} times as large at the frame's edge as within."
+            remedy = "Try --camera-model OPENCV, or OPENCV_FISHEYE for a very wide lens."
+            yield Reason("edge", DOUBTFUL, text, remedy, [])
+        focals = np.array([camera.focal for camera in cameras])
+        unlikely = ~has_usual_focals(model)
+        ratios = np.where(self.exif_focals > 0, focals / np.maximum(self.exif_focals, 1), 1)
+        unlikely |= np.maximum(ratios, 1 / ratios) > FOCAL_RATIO
+        yield from self._on(
+            "focal",
+            unlikely & plain & ~self.without_depth,
+            "The focal length of {} is unlikely, or far from the one in EXIF.",
+            "Give it with --camera-params, or try --cameras single if one lens took them all.",
+        )
+
+    def _gps(self) -> Iterator[Reason]:
+        fixes, misses = self.fit.fixes, self.fit.misses
+        if fixes and np.median(misses) > GPS_MISS * fixes.error:
+            worst = fixes.rows[np.argsort(-misses)[: len(misses) // 2]]
+            yield Reason(
+                "gps",
+                DOUBTFUL,
+                f"Half of the cameras are over {np.median(misses):.0f} m from their GPS positions.",
+                "Compare the model with the map in the report. Either it is bent, or the GPS is.",
+                [self.model.names[photo] for photo in worst],
+            )
+
+
+def has_usual_focals(model: Model) -> Array:
+    """(n,) bool."""
+    in_sides = np.array([c.focal / max(c.size) for c in map(model.camera, range(len(model)))])
+    return (in_sides > USUAL_FOCALS[0]) & (in_sides < USUAL_FOCALS[1])
+
+
+def verdict_of(reasons: Iterable[Reason]) -> str:
+    return max((reason.level for reason in reasons), key=(DOUBTFUL, BAD).index, default=GOOD)
+
+
+def worst_first(reasons: Sequence[Reason]) -> list[Reason]:
+    return sorted(reasons, key=lambda reason: reason.level != BAD)

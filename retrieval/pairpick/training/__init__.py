@@ -1,0 +1,1 @@
+"""Fit fc7 on labels; and the papers' training of whole networks, in torch."""

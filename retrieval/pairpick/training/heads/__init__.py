@@ -1,0 +1,1 @@
+"""Overlap heads, which learn the box that two photos share."""
