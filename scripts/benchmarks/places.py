@@ -1,6 +1,6 @@
 """Queries and pair lists on sets whose truth owes nothing to SIFT.
 
-usage: scripts/benchmark places [recall|refusing|details|lists|cost ...]
+usage: scripts/benchmark places [recall|geotags|details|lists|cost ...]
 """
 
 import json
@@ -23,12 +23,16 @@ from timing import run_pairpick
 import pairpick
 from pairpick import BuildOptions, ExportOptions, Match, QueryOptions
 from pairpick.core.results import silent
+from pairpick.photos import exif
+from pairpick.photos.context import metres_apart
+from pairpick.photos.decoding import read_tags
 from pairpick.queries.answering import open_answerer
 from pairpick.store.catalog import Index, Places, read_index
 
 PLACES = DATA / "places"
 AMONG = ("liberty", "church", "lund", "courthouse", "castle")  # the scenes that wxbs is hidden in
 NIGHT = PLACES / "gardens/queries/night_right"
+STRANGERS = ("half", "corridors", "bonnet", "pages", "watermark")
 CROPS = 40
 
 
@@ -45,12 +49,21 @@ def photos_in(folder: Path, prefix: str = "") -> list[tuple[str, Path]]:
     return [(prefix + path.relative_to(folder).as_posix(), path) for path in paths]
 
 
+def folder_of(name: str) -> Path:
+    """A set of `places/`, or one of STRANGERS."""
+    if name not in STRANGERS:
+        return PLACES / name
+    if not (folder := CACHE / "strangers" / name).exists():
+        subprocess.run([sys.executable, DATA / "stranger-case", name, folder], check=True)
+    return folder
+
+
 def index_of(name: str) -> Path:
-    """Of a set, or of `half` of gardens. Delete it from the cache after a change to indexing."""
-    photos = photos_in(PLACES / name.replace("half", "gardens") / "index")
+    """Delete it from the cache after a change to indexing."""
+    photos = photos_in(folder_of(name) / "index")
     for scene in AMONG if name == "wxbs" else ():
         photos += photos_in(SCENES[scene].images, f"{scene}/")
-    folder = linked(CACHE / "places" / name, photos[: 100 if name == "half" else None])
+    folder = linked(CACHE / "places" / name, photos)
     pairpick.build_index(folder, index := folder.with_suffix(".index"))
     return index
 
@@ -80,12 +93,24 @@ def recall(scratch: Path) -> None:
     print_table(["Set", "Queries", "Recall@1", "Recall@10", "mAP", "Recall@1, no flags"], rows)
 
 
-def refusing(_: Path) -> None:
-    later = [path for _, path in photos_in(NIGHT)[110:]]
-    for title, queries in (("night, 110 on", later), ("holidays", [PLACES / "holidays/queries"])):
-        answers = pairpick.localise(index_of("half"), queries)
-        answered = len(answers.asked) - len(answers.unmatched)
-        print(f"Half of gardens answers {answered} of {len(answers.asked)}: {title}")
+def geotags(scratch: Path) -> None:
+    """Each fourth of the photos in turn are queries, without their EXIF."""
+    rows = []
+    for name in ("seneca", "lund"):
+        photos, found = photos_in(SCENES[name].images), []
+        for start in range(4):
+            held, index = dict(photos[start::4]), scratch / f"{name}{start}"
+            pairpick.build_index(SCENES[name].images, index, BuildOptions(exclude=list(held)))
+            with pairpick.open_index(index) as opened:
+                for path in held.values():
+                    pixels = np.asarray(ImageOps.exif_transpose(Image.open(path)))
+                    for *place, radius in opened.answer(pixels).positions.values():
+                        both = np.array([place, exif.position(read_tags(path))])
+                        found.append((metres_apart(both, np.r_[0], np.r_[1])[0], radius))
+        errors, radii = np.transpose(found)
+        shares = len(found) / len(photos), np.mean(errors <= radii)
+        rows.append([name, *map(float, (*shares, np.median(errors), np.median(radii)))])
+    print_table(["Scene", "Placed", "Within the radius", "Median error (m)", "Radius (m)"], rows)
 
 
 def mixed_index() -> Path:
@@ -177,6 +202,7 @@ def made_up(index: Index, count: int) -> Index:
         originals=np.r_[index.originals, own:count],
         leaders=np.r_[index.leaders, own:count],
         fixed=index.fixed._replace(mask_of=index.fixed.mask_of[rows]),
+        impostors=index.impostors[rows],
         pooled_vectors=padded(index.pooled_vectors),
     )
 
@@ -197,7 +223,7 @@ def cost(scratch: Path) -> None:
                 start = time.perf_counter()
                 list(answerer.describer.readings([path.read_bytes()]))
                 describing.append(time.perf_counter() - start)
-                answerer.answer(path, 10, silent)
+                answerer.answer(path, QueryOptions(), silent)
                 asking.append(time.perf_counter() - start - describing[-1])
         asked, described = 1000 * median(asking), 1000 * median(describing)
         print(
@@ -206,7 +232,7 @@ def cost(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (recall, refusing, details, lists, cost)}
+    parts = {part.__name__: part for part in (recall, geotags, details, lists, cost)}
     if set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
     for chosen in sys.argv[1:] or parts:

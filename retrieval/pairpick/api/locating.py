@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError
 from pairpick.core.formats import require_holdable
-from pairpick.core.options import PathName, as_paths
+from pairpick.core.options import LocateOptions, PathName, as_paths
 from pairpick.core.results import Pose, Progress, silent
 from pairpick.runtime.overwriting import require_output
 
@@ -27,7 +27,7 @@ class OpenProject:
         """A pose for each photo, in order. Photos are given as to `OpenIndex.query`."""
         if self._locator is None:
             raise PairpickError("The project has been closed; open it again with `open_project`.")
-        return list(self._locator.locate(photos, progress))
+        return list(self._locator.locate(photos, progress, live=True))
 
     def close(self) -> None:
         self._locator = None
@@ -41,12 +41,20 @@ class OpenProject:
 
 
 @public
-def open_project(path: PathName, *, device: str = "auto") -> OpenProject:
+def open_project(
+    path: PathName,
+    options: LocateOptions | None = None,
+    *,
+    device: str = "auto",
+    progress: Progress = silent,
+) -> OpenProject:
     """Load a project's model and index once, for many photos. Use it in `with`, or `close` it."""
     from pairpick.sfm.project.locating import open_locator
 
     with ExitStack() as resources:
-        locator = resources.enter_context(open_locator(Path(path), device))
+        locator = resources.enter_context(
+            open_locator(Path(path), options or LocateOptions(), device, progress)
+        )
         return OpenProject(locator, resources.pop_all())
 
 
@@ -54,14 +62,16 @@ def open_project(path: PathName, *, device: str = "auto") -> OpenProject:
 def locate(
     project: PathName,
     photos: PathName | Sequence[PathName],
+    options: LocateOptions | None = None,
     *,
     output: PathName | None = None,
     device: str = "auto",
     progress: Progress = silent,
 ) -> list[Pose]:
-    """Each photo's camera in a project's model. The file `output` gets hloc's pose lines."""
+    """Each photo's camera in a project or a model. The file `output` gets hloc's pose lines."""
     from pairpick.photos.given import name_photos
     from pairpick.sfm.mapping.model_files import write_hloc_poses
+    from pairpick.sfm.project.locating import open_locator
 
     for path in (paths := as_paths(photos)):  # before anything loads
         if not path.exists():
@@ -70,8 +80,8 @@ def locate(
         require_output(Path(output), inputs=paths, photo_folders=filter(Path.is_dir, paths))
         names = [name for name, _ in name_photos(paths, Path(project), None)]
         require_holdable("hloc", names, "Rename the files, or use --json.")
-    with open_project(project, device=device) as opened:
-        poses = opened.locate(paths, progress=progress)
+    with open_locator(Path(project), options or LocateOptions(), device, progress) as locator:
+        poses = list(locator.locate(paths, progress, live=False))
     if output is not None:
         write_hloc_poses(poses, Path(output))
     return poses

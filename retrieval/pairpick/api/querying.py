@@ -4,15 +4,15 @@ import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from pairpick.api.boundary import public
-from pairpick.comparison.chances import SAME_PLACE
-from pairpick.core.errors import PairpickError, warn
+from pairpick.core.errors import PairpickError, require_choice, warn
 from pairpick.core.names import ABSENT, MANIFEST, ids_by_name
 from pairpick.core.options import PathName, QueryOptions, as_paths, optional_path
-from pairpick.core.records import Record
+from pairpick.core.records import SAME_PLACE, Record
 from pairpick.core.results import Answers, Match, Overlap, Progress, silent
 from pairpick.queries.partners import best_partners
 from pairpick.runtime.helper import Helper
@@ -50,6 +50,10 @@ def localise(
         raise PairpickError("Give the photos to localise; `export` writes the index's own pairs.")
     if not paths and (options.box or options.descriptors or options.root):
         raise PairpickError("--box, --descriptors and --root are for query photos; give some.")
+    if not paths and (options.near or options.include or options.exclude or options.sequence):
+        raise PairpickError(
+            "--near, --include, --exclude and --sequence need query photos; give some."
+        )
     if not paths and photos != ():
         warn("`photos` is empty, so these are the index's own matches; `open_index` gives none.")
     opened = read_index(Path(index))
@@ -67,7 +71,7 @@ def localise(
             if not path.exists():
                 raise PairpickError(f"{path} does not exist; give a photo or a folder of photos.")
         with open_answerer(opened, options, _registered(opened, options)) as answerer:
-            answers, records = answerer.answer(paths, options.k, progress)
+            answers, records = answerer.answer(paths, options, progress)
         if not options.status:
             _require_readable(answers)
     else:
@@ -124,6 +128,16 @@ def _stamp(folder: Path) -> object:
     return None
 
 
+class Asking(TypedDict, total=False):
+    """The fields of `QueryOptions` that an open index takes with each call."""
+
+    k: int | None
+    min_chance: float | None
+    near: Sequence[float] | None
+    include: Sequence[str] | None
+    exclude: Sequence[str] | None
+
+
 class OpenIndex:
     """An index that is ready to answer, from `open_index`. Several threads may share it.
 
@@ -142,23 +156,28 @@ class OpenIndex:
                 self._loaded = _Loaded(self._folder, self._options)
             return self._loaded
 
-    def answer(self, photos: Any, *, k: int | None = None) -> Answers:
+    def answer(self, photos: Any, **changes: Unpack[Asking]) -> Answers:
         """As `query`, and which photos are `unmatched`, and which `skipped` as unreadable."""
         from pairpick.photos.given import listed
 
-        most, given = self._options.k if k is None else QueryOptions(k=k).k, listed(photos)
+        for name in changes:
+            require_choice("argument", name, Asking.__annotations__)
+        stated: dict[str, Any] = {name: own for name, own in changes.items() if own is not None}
+        options, given = replace(self._options, **stated), listed(photos)
         while True:
             with suppress(RebuiltIndex):  # in mid-query
-                loaded = self._current()
-                return loaded.answerer.answer(given, most, silent)[0]
+                answerer = (loaded := self._current()).answerer
+                if options.min_chance and not answerer.index.manifest.rerank:
+                    answerer.index.require_chances()
+                return loaded.answerer.answer(given, options, silent, live=True)[0]
 
-    def query(self, photos: Any, *, k: int | None = None) -> list[Match]:
+    def query(self, photos: Any, **changes: Unpack[Asking]) -> list[Match]:
         """The best matches of one photo or of several, photo by photo.
 
         A photo is a path, a file's bytes, an open file, a PIL image or an RGB array. One that is
         no path is named for its place among those given: `#0`, `#1` and so on.
         """
-        _require_readable(answers := self.answer(photos, k=k))
+        _require_readable(answers := self.answer(photos, **changes))
         for entry in answers.skipped:
             warn(f"{entry.name} is skipped: {entry.reason}.")
         return answers.matches

@@ -89,7 +89,7 @@ def train(
     usual = DEFAULT_NETWORK if recipe.closed_form and not weights else QUICK_NETWORK
     network = identify(find_network(str(init or usual), weights))
     if recipe.closed_form:
-        from pairpick.training.closed_form import fit_checkpoint
+        from pairpick.training.closed_form import fit_checkpoint, fit_on_queries
 
         if recipe != RECIPES["tuned"]:
             warn(
@@ -97,7 +97,11 @@ def train(
             )
         with working_folder(output) as folder:
             sources = [with_bow_labels(source, folder, progress) for source in sources]
-            return fit_checkpoint(sources, queries, network, output, options.device, progress, tell)
+            if queries:
+                return fit_on_queries(
+                    sources[0], queries, network, output, options.device, progress, tell
+                )
+            return fit_checkpoint(sources, network, output, options.device, progress, tell)
     from pairpick.training.epochs import run_epochs
 
     state = run_epochs(
@@ -146,18 +150,25 @@ def train_overlap(
 @public
 def evaluate(
     indexes: PathName | Sequence[PathName],
-    truth: PathName,
+    truth: PathName | None,
     output: PathName,
     *,
     seed: int = 0,
     queries: PathName | None = None,
+    within: int | None = None,
+    within_metres: float | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """Measure indexes against a label file, into a folder. Returns what `metrics.json` holds."""
-    from pairpick.evaluation.evaluating import write_evaluation
+    """Measure indexes against a label file, into a folder. Returns what `metrics.json` holds.
 
+    For `queries`, the truth may instead be the photos `within` so many frames, or metres.
+    """
+    from pairpick.evaluation.evaluating import write_evaluation
+    from pairpick.evaluation.truth import Truth
+
+    known = Truth(optional_path(truth), within, within_metres)
     return write_evaluation(
-        as_paths(indexes), Path(truth), Path(output), seed, optional_path(queries), progress
+        as_paths(indexes), known, Path(output), seed, optional_path(queries), progress
     )
 
 

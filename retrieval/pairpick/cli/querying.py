@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import click
 
 import pairpick
-from pairpick import Answers, Match, PairpickError, Pose, QueryOptions, Skipped
+from pairpick import Answers, LocateOptions, Match, PairpickError, Pose, QueryOptions, Skipped
 from pairpick.cli import flags
 from pairpick.cli.display import SHOWN_FILES, progress_display, say, show_skipped, show_table
 from pairpick.cli.flags import COUNT, PATH
@@ -18,16 +19,24 @@ from pairpick.core.errors import count, listing
 from pairpick.core.options import QUERY_FORMATS
 from pairpick.core.remembering import options_of
 
+sequence = flags.flag(
+    "--sequence", "Answer each folder's photos together, as a video's frames are."
+)
+
 
 @click.command()
 @click.argument("index", type=PATH)
-@click.argument("photos", type=PATH, nargs=-1, metavar="[PHOTO|FOLDER]...")
+@click.argument("photos", type=PATH, nargs=-1, metavar="[PHOTO|FOLDER|VIDEO]...")
 @click.option("-k", type=COUNT, default=10, help="Matches a photo.")
 @flags.min_chance("Only matches this likely to show the same place.  [default: 0.7; with -o, 0]")
 @click.option("--box", default="", metavar="X0,Y0,X1,Y1", help="Query only this part, in pixels.")
+@click.option("--near", default="", metavar="LAT,LON,METRES", help="Only photos taken there.")
+@click.option("--include", multiple=True, metavar="GLOB", help="Only these indexed photos.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Not these indexed photos.")
+@sequence
 @flags.path("--descriptors", "The queries' vectors, for an index made from --descriptors.")
 @flags.as_json
-@flags.flag("--status", "Add a line for each query: matched, unmatched or unreadable.")
+@flags.flag("--status", "Add a line for each query: whether it is matched, and where it was taken.")
 @click.option("--format", type=click.Choice(QUERY_FORMATS), help="Of the pair list.")
 @flags.output("Write query-first pairs for localisation.", required=False)
 @flags.path("--only-registered", "Match only the photos of this COLMAP model.", "MODEL")
@@ -51,7 +60,7 @@ def query(index: Path, photos: tuple[Path, ...], as_json: bool, **given: Any) ->
         say(f"Wrote {count(len(answers.matches), 'pair')} to {options.output}")
     show_skipped(answers.skipped)
     for name in answers.unmatched[:SHOWN_FILES]:
-        say(f"  unmatched {name}")
+        say(f"  unmatched {name}: {answers.reasons[name]}" if photos else f"  unmatched {name}")
     if mirrored := list(dict.fromkeys(match.query for match in answers.matches if match.mirrored)):
         say(f"Mirror images of indexed photos: {len(mirrored):,} ({listing(mirrored)})")
     if asked := len(answers.asked):
@@ -73,19 +82,29 @@ def _serve(index: Path, options: QueryOptions, as_json: bool) -> None:
 
 
 def _print(answers: Answers, as_json: bool, with_status: bool) -> None:
-    unmatched = set(answers.unmatched)
-    statuses = [
-        (name, "unmatched" if name in unmatched else "matched", "") for name in answers.asked
-    ]
-    statuses += [(entry.name, "unreadable", entry.reason) for entry in answers.skipped]
     if as_json:
         for match in answers.matches:
             click.echo(json.dumps(match._asdict()))
     elif answers.matches:
         show_table(Match._fields[:5], map(_match_row, answers.matches))
-    for status in statuses if with_status else ():
-        fields = dict(zip(("query", "status", "reason"), status, strict=True))
-        say(json.dumps(fields) if as_json else ": ".join(filter(None, status)), err=False)
+    for status in _statuses(answers) if with_status else ():
+        words = [status[key] for key in ("query", "status", "reason") if status[key]]
+        if "radius" in status:
+            words.append("{latitude:.6f}, {longitude:.6f} ± {radius:g} m".format(**status))
+        say(json.dumps(status) if as_json else ": ".join(words), err=False)
+
+
+def _statuses(answers: Answers) -> Iterator[dict[str, Any]]:
+    unmatched = set(answers.unmatched)
+    for name in answers.asked:
+        status = "unmatched" if name in unmatched else "matched"
+        facts: dict[str, Any] = {"status": status, "reason": answers.reasons.get(name, "")}
+        if name in answers.seconds:
+            facts["seconds"] = answers.seconds[name]
+        position = answers.positions.get(name)
+        yield {"query": name} | facts | (position._asdict() if position else {})
+    for entry in answers.skipped:
+        yield {"query": entry.name, "status": "unreadable", "reason": entry.reason}
 
 
 def _match_row(match: Match) -> tuple[str, ...]:
@@ -95,27 +114,44 @@ def _match_row(match: Match) -> tuple[str, ...]:
 
 
 @click.command()
-@click.argument("project", type=PATH)
-@click.argument("photos", type=PATH, nargs=-1, required=True, metavar="PHOTO|FOLDER...")
+@click.argument("project", type=PATH, metavar="PROJECT|MODEL")
+@click.argument("photos", type=PATH, nargs=-1, required=True, metavar="PHOTO|FOLDER|VIDEO...")
+@flags.path("--images", "The photos of a COLMAP model that pairpick did not make.", "DIR")
+@click.option("--camera-model", metavar="NAME", help="Of the new photos: one of COLMAP's.")
+@click.option("--camera-params", default="", metavar="F,CX,...", help="Their lens, if it is known.")
+@sequence
 @flags.as_json
 @flags.output("Write hloc's pose lines: name qw qx qy qz tx ty tz.", required=False)
 @flags.device
 def locate(
-    project: Path, photos: tuple[Path, ...], as_json: bool, output: Path | None, device: str
+    project: Path,
+    photos: tuple[Path, ...],
+    as_json: bool,
+    output: Path | None,
+    device: str,
+    **given: Any,
 ) -> None:
-    """Find each photo's camera in the model of PROJECT, which stays as it is."""
+    """Find each photo's camera in a project or a COLMAP model, which stays as it is."""
+    options = options_of(LocateOptions, given)
     with progress_display() as progress:
-        poses = pairpick.locate(project, photos, output=output, device=device, progress=progress)
+        poses = pairpick.locate(
+            project, photos, options, output=output, device=device, progress=progress
+        )
     if as_json:
         for pose in poses:
             click.echo(json.dumps(asdict(pose)))
     elif not output:
         show_table(("name", "centre", "focal", "inliers", "position"), map(_pose_row, poses))
     placed = sum(pose.centre is not None for pose in poses)
-    say(f"Located {placed:,} of {count(len(poses), 'photo')}")
+    near = sum(pose.near is not None for pose in poses)
+    roughly = f", and {near:,} more roughly" if near else ""
+    say(f"Located {placed:,} of {count(len(poses), 'photo')}{roughly}")
 
 
 def _pose_row(pose: Pose) -> tuple[str, ...]:
+    if pose.near:
+        centre = " ".join(f"{value:.3f}" for value in pose.near.centre)
+        return pose.name, f"within {pose.near.radius:.3g} of {centre}", "", "", ""
     if pose.centre is None:
         return pose.name, f"not placed: {pose.reason}", "", "", ""
     centre = " ".join(f"{value:.3f}" for value in pose.centre)

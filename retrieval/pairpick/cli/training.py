@@ -82,19 +82,19 @@ def train(
 
 @click.command()
 @click.argument("indexes", type=PATH, nargs=-1, required=True, metavar="INDEX...")
-@flags.path("--truth", "The label file.", required=True)
+@flags.path("--truth", "The label file.")
 @flags.output("The folder for figures and plots.", "DIR")
 @flags.seed
 @flags.path("--queries", "Measure recall and mAP for the photos in DIR.", "DIR")
-def evaluate(
-    indexes: tuple[Path, ...], truth: Path, output: Path, seed: int, queries: Path | None
-) -> None:
+@click.option(
+    "--within", type=int, metavar="N", help="True: a frame number within N of the query's."
+)
+@click.option("--within-metres", type=float, metavar="M", help="True: a geotag within M metres.")
+def evaluate(indexes: tuple[Path, ...], truth: Path | None, output: Path, **given: Any) -> None:
     """Measure one INDEX or several against ground truth: ROC, PR, recall and overlap boxes."""
     with progress_display() as progress:
-        metrics = pairpick.evaluate(
-            indexes, truth, output, seed=seed, queries=queries, progress=progress
-        )
-    if queries:
+        metrics = pairpick.evaluate(indexes, truth, output, progress=progress, **given)
+    if given["queries"]:
         _show_recall(metrics)
         return say(f"Figures and plots: {output}")
     rows = []
@@ -169,3 +169,19 @@ def _show_recall(metrics: dict[str, Any]) -> None:
             shares = *(part["recall"][k] for k in ("1", "5", "10")), part["map"]
             rows.append([found["index"], name, *(f"{share:.3f}" for share in shares)])
     show_table(["index", "queries", "recall@1", "recall@5", "recall@10", "mAP"], rows)
+    for found in (found for found in metrics["indexes"] if "calibration" in found):
+        precision, recall, flawless, answered = (
+            "-" if found[key] is None else f"{found[key]:.3f}"
+            for key in (
+                "precision_at_default",
+                "recall_at_default",
+                "recall_at_full_precision",
+                "strangers_answered",
+            )
+        )
+        say(
+            f"{found['index']}, with no flags: precision {precision}, recall {recall}; recall at "
+            f"full precision {flawless}; share answered of "
+            f"{count(found['strangers'], 'stranger')} {answered}",
+            err=False,
+        )

@@ -1,6 +1,7 @@
 """From the table of evidence to a pair's two chances: of showing one place, and of verifying.
 
-Both are logistic regressions.
+The second is a logistic regression. The first is two, for the patches and for the check. Either
+may prove the place: the network is lost on a turned photo or a bare field, and SIFT by night.
 """
 
 import numpy as np
@@ -8,22 +9,29 @@ from scipy.special import expit
 
 from pairpick.comparison.evidence import Evidence
 from pairpick.comparison.mirrors import strengths
+from pairpick.comparison.places import UNRELATED, Places, levels_of, partners_of, rival_levels
 from pairpick.core.edges import Edges, components, look_up, ranks
-from pairpick.core.records import BY_CHANCE, CONFIDENT, FIRM, UNCHECKED, Candidates, Nominator
+from pairpick.core.records import (
+    BY_CHANCE,
+    CONFIDENT,
+    FIRM,
+    UNCHECKED,
+    Candidates,
+    Findings,
+    Nominator,
+)
 from pairpick.geometry.linear import unit
 from pairpick.photos.context import Clips
 from pairpick_index import Array
 
-SAME_PLACE = 0.7  # the chance from which a photo is an answer; lower lets strangers in
 # For the columns of `likeness`, `place_measures` and `sift_measures`. `scripts/benchmark
 # fit_places` fits the first two, and `scripts/benchmark fit_chance` the last.
 SCORE_WEIGHTS = (8.6, 4.2, 13.7, 3.9, 3.2)
-PLACE_WEIGHTS = (2.9, 15.8, 4.5, -0.06, 5.5, -10.6)
+PLACE_WEIGHTS = (2.0, 1.0, 2.3, 16.1, -5.9, -16.9, -3.2, 1.0, 2.0, -2.7)
+OF_PATCHES = 7  # the first so many of those are the patches', and the rest the check's
 SIFT_WEIGHTS = (
     *(1.51, -0.6, 0.19, 2.42, -0.03, -0.48, 1.4, 0.94, 1.4, 0.89, -1.08, -0.26, 0.03, -4.74),
 )
-# Without patches, for the last two measures. They put SAME_PLACE at a check of 6.
-CHECK_WEIGHTS = (6.0, -1.58)
 CHANCE_WORTH = 10.0  # matches; so the chance orders the doubtful pairs, and the check the sure ones
 
 
@@ -47,26 +55,53 @@ def scores_of(evidence: Evidence) -> Array:
     return likeness(evidence) @ SCORE_WEIGHTS
 
 
-def place_measures(evidence: Evidence) -> Array:
-    """(pairs, len(PLACE_WEIGHTS))."""
-    rows, scores = evidence.rows, scores_of(evidence)
-    columns = (
-        rows["token"],
-        np.sqrt(rows["aligned"]),
+def place_measures(rows: Array, rivals: Array, impostors: Array) -> Array:
+    """(pairs, len(PLACE_WEIGHTS)), given the levels of each pair's rivals and impostors."""
+    (aligned, check), impostors = levels_of(rows).T, np.fmax(impostors, UNRELATED)
+    others_check, one = np.maximum(rivals, impostors)[:, 1], np.ones(len(rows))
+    by_patches = (
+        aligned - rivals[:, 0],
+        aligned - impostors[..., 0],
+        aligned,
         rows["resemblance"],
-        evidence.best_of_photo(scores) - scores,
-        np.log(np.maximum(strengths(rows) / 4, 1)),
-        np.ones(len(rows)),
+        rows["token"],  # a like token without like patches is another place of the same kind
+        # Where other places pass even the check, patches can't tell them apart.
+        np.maximum(others_check - np.log(BY_CHANCE / 4), 0),
+        one,
     )
-    return np.column_stack(columns)
+    return np.column_stack([*by_patches, check - others_check, check, one])
 
 
-def place_chances(evidence: Evidence) -> Array:
-    """A firm check stands by itself: the network is lost on a turned photo or a bare field."""
-    table = place_measures(evidence)
-    alone = np.isnan(evidence["token"]) | (strengths(evidence.rows) >= FIRM)
-    by_check = np.where(alone, table[:, -2:] @ CHECK_WEIGHTS, -np.inf)
-    return expit(np.fmax(table @ PLACE_WEIGHTS, by_check)).astype(np.float32)
+def proofs(measures: Array, weights: Array) -> Array:
+    """(2, pairs) the chances that the patches prove the place, and that the check does."""
+    terms = np.split(measures * (weights if weights.size else PLACE_WEIGHTS), [OF_PATCHES], axis=1)
+    return np.nan_to_num(expit([part.sum(1) for part in terms]))
+
+
+def place_chances(measures: Array, weights: Array) -> Array:
+    """With the default weights, if none are given."""
+    return (1 - np.prod(1 - proofs(measures, weights), axis=0)).astype(np.float32)
+
+
+def own_chances(evidence: Evidence, places: Places, found: Findings) -> Array:
+    """For an index's own pairs; NaN unless patches were compared.
+
+    Each photo is a query to its partner's visit. The photos of its own visit are no rivals, since
+    by night any other night photo is nearer than the true one by day.
+    """
+    chances = np.where(compared := ~np.isnan(evidence["token"]), np.float32(0), np.float32("nan"))
+    evidence, numbers = evidence.take(compared), np.flatnonzero(compared)
+    levels = levels_of(evidence.rows)
+    # A pair may itself be its photos' best impostor, so the collection's usual one stands in.
+    usual = np.quantile(found.impostors, 0.25, axis=0)
+    for photo, rows, partners in partners_of(evidence):
+        apart, visit = ~places.together(np.r_[photo, partners]), found.visits[partners]
+        rivals = rival_levels(
+            levels[rows], apart[1:, 1:] & apart[0, 1:] & (visit[:, None] == visit)
+        )
+        measures = place_measures(evidence.rows[rows], rivals, usual)
+        chances[numbers[rows]] += place_chances(measures, found.calibration) / 2
+    return chances
 
 
 def cosines(vectors: Array, edges: Edges) -> Array:
@@ -102,9 +137,8 @@ def sift_measures(evidence: Evidence, vectors: Array, clips: Clips) -> Array:
     return np.stack(columns, axis=1, dtype=np.float32)
 
 
-def scored(evidence: Evidence, vectors: Array, clips: Clips) -> Candidates:
+def scored(evidence: Evidence, vectors: Array, clips: Clips, overlap: Array) -> Candidates:
     chance = expit(sift_measures(evidence, vectors, clips) @ np.array(SIFT_WEIGHTS, np.float32))
     checks, nominators = evidence["check"].copy(), evidence["nominators"].copy()
-    overlap = np.where(np.isnan(evidence["token"]), np.float32(np.nan), place_chances(evidence))
     score = (np.maximum(checks, 0) + CHANCE_WORTH) * chance
     return Candidates(*evidence.edges, score, checks, nominators, chance, overlap)

@@ -20,6 +20,7 @@ MOST_PHOTOS = 2000  # their features are held in memory, at 400 kB each
 LEAST_CHANCE = 0.004  # lower spends the time on photos of other scenes
 TRIES = 15  # pairs for each group, times the root of its size
 SURE = 1.3  # times a thumbnail's check; among more features, unrelated photos agree more by chance
+INFLATION = 3.0  # about the ratio of a pair's closer check to that of its thumbnails
 
 
 def worth_a_look(candidates: Candidates, asking: Array, count: int) -> Edges:
@@ -46,7 +47,7 @@ def worth_a_look(candidates: Candidates, asking: Array, count: int) -> Edges:
 def look_closer(
     edges: Edges, file_of: Callable[[int], PhotoFile], facts: Array, checker: Checker
 ) -> Checked:
-    """As `Checker.check`, with 0 for a pair that is not surely confident."""
+    """As `Checker.check` and on its scale, with 0 for a pair that is not surely confident."""
     photos, rows = np.unique(np.stack(edges), return_inverse=True)
     slots = np.zeros(len(photos), slot := slot_type(CLOSER_FEATURES))
     with one_thread_each():
@@ -58,7 +59,8 @@ def look_closer(
         tasks = (slots[pair] for pair in rows.reshape(2, -1).T)
         checks, matches = Checked.join(checker.workers.map(_check_two, tasks))
     sure = checks >= SURE * CONFIDENT
-    return Checked(checks * sure, matches[sure[checks >= CONFIDENT]])
+    as_thumbnails = np.maximum(checks / INFLATION, CONFIDENT)
+    return Checked(as_thumbnails * sure, matches[sure[checks >= CONFIDENT]])
 
 
 def _check_two(slots: Array) -> Checked:

@@ -5,17 +5,20 @@ place, in photos that otherwise differ.
 """
 
 from collections.abc import Iterator
+from functools import reduce
 
 import cv2
 import numpy as np
 
-from pairpick.core.records import FIXED_SIDE, Features, FixedContent
+from pairpick.comparison.common import find_common, overlay_of
+from pairpick.core.records import FIXED_SIDE, Features, FixedContent, Pooling
 from pairpick.photos.features import clear_of
 from pairpick.store.catalog import Photos
 from pairpick_index import Array
 
 CONSIDERED = 1000  # photos of one camera, evenly spread, from which its views are picked
 VIEWS, FEWEST_VIEWS = 32, 7  # with fewer views, edges line up by chance
+COMMON_VIEWS = 64  # of all cameras; more find an overlay that fewer photos carry
 ALIKE = 0.35  # of the distance between unlike views; nearer ones are one view, as in a pause
 FAINT_EDGE = 6.0  # grey levels a cell; a fainter edge counts for less, since it may be noise
 STEADY = 0.7  # the mean of an edge's directions is this long; lower takes in horizons
@@ -29,7 +32,9 @@ SHARP = 0.5  # of its slope, an edge loses by a slight blur; lower takes a torch
 LEAST_FIXED = 0.002  # of the frame; less is a speck of dust
 
 
-def find_fixed(photos: Photos, members: Array, sketches: Array) -> FixedContent:
+def find_fixed(
+    photos: Photos, members: Array, sketches: Array, pooling: Pooling | None
+) -> FixedContent:
     """A camera is a folder's photos of one size. `members` are the distinct photos."""
     cameras: dict[object, list[int]] = {}
     shapes = zip(photos.facts["size"].tolist(), photos.facts["orientation"].tolist(), strict=True)
@@ -40,19 +45,21 @@ def find_fixed(photos: Photos, members: Array, sketches: Array) -> FixedContent:
     for group in map(np.array, cameras.values()):
         usable = group[distinct[group]]
         if len(usable) >= FEWEST_VIEWS:
-            views = _unlike_views(usable[:: -(-len(usable) // CONSIDERED)], sketches)
+            views = _unlike_views(usable, sketches, VIEWS)
             if len(views) >= FEWEST_VIEWS and (mask := _steady_part(photos.previews(views))).any():
                 mask_of[group] = len(masks)
                 masks.append(mask)
-    return FixedContent(np.array(masks, bool).reshape(-1, FIXED_SIDE, FIXED_SIDE), mask_of)
+    common = find_common(photos, _unlike_views(members, sketches, COMMON_VIEWS), pooling)
+    return FixedContent(np.array(masks, bool).reshape(-1, FIXED_SIDE, FIXED_SIDE), mask_of, common)
 
 
-def _unlike_views(photos: Array, sketches: Array) -> Array:
+def _unlike_views(photos: Array, sketches: Array, most: int) -> Array:
     """Each next view is the one least like those so far, so that a long pause counts once."""
+    photos = photos[:: -(-len(photos) // CONSIDERED)]
     cells = sketches[photos].reshape(len(photos), -1).astype(np.float32)
     cells -= cells.mean(1, keepdims=True)
     chosen, distance, gaps = [0], np.full(len(photos), np.inf), list[float]()
-    while len(chosen) < VIEWS:
+    while len(chosen) < most:
         distance = np.minimum(distance, np.abs(cells - cells[chosen[-1]]).mean(1))
         gaps.append(distance.max())
         if gaps[-1] <= ALIKE * np.median(gaps[:3]):
@@ -89,13 +96,19 @@ def _steady_part(previews: list[bytes]) -> Array:
     return mask & (steady.mean() >= LEAST_FIXED) & ((changing & ~mask).mean() >= LEAST_CHANGING)
 
 
+def unfree_part(fixed: FixedContent, photo: int, features: Features, size: Array) -> Array | None:
+    """The mask of a photo's camera, with that of any overlay that it carries."""
+    masks = fixed.mask(photo), overlay_of(fixed.common, features, size)
+    return reduce(np.logical_or, own) if (own := [m for m in masks if m is not None]) else None
+
+
 def free_features(
     photos: Photos, fixed: FixedContent, members: Array
 ) -> Iterator[tuple[int, Features]]:
     """As `photos.features`, without those on fixed content."""
     for place, features in photos.features(members):
-        if (mask := fixed.mask(members[place])) is not None:
-            size, keypoints = photos.facts["thumbnail"][members[place]], features.keypoints
+        size, keypoints = photos.facts["thumbnail"][members[place]], features.keypoints
+        if (mask := unfree_part(fixed, members[place], features, size)) is not None:
             kept = clear_of(mask, keypoints[:, :2] / size, keypoints[:, 2] / size.mean())
             features = Features(keypoints[kept], features.descriptors[kept])
         yield place, features

@@ -124,9 +124,14 @@ class QueryOptions:
     box: Sequence[float] = ()  # x0, y0, x1, y1 in pixels of each query's file as stored
     descriptors: PathName | None = None
     status: bool = False  # an unreadable photo is an answer too, and no error
+    near: Sequence[float] = ()  # latitude, longitude and metres: only the photos within that
+    include: Sequence[str] = ()  # only the indexed photos or folders that these globs name
+    exclude: Sequence[str] = ()
+    sequence: bool = False  # each folder's photos follow each other, in name order
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "box", _numbers(self.box, "--box", _is_box, _BOX))
+        object.__setattr__(self, "near", _numbers(self.near, "--near", _is_circle, _CIRCLE))
         check_fields(self)
         _require_chance(self.min_chance)
         require_positive("k", self.k)
@@ -134,6 +139,24 @@ class QueryOptions:
         require_choice("format", self.format or "colmap", QUERY_FORMATS)
         if self.format and not self.output:
             raise PairpickError("--format is for a pair list; name its file with -o.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocateOptions:
+    """What is known of a model and of new photos. Each field is the `locate` flag of its name."""
+
+    images: PathName | None = None  # the photos of a COLMAP model that is no project
+    camera_model: str = "auto"  # these two are as in `MatchOptions`
+    camera_params: Sequence[float] = ()
+    sequence: bool = False
+
+    def __post_init__(self) -> None:
+        lens = MatchOptions(camera_model=self.camera_model, camera_params=self.camera_params)
+        object.__setattr__(self, "camera_model", lens.camera_model)
+        object.__setattr__(self, "camera_params", lens.camera_params)
+        check_fields(self)
+        if lens.camera_model != "auto" and not lens.camera_params:
+            raise PairpickError("--camera-model needs the lens's figures; add --camera-params.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,12 +185,17 @@ def camera_is_given(options: MatchOptions) -> bool:
     return bool(options.camera_params) or options.camera_model != "auto"
 
 
-def starting_model(options: MatchOptions) -> str:
+def starting_model(options: MatchOptions | LocateOptions) -> str:
     return options.camera_model.replace("auto", "SIMPLE_RADIAL")
 
 
 _PARAMS = "numbers, the focal length first: 800,400,300,0"
 _BOX = "the left, top, right and bottom in pixels: 100,50,400,300"
+_CIRCLE = "the latitude, the longitude and a radius in metres: 48.858,2.294,500"
+
+
+def _is_circle(numbers: tuple[float, ...]) -> bool:
+    return len(numbers) == 3 and abs(numbers[0]) <= 90 and abs(numbers[1]) <= 180 and numbers[2] > 0
 
 
 def _is_box(numbers: tuple[float, ...]) -> bool:

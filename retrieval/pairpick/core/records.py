@@ -21,6 +21,7 @@ CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated phot
 BY_CHANCE = 5.0  # a check that unrelated photos reach, so it says nothing
 FIRM = 12.0  # a check that chance hardly reaches even among thousands of like photos
 SCENE = 10  # photos; a smaller group says too little of its own order and its usual pair
+SAME_PLACE = 0.7  # the chance from which a photo is an answer; lower lets strangers in
 LIKELY = 0.5  # the chance from which a pair is called that
 GRID, TOKEN_WIDTH = 16, 384  # DINOv2's patches along a side, and the values of each
 
@@ -127,15 +128,29 @@ class Candidates:
         return Candidates(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
+class Common(NamedTuple):
+    """What many unlike photos have at one place of the frame; see comparison.common."""
+
+    places: Array  # (features, 4) float32
+    descriptors: Array  # (features, 128) float16 unit rows
+    patches: Array  # (GRID², width) float32: the photos' mean patch at each place; or empty
+
+    @classmethod
+    def none(cls) -> "Common":
+        return cls(np.empty((0, 4), "f4"), np.empty((0, 128), "f2"), np.empty((0, 0), "f4"))
+
+
 class FixedContent(NamedTuple):
     """What stays in one place of the frame, whatever the camera looks at."""
 
     masks: Array  # (cameras, FIXED_SIDE, FIXED_SIDE) bool, stretched over the upright photo
     mask_of: Array  # (photos,) int32: each photo's row of `masks`, or -1
+    common: Common
 
     @classmethod
     def none(cls, photos: int) -> "FixedContent":
-        return cls(np.zeros((0, FIXED_SIDE, FIXED_SIDE), bool), np.full(photos, -1, np.int32))
+        masks = np.zeros((0, FIXED_SIDE, FIXED_SIDE), bool)
+        return cls(masks, np.full(photos, -1, np.int32), Common.none())
 
     def mask(self, photo: int) -> Array | None:
         return self.masks[self.mask_of[photo]] if self.mask_of[photo] >= 0 else None
@@ -154,6 +169,11 @@ class Findings:
     look_alikes: Array  # sorted codes of the candidates suspected of showing two places
     pooling: Pooling | None  # for a network that gives patches
     fc7: Array  # (the embeddings' width, its own) float32: see embedding.fc7; or empty
+    place_links: (
+        Array  # sorted codes of the pairs that surely show one place; see comparison.places
+    )
+    impostors: Array  # (photos, 2) float32: the levels that other places reach around each; or NaN
+    calibration: Array  # the chance's weights, from a checkpoint; or empty for the default ones
     changed: int  # photos added or removed since fc7 was fitted
     pooled_vectors: Array  # (photos, width) float16 after fc7; empty without patches
     evidence: Array  # EVIDENCE of every pair that was nominated, which a growing index goes on from

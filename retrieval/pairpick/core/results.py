@@ -1,8 +1,9 @@
 """What the public functions give back: their results, and their progress on the way."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pairpick.core.errors import PairpickError
 
@@ -46,18 +47,39 @@ class Pair(NamedTuple):
     chance: float | None = None  # that the list's matcher verifies it; None without reranking
 
 
-class Match(NamedTuple):
-    """A photo of the index that a query photo seems to overlap."""
-
+class _MatchFields(NamedTuple):
     query: str
     image: str
     score: float  # higher is better
     chance: float | None = None  # that the two show one place; None without reranking
     verified: bool = False  # their geometry agrees
     mirrored: bool = False  # one is a mirror image, so no model can hold both
-    box: tuple[float, ...] | None = (
-        None  # if verified: the overlap in `image`, in its file's pixels
-    )
+    # If verified: the overlap in `image`, in its file's pixels.
+    box: tuple[float, ...] | None = None
+
+
+class Match(_MatchFields):
+    """A photo of the index that a query photo seems to overlap. It unpacks into seven fields."""
+
+    latitude: float | None = None  # these two are from the geotag of `image`, in degrees
+    longitude: float | None = None
+
+    def at(self, latitude: float, longitude: float) -> "Match":
+        """With that geotag, unless it is NaN."""
+        if not math.isnan(latitude):
+            self.latitude, self.longitude = round(latitude, 7), round(longitude, 7)
+        return self
+
+    def _asdict(self) -> dict[str, Any]:  # type: ignore[misc]
+        return super()._asdict() | {"latitude": self.latitude, "longitude": self.longitude}
+
+
+class Position(NamedTuple):
+    """Where a query was taken, by the geotags of its answers."""
+
+    latitude: float
+    longitude: float
+    radius: float  # metres; it holds the true place about nine times in ten
 
 
 @dataclass(frozen=True)
@@ -127,6 +149,10 @@ class Answers:
     asked: list[str]  # every query photo that could be read
     skipped: list[Skipped]
     device: str
+    # All three are by the queries' names.
+    reasons: dict[str, str] = field(default_factory=dict)  # why one is unmatched
+    positions: dict[str, Position] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)  # of a frame, into its video
 
     @property
     def unmatched(self) -> list[str]:
@@ -243,6 +269,14 @@ def frame_sentence(frame: Frame, with_origin: bool = True) -> str:
 
 
 @dataclass(frozen=True)
+class Near:
+    """Roughly where a photo was taken, by the cameras that it matches."""
+
+    centre: list[float]  # in the model's frame
+    radius: float
+
+
+@dataclass(frozen=True)
 class Pose:
     """A photo's camera in a model. Without a centre, the photo could not be placed."""
 
@@ -257,6 +291,8 @@ class Pose:
     principal_point: list[float] | None = None  # pixels; far from the middle in a crop
     reason: str = ""  # why it could not be placed
     model: int = 0  # the number in `sparse` of the model that it is in
+    near: Near | None = None  # for a photo that is matched, and has no `centre`
+    seconds: float | None = None  # of a frame, into its video
 
 
 @dataclass(frozen=True, kw_only=True)

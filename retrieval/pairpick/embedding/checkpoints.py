@@ -24,6 +24,7 @@ class Layers(NamedTuple):
 
     pooling: Pooling | None
     fc7: Array
+    calibration: Array  # as in `Findings`
 
 
 def write_checkpoint(path: Path, kind: str, tensors: dict[str, Array], **facts: Any) -> None:
@@ -64,13 +65,19 @@ def read_checkpoint(path: Path, kind: str) -> tuple[dict[str, Array], dict[str, 
 
 def layer_tensors(layers: Layers) -> dict[str, Array]:
     pooling = layers.pooling._asdict() if layers.pooling else {}
-    return {"fc7": layers.fc7} | {f"pooling.{name}": part for name, part in pooling.items()}
+    return {"fc7": layers.fc7, "calibration": layers.calibration} | {
+        f"pooling.{name}": part for name, part in pooling.items()
+    }
 
 
 def read_layers(path: Path) -> Layers:
     tensors, facts = read_checkpoint(path, FITTED)
-    names = ["fc7", *(f"pooling.{name}" for name in Pooling._fields if facts["patches"])]
+    names = [
+        "fc7",
+        "calibration",
+        *(f"pooling.{name}" for name in Pooling._fields if facts["patches"]),
+    ]
     if not all(np.isfinite(tensors.get(name, np.nan)).all() for name in names):
         raise PairpickError(f"The checkpoint {path} is damaged; train it again.")
-    fc7, *pooling = map(tensors.__getitem__, names)
-    return Layers(Pooling(*pooling) if pooling else None, fc7)
+    fc7, calibration, *pooling = map(tensors.__getitem__, names)
+    return Layers(Pooling(*pooling) if pooling else None, fc7, calibration)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.fft import dct
 
-from pairpick.core.records import GRID, PATCHES, Pooling
+from pairpick.core.records import GRID, PATCHES, Pooling, Record
 from pairpick.geometry.linear import principal_axes, scatter, unit
 from pairpick_index import Array
 
@@ -65,6 +65,14 @@ def pooled(stored: Array, pooling: Pooling) -> Array:
     owned = np.eye(len(centres), dtype=np.float32)[:, nearest]
     residuals = (owned @ vectors - owned.sum(1, keepdims=True) * centres)[:, : pooling.kept[0]]
     return unit(np.r_[token, np.float32(POOLED_WEIGHT**0.5) * unit(unit(residuals).ravel())])
+
+
+def embedding_of(record: Record, pooling: Pooling | None) -> Array:
+    """What goes into fc7."""
+    if pooling and record.patches is not None:
+        return pooled(record.patches, pooling)
+    assert record.embedding is not None
+    return record.embedding
 
 
 def fit_pooling(sample: Sequence[Array]) -> Pooling:

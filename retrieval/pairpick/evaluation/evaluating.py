@@ -14,6 +14,7 @@ from pairpick.evaluation.labels import Sample, read_labels, sample_pairs
 from pairpick.evaluation.measures import Measured, measure
 from pairpick.evaluation.plots import draw_curves, draw_histograms, draw_recall
 from pairpick.evaluation.recall import measure_recall
+from pairpick.evaluation.truth import Truth
 from pairpick.photos.sheets import Cell, draw_sheet
 from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines
@@ -21,12 +22,13 @@ from pairpick.runtime.overwriting import require_output, require_outside
 from pairpick.store.catalog import read_index
 
 HARDEST = 8
-OUTPUTS = ("metrics.json", "roc.png", "pr.png", "recall.png", "histogram.png", "hardest.png")
+PLOTS = ("roc", "pr", "recall", "histogram", "hardest", "calibration")
+OUTPUTS = ("metrics.json", *(f"{plot}.png" for plot in PLOTS))
 
 
 def write_evaluation(
     paths: Sequence[Path],
-    truth: Path,
+    truth: Truth,
     folder: Path,
     seed: int,
     queries: Path | None,
@@ -43,7 +45,7 @@ def write_evaluation(
         require_outside(folder, [Path(index.manifest.images), *filter(None, [queries])])
     if folder.is_file():
         raise PairpickError(f"Writing to {folder} would replace a file; give a new folder.")
-    require_output(folder / "scores.csv", inputs=[truth])
+    require_output(folder / "scores.csv", inputs=[truth.labels])
     ledger = Ledger(folder, "evaluate").recover()
     if not ledger.files and set(ledger.strangers()) & {"scores.csv", *OUTPUTS}:
         raise PairpickError(f"{folder} holds files that would be replaced; give a new folder.")
@@ -57,7 +59,9 @@ def write_evaluation(
             draw_recall(found, stage)
             write_lines(stage / "metrics.json", [json.dumps(metrics, indent=1)])
         return metrics
-    labels = read_labels(truth, names)
+    if truth.labels is None:
+        raise PairpickError("--within and --within-metres are for query photos; add --queries DIR.")
+    labels = read_labels(truth.labels, names)
     sample = sample_pairs(labels.codes, len(names), 1.0, np.random.default_rng(seed))
     results = [
         measure(str(p), index, sample, labels) for p, index in zip(paths, indexes, strict=True)

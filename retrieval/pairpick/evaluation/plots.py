@@ -69,7 +69,15 @@ def draw_recall(results: Sequence[Recalled], folder: Path) -> None:
     """The ROC and PR curves are over all answers, by their chances."""
     roc, pr = _axes("False positive rate", "True positive rate"), _axes("Recall", "Precision")
     recall = _axes("k", "Share of the queries with a true photo among the first k")
+    held = _axes("Chance of a query's first answer", "Share of those that is true")
+    held.plot([0, 1], [0, 1], ":", color="grey", label="As promised")
     for title, labels, scores, metrics in results:
+        if bands := metrics.get("calibration"):
+            held.plot(
+                *zip(*((b["chance"], b["true"]) for b in bands), strict=True),
+                "o-",
+                label=_plain(title),
+            )
         for name, found in metrics["folders"].items():
             label = _plain(title if name == "." else f"{title}: {name}")
             recall.plot(
@@ -78,7 +86,7 @@ def draw_recall(results: Sequence[Recalled], folder: Path) -> None:
         if "roc_auc" in metrics:
             roc.plot(*roc_curve(labels, scores)[:2], label=_plain(title))
             pr.plot(*precision_recall_curve(labels, scores)[1::-1], label=_plain(title))
-    for name, axes in (("roc", roc), ("pr", pr), ("recall", recall)):
+    for name, axes in (("roc", roc), ("pr", pr), ("recall", recall), ("calibration", held)):
         if axes.lines:
             axes.legend(loc="lower left")
         _save(axes.figure, folder / f"{name}.png")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from pairpick_index import Array
 
@@ -13,6 +14,7 @@ BLOCK_CELLS = 1 << 18  # similarities at once, so that they stay in the core's c
 GUIDED_BLOCK = 96  # features that share a window; fewer make it narrower, for more calls
 GUIDED_RATIO = 0.9  # looser, since a match must also lie on its epipolar line
 GUIDED_SIMILARITY = 0.72  # of unit vectors; within a narrow window, lower ones win by chance
+NEAR_RATIO, NEAR_SIMILARITY = 0.9, 0.5  # as those two, for a window that patches give by night
 
 
 class Nearest(NamedTuple):
@@ -61,6 +63,24 @@ def match(a: Array, b: Array) -> Array:
     if min(len(a), len(b)) < 2:
         return np.empty((0, 2), int)
     return _distinct(nearest(a[None], b[None]), RATIO)
+
+
+def match_near(a: Array, b: Array, expected: Array, places: Array, reach: float) -> Array:
+    """As `match`, where each of `a` is `expected` within `reach` of its partner's place."""
+    known = np.flatnonzero(np.isfinite(expected[:, 0]))
+    near = KDTree(expected[known]).sparse_distance_matrix(
+        KDTree(places), reach, output_type="ndarray"
+    )
+    i, j = known[near["i"]], near["j"]
+    cosines = np.einsum("ij,ij->i", a[i], b[j])
+    order = np.lexsort((-cosines, i))
+    i, j, cosines = i[order], j[order], cosines[order]
+    first, best_of_b = np.flatnonzero(np.diff(i, prepend=-1)), np.full(len(b), -1, cosines.dtype)
+    np.maximum.at(best_of_b, j, cosines)
+    second = np.where(np.r_[i, -1][first + 1] == i[first], np.r_[cosines, 0][first + 1], 0)
+    best = cosines[first]
+    kept = (best >= best_of_b[j[first]]) & (1 - best < NEAR_RATIO**2 * (1 - second))
+    return np.column_stack([i, j])[first[kept & (best > NEAR_SIMILARITY)]]
 
 
 def match_in_torch(

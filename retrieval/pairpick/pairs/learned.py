@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from pairpick.comparison.chances import CHANCE_WORTH, SAME_PLACE
+from pairpick.comparison.chances import CHANCE_WORTH
 from pairpick.core.edges import Edges, components, decode, encode, ranks, varied
-from pairpick.core.records import CONFIDENT, LIKELY, Candidates
+from pairpick.core.records import CONFIDENT, LIKELY, SAME_PLACE, Candidates
 from pairpick_index import Array
 
 WITNESSES = 2.0  # the overlaps' chances that make two groups one place; one may be a look-alike

@@ -12,6 +12,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pairpick.core.errors import PairpickError
+from pairpick.core.names import VIDEO_SUFFIXES, suffix_of
+from pairpick.core.results import Progress
 from pairpick.photos import exif
 from pairpick.photos.decoding import (
     Decoded,
@@ -49,6 +51,26 @@ def name_photos(given: Any, images: Path, root: Path | None) -> list[tuple[str, 
             [(names[abspath(f)], f) for f in files[n]] if n in files else [(f"#{n}", photo)]
         )
     ]
+
+
+def with_frames(named: list[tuple[str, Any]], progress: Progress) -> list[tuple[str, Any]]:
+    """Each video gives way to its frames, which are named with their seconds: `walk.mp4@1.500`."""
+
+    def frames(name: str, given: Any) -> list[tuple[str, Any]]:
+        if not (isinstance(given, Path) and suffix_of(given.name) in VIDEO_SUFFIXES):
+            return [(name, given)]
+        from pairpick.photos.video import read_frames
+
+        return [(f"{name}@{frame.seconds:.3f}", frame) for frame in read_frames(given, progress)]
+
+    return [entry for name, given in named for entry in frames(name, given)]
+
+
+def sequence_of(given: Any, by_folder: bool) -> Path | None:
+    """What the photos of one sequence share; None for a photo that stands alone."""
+    if hasattr(given, "video"):
+        return Path(given.video)
+    return (given.absolute().parent if isinstance(given, Path) else Path()) if by_folder else None
 
 
 def as_photo(given: Any, area: int, mask_for: Callable[[Path], Path | None] | None = None) -> Photo:

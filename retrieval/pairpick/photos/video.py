@@ -1,6 +1,7 @@
 """Write a video's chosen frames as JPEG files, upright, and tagged with camera and position."""
 
 import hashlib
+import io
 import json
 import math
 import re
@@ -14,7 +15,7 @@ import av
 import numpy as np
 from PIL import ExifTags, Image
 
-from pairpick.core.errors import PairpickError
+from pairpick.core.errors import PairpickError, warn
 from pairpick.core.results import Frames, Progress
 from pairpick.photos.display import Display
 from pairpick.photos.keyframes import GREY_SIDE, choose_frames
@@ -73,12 +74,7 @@ def write_frames(
                 tags = _tags(f"video {source}", place)
                 display.picture(frame).save(stream, "JPEG", quality=JPEG_QUALITY, exif=tags)
         if not names:
-            cause = (
-                "shows nothing but blank frames"
-                if reader.count
-                else "has no frame that can be read"
-            )
-            raise PairpickError(f"{video} {cause}; check it in a player, or copy it again.")
+            raise _no_frames(video, reader.count)
         done = Frames(str(video), names, reader.count, located, reader.cut)
         record = {
             "video": video.name,
@@ -87,6 +83,32 @@ def write_frames(
         }
         write_lines(stage / MARKER, [json.dumps(record)])
     return done
+
+
+class VideoFrame(bytes):
+    """A JPEG file's contents."""
+
+    video: Path
+    seconds: float
+
+
+def read_frames(video: Path, progress: Progress) -> list[VideoFrame]:
+    """Those that `write_frames` would write, in memory."""
+    reader, frames = _Reader([video], progress), list[VideoFrame]()
+    for _, seconds, frame, display in choose_frames(reader):
+        display.picture(frame).save(stream := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
+        frames.append(VideoFrame(stream.getvalue()))
+        frames[-1].video, frames[-1].seconds = video, round(seconds, 3)
+    if not frames:
+        raise _no_frames(video, reader.count)
+    if reader.cut:
+        warn(reader.cut)
+    return frames
+
+
+def _no_frames(video: Path, read: int) -> PairpickError:
+    cause = "shows nothing but blank frames" if read else "has no frame that can be read"
+    return PairpickError(f"{video} {cause}; check it in a player, or copy it again.")
 
 
 def holds_frames_of(folder: Path, video: Path) -> bool:

@@ -1,30 +1,34 @@
 """Each query photo's best matches in an index, or none if it shows another place."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pairpick.comparison.bank import open_bank
-from pairpick.comparison.chances import SAME_PLACE
 from pairpick.comparison.check import Checker
 from pairpick.comparison.fixed import free_features
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import QueryOptions, as_paths, optional_path
-from pairpick.core.records import CONFIDENT, THUMBNAIL_AREAS, Record
+from pairpick.core.records import SAME_PLACE, THUMBNAIL_AREAS, Record
 from pairpick.core.results import Answers, Match, Progress, Skipped, silent
 from pairpick.embedding.describing import Describer
 from pairpick.embedding.descriptors import descriptors_of, read_descriptors
 from pairpick.embedding.networks import OWN_DESCRIPTORS, Network, own_weights, recall_network
 from pairpick.photos.boxes import box_as_stored
-from pairpick.photos.decoding import Decoded
 from pairpick.photos.finding import mask_of
-from pairpick.photos.given import as_photo, name_photos
+from pairpick.photos.given import as_photo, name_photos, sequence_of, with_frames
 from pairpick.photos.reading import Wanted, decoded_area
+from pairpick.queries.narrowing import searched
+from pairpick.queries.positions import position_of
 from pairpick.queries.ranked import Query
+from pairpick.queries.sequences import Follower, Route, follow
 from pairpick.ranking.queries import QueryRanker, Searchable
 from pairpick.runtime.gpu import find_device
 from pairpick.runtime.workers import Workers, one_thread_each, start_workers
@@ -93,7 +97,9 @@ class Answerer:
         self.within, self.describer, self.index = within, describer, within.index
         self._sketches = self.index.photos.column("sketches")
         self._options, self._workers, self._usable = options, workers, usable
-        self._targets = self._one_of_each(usable)
+        self._targets, self._route = self._one_of_each(usable), Route(within)
+        self._past: tuple[Path | None, Follower | None] = None, None
+        self._following = threading.Lock()
         self._own = read_descriptors(Path(options.descriptors)) if options.descriptors else None
         self._by_key = {key: n for n, key in enumerate(self.index.photos.facts["key"].tolist())}
         self._copies: dict[int, list[int]] = {}
@@ -107,30 +113,65 @@ class Answerer:
         targets[members[np.unique(self.index.originals[members], return_index=True)[1]]] = True
         return targets
 
-    def best_of(self, photo: Decoded, usable: Array, k: int) -> tuple[list[str], bool]:
-        """For a decoded photo: always some, and whether it is their mirror image."""
-        record = next(self.describer.readings([photo])).record
-        assert record
-        [query] = self.queries([record], self._one_of_each(usable), k)
-        names = [self.index.photos.names[number] for number in query.ranked.photos[:k]]
-        return names, bool(query.ranked.mirrored[query.ranked.checks.argmax()])
-
-    def answer(self, given: Any, k: int, progress: Progress) -> tuple[Answers, dict[str, Record]]:
-        """Also returns the record of every query that could be read."""
-        root, usable, targets = optional_path(self._options.root), self._usable, self._targets
-        photos = dict(name_photos(given, Path(self.index.manifest.images), root))
-        records, skipped = self._described(photos, progress)
-        if self._options.output:  # a list for localisation never pairs two queries
+    def answer(
+        self, given: Any, options: QueryOptions, progress: Progress, live: bool = False
+    ) -> tuple[Answers, dict[str, Record]]:
+        """Also returns the record of every query that could be read. `live` is as in `ask`."""
+        root, usable = optional_path(options.root), self._usable & searched(self.within, options)
+        named = with_frames(name_photos(given, Path(self.index.manifest.images), root), progress)
+        records, skipped = self.described(photos := dict(named), progress)
+        if options.output:  # a list for localisation never pairs two queries
             keys = [record.facts["key"] for record in records.values()]
-            usable = usable & ~np.isin(self.index.photos.facts["key"], keys)
-            targets = self._one_of_each(usable)
-        matches: list[Match] = []
+            usable &= ~np.isin(self.index.photos.facts["key"], keys)
+        line = SAME_PLACE if options.min_chance is None else options.min_chance
+        # The matcher that reads a pair list judges for itself.
+        least = (options.min_chance or 0) if options.output else line
+        answers = Answers([], list(records), skipped, self.describer.device)
         with one_thread_each():
-            asked = zip(records, self.queries(list(records.values()), targets, k), strict=True)
-            for done, (name, query) in enumerate(asked, 1):
-                matches += self._matches(name, records[name], query, usable, k)
+            asked = self.ask(photos, records, usable, options, live)
+            for done, (name, query) in enumerate(zip(records, asked, strict=True), 1):
+                answers.matches.extend(own := self._matches(name, query, usable, least, options))
+                if not own:
+                    nothing = "no indexed photo lies within --near"
+                    answers.reasons[name] = query.why_unmatched(line) if usable.any() else nothing
+                elif position := position_of(query.ranked, self.within, least):
+                    answers.positions[name] = position
+                if hasattr(photos[name], "seconds"):
+                    answers.seconds[name] = photos[name].seconds
                 progress("Checking pairs", done, len(records))
-        return Answers(matches, list(records), skipped, self.describer.device), records
+        return answers, records
+
+    def ask(
+        self,
+        photos: dict[str, Any],
+        records: dict[str, Record],
+        usable: Array,
+        options: QueryOptions,
+        live: bool,
+    ) -> Iterator[Query]:
+        """One for each record, in order. Those of a sequence are answered together.
+
+        If `live`, by the past alone, and the last sequence goes on from call to call.
+        """
+        same = np.array_equal(usable, self._usable)
+        targets = self._targets if same else self._one_of_each(usable)
+        queries = self.queries(list(records.values()), targets, options.k)
+        keys = [sequence_of(photos[name], options.sequence) for name in records]
+        if any(keys):
+            self.index.require_chances("a sequence")
+        for key, run in groupby(zip(keys, queries, strict=True), itemgetter(0)):
+            if key is None:
+                yield from (query for _, query in run)
+                continue
+            frames = [query for _, query in run]
+            with self._following:
+                if live and self._past[0] != key:
+                    self._past = key, Follower(self._route)
+                ranked = [query.ranked for query in frames]
+                ranked = follow(ranked, targets, self._route, self._past[1] if live else None)
+            for query, found in zip(frames, ranked, strict=True):
+                query.ranked, query.followed = found, True
+            yield from frames
 
     def queries(self, records: list[Record], usable: Array, k: int) -> Iterator[Query]:
         """One for each record, in order."""
@@ -153,7 +194,7 @@ class Answerer:
             return None
         return mask_of(masks, root, path.relative_to(root).as_posix(), manifest.renamings)
 
-    def _described(
+    def described(
         self, photos: dict[str, Any], progress: Progress
     ) -> tuple[dict[str, Record], list[Skipped]]:
         records, skipped = dict[str, Record](), list[Skipped]()
@@ -178,23 +219,16 @@ class Answerer:
         return records, skipped
 
     def _matches(
-        self, name: str, record: Record, query: Query, usable: Array, k: int
+        self, name: str, query: Query, usable: Array, least: float, options: QueryOptions
     ) -> list[Match]:
-        index, options = self.index, self._options
-        # The matcher that reads a pair list judges for itself.
-        least = (
-            options.min_chance
-            if options.min_chance is not None
-            else (0 if options.output else SAME_PLACE)
-        )
-        if record.facts["blank"] and (least or options.output):
+        index, found, record, k = self.index, query.ranked, query.record, options.k
+        if record.facts["blank"] and (least or options.output) and not query.followed:
             return []
-        found = query.ranked
         kept = ~(found.chances < least) & ~(found.mirrored & bool(options.output))
         own, matches = self._by_key.get(record.facts["key"].item()), list[Match]()
         for row in np.flatnonzero(kept)[:k].tolist():
             photo, chance = int(found.photos[row]), float(found.chances[row])
-            verified = bool(found.checks[row] >= CONFIDENT)
+            verified = bool(found.verified[row])
             box = query.box_in(photo) if verified and not options.output else None
             copies = [n for n in self._copies.get(index.originals[photo], [photo]) if usable[n]]
             # Among copies, the very same file goes first.
@@ -208,7 +242,7 @@ class Answerer:
                         verified,
                         bool(found.mirrored[row]),
                         None if box is None else _stored(box, index.photos.facts[copy]),
-                    )
+                    ).at(*index.photos.facts["position"][copy].tolist())
                 )
         return matches
 

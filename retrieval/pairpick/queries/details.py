@@ -45,6 +45,11 @@ def _pixels(preview: bytes, mode: int = cv2.IMREAD_GRAYSCALE) -> Array:
     return cv2.imdecode(np.frombuffer(preview, np.uint8), mode)
 
 
+def _goes_round(sizes: Array) -> Array:
+    """For (..., 2) sizes, those with the shape of a whole sphere. The pixels decide the rest."""
+    return np.abs(sizes[..., 0] / sizes[..., 1] - 2) < 0.02
+
+
 def _fine(grey: Array) -> Array:
     """The texture at an even contrast, since one strong edge would agree with any other."""
     fine = grey - cv2.GaussianBlur(grey.astype(np.float32), (0, 0), BLUR)
@@ -108,6 +113,11 @@ class CloseUp:
         weight = ((distances[:, -1:] ** 2 - distances**2) / (2 * UNIT**2) + 0.01).ravel()
         owner, row = owner[ids.ravel()], row[ids.ravel()]
         a, b = self._keypoints.repeat(VOTES, 0), slots["keypoints"][owner, row]
+        # A view may look across a panorama's seam, so its left half votes again beyond the right.
+        sizes = self._photos.facts["thumbnail"][members[owner]]
+        again = np.flatnonzero(_goes_round(sizes) & (b[:, 0] < sizes[:, 0] / 2))
+        a, b, owner, weight = (np.r_[part, part[again]] for part in (a, b, owner, weight))
+        b[len(b) - len(again) :, 0] += sizes[again, 0]
         z = b[:, 2] / a[:, 2] * np.exp(1j * (b[:, 3] - a[:, 3]))
         kept = (SCALES[0] < abs(z)) & (abs(z) < SCALES[1])
         a, b = a[kept, :2] @ [1, 1j], b[kept, :2] @ [1, 1j]
@@ -128,7 +138,12 @@ class CloseUp:
             yield int(members[owner[vote]]), fitted, b[own].mean() - fitted * a[own].mean()
 
     def _tested(self, preview: Array, photo: int, z: complex, shift: complex) -> Detail | None:
-        shrink, half = preview.shape[1] / self._photos.facts["thumbnail"][photo, 0], 0.5 + 0.5j
+        thumbnail, frame = self._photos.facts["thumbnail"][photo], preview.shape[::-1]
+        shrink, half = frame[0] / thumbnail[0], 0.5 + 0.5j
+        if _goes_round(thumbnail):
+            preview = np.tile(preview, 2)
+            middle = z * complex(*self._grey.shape[::-1]) / 2 + shift
+            shift += thumbnail[0] * (middle.real < thumbnail[0] / 2)  # clear of both edges
         scale, turn = abs(z) * shrink, z / abs(z)
         if scale * min(self._grey.shape) < 10:
             return None
@@ -155,7 +170,9 @@ class CloseUp:
             )
             bent = abs(xx - yy) + abs(xy + yx)
             if peak >= LEAST_PEAK and peak**2 * pixels >= SURE**2 and bent <= MOST_BENT:
-                box = bounds(corners / preview.shape[::-1]).clip(0, 1)
+                box = bounds(corners / frame)
+                box[::2] -= box[::2].mean() > 1  # across a seam, it is the larger part
+                box = box.clip(0, 1)
                 # The photo that a part was taken from is not bent; a view from a step away is.
                 return Detail(photo, float(correlation - bent), box)
         return None

@@ -21,6 +21,8 @@ def best_partners(index: Index, k: int, min_chance: float) -> list[Match]:
     chance, sure = (np.r_[part, part, np.ones(len(copies), bool)] for part in (chance, sure))
     columns = (column[rows].tolist() for column in (photo, partner, score, chance, sure))
     return [
-        Match(names[a], names[b], round(s, 4), None if np.isnan(c) else round(c, 3), verified)
+        Match(names[a], names[b], round(s, 4), None if np.isnan(c) else round(c, 3), verified).at(
+            *index.photos.facts["position"][b].tolist()
+        )
         for a, b, s, c, verified in zip(*columns, strict=True)
     ]

@@ -5,11 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pairpick.comparison.bank import mirror_images
-from pairpick.comparison.chances import place_chances, scores_of
+from pairpick.comparison.chances import place_chances, place_measures, scores_of
 from pairpick.comparison.duplicates import same_picture
 from pairpick.comparison.mirrors import are_flipped, strengths
 from pairpick.comparison.overlaps import estimate
+from pairpick.comparison.patches import carried
+from pairpick.comparison.places import levels_of, rival_levels
 from pairpick.core.edges import encode, look_up
+from pairpick.core.errors import listing
 from pairpick.core.records import BY_CHANCE, CONFIDENT, FIRM
 from pairpick.queries.details import CloseUp, Detail, cut_from
 from pairpick.ranking.nominate import similarity
@@ -21,6 +24,7 @@ GUIDES, AROUND = 3, 16  # photos that hold a close-up, and their partners that a
 CLOSE_UP = 0.3  # of a photo's area; a smaller overlap may be a crop of a neighbouring photo
 # The nearest photos that are searched for a close-up, at 0.1 ms each, and for a crop, at 1 ms.
 FOR_CLOSE_UPS, FOR_CROPS = 1000, 300
+TELLING = 1.3  # times its best rival's check, for a photo to be verified
 SAME_PICTURE, DETAIL = 1000.0, 100.0  # scores, above any pair of other pictures or other views
 
 
@@ -32,6 +36,8 @@ class Ranked(NamedTuple):
     chances: Array  # NaN without reranking
     checks: Array
     mirrored: Array
+    verified: Array  # the check is confident, and tells the photo from its rivals
+    unrivalled: Array  # the chance that each would have, were the query's other places not indexed
 
 
 class Query:
@@ -46,16 +52,17 @@ class Query:
         row: int,
     ) -> None:
         record = ranker.records[row]
-        self._in, self._sketches, self._usable, self._record = within, sketches, usable, record
+        self._in, self._sketches, self._usable, self.record = within, sketches, usable, record
         self._vector, self._slot = ranker.vectors[row : row + 1], ranker.slots[row : row + 1]
+        self._patches = ranker.patches_of(ranker.asking[row]) if ranker.patches_of else None
         self._details: dict[int, Detail] = {}
-        self.evidence = ranker.evidence.take(ranker.evidence.edges.b == ranker.asking[row])
+        self.compared = ranker.evidence.take(ranker.evidence.edges.b == ranker.asking[row])
         self._number, (ids, distances) = (
             ranker.asking[row],
             (part[row] for part in ranker.shortlist),
         )
         self._nearest, self._near = ids[ids >= 0], similarity(distances[ids >= 0])
-        self.ranked = self._in_order()
+        self.ranked, self.followed = self._in_order(), False  # by the other frames of a sequence
         if within.index.pooling and len(self.ranked.photos) and len(self._slot):
             self._find_details()
 
@@ -66,31 +73,66 @@ class Query:
         own, index = self._slot, self._in.index
         if self.ranked.mirrored[self.ranked.photos == photo].any():
             own = mirror_images(own, index.projection)
-            own["keypoints"][..., 0] += self._record.facts["thumbnail"][0] - 1
-        sizes = self._record.facts["thumbnail"], index.photos.facts["thumbnail"][photo]
+            own["keypoints"][..., 0] += self.record.facts["thumbnail"][0] - 1
+        sizes = self.record.facts["thumbnail"], index.photos.facts["thumbnail"][photo]
         found = estimate(np.r_[own, self._in.bank.read(np.array([photo]))], np.array(sizes))
         return None if found is None else found.boxes[1]
 
+    def carried_from(self, photo: int, points: Array) -> Array:
+        """Where points of an indexed photo lie in the query, as in `comparison.patches.carried`."""
+        if self._patches is None or self._in.patches_of is None:
+            return points * np.nan
+        return carried(self._in.patches_of(photo), self._patches, points)
+
+    def why_unmatched(self, least: float) -> str:
+        found, names = self.ranked, self._in.index.photos.names
+        alike = found.photos[(found.unrivalled >= least) | (found.checks >= CONFIDENT)]
+        if not len(alike):
+            return "no indexed photo shows this place"
+        together, places = self._in.places.together(alike), [0]
+        places += (row for row in range(1, len(alike)) if not together[row, places].any())
+        if len(places) > 1:
+            return f"several places match it alike: {listing((names[n] for n in alike[places]), 5)}"
+        return f"it matches {names[alike[0]]!r}, but no better than other places do"
+
     def _in_order(self) -> Ranked:
-        if self._record.features is None:
+        if self.record.features is None:
             nothing = np.zeros(len(self._nearest))
-            return Ranked(self._nearest, self._near, nothing + np.nan, nothing, nothing > 0)
-        evidence = self.evidence
+            return Ranked(
+                self._nearest,
+                self._near,
+                nothing + np.nan,
+                nothing,
+                nothing > 0,
+                nothing > 0,
+                nothing + np.nan,
+            )
+        evidence = self.compared
         if self._in.index.pooling:
             evidence = evidence.take(~np.isnan(evidence["token"]))
         else:
             evidence.note(encode(self._nearest, self._number))
         photos, checks = evidence.edges.a, strengths(evidence.rows)
-        scores, chances = scores_of(evidence), place_chances(evidence)
+        index, levels = self._in.index, levels_of(evidence.rows)
+        rivals = rival_levels(levels, ~self._in.places.together(photos))
+        self.compared = evidence
+        self.measures = place_measures(evidence.rows, rivals, index.impostors[photos])
+        scores, chances = scores_of(evidence), place_chances(self.measures, index.calibration)
+        alone = rival_levels(levels, np.zeros((len(photos),) * 2, bool))
+        alone = place_measures(evidence.rows, alone, index.impostors[photos])
+        unrivalled = place_chances(alone, index.calibration)
+        verified = (checks >= CONFIDENT) & (levels[:, 1] > rivals[:, 1] + np.log(TELLING))
         if not self._in.index.pooling:
             order = np.argsort(self._nearest)
             near = look_up(self._nearest[order], self._near[order], photos)
             scores = checks * (checks >= BY_CHANCE) + near
         mirrored, sketches = are_flipped(evidence.rows), self._sketches[photos]
         sketches[mirrored] = sketches[mirrored, :, ::-1]
-        same = same_picture(self._record.sketch, sketches)
+        same = same_picture(self.record.sketch, sketches)
         found = photos, scores + SAME_PICTURE * same, np.maximum(chances, same), checks, mirrored
-        return _best_first(Ranked(*found))
+        return best_first(
+            Ranked(*found, verified | (same & (checks >= CONFIDENT)), np.maximum(unrivalled, same))
+        )
 
     def _find_details(self) -> None:
         """A query that shows a small part of a photo has too little of it for the check."""
@@ -102,10 +144,10 @@ class Query:
             return
         nearest = self._in.finder.nearest(self._vector, FOR_CLOSE_UPS, self._usable).ids[0]
         nearest, guides = nearest[nearest >= 0], [] if box is None else [best]
-        details = cut_from(self._record, photos, nearest[:FOR_CROPS])
+        details = cut_from(self.record, photos, nearest[:FOR_CROPS])
         placed = found.checks.max() >= WELL_PLACED or found.chances.max() >= CERTAIN
         if not details and (guides or not placed):
-            close_up = CloseUp(self._record.preview, photos, self._in.bank)
+            close_up = CloseUp(self.record.preview, photos, self._in.bank)
             details = [] if guides else close_up.among(nearest)
             # Among a few photos, each gets votes enough to be tried.
             if guides := guides + [detail.photo for detail in details[:GUIDES]]:
@@ -114,16 +156,19 @@ class Query:
                     : min(AROUND, np.count_nonzero(shared))
                 ]
                 around = np.union1d(guides, partners)
-                details += cut_from(self._record, photos, around) + close_up.among(around)
+                details += cut_from(self.record, photos, around) + close_up.among(around)
         self._details = {detail.photo: detail for detail in sorted(details, key=lambda d: d.fit)}
         # Their pixels agree, which is as sure as a firm check.
         rest = zip(
             *(part[~np.isin(found.photos, list(self._details))] for part in found), strict=True
         )
-        sure = [(n, DETAIL + detail.fit, 0.99, FIRM, False) for n, detail in self._details.items()]
-        self.ranked = _best_first(Ranked(*map(np.array, zip(*sure, *rest, strict=True))))
+        sure = [
+            (n, DETAIL + detail.fit, 0.99, FIRM, False, True, 0.99)
+            for n, detail in self._details.items()
+        ]
+        self.ranked = best_first(Ranked(*map(np.array, zip(*sure, *rest, strict=True))))
 
 
-def _best_first(found: Ranked) -> Ranked:
+def best_first(found: Ranked) -> Ranked:
     order = np.argsort(-found.scores, kind="stable")
     return Ranked(*(column[order] for column in found))

@@ -9,14 +9,15 @@ import numpy as np
 
 from pairpick.comparison.bank import collection_projection, open_bank
 from pairpick.comparison.bursts import find_leaders
-from pairpick.comparison.chances import scored
+from pairpick.comparison.chances import own_chances, scored, scores_of
 from pairpick.comparison.check import Checker
 from pairpick.comparison.closer import look_closer, worth_a_look
 from pairpick.comparison.duplicates import COMPARED, best_copies, find_originals, originals_first
 from pairpick.comparison.evidence import Evidence
-from pairpick.comparison.fixed import find_fixed, free_features
+from pairpick.comparison.fixed import find_fixed, free_features, unfree_part
 from pairpick.comparison.mirrors import mirrored_photos
 from pairpick.comparison.patches import patch_reader
+from pairpick.comparison.places import Places, find_impostors, find_links
 from pairpick.core.edges import components, decode, encode
 from pairpick.core.options import BuildOptions
 from pairpick.core.records import (
@@ -87,6 +88,9 @@ class Pairing:
             look_alikes=np.empty(0, np.int64),
             pooling=pooling,
             fc7=fc7,
+            place_links=np.empty(0, np.int64),
+            impostors=np.full((count, 2), np.nan, np.float32),
+            calibration=self.trained.calibration if self.trained else np.empty(0),
             changed=0,
             pooled_vectors=self._to_store(embeddings),
             evidence=np.empty(0, EVIDENCE),
@@ -97,7 +101,7 @@ class Pairing:
             by = np.full(len(codes), Nominator.EMBEDDING, np.uint8)
             return findings, Candidates(*decode(codes), score, unchecked, by, unknown, unknown)
         if not self.options.keep_fixed:
-            findings = replace(findings, fixed=find_fixed(photos, members, sketches))
+            findings = replace(findings, fixed=find_fixed(photos, members, sketches, pooling))
         source = partial(free_features, photos, findings.fixed)
         with open_bank(source, projection, photos.folder) as bank:
             checker = Checker(bank, self.workers, self.searcher.device, self.progress)
@@ -191,16 +195,20 @@ class Pairing:
         settled, fitting = encode(*evidence.confident), not (earlier or self.trained)
         shrinkage = (POOLED_SHRINKAGE if found.pooling else SHRINKAGE) if fitting else None
         collection = Collection(photos.facts, embeddings, clips, members, asking, near, shrinkage)
-        patches_of = patch_reader(photos, found.pooling) if found.pooling else None
+        patches_of = (
+            patch_reader(photos, found.pooling, found.fixed.common) if found.pooling else None
+        )
         ranker = OwnRanker(collection, evidence, checker, patches_of, self.searcher)
         ranker.note_unchecked(ranker.run())
         ranker.fit()
 
         def file_of(photo: int) -> PhotoFile:
-            return replace(self.file_of(photo), fixed=found.fixed.mask(photo))
+            [(_, features)] = photos.features(np.array([photo]))
+            mask = unfree_part(found.fixed, photo, features, photos.facts["thumbnail"][photo])
+            return replace(self.file_of(photo), fixed=mask)
 
-        def candidates() -> Candidates:
-            return scored(evidence.take(ranker.may_pair(evidence.edges)), ranker.vectors, clips)
+        def possible() -> Evidence:
+            return evidence.take(ranker.may_pair(evidence.edges))
 
         ranker.doubt_weak_joins()
         suspected = earlier.look_alikes if earlier else settled
@@ -214,13 +222,17 @@ class Pairing:
                 suspected,
             )
         # What this finds lies between groups, where the judge has no way round to hold it against.
-        edges = worth_a_look(candidates(), asking, count)
+        so_far = scored(known := possible(), ranker.vectors, clips, known["token"] * np.nan)
+        edges = worth_a_look(so_far, asking, count)
         ranker.record(encode(*edges), look_closer(edges, file_of, photos.facts, checker))
         self._hold_groups(evidence, members)
         ranker.doubt_weak_joins()
         layers = [layer for layer in (found.fc7, ranker.fc7) if layer.size]
+        links = find_links(known := possible(), scores_of(known), leaders)
         found = replace(
             found,
+            place_links=links,
+            impostors=find_impostors(known, places := Places(links, leaders)),
             leaders=leaders,
             mirrored=mirrored_photos(ranker.hands)[leaders],
             visits=find_visits(evidence)[leaders],
@@ -230,7 +242,7 @@ class Pairing:
             pooled_vectors=self._to_store(ranker.vectors),
             evidence=evidence.rows,
         )
-        return found, candidates()
+        return found, scored(known, ranker.vectors, clips, own_chances(known, places, found))
 
     def _hold_groups(self, evidence: Evidence, members: Array) -> None:
         """A weak pair that once joined two groups still does, whatever other photos come or go."""

@@ -9,6 +9,7 @@ import numpy as np
 from pairpick.comparison.check import Checked, Checker
 from pairpick.comparison.evidence import Evidence
 from pairpick.comparison.mirrors import are_opposed, find_hands
+from pairpick.comparison.places import are_linked
 from pairpick.core.edges import Edges, components, decode, encode, from_lists
 from pairpick.core.records import BY_CHANCE, CONFIDENT, FIRM, Nominator
 from pairpick.embedding.fc7 import NO_FC7, fit_fc7, through_fc7
@@ -98,8 +99,8 @@ class OwnRanker(Ranker):
             self.vectors, self._photos.members, self.asking, visits, self._searcher
         )
         near = from_lists(shortlist.ids[:, :COMPARED], self.asking)
-        firm = self.evidence["code"][self.evidence["check"] >= FIRM]
-        codes = np.setdiff1d(np.r_[encode(*near), encode(*across)], firm)
+        linked = self.evidence["code"][are_linked(self.evidence)]
+        codes = np.setdiff1d(np.r_[encode(*near), encode(*across)], linked)
         self.evidence.note(codes := codes[self.may_pair(decode(codes))], Nominator.EMBEDDING)
         return codes
 

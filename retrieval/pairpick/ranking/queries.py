@@ -8,13 +8,15 @@ from scipy import sparse
 
 from pairpick.comparison.bank import Bank, WithQueries, compact
 from pairpick.comparison.check import Checker
+from pairpick.comparison.common import without_common
 from pairpick.comparison.evidence import PATH_PARTNERS, Evidence
 from pairpick.comparison.mirrors import are_flipped, strengths
 from pairpick.comparison.patches import patch_reader
+from pairpick.comparison.places import Places
 from pairpick.core.edges import Edges, adjacency, encode, from_lists
 from pairpick.core.records import BY_CHANCE, Nominator, Record
 from pairpick.embedding.fc7 import through_fc7
-from pairpick.embedding.patches import Patches, pooled, shortened
+from pairpick.embedding.patches import Patches, embedding_of, shortened
 from pairpick.photos.context import in_space
 from pairpick.ranking.nominate import BY_GPS, Nomination, Scored
 from pairpick.ranking.ranker import COMPARED, SHORTLIST, Ranker
@@ -30,7 +32,8 @@ class Searchable:
         self.index, self.bank, self.finder = index, bank, Finder(index.vectors())
         photos, count = index.photos, len(index.photos)
         self.points = in_space(photos.facts["position"])
-        self.patches_of = patch_reader(photos, index.pooling) if index.pooling else None
+        self.places, pooling = Places(index.place_links, index.leaders), index.pooling
+        self.patches_of = patch_reader(photos, pooling, index.fixed.common) if pooling else None
         known = Evidence(count)
         known.note(encode(index.candidates.a, index.candidates.b), check=index.candidates.check)
         frames = np.flatnonzero(index.leaders != index.originals)
@@ -38,13 +41,7 @@ class Searchable:
         self.links = known.links() + bursts
 
     def vectors_of(self, records: Sequence[Record]) -> Array:
-        pooling = self.index.pooling
-        embeddings = [
-            pooled(record.patches, pooling)
-            if pooling and record.patches is not None
-            else record.embedding
-            for record in records
-        ]
+        embeddings = (embedding_of(record, self.index.pooling) for record in records)
         # One by one, so that a vector is the same in any company.
         return np.array([through_fc7(np.array([own]), self.index.fc7)[0] for own in embeddings])
 
@@ -62,7 +59,7 @@ class QueryRanker(Ranker):
         features = [record.features for record in records if record.features is not None]
         self.slots = np.array([compact(own, index.projection) for own in features])
         own = [
-            shortened(r.patches, index.pooling)
+            without_common(shortened(r.patches, index.pooling), index.fixed.common)
             for r in records
             if index.pooling and r.patches is not None
         ]

@@ -48,7 +48,7 @@ class Ranker(ABC):
         patches_of: Callable[[int], Patches] | None,
     ) -> None:
         self.evidence, self.asking, self.checker = evidence, asking, checker
-        self._patches_of, self._is_asking = patches_of, np.isin(np.arange(evidence.count), asking)
+        self.patches_of, self._is_asking = patches_of, np.isin(np.arange(evidence.count), asking)
 
     @abstractmethod
     def nearest(self, round: int) -> Neighbours:
@@ -94,7 +94,7 @@ class Ranker(ABC):
             if round == 1:  # early, so that later rounds go to true partners
                 self.test_mirrors(first)
         self.test_mirrors(first)
-        if self._patches_of:
+        if self.patches_of:
             self.compare(codes := self.to_compare(shortlist))
             scores = scores_of(evidence)[np.searchsorted(evidence["code"], codes)]
             best = self.best_unchecked((codes, scores), BY_PATCHES * self._is_asking)
@@ -137,7 +137,7 @@ class Ranker(ABC):
     def compare(self, codes: Array) -> None:
         """A pair that matches better mirrored is compared so."""
         self.evidence.note(codes)
-        codes, patches_of = codes[self.evidence.lacks("token", codes)], self._patches_of
+        codes, patches_of = codes[self.evidence.lacks("token", codes)], self.patches_of
         flipped = are_flipped(self.evidence.rows[np.searchsorted(self.evidence["code"], codes)])
         pairs, workers = np.column_stack([*decode(codes), flipped]), self.checker.workers
         assert patches_of

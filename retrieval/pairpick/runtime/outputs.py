@@ -95,5 +95,10 @@ def default_index(images: Sequence[Path], output: Path) -> Path:
     folders = [(path.parent if path.is_file() else path).resolve() for path in images]
     if not is_stream(output) and not any(map(beside.is_relative_to, folders)):
         return beside
-    digest = hashlib.sha256(b"\0".join(map(os.fsencode, folders))).hexdigest()[:16]
+    return cached_index(folders)
+
+
+def cached_index(sources: Sequence[Path]) -> Path:
+    """A place in the user's cache for the index of those files and folders."""
+    digest = hashlib.sha256(b"\0".join(map(os.fsencode, sources))).hexdigest()[:16]
     return user_cache_path("pairpick") / "indexes" / digest

@@ -9,10 +9,19 @@ from typing import NamedTuple, TypeVar
 import h5py
 import numpy as np
 
-from pairpick.core.edges import Edges
+from pairpick.core.edges import Edges, encode
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import MANIFEST
-from pairpick.core.records import EVIDENCE, Candidates, Features, Findings, FixedContent, Pooling
+from pairpick.core.records import (
+    EVIDENCE,
+    FIRM,
+    Candidates,
+    Common,
+    Features,
+    Findings,
+    FixedContent,
+    Pooling,
+)
 from pairpick.embedding.fc7 import through_fc7
 from pairpick.embedding.patches import pooled
 from pairpick.photos.context import Clips
@@ -114,10 +123,10 @@ class Index(Findings):
         clips = Clips.of(self.photos.names, self.manifest.rig).take(self.leaders)
         return (clips.within_scenes(joined) if joined else clips).gaps(edges)
 
-    def require_chances(self) -> None:
+    def require_chances(self, use: str = "--min-chance") -> None:
         if not self.manifest.rerank or np.isnan(self.candidates.chance).any():
             raise PairpickError(
-                "This index has no chances for --min-chance; run "
+                f"This index has no chances for {use}; run "
                 "`build-index --recompute --rerank` on it."
             )
 
@@ -152,6 +161,10 @@ def write_catalog(
         "projection": findings.projection,
         "fixed_masks": findings.fixed.masks,
         "fixed_mask_of": findings.fixed.mask_of,
+        **{f"common/{name}": part for name, part in findings.fixed.common._asdict().items()},
+        "place_links": findings.place_links,
+        "impostors": findings.impostors,
+        "calibration": findings.calibration,
         "look_alikes": findings.look_alikes,
         "fc7": findings.fc7,
         "changed": np.array([findings.changed]),
@@ -193,14 +206,20 @@ def _read_index(folder: Path) -> Index:
         columns = {name: column[()] for name, column in file["candidates"].items()}
         for name in ("chance", "overlap"):
             columns.setdefault(name, np.full(len(columns["a"]), np.nan, np.float32))
-        originals, (masks, mask_of) = file["originals"][()], FixedContent.none(count)
+        originals, (masks, mask_of, none) = file["originals"][()], FixedContent.none(count)
+        common = Common(*(stored(f"common/{name}", part) for name, part in none._asdict().items()))
+        masks, mask_of = stored("fixed_masks", masks), stored("fixed_mask_of", mask_of)
+        firm = encode(columns["a"], columns["b"])[columns["check"] >= FIRM]
         return Index(
             originals=originals,
             leaders=stored("leaders", originals),
             mirrored=stored("mirrored", np.zeros(count, bool)),
             visits=stored("visits", np.zeros(count, np.int32)),
             projection=file["projection"][()],
-            fixed=FixedContent(stored("fixed_masks", masks), stored("fixed_mask_of", mask_of)),
+            fixed=FixedContent(masks, mask_of, common),
+            place_links=stored("place_links", np.sort(firm)),
+            impostors=stored("impostors", np.full((count, 2), np.nan, np.float32)),
+            calibration=stored("calibration", np.empty(0)),
             look_alikes=stored("look_alikes", np.empty(0, np.int64)),
             pooling=pooling,
             fc7=fc7,

@@ -1,5 +1,6 @@
 """Fit fc7 on labelled pairs, after a network that stays as it is. Needs no torch."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,33 +9,36 @@ import numpy as np
 
 from pairpick.core.edges import Edges, decode, encode
 from pairpick.core.errors import PairpickError, count
+from pairpick.core.options import BuildOptions, QueryOptions
 from pairpick.core.records import DESCRIPTION, Record
-from pairpick.core.results import Progress, Trained
+from pairpick.core.results import Progress, Skipped, Trained
 from pairpick.embedding.checkpoints import Layers
 from pairpick.embedding.describing import Describer
 from pairpick.embedding.fc7 import fit_on_labels, through_fc7
 from pairpick.embedding.networks import Network
-from pairpick.embedding.patches import FITTED_PHOTOS, fit_pooling, pooled
+from pairpick.embedding.patches import FITTED_PHOTOS, embedding_of, fit_pooling
 from pairpick.evaluation.labels import read_labels, read_query_labels, sample_pairs
+from pairpick.indexing.build import update_index
 from pairpick.photos.finding import choose_photos
 from pairpick.photos.reading import PhotoFile, Wanted
+from pairpick.queries.answering import open_answerer
 from pairpick.runtime.workers import one_thread_each, start_workers
+from pairpick.store.catalog import read_index
+from pairpick.training.calibrating import ANSWERS, Examples, examples_of, fit_chance
 from pairpick.training.saving import save_layers
 from pairpick.training.scenes import Source
 from pairpick_index import Array
 
 
 class Lessons(NamedTuple):
-    """The readable photos of all scenes, and then any queries."""
+    """The readable photos of all scenes."""
 
     records: list[Record]
-    indexed: int  # how many are no queries
     matching: Edges
 
 
 def fit_checkpoint(
     sources: Sequence[Source],
-    queries: Path | None,
     network: Network,
     output: Path,
     device: str,
@@ -42,20 +46,92 @@ def fit_checkpoint(
     tell: Callable[[str], None],
 ) -> Trained:
     network = network.trunk or network.as_in(DESCRIPTION)
-    records, indexed, matching = _described(sources, queries, network, device, progress, tell)
+    records, matching = _described(sources, network, device, progress, tell)
     progress("Fitting fc7", 0, 1)
     pooling, stored = None, [record.patches for record in records if record.patches is not None]
     with one_thread_each():
         if stored:
-            pooling = fit_pooling(stored[: indexed : -(-indexed // FITTED_PHOTOS)])
-        embeddings = np.array(
-            [pooled(own, pooling) for own in stored] if pooling else [r.embedding for r in records]
-        )
-    fc7 = fit_on_labels(embeddings, indexed, matching)
+            pooling = fit_pooling(stored[:: -(-len(stored) // FITTED_PHOTOS)])
+        embeddings = np.array([embedding_of(record, pooling) for record in records])
+    layers = Layers(pooling, fit_on_labels(embeddings, len(records), matching), np.empty(0))
     progress("Fitting fc7", 1, 1)
+    return _saved(network, layers, embeddings, matching, output, tell)
+
+
+def fit_on_queries(
+    source: Source,
+    queries: Path,
+    network: Network,
+    output: Path,
+    device: str,
+    progress: Progress,
+    tell: Callable[[str], None],
+) -> Trained:
+    """Also fits the chance, to what a plain index of the photos answers. Any query without a label
+    is a stranger to it.
+    """
+    assert source.labels
+    network = network.trunk or network.as_in(DESCRIPTION)
+    asked, names = choose_photos(queries)[0], choose_photos(source.images)[0]
+    labelled = read_query_labels(source.labels, asked, names)
+    strangers = count(len(asked) - len(set(labelled.a.tolist())), "stranger")
+    tell(f"{source.images}: {count(len(labelled.a), 'matching pair')}, and {strangers}")
+    weights = () if network.published else network.files
+    options = BuildOptions(model=network.name, weights=weights, device=device)
+    with tempfile.TemporaryDirectory() as folder:
+        update_index([source.images], Path(folder, "index"), options, progress)
+        index = read_index(Path(folder, "index"))
+        with open_answerer(index, QueryOptions(device=device)) as answerer, one_thread_each():
+            records, skipped = answerer.described(
+                {name: queries / name for name in asked}, progress
+            )
+            for entry in (*(Skipped(**own) for own in index.manifest.skipped), *skipped):
+                tell(f"  skipped {entry.name}: {entry.reason}")
+            photo, query = _rows(names, index.photos.names), _rows(asked, list(records))
+            matching = _readable(Edges(photo[labelled.b], query[labelled.a]))
+            ranked = answerer.queries(list(records.values()), ~index.photos.facts["blank"], ANSWERS)
+            examples = []
+            for row, own in enumerate(ranked):
+                examples.append(
+                    examples_of(own, matching.a[matching.b == row], answerer.within.places)
+                )
+                progress("Checking pairs", row + 1, len(records))
+            pooling, indexed = index.pooling, len(index.photos)
+            embeddings = np.r_[
+                index.photos.embeddings(pooling),
+                [embedding_of(r, pooling) for r in records.values()],
+            ]
+    matching = Edges(matching.a, indexed + matching.b)
+    fc7, calibration = (
+        fit_on_labels(embeddings, indexed, matching),
+        fit_chance(Examples.join(examples)),
+    )
+    return _saved(network, Layers(pooling, fc7, calibration), embeddings, matching, output, tell)
+
+
+def _rows(names: Sequence[str], among: Sequence[str]) -> Array:
+    row_of = {name: row for row, name in enumerate(among)}
+    return np.array([row_of.get(name, -1) for name in names])
+
+
+def _readable(matching: Edges) -> Edges:
+    """Without the pairs that have a -1."""
+    if not len((matching := matching.take(np.minimum(*matching) >= 0)).a):
+        raise PairpickError("No labelled pair has two photos that can be read; check the files.")
+    return matching
+
+
+def _saved(
+    network: Network,
+    layers: Layers,
+    embeddings: Array,
+    matching: Edges,
+    output: Path,
+    tell: Callable[[str], None],
+) -> Trained:
     (before, _), (loss, margin) = (
         _contrastive_loss(vectors, matching)
-        for vectors in (embeddings, through_fc7(embeddings, fc7))
+        for vectors in (embeddings, through_fc7(embeddings, layers.fc7))
     )
     tell(
         f"Fitted fc7 after {network.name}: the loss on these pairs is {loss:.4f}, from {before:.4f}"
@@ -63,13 +139,12 @@ def fit_checkpoint(
     history: list[dict[str, float | None]] = [
         {"epoch": 0, "loss": loss, "validation_roc_auc": None}
     ]
-    save_layers(output, network, DESCRIPTION, Layers(pooling, fc7), {"history": history})
+    save_layers(output, network, DESCRIPTION, layers, {"history": history})
     return Trained(margin, history)
 
 
 def _described(
     sources: Sequence[Source],
-    queries: Path | None,
     network: Network,
     device: str,
     progress: Progress,
@@ -81,15 +156,8 @@ def _described(
         assert source.labels
         names, start = choose_photos(source.images)[0], len(files)
         files += (source.images / name for name in names)
-        indexed = len(files)
-        if queries:
-            asked = choose_photos(queries)[0]
-            files += (queries / name for name in asked)
-            query, photo = read_query_labels(source.labels, asked, names)
-            codes.append(encode(photo, indexed + query))
-        else:
-            a, b = decode(read_labels(source.labels, names).codes)
-            codes.append(encode(start + a, start + b))
+        a, b = decode(read_labels(source.labels, names).codes)
+        codes.append(encode(start + a, start + b))
         tell(f"{source.images}: {count(len(codes[-1]), 'matching pair')}")
     records, row = list[Record](), np.full(len(files), -1)
     with start_workers() as workers:
@@ -101,11 +169,7 @@ def _described(
             else:
                 tell(f"  skipped {files[number]}: {reading.failure}")
             progress("Describing photos", number + 1, len(files))
-    matching = Edges(*row[np.array(decode(np.concatenate(codes)))])
-    matching = matching.take(np.minimum(*matching) >= 0)
-    if not len(matching.a):
-        raise PairpickError("No labelled pair has two photos that can be read; check the files.")
-    return Lessons(records, int(np.sum(row[:indexed] >= 0)), matching)
+    return Lessons(records, _readable(Edges(*row[np.array(decode(np.concatenate(codes)))])))
 
 
 def _contrastive_loss(vectors: Array, matching: Edges) -> tuple[float, float]:

@@ -50,5 +50,9 @@ def save_fitted(index: Index, path: Path) -> None:
         description = checkpoint_facts(Path(network.files[0]))["description"]
     trunk = network.trunk or network.as_in(description, manifest.patches)
     save_layers(
-        path, trunk, description, Layers(index.pooling, index.fc7), {"index": str(folder.name)}
+        path,
+        trunk,
+        description,
+        Layers(index.pooling, index.fc7, index.calibration),
+        {"index": str(folder.name)},
     )

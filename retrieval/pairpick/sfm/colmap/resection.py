@@ -14,12 +14,12 @@ FREE_GAIN = 1.25  # times the inliers, for a free focal length to win over a kno
 
 
 def resect(
-    pixels: Array, points: Array, known: Sequence[Camera], free: Camera, pixel: float
+    pixels: Array, points: Array, known: Sequence[Camera], free: Camera | None, pixel: float
 ) -> Placed | None:
     """Under the best of the `known` cameras; or under `free`, if that fits clearly more."""
     best = None
     with quiet_pycolmap() as pycolmap:
-        for camera in (*known, free):
+        for camera in filter(None, (*known, free)):
             own, searching = camera_for(pycolmap, camera), camera is free
             ransac = {"max_error": MOST_ERROR * pixel, "max_num_trials": TRIALS, "random_seed": 0}
             bending = searching and len(pixels) > 200

@@ -1,178 +1,179 @@
-"""Each given photo's camera in a project's model. Nothing is changed."""
+"""Each given photo's camera in a project's model, or in any COLMAP model. Nothing is changed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from pairpick.colmap.database import open_database
 from pairpick.colmap.model import require_pycolmap
-from pairpick.core.errors import PairpickError, warn
-from pairpick.core.options import QueryOptions
-from pairpick.core.records import Features
-from pairpick.core.results import Frame, Pose, Progress
-from pairpick.geometry.cameras import PERSPECTIVE, Camera
-from pairpick.geometry.matching import match
-from pairpick.geometry.verifying import coherent
-from pairpick.photos import exif
-from pairpick.photos.decoding import Decoded, Unreadable
+from pairpick.core.errors import PairpickError, listing, warn
+from pairpick.core.options import BuildOptions, LocateOptions, QueryOptions, starting_model
+from pairpick.core.records import SAME_PLACE
+from pairpick.core.results import Frame, Near, Pose, Progress
+from pairpick.indexing.build import update_index
+from pairpick.photos.decoding import Unreadable
 from pairpick.photos.features import grey_thumbnail
-from pairpick.photos.given import decode_given, name_photos
-from pairpick.photos.orientation import MIRRORED, MIRRORING
-from pairpick.photos.projection import fit_projection, unit_vectors
+from pairpick.photos.given import decode_given, name_photos, with_frames
+from pairpick.photos.orientation import MIRRORED, MIRRORING, points_upright
 from pairpick.queries.answering import Answerer, open_answerer
+from pairpick.queries.positions import among
+from pairpick.queries.ranked import Query
 from pairpick.runtime.commands import own_command
 from pairpick.runtime.helper import Helper
+from pairpick.runtime.outputs import cached_index, write_lines
 from pairpick.runtime.workers import one_thread_each, start_workers
-from pairpick.sfm.colmap.arrays import load_models
-from pairpick.sfm.colmap.resection import resect
-from pairpick.sfm.geometry.crops import allowing_for_crop
-from pairpick.sfm.geometry.model import Model
-from pairpick.sfm.mapping.model_files import pose_at
-from pairpick.sfm.matching.cameras import GUESSED_FOCAL
-from pairpick.sfm.matching.own_matcher import CACHED_PHOTOS, SAMPLE_PHOTOS, find_in
-from pairpick.sfm.matching.views import AREA, pixel_of
+from pairpick.sfm.colmap.arrays import load_model, load_models
+from pairpick.sfm.colmap.sift import require_camera
+from pairpick.sfm.matching.own_matcher import find_in
+from pairpick.sfm.matching.views import AREA
 from pairpick.sfm.project.folder import find_record, open_ledger
 from pairpick.sfm.project.layout import DATABASE, INDEX, SPARSE
+from pairpick.sfm.project.sites import TOO_FEW, NewPhoto, Site, from_database, from_photos
 from pairpick.store.catalog import Index, read_index
 from pairpick_index import Array
 
 FEATURES = 5000  # of the photo; more place a few more photos that see little of the model
-PARTNERS = (
-    6  # photos of the model that it is matched with, at a twentieth of its features' time each
-)
-FEWEST_INLIERS = 20  # chance reaches about half of this among look-alike textures
-CAMERAS = 2  # of the model's, of the photo's size, are tried before its focal length is left free
-TOO_FEW = "shares too few points with the model"
-CROPPED = "may be cut off-centre, and shows too little depth to tell"
-
-
-class _Described(NamedTuple):
-    photo: Decoded
-    features: Features
+PARTNERS = 6  # of the model are matched with it, at a twentieth of its features' time each
 
 
 @contextmanager
-def open_locator(folder: Path, device: str) -> Iterator["Locator"]:
+def open_locator(
+    folder: Path, options: LocateOptions, device: str, progress: Progress
+) -> Iterator["Locator"]:
+    require_pycolmap()
+    with Helper("COLMAP") as colmap:
+        if options.camera_params:
+            colmap.call(require_camera, starting_model(options), options.camera_params)
+        if options.images is None:
+            index, sites = _of_project(folder, options, colmap)
+        else:
+            index, sites = _of_model(
+                folder, Path(options.images), options, device, colmap, progress
+            )
+        asking = QueryOptions(k=PARTNERS, device=device, sequence=options.sequence)
+        with open_answerer(index, asking) as answerer:
+            yield Locator(sites, answerer, asking)
+
+
+def _of_project(folder: Path, options: LocateOptions, colmap: Helper) -> tuple[Index, list[Site]]:
     if open_ledger(folder).is_unfinished:
         raise PairpickError(
             f"{folder} is half written; wait for its run, or finish it with "
             f"`{own_command('reconstruct', '-o', folder)}`."
         )
     if not folder.is_dir() or not (record := find_record(folder, open_ledger(folder))):
-        raise PairpickError(f"{folder} is not a project; give the folder that `reconstruct` wrote.")
+        raise PairpickError(
+            f"{folder} is not a project; give the folder that `reconstruct` wrote, or a COLMAP "
+            "model with --images."
+        )
     if not (folder / SPARSE / "0").is_dir():
         raise PairpickError(f"{folder} has no model; run `pairpick reconstruct` on it first.")
-    require_pycolmap()
-    index = read_index(folder / INDEX)
-    with Helper("COLMAP") as colmap:
-        loading = colmap.submit(load_models, folder / SPARSE)
-        with open_answerer(index, QueryOptions(device=device)) as answerer:
-            models = loading.result()
-            stored = record.frames(len(models))
-            sites = [
-                _Site(folder, model, Frame(**frame), colmap)
-                for model, frame in zip(models, stored, strict=False)
-            ]
-            yield Locator(index, sites, answerer)
+    loading = colmap.submit(load_models, folder / SPARSE)
+    index, models = read_index(folder / INDEX), loading.result()
+    return index, [
+        Site(model, Frame(**frame), from_database(folder / DATABASE, model), options, colmap)
+        for model, frame in zip(models, record.frames(len(models)), strict=False)
+    ]
+
+
+def _of_model(
+    folder: Path,
+    images: Path,
+    options: LocateOptions,
+    device: str,
+    colmap: Helper,
+    progress: Progress,
+) -> tuple[Index, list[Site]]:
+    """Its photos are indexed once, in the user's cache."""
+    model = colmap.call(load_model, folder)
+    if missing := [name for name in model.names if not (images / name).is_file()]:
+        raise PairpickError(
+            f"{images} lacks {listing(missing, 3)} of the model; give --images the folder that "
+            "its names are relative to."
+        )
+    place = cached_index([folder.resolve(), images.resolve()])
+    write_lines(listed := place.with_suffix(".txt"), model.names)
+    update_index([images], place, BuildOptions(image_list=listed, device=device), progress)
+    index = read_index(place)
+    names, sizes = index.photos.names, index.photos.facts["size"].tolist()
+    for name, size, row in zip(names, sizes, model.rows_of(names), strict=True):
+        if row >= 0 and tuple(size) != model.camera(row).size:
+            raise PairpickError(
+                f"{images / name} has another size than its camera in the model; give --images "
+                "the very photos that were mapped."
+            )
+    return index, [Site(model, None, from_photos(images, model), options, colmap)]
 
 
 class Locator:
     """Several threads may ask at once."""
 
-    def __init__(self, index: Index, sites: list["_Site"], answerer: Answerer) -> None:
-        self._sites, self._answerer, self._images = sites, answerer, Path(index.manifest.images)
-        self._registered = np.isin(index.photos.names, [n for site in sites for n in site.rows])
+    def __init__(self, sites: list[Site], answerer: Answerer, options: QueryOptions) -> None:
+        self._sites, self._answerer, self._options = sites, answerer, options
+        self._photos, self._images = answerer.index.photos, Path(answerer.index.manifest.images)
+        # (sites, photos) each indexed photo's row in each model, or -1.
+        self._rows = np.array([site.model.rows_of(self._photos.names) for site in sites])
 
-    def locate(self, given: Any, progress: Progress) -> Iterator[Pose]:
-        """In the order given."""
-        photos = name_photos(given, self._images, None)
+    def locate(self, given: Any, progress: Progress, live: bool) -> Iterator[Pose]:
+        """In the order given. `live` is as in `Answerer.ask`."""
+        photos = dict(named := with_frames(name_photos(given, self._images, None), progress))
+        records, skipped = self._answerer.described(photos, progress)
+        poses = {entry.name: Pose(entry.name, reason=entry.reason) for entry in skipped}
+        for entry in skipped:
+            warn(f"{entry.name} is skipped: {entry.reason}.")
         with one_thread_each(), start_workers() as workers:
-            described = workers.map(_describe, [photo for _, photo in photos])
-            for done, ((name, _), found) in enumerate(zip(photos, described, strict=True), 1):
-                if isinstance(found, str):
-                    warn(f"{name} is skipped: {found}.")
-                yield (
-                    Pose(name, reason=found) if isinstance(found, str) else self._place(name, found)
-                )
-                progress("Locating", done, len(photos))
-
-    def _place(self, name: str, found: _Described) -> Pose:
-        """In the largest model that will have it."""
-        names, mirrored = self._answerer.best_of(found.photo, self._registered, PARTNERS)
-        if mirrored != (found.photo.orientation in MIRRORING):
-            return Pose(name, reason=MIRRORED)
-        failures = []
-        for number, site in enumerate(self._sites):
-            if partners := [site.rows[partner] for partner in names if partner in site.rows]:
-                if (pose := site.place(name, found, partners)).centre is not None:
-                    return replace(pose, model=number)
-                failures.append(pose)
-        return failures[0]
-
-
-class _Site:
-    """One model."""
-
-    def __init__(self, folder: Path, model: Model, frame: Frame, colmap: Helper) -> None:
-        self._database, self._model, self._frame = folder / DATABASE, model, frame
-        self._colmap, self.rows = colmap, {name: row for row, name in enumerate(model.names)}
-        sample = range(0, len(model), -(-len(model) // SAMPLE_PHOTOS))
-        self._projection = fit_projection(
-            np.concatenate([self._descriptors(n)[::4] for n in sample])
-        )
-        self._vectors = lru_cache(CACHED_PHOTOS)(
-            lambda row: unit_vectors(self._descriptors(row), self._projection)
-        )
-
-    def _descriptors(self, row: int) -> Array:
-        """Of a model's photo, for its keypoints that have a point."""
-        with open_database(self._database, unchanging=True) as database:
-            descriptors = database.features(int(self._model.images[row])).descriptors
-        if (keypoints := self._model.seen_by(row).keypoint).max(initial=0) >= len(descriptors):
-            raise PairpickError(f"{self._database} is not the model's; run `reconstruct` again.")
-        return descriptors[keypoints]
-
-    def place(self, name: str, found: _Described, partners: list[int]) -> Pose:
-        model, (photo, (keypoints, descriptors)) = self._model, found
-        vectors, parts = unit_vectors(descriptors, self._projection), [np.empty((0, 2), int)]
-        for row in partners:
-            theirs, own = match(self._vectors(row), vectors).T
-            seen = model.seen_by(row).take(theirs)
-            if len(coherent(keypoints[own, :2], seen.pixels)) >= FEWEST_INLIERS // 4:
-                parts.append(np.column_stack([own, seen.point]))
-        if len(pairs := np.unique(np.concatenate(parts), axis=0)) < FEWEST_INLIERS:
-            return Pose(name, reason=TOO_FEW)
-        known = [model.camera(row) for row in (*partners, *range(len(model)))]
-        alike = list(dict.fromkeys(camera for camera in known if camera.size == photo.size))[
-            :CAMERAS
-        ]
-        tagged = exif.focal_pixels(photo.tags, photo.size)
-        focal = tagged or GUESSED_FOCAL[PERSPECTIVE] * max(photo.size)
-        free = Camera.centred("SIMPLE_RADIAL", photo.size, focal, False)
-        pixels, points = keypoints[pairs[:, 0], :2].astype(float), model.points[pairs[:, 1]]
-        best = self._colmap.call(resect, pixels, points, alike, free, pixel_of(free))
-        if best is None or len(np.unique(pixels[best.fitting], axis=0)) < FEWEST_INLIERS:
-            return Pose(name, reason=TOO_FEW)
-        if best.camera not in alike and not (
-            best := allowing_for_crop(
-                best, pixels, points, pixel_of(free), known[0].focal, tagged > 0
+            queries = self._answerer.ask(
+                photos, records, self._rows.max(0) >= 0, self._options, live
             )
-        ):
-            return Pose(name, reason=CROPPED)
-        inliers = len(np.unique(pixels[best.fitting], axis=0))
-        return pose_at(name, best.rotation, best.centre, best.camera, self._frame, inliers)
+            described = workers.map(_describe, [photos[name] for name in records])
+            for name, query, new in zip(records, queries, described, strict=True):
+                pose = (
+                    Pose(name, reason=new)
+                    if isinstance(new, str)
+                    else self._place(name, new, query)
+                )
+                poses[name] = replace(pose, seconds=getattr(photos[name], "seconds", None))
+                progress("Locating", len(poses), len(photos))
+        return (poses[name] for name, _ in named)
+
+    def _place(self, name: str, new: NewPhoto, query: Query) -> Pose:
+        """In the largest model that will have it; or else near the cameras that it matches."""
+        found, failure = query.ranked, Pose(name, reason=TOO_FEW)
+        if found.mirrored[found.checks.argmax()] != (new.photo.orientation in MIRRORING):
+            return Pose(name, reason=MIRRORED)
+        matched = found.chances[0] >= SAME_PLACE
+        for number, (site, rows) in enumerate(zip(self._sites, self._rows, strict=True)):
+            photo_of = {int(rows[n]): n for n in found.photos[:PARTNERS].tolist() if rows[n] >= 0}
+
+            def guide(row: int, pixels: Array, photo_of: dict[int, int] = photo_of) -> Array:
+                facts = self._photos.facts[photo_of[row]]
+                shares = points_upright(pixels / facts["size"], int(facts["orientation"]))
+                return query.carried_from(photo_of[row], shares)
+
+            if photo_of:
+                pose = site.place(name, new, list(photo_of), guide if matched else None)
+                if pose.centre is not None:
+                    return replace(pose, model=number)
+                failure = pose if failure.reason == TOO_FEW else failure
+        if not matched:
+            return failure
+        number = int(np.argmax(self._rows[:, found.photos[0]] >= 0))
+        model, rows = self._sites[number].model, self._rows[number]
+        centres = np.r_[model.centres, np.full((1, 3), np.nan)][rows]
+        circle = among(found, centres, self._answerer.within, SAME_PLACE)
+        assert circle
+        radius = np.nan_to_num(circle[1], nan=model.depths[rows[found.photos[0]]])
+        return replace(failure, model=number, near=Near(circle[0].tolist(), float(radius)))
 
 
-def _describe(given: Any) -> _Described | str:
+def _describe(given: Any) -> NewPhoto | str:
     """Or why it can't be read."""
     try:
         photo = decode_given(given, AREA)
     except Unreadable as error:
         return str(error)
     grey = grey_thumbnail(photo.pixels, min(AREA, photo.pixels.size // 3))
-    return _Described(photo, find_in(photo, grey, FEATURES))
+    return NewPhoto(photo, find_in(photo, grey, FEATURES))

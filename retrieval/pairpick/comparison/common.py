@@ -1,0 +1,75 @@
+"""What many unlike photos have at one place of the frame, and so says nothing of where they are.
+
+A watermark, a date stamp or a bonnet gives the same features and patches in each photo that has
+it. Those are found among a sample of views, and left out of every comparison.
+"""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pairpick.core.records import FIXED_SIDE, GRID, Common, Features, Pooling
+from pairpick.embedding.patches import Patches, shortened
+from pairpick.geometry.linear import unit
+from pairpick.store.catalog import Photos
+from pairpick_index import Array
+
+FEWEST_VIEWS = 8  # with fewer, what they share may well be their one scene
+SHARING = 4  # views must have a feature; with fewer, a far landmark would count as an overlay
+# A feature recurs if it lies within this share of the frame, turned by at most so many radians,
+# with a descriptor of this cosine. Text of one size moves that far between shapes of frame.
+NEAR, TURN, RECURRING = 0.04, 0.3, 0.9
+CARRIED = 4  # common features that a photo must have, for the space around them to be masked
+# Where more than this share of the frame recurs, it is the scene itself, as from a tripod.
+OVERLAY = 0.35
+COMMON_PATCH = 0.6  # the mean cosine with all views' patches there; lower takes in sky and floor
+
+
+def find_common(photos: Photos, views: Array, pooling: Pooling | None) -> Common:
+    """`views` are photos that are unlike each other."""
+    if len(views) < FEWEST_VIEWS:
+        return Common.none()
+    found = dict(photos.features(views))
+    sizes = photos.facts["thumbnail"][views]
+    parts = [_placed(found[view], size) for view, size in enumerate(sizes)]
+    places, vectors = map(np.concatenate, zip(*parts, strict=True))
+    owner = np.repeat(np.arange(len(views)), [len(own) for own, _ in parts])
+    i, j = KDTree(places).query_pairs(1, output_type="ndarray").T
+    same = (owner[i] != owner[j]) & (np.einsum("ij,ij->i", vectors[i], vectors[j]) > RECURRING)
+    i, j = np.r_[i[same], j[same]], np.r_[j[same], i[same]]
+    others = np.bincount(np.unique(i * len(views) + owner[j]) // len(views), minlength=len(owner))
+    common, patches = others >= SHARING - 1, Common.none().patches
+    if pooling:
+        total = sum(shortened(own, pooling).vectors for own in photos.patches(views))
+        patches = np.asarray(total / len(views), np.float32)
+    return Common(places[common], vectors[common].astype(np.float16), patches)
+
+
+def _placed(features: Features, size: Array) -> tuple[Array, Array]:
+    """(n, 4) places, where those of a recurring feature lie within 1; and unit descriptors."""
+    keypoints, angles = features.keypoints, features.keypoints[:, 3]
+    places = keypoints[:, :2] / size / NEAR, np.cos(angles) / TURN, np.sin(angles) / TURN
+    return np.column_stack(places).astype(np.float32), unit(features.descriptors.astype("f4"))
+
+
+def overlay_of(common: Common, features: Features, size: Array) -> Array | None:
+    """(FIXED_SIDE, FIXED_SIDE) bool around the common features that a photo has, if it has any."""
+    if not len(common.places) or len(features.keypoints) < CARRIED:
+        return None
+    places, vectors = _placed(features, size)
+    near = KDTree(places).sparse_distance_matrix(KDTree(common.places), 1, output_type="ndarray")
+    cosines = np.einsum("ij,ij->i", vectors[near["i"]], common.descriptors[near["j"]], dtype="f4")
+    if len(own := np.unique(near["i"][cosines > RECURRING])) < CARRIED:
+        return None
+    cells = np.moveaxis(np.indices((FIXED_SIDE, FIXED_SIDE))[::-1], 0, 2) + 0.5
+    gaps = KDTree(places[own, :2]).query(cells / FIXED_SIDE / NEAR, distance_upper_bound=1)[0]
+    return mask if (mask := np.isfinite(gaps)).mean() <= OVERLAY else None
+
+
+def without_common(patches: Patches, common: Common) -> Patches:
+    """With zeros for its common patches, which then match nothing."""
+    if not common.patches.size:
+        return patches
+    shared = np.einsum("ij,ij->i", patches.vectors, common.patches) > COMMON_PATCH
+    if shared.sum() > OVERLAY * GRID**2:
+        return patches
+    return Patches(patches.token, patches.vectors * ~shared[:, None])

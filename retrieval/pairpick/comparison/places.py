@@ -1,0 +1,120 @@
+"""Which photos show one place, and how well the photos of different places match.
+
+A match is evidence only as far as it beats what other places of the collection reach. A photo's
+*impostors* are the indexed photos of other places that match it best. A match's *rivals* are the
+photos of other places that the same query matches.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.sparse import csgraph
+
+from pairpick.comparison.evidence import Evidence
+from pairpick.comparison.mirrors import strengths
+from pairpick.core.edges import Edges, adjacency, best_per_photo, decode, encode
+from pairpick.core.records import FIRM
+from pairpick_index import Array
+
+# A check that like corridors and facades hardly reach. A lower one links them as one place; with a
+# higher one, a place is its own rival more often.
+UNMISTAKABLE = 30.0
+LINKS = 16  # a photo's best are kept; more widen a place in a dense video, and cost time
+STANDS_OUT = 3.0  # in score over a photo's other impostors, for a second visit to its place
+FEW = 8  # photos; of no more, most may truly show a query's place
+# The levels, in patches and in the check, that even unrelated photos of other collections reach.
+UNRELATED = np.array([-2.5, 0], np.float32)
+
+
+def levels_of(rows: Array) -> Array:
+    """(pairs, 2) for rows of EVIDENCE: the logarithms of the match in patches, and of the check."""
+    both = np.log(rows["aligned"] + 0.05), np.log(np.maximum(strengths(rows) / 4, 1))
+    return np.column_stack(both)
+
+
+def are_linked(evidence: Evidence) -> Array:
+    """(pairs,) bool. Neighbours in place, time or order need less to be sure."""
+    return evidence["check"] >= np.where(evidence.near_in_context, FIRM, UNMISTAKABLE)
+
+
+class Places:
+    """Two photos show one place if at most four links lie between them.
+
+    So a place has no edge: each photo is the middle of its own, and a long walk is many.
+    """
+
+    def __init__(self, links: Array, leaders: Array) -> None:
+        self._leaders, count = leaders, len(leaders)
+        steps = adjacency(decode(links), np.ones(len(links)), count)
+        self.steps = sparse.csr_array(steps + sparse.eye_array(count, dtype="f4"))
+
+    def around(self, photos: Array) -> sparse.csr_array:
+        """(len(photos), all photos), nonzero within two links."""
+        return self.steps[self._leaders[photos]] @ self.steps
+
+    def together(self, photos: Array) -> Array:
+        """(len(photos), len(photos)) bool."""
+        around = self.around(photos)
+        columns = np.unique(around.indices, return_inverse=True)[1]
+        dense = np.zeros((len(photos), columns.max(initial=0) + 1), np.float32)
+        dense[np.repeat(np.arange(len(photos)), np.diff(around.indptr)), columns] = 1
+        return dense @ dense.T > 0
+
+
+def partners_of(evidence: Evidence) -> Iterator[tuple[int, Array, Array]]:
+    """Each photo that has pairs, with their rows and its partners in them."""
+    a, b = evidence.edges
+    photo, partner = np.r_[a, b], np.r_[b, a]
+    order = np.argsort(photo, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(photo[order])) + 1) if len(a) else ():
+        yield int(photo[own[0]]), own % len(a), partner[own]
+
+
+def find_links(evidence: Evidence, scores: Array, leaders: Array) -> Array:
+    """Sorted codes of the pairs that surely show one place. `scores` is NaN without patches."""
+    sure = evidence.take(are_linked(evidence))
+    quota = np.full(evidence.count, LINKS)
+    links = np.sort(encode(*best_per_photo(sure.edges, sure["check"], quota)))
+    # A place that was visited twice is no rival to itself: two photos are linked too if each one's
+    # place stands out among the other's impostors.
+    places, best = Places(links, leaders), np.full(evidence.count, -1)
+    compared, scores = evidence.take(~np.isnan(scores)), scores[~np.isnan(scores)]
+    for photo, rows, partners in partners_of(compared):
+        together = places.together(np.r_[photo, partners])
+        others = np.where(together[0, 1:], -np.inf, scores[rows])
+        second = others[~together[1 + others.argmax(), 1:]].max(initial=-np.inf)
+        if others.max() > second + STANDS_OUT:
+            best[photo] = partners[others.argmax()]
+    photos = np.flatnonzero((best >= 0) & (best[best] >= 0))
+    mutual = places.around(photos).multiply(places.around(best[best[photos]])).sum(1) > 0
+    return np.union1d(links, encode(*Edges(photos, best[photos]).take(mutual)))
+
+
+def find_impostors(evidence: Evidence, places: Places) -> Array:
+    """(photos, 2) the best levels of each photo's impostors, as a mean over the photos around it.
+
+    A photo may lack impostors only because they were taken for its own place, as like floors are.
+    So its check is no lower than the median of all the photos that are linked with it.
+    """
+    levels, best = levels_of(evidence.rows), np.tile(UNRELATED, (evidence.count, 1))
+    for photo, rows, partners in partners_of(evidence):
+        elsewhere = ~places.together(np.r_[photo, partners])[0, 1:]
+        best[photo] = np.fmax.reduce(np.r_[[UNRELATED], levels[rows[elsewhere]]])
+    weights = places.around(np.arange(evidence.count)).sign()
+    around = (weights @ best / weights.sum(1)[:, None]).astype(np.float32)
+    scene = csgraph.connected_components(places.steps, directed=False)[1]
+    usual = np.asarray(ndimage.median(around[:, 1], scene, np.arange(scene.max() + 1)))
+    around[:, 1] = np.maximum(around[:, 1], usual[scene])
+    return around
+
+
+def rival_levels(levels: Array, rivals: Array) -> Array:
+    """(photos, 2) for one query's photos. `rivals` marks those of each one, in a row for each.
+
+    In patches it is at least their median: a stranger is as like all of one corridor as any part.
+    """
+    compared = levels[~np.isnan(levels[:, 0]), 0]
+    least = np.fmax(UNRELATED, [np.median(compared) if len(compared) > FEW else np.nan, np.nan])
+    reached = np.where(rivals[..., None], levels, least)
+    return np.fmax(np.fmax.reduce(reached, axis=1, initial=-np.inf), least)

@@ -1,0 +1,156 @@
+"""One model, with descriptors of its points, in which a new photo's camera can be found."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pairpick.colmap.database import open_database
+from pairpick.core.errors import PairpickError
+from pairpick.core.options import LocateOptions, starting_model
+from pairpick.core.records import Features
+from pairpick.core.results import Frame, Pose
+from pairpick.geometry.cameras import PERSPECTIVE, Camera
+from pairpick.geometry.matching import match, match_near
+from pairpick.geometry.verifying import coherent
+from pairpick.photos import exif
+from pairpick.photos.decoding import Decoded
+from pairpick.photos.orientation import points_upright
+from pairpick.photos.projection import fit_projection, unit_vectors
+from pairpick.photos.reading import PhotoFile
+from pairpick.runtime.helper import Helper
+from pairpick.sfm.colmap.resection import resect
+from pairpick.sfm.geometry.crops import allowing_for_crop
+from pairpick.sfm.geometry.model import Model, Observations
+from pairpick.sfm.mapping.model_files import pose_at
+from pairpick.sfm.matching.cameras import GUESSED_FOCAL
+from pairpick.sfm.matching.own_matcher import CACHED_PHOTOS, SAMPLE_PHOTOS, find_in_file
+from pairpick.sfm.matching.views import pixel_of
+from pairpick_index import Array
+
+FEWEST_INLIERS = 20  # chance reaches about half of this among look-alike textures
+CAMERAS = 2  # of the model's, of the photo's size, are tried before its focal length is left free
+WINDOW = 0.05  # of the frame, around where patches put a point; wider holds more wrong features
+# In a model of another program, a feature this many pixels from an observation describes it.
+SAME_KEYPOINT, OWN_FEATURES = 1.5, 8000
+TOO_FEW = "shares too few points with the model"
+CROPPED = "may be cut off-centre, and shows too little depth to tell"
+
+# For a row of the model, those of its observations that have descriptors, and the descriptors.
+Describing = Callable[[int], tuple[Observations, Array]]
+
+
+class NewPhoto(NamedTuple):
+    photo: Decoded
+    features: Features
+
+
+def from_database(path: Path, model: Model) -> Describing:
+    def described(row: int) -> tuple[Observations, Array]:
+        with open_database(path, unchanging=True) as database:
+            descriptors = database.features(int(model.images[row])).descriptors
+        if (seen := model.seen_by(row)).keypoint.max(initial=0) >= len(descriptors):
+            raise PairpickError(f"{path} is not the model's; run `reconstruct` again.")
+        return seen, descriptors[seen.keypoint]
+
+    return described
+
+
+def from_photos(images: Path, model: Model) -> Describing:
+    """A model holds no descriptors, and its database may be gone or hold another kind."""
+
+    @lru_cache(SAMPLE_PHOTOS)
+    def described(row: int) -> tuple[Observations, Array]:
+        seen, camera, path = model.seen_by(row), model.camera(row), images / model.names[row]
+        if (found := find_in_file(PhotoFile(path), OWN_FEATURES)) is None:
+            raise PairpickError(f"{path} can't be read; give --images the model's own photos.")
+        keypoints, descriptors = found.features
+        reach = SAME_KEYPOINT * pixel_of(camera)
+        gaps, rows = KDTree(seen.pixels).query(keypoints[:, :2], distance_upper_bound=reach)
+        return seen.take(rows[np.isfinite(gaps)]), descriptors[np.isfinite(gaps)]
+
+    return described
+
+
+class Site:
+    def __init__(
+        self,
+        model: Model,
+        frame: Frame | None,
+        described: Describing,
+        options: LocateOptions,
+        colmap: Helper,
+    ) -> None:
+        self.model, self._frame, self._options, self._colmap = model, frame, options, colmap
+        self.rows = {name: row for row, name in enumerate(model.names)}
+        sample = range(0, len(model), -(-len(model) // SAMPLE_PHOTOS))
+        self._projection = fit_projection(np.concatenate([described(n)[1][::4] for n in sample]))
+
+        @lru_cache(CACHED_PHOTOS)
+        def vectors(row: int) -> tuple[Observations, Array]:
+            seen, descriptors = described(row)
+            return seen, unit_vectors(descriptors, self._projection)
+
+        self._vectors = vectors
+
+    def place(
+        self,
+        name: str,
+        new: NewPhoto,
+        partners: list[int],
+        guide: Callable[[int, Array], Array] | None,
+    ) -> Pose:
+        """`guide` takes a partner's row and pixels to shares of the upright new photo."""
+        photo, (keypoints, descriptors) = new
+        vectors, parts = unit_vectors(descriptors, self._projection), [np.empty((0, 2), int)]
+        for seen, theirs in map(self._vectors, partners):
+            rows, own = match(theirs, vectors).T
+            if len(coherent(keypoints[own, :2], seen.pixels[rows])) >= FEWEST_INLIERS // 4:
+                parts.append(np.column_stack([own, seen.point[rows]]))
+        pose = self._resected(name, new, partners, np.concatenate(parts))
+        if pose.reason != TOO_FEW or guide is None:
+            return pose
+        # By night a feature is no longer the nearest of all, but still of those around its place.
+        places = points_upright(keypoints[:, :2] / photo.size, photo.orientation)
+        for row in partners:
+            seen, theirs = self._vectors(row)
+            rows, own = match_near(theirs, vectors, guide(row, seen.pixels), places, WINDOW).T
+            parts.append(np.column_stack([own, seen.point[rows]]))
+        return self._resected(name, new, partners, np.concatenate(parts))
+
+    def _resected(self, name: str, new: NewPhoto, partners: list[int], pairs: Array) -> Pose:
+        """`pairs` has a keypoint of the photo and a point of the model in each row."""
+        model, photo, options = self.model, new.photo, self._options
+        if len(pairs := np.unique(pairs, axis=0)) < FEWEST_INLIERS:
+            return Pose(name, reason=TOO_FEW)
+        known = [model.camera(row) for row in (*partners, *range(len(model)))]
+        alike = list(dict.fromkeys(own for own in known if own.size == photo.size))[:CAMERAS]
+        tagged = exif.focal_pixels(photo.tags, photo.size)
+        focal = tagged or GUESSED_FOCAL[PERSPECTIVE] * max(photo.size)
+        free = Camera.centred("SIMPLE_RADIAL", photo.size, focal, False)
+        if given := tuple(options.camera_params):
+            alike = [Camera(starting_model(options), photo.size, given, True)]
+        pixels, points = (
+            new.features.keypoints[pairs[:, 0], :2].astype(float),
+            model.points[pairs[:, 1]],
+        )
+        best = self._colmap.call(
+            resect, pixels, points, alike, None if given else free, pixel_of(free)
+        )
+        if best is None or len(np.unique(pixels[best.fitting], axis=0)) < FEWEST_INLIERS:
+            return Pose(name, reason=TOO_FEW)
+        if (
+            best.camera not in alike
+            and not given
+            and not (
+                best := allowing_for_crop(
+                    best, pixels, points, pixel_of(free), known[0].focal, tagged > 0
+                )
+            )
+        ):
+            return Pose(name, reason=CROPPED)
+        inliers = len(np.unique(pixels[best.fitting], axis=0))
+        return pose_at(name, best.rotation, best.centre, best.camera, self._frame, inliers)
