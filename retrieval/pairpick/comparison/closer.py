@@ -6,6 +6,7 @@ import numpy as np
 
 from pairpick.comparison.bank import compact, slot_type
 from pairpick.comparison.check import Checked, Checker, check_pairs
+from pairpick.comparison.common import NEAR
 from pairpick.core.edges import Edges, components, encode, ranks
 from pairpick.core.records import CONFIDENT, Candidates
 from pairpick.photos.features import CLOSER_FEATURES
@@ -58,7 +59,12 @@ def look_closer(
             checker.progress("Looking closer", place + 1, len(slots))
         tasks = (slots[pair] for pair in rows.reshape(2, -1).T)
         checks, matches = Checked.join(checker.workers.map(_check_two, tasks))
+    # The thumbnails would have shown one view twice. So what stays in place is a small overlay.
+    sizes = np.hstack([facts["thumbnail"][side] for side in edges.take(checks >= CONFIDENT)])
+    shares = matches / sizes[:, None]
+    moves = np.linalg.norm(shares[..., :2] - shares[..., 2:], axis=2)
     sure = checks >= SURE * CONFIDENT
+    sure[checks >= CONFIDENT] &= (moves > NEAR).sum(1) > (moves <= NEAR).sum(1)
     as_thumbnails = np.maximum(checks / INFLATION, CONFIDENT)
     return Checked(as_thumbnails * sure, matches[sure[checks >= CONFIDENT]])
 
