@@ -14,8 +14,8 @@ from pairpick import PairOptions
 from pairpick.colmap.database import open_database
 from pairpick.core.edges import Edges, encode
 from pairpick.sfm.colmap.outcomes import Outcomes, outcomes_in
-from pairpick.sfm.matching.chances import evidence
-from pairpick.sfm.matching.tries import run_rounds
+from pairpick.sfm.matching.matched import run_rounds
+from pairpick.sfm.matching.repair import evidence
 from pairpick.store.catalog import read_index
 from pairpick_index import Array
 

@@ -19,7 +19,7 @@ import pairpick
 from pairpick.photos.reading import PhotoFile
 from pairpick.runtime.workers import one_thread_each
 from pairpick.sfm.colmap.arrays import load_model
-from pairpick.sfm.matching.own_matcher import FEATURES, find_in_file
+from pairpick.sfm.matching.matcher import FEATURES, find_in_file
 from pairpick_index import Array
 
 STRANGERS, LAST = 100, 10

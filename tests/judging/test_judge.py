@@ -15,7 +15,7 @@ from pairpick.judging.graph import Finding, ViewGraph
 from pairpick.judging.judge import judge
 from pairpick.sfm.colmap.arrays import load_model
 from pairpick.sfm.colmap.outcomes import outcomes_in
-from pairpick.sfm.mapping.folds import Evidence
+from pairpick.sfm.mapping.folds import Scrutiny
 from pairpick.sfm.mapping.scene_mapper import SceneMapper
 from pairpick.sfm.matching.views import matched_views
 
@@ -37,9 +37,7 @@ def mapped(once, name):
             return pairpick.reconstruct(
                 folder / "images", folder / "out", options
             ).verdict, closures
-        unmapped = mock.patch.multiple(
-            SceneMapper, run_mapper=lambda *_: [], _tried_harder=lambda *_: False
-        )
+        unmapped = mock.patch.multiple(SceneMapper, run=lambda *_: [], try_harder=lambda *_: False)
         with unmapped, pytest.raises(pairpick.PairpickError, match="No model"):
             pairpick.reconstruct(folder / "images", folder / "out", options)
         return "", closures
@@ -115,7 +113,7 @@ def test_cameras_that_jump_between_agreeing_shots_tear_the_model(once):
 
     def tears(moved):
         shift = (rows >= len(model) - moved)[:, None] * [0, 0, np.median(model.depths) / 4]
-        evidence = Evidence(graph, matches, replace(model, centres=model.centres + shift), rows)
+        evidence = Scrutiny(graph, matches, replace(model, centres=model.centres + shift), rows)
         return graph.b[evidence.tears(found)].tolist()
 
     assert tears(0) == tears(1) == [] and len(model) - 6 in tears(6)

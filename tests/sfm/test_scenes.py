@@ -20,7 +20,7 @@ from pairpick.demo.scene import Camera, photograph
 from pairpick.photos.features import evenly_lit
 from pairpick.runtime.workers import start_workers
 from pairpick.sfm.colmap.arrays import load_model
-from pairpick.sfm.matching import own_matcher
+from pairpick.sfm.matching import matcher
 from pairpick.sfm.matching.shots import possible_shots
 
 FEW = MatchOptions(max_features=600)
@@ -160,13 +160,11 @@ def test_a_project_keeps_its_denied_pairs_when_their_file_is_deleted(small, tmp_
 
 def test_matching_in_batches_in_torch_equals_the_plain_one(small, monkeypatch):
     pairs, found = [(1, 2), (1, 3), (2, 3), (2, 4), (5, 6)], []
-    monkeypatch.setattr(own_matcher, "GPU_PAIRS", 2)
+    monkeypatch.setattr(matcher, "GPU_PAIRS", 2)
     with open_database(small / "out/database.db", True) as database, start_workers() as workers:
         for accelerators in ((), ("cpu",)):
-            monkeypatch.setattr(own_matcher, "ACCELERATORS", accelerators)
-            geometries = own_matcher.OwnMatcher(workers, "cpu", 500).geometries(
-                database, pairs, False
-            )
+            monkeypatch.setattr(matcher, "ACCELERATORS", accelerators)
+            geometries = matcher.Matcher(workers, "cpu", 500).geometries(database, pairs, False)
             found.append([geometry.matches.tolist() for geometry in geometries])
     assert found[0] == found[1] and min(map(len, found[0])) > 30
 

@@ -66,7 +66,7 @@ def reconstruct(
     left at its default here, unless `reset` has that setting's name.
     """
     from pairpick.report.project import write_project_page
-    from pairpick.sfm.colmap.sift import require_camera
+    from pairpick.sfm.colmap.cameras import require_camera
     from pairpick.sfm.project.folder import claim_folder, require_room
     from pairpick.sfm.project.inputs import require_inputs
     from pairpick.sfm.project.publishing import publish, sum_up
@@ -177,15 +177,15 @@ def match(
     progress: Progress = silent,
 ) -> Standing:
     """Make or extend a COLMAP database, until it is ready for the mapper."""
-    from pairpick.pairs.rules import Rules, vet_lists
+    from pairpick.pairs.rules import vet_lists
     from pairpick.photos.orientation import MIRRORED, UNMIRROR
+    from pairpick.runtime.gpu import find_device
     from pairpick.runtime.workers import start_workers
-    from pairpick.sfm.colmap import sift
+    from pairpick.sfm.colmap.cameras import require_camera
     from pairpick.sfm.colmap.writing import write_database
-    from pairpick.sfm.matching.colmap_matcher import ColmapMatcher
     from pairpick.sfm.matching.lenses import settle_fisheyes
-    from pairpick.sfm.matching.own_matcher import OwnMatcher
-    from pairpick.sfm.matching.tries import run_rounds
+    from pairpick.sfm.matching.matched import Matched
+    from pairpick.sfm.matching.matcher import Matcher
     from pairpick.sfm.matching.update import DatabaseUpdate, require_same_photos
 
     options, pairs = options or MatchOptions(), pairs or PairOptions()
@@ -202,7 +202,7 @@ def match(
         vet_lists(pairs, root, names, renamings)
 
     with Helper("COLMAP") as colmap:
-        colmap.call(sift.require_camera, starting_model(options), options.camera_params)
+        colmap.call(require_camera, starting_model(options), options.camera_params)
         updated = update_index(
             [images], folder, build, progress, optional_path(index), vet=vet, quick=True
         )
@@ -213,30 +213,21 @@ def match(
             write_database(project) as database,
             start_workers() as workers,
         ):
-            matcher = ColmapMatcher(
-                colmap,
-                path,
-                Path(opened.manifest.images),
-                masks,
-                options.max_features,
-                build.device,
-            )
+            matcher = Matcher(workers, find_device(build.device), options.max_features)
+            matcher.first = None  # COLMAP's mapper makes no points beyond the matches that it gets
             update = DatabaseUpdate(
                 database, path, opened, matcher, options, masks, colmap, progress
             )
             earlier = update.outcomes().verified if database.with_features() else None
             update.add_photos(regroup=camera_is_given(options) or options.cameras != "auto")
-            settle_fisheyes(update, OwnMatcher(workers, "cpu", options.max_features))
-            outcomes = update.outcomes()
+            settle_fisheyes(update)
+            outcomes = (matched := Matched(update, pairs)).outcomes
             if earlier:  # a new camera or new features cost the database none of its pairs
                 lasting = outcomes.present[earlier.a] & outcomes.present[earlier.b]
                 outcomes = update.try_pairs(earlier.take(lasting), outcomes)
-            outcomes, rounds = run_rounds(opened, outcomes, pairs, update.try_pairs)
-            rules = Rules(opened, pairs, outcomes.present, opened.photos.names)
-            update.set_aside(suspects := update.judge(outcomes, rules), rules)
-            found = suspects.named(opened.photos.names)
+            rounds = matched.match(outcomes)
     command = own_command("map", images, "--project", project, "-o", project.with_name("sparse"))
-    standing = outcomes.standing(opened.photos.names, opened.originals)
+    standing = matched.outcomes.standing(opened.photos.names, opened.originals)
     if mirrored := [opened.photos.names[n] for n in np.flatnonzero(update.mirrored)]:
         warn(f"Left out, as they are {MIRRORED}: {listing(mirrored, 3)}. {UNMIRROR}")
     if not standing.verified:
@@ -251,7 +242,7 @@ def match(
         changes=updated.changes,
         rounds=rounds,
         next_command=command,
-        look_alikes=found,
+        look_alikes=matched.suspects.named(opened.photos.names),
     )
 
 

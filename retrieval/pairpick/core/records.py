@@ -84,7 +84,7 @@ class Extracted(NamedTuple):
     """What is kept of a photo's one decoding for a model."""
 
     features: Features
-    picture: bytes = b""  # an upright JPEG, for the points' colours and the report
+    picture: bytes  # an upright JPEG, for the points' colours and the report
 
 
 @dataclass

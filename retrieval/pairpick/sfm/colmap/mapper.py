@@ -95,8 +95,11 @@ def _map(
     pycolmap: Any, copy: Path, job: Job, options: Any, start: Model | None = None
 ) -> list[Any]:
     placed, given = count(1 + len(start or ())), copy.parent / "start"
+    with open_database(copy) as database:  # COLMAP places a rig's whole shot in one step
+        cameras = max((len(rig.poses) for rig in database.rigs()), default=1)
 
-    def tell(steps: int = 1) -> None:
+    def tell(shots: int = 1) -> None:
+        steps = shots * cameras
         tell_parent("Mapping", min(job.photos, max(next(placed) for _ in range(steps))), job.photos)
 
     if start:

@@ -346,18 +346,17 @@ def working_copy(
     path: Path,
     copy: Path,
     *,
-    features: Iterable[int] | None = None,
     keypoints: Iterable[int] | None = None,
     pairs: Iterable[int] = (),
 ) -> None:
-    """Copy a database for pycolmap: for matching, with the `features` of some images alone; or
-    else for mapping, with the verified matches of some `pairs`, and the `keypoints` of some images
-    or of all. Each goes by its id.
+    """Copy a database for pycolmap's mapper: with the verified matches of some `pairs`, and the
+    `keypoints` of some images or of all. Each goes by its id.
     """
-    wanted, posed = (f"image_id IN ({', '.join(map(str, n or ()))})" for n in (features, keypoints))
     filters = {
-        "keypoints": wanted if features is not None else "1" if keypoints is None else posed,
-        "descriptors": wanted,
+        "keypoints": "1"
+        if keypoints is None
+        else f"image_id IN ({', '.join(map(str, keypoints))})",
+        "descriptors": "0",
         "matches": "0",
         "two_view_geometries": f"pair_id IN ({', '.join(map(str, pairs))})",
     }
@@ -381,6 +380,5 @@ def working_copy(
                         "ALTER TABLE main.pose_priors "
                         f"ADD position_covariance BLOB DEFAULT x'{unknown}'"
                     )
-        if features is None:
-            Writer(connection).complete_frames()  # COLMAP 3.8 adds photos without
+        Writer(connection).complete_frames()  # COLMAP 3.8 adds photos without
         connection.commit()

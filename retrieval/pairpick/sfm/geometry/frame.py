@@ -20,6 +20,8 @@ STRAY = 10.0  # times the usual distance from the middle: a fix from somewhere e
 INDEPENDENT = 10  # fixes at most, since GPS errors last for minutes
 MEASURED_ERROR, HELD_ERROR = math.radians(2), math.radians(5)  # of up, by sensors and by hand
 LEVEL = 0.004  # the weight of "the camera looks level" against "its x axis is level"
+PLANAR = 0.1  # of their width; cameras in so thin a layer were flown at one height
+FIT_FLOOR = 0.5  # metres; fixes that fit a model more closely are trusted no further
 UP = np.array([0.0, 0.0, 1.0])
 
 
@@ -40,6 +42,10 @@ class Fixes(NamedTuple):
     origin: Array  # latitude, longitude and altitude
     error: float  # metres
     with_heights: bool
+
+    @property
+    def height(self) -> float:
+        return float(np.median(self.metres[:, 2]))
 
     @property
     def spread(self) -> float:
@@ -81,18 +87,38 @@ def find_frame(model: Model, facts: Facts, gps: bool = True) -> Fit:
     if not gps or (fixes := usable_fixes(facts)) is None:
         return Fit(_standing(model, _up(axes, facts.downs)[0]))
     centres = model.centres[fixes.rows]
-    # Whatever else is open, a line of travel is about level.
-    track = np.linalg.svd(centres - centres.mean(0), full_matrices=False)[2][0]
-    up, doubt = _up(axes, facts.downs, track)
+    # Whatever else is open, a line of travel is about level; and so is a flight's whole plane.
+    _, extents, ways = np.linalg.svd(centres - centres.mean(0), full_matrices=False)
+    up, doubt = _up(axes, facts.downs, ways[:1])
+    if extents[2] < PLANAR * extents[1] and abs(ways[2] @ up) > math.cos(2 * HELD_ERROR):
+        up, doubt = _up(axes, facts.downs, ways[:2])
     move, misses = _onto_gps(centres, fixes, up, doubt)
+    if fixes.with_heights:
+        level = np.column_stack([fixes.metres[:, :2], np.full(len(centres), fixes.height)])
+        without = fixes._replace(metres=level, with_heights=False)
+        flat = _onto_gps(centres, without, up, doubt)
+        if not _heights_hold(move(centres) - fixes.metres, flat[1], up @ move.rotation[2], doubt):
+            fixes, (move, misses) = without, flat
     if np.median(misses) > MOST_MISFIT * fixes.spread:
         return Fit(_standing(model, _up(axes, facts.downs)[0]), fixes, misses)
     return Fit(move, fixes, misses, in_metres=True)
 
 
+def _heights_hold(offsets: Array, flat_misses: Array, upright: float, doubt: float) -> bool:
+    """Altitude is the weakest part of a fix: it drifts, and jumps at a new take-off.
+
+    (n, 3) `offsets` and the cosine `upright` are of the fit with it.
+    """
+    across = max(float(np.median(np.linalg.norm(offsets[:, :2], axis=1))), FIT_FLOOR)
+    if np.median(flat_misses) > 2 * across:  # then it is up that was guessed wrongly
+        return True
+    overrules = doubt == MEASURED_ERROR and upright < math.cos(doubt)
+    return bool(np.percentile(np.abs(offsets[:, 2]), 75) <= 2 * across) and not overrules
+
+
 def gps_misses(model: Model, facts: Facts, origin: Array) -> Array:
     """Metres, for each usable fix, of a model that is in metres from `origin` already."""
-    if (fixes := usable_fixes(facts)) is None:
+    if (fixes := find_frame(model, facts).fixes) is None:
         return np.empty(0)
     misses = model.centres[fixes.rows] - to_metres(np.nan_to_num(facts.places[fixes.rows]), origin)
     return np.linalg.norm(misses[:, : 3 if fixes.with_heights else 2], axis=1)
@@ -110,7 +136,7 @@ def _unit(vector: Array) -> Array:
 
 
 def _up(axes: Array, downs: Array, level: Array | None = None) -> tuple[Array, float]:
-    """In the model's frame, and its doubt in radians. `level` is a direction known to be so."""
+    """In the model's frame, and its doubt in radians. `level` has directions known to be so."""
     measured = -np.einsum("ni,nij->nj", downs, axes)[np.isfinite(downs[:, 0])]
     if len(measured) >= len(axes) / 2:
         up = _unit(np.median(measured, axis=0))
@@ -121,7 +147,7 @@ def _up(axes: Array, downs: Array, level: Array | None = None) -> tuple[Array, f
     right, (top, back), weights = axes[:, 0], -axes[:, 1:].mean(0), np.ones(len(axes))
     usual = _unit(top if np.linalg.norm(top) > 0.5 else back)
     leaning = LEVEL * (np.eye(3) - np.outer(usual, usual))
-    leaning += 0 if level is None else 10 * LEVEL * np.outer(level, level)
+    leaning += 0 if level is None else 10 * LEVEL * level.T @ level
     for _ in range(5):
         up = np.linalg.eigh((right.T * weights) @ right / weights.sum() + leaning)[1][:, 0]
         weights = 1 / (1 + (right @ up / (2 * HELD_ERROR)) ** 2)
@@ -165,7 +191,7 @@ def _onto_gps(centres: Array, fixes: Fixes, up: Array, doubt: float) -> tuple[Si
     move, misses = min(starts, key=lambda start: np.median(start[1]))
     for _ in range(6):
         usual = max(float(np.median(misses)), 1e-3)
-        move, misses = fit(1 / (1 + (misses / (4 * usual)) ** 4), max(usual, 0.5))
+        move, misses = fit(1 / (1 + (misses / (4 * usual)) ** 4), max(usual, FIT_FLOOR))
     return move, misses
 
 

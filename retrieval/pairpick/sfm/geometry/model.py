@@ -184,3 +184,9 @@ class Model:
             seen._replace(photo=photo, point=point),
             None if self.shots is None else self.shots[kept],
         )
+
+
+def model_numbers(models: Sequence[Model], names: Sequence[str]) -> Array:
+    """(photos,) the largest model that holds each photo, or -1."""
+    holder = {name: n for n, model in reversed(list(enumerate(models))) for name in model.names}
+    return np.array([holder.get(name, -1) for name in names])

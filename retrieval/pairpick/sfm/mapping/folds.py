@@ -5,9 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import csgraph
 
+from pairpick.core.edges import Edges, adjacency, components
 from pairpick.geometry.poses import angles_between
 from pairpick.judging.graph import Judgement, ViewGraph
+from pairpick.judging.judge import DISAGREEING
 from pairpick.judging.loops import AGREEING
 from pairpick.judging.missing import cell_counts, cells_hit
 from pairpick.sfm.geometry.model import Model
@@ -21,10 +24,14 @@ SIDE, DUE = 8, 4.0  # cells of a grid over a photo; and the matches that one sho
 CONFLICTING = 0.2  # of the cells that count have none; occlusion costs fewer
 NEAR_VIEW = 0.4  # a baseline, in depths; from further apart, true pairs miss as much
 SAME_SCALE = 1.5  # a ratio of distances; beyond it, one photo has detail that the other lacks
+STRAIGHT = 1.5  # times the baseline; a longer way between two photos may have doubled back
 FOLDED = 0.1  # of a model's photos are in a conflict; fewer are a passer-by, or the sun on a wall
+# Where so many of a model's pairs are look-alikes, a join must be this many times as strong as the
+# upper quartile of those. A higher one doubts sound models of repeated houses too.
+REPETITIVE, ABOVE_LOOK_ALIKES = 0.25, 1.5
 
 
-class Evidence:
+class Scrutiny:
     """`rows` has each photo's row of the model, or -1; `matches` has each pair's keypoints."""
 
     def __init__(
@@ -64,7 +71,19 @@ class Evidence:
         """
         doubted = self.inside & (found.missing > MISSING) & (self._graph.strength >= STRONG)
         rows = np.flatnonzero(doubted & ~found.contradicted).tolist()
-        return np.array([row for row in rows if self._is_near(row) and self.clashes(row)], int)
+        clashing = np.array([row for row in rows if self._is_near(row) and self.clashes(row)], int)
+        return clashing[~self._are_passed_straight(found, clashing)]
+
+    def _are_passed_straight(self, found: Judgement, rows: Array) -> Array:
+        """Whether the camera went straight from one photo to the other, by steps that agree all
+        over. No fold lies on such a way, so it is something near that hides the points.
+        """
+        ends, centres = self._rows[np.array([self._graph.a, self._graph.b])], self._model.centres
+        lengths = np.linalg.norm(centres[ends[0]] - centres[ends[1]], axis=1) + 1e-12
+        steps = found.skeleton[(self.inside & (found.missing < DISAGREEING))[found.skeleton]]
+        way = adjacency(Edges(*ends[:, steps]), lengths[steps], len(centres))
+        walked = [csgraph.dijkstra(way, indices=a)[b] for a, b in ends[:, rows].T]
+        return np.array(walked) <= STRAIGHT * lengths[rows]
 
     def _is_near(self, row: int) -> bool:
         a, b = self._rows[[self._graph.a[row], self._graph.b[row]]]
@@ -106,6 +125,23 @@ class Evidence:
             parts.merge(int(graph.a[row]), int(graph.b[row]))
         sizes = np.bincount([parts[photo] for photo in np.flatnonzero(self._rows >= 0).tolist()])
         return torn if self._make_a_fold(sizes.sum() - sizes.max()) else torn[:0]
+
+    def unsure_joins(self, found: Judgement) -> Array:
+        """Rows of the skeleton's pairs that alone hold large parts together, though they match no
+        better than look-alikes do. No loop can show such a pair to be wrong.
+        """
+        graph, false = self._graph, self.inside & found.contradicted
+        if false.sum() <= REPETITIVE * self.inside.sum():
+            return np.empty(0, int)
+        level = ABOVE_LOOK_ALIKES * np.percentile(graph.strength[false], 75)
+        sure = self.inside & ~false & (graph.strength > level)
+        part = components(Edges(graph.a[sure], graph.b[sure]), graph.photos)
+        sizes, rows = (
+            np.bincount(part[self._rows >= 0]),
+            found.skeleton[self.inside[found.skeleton]],
+        )
+        joins = rows[part[graph.a[rows]] != part[graph.b[rows]]]
+        return joins if self._make_a_fold(sizes.sum() - sizes.max()) else joins[:0]
 
     def _make_a_fold(self, photos: int) -> bool:
         return bool(photos > max(2, FOLDED * len(self._model)))

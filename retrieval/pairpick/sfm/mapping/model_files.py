@@ -12,7 +12,7 @@ from pairpick.core.errors import count
 from pairpick.core.formats import require_holdable
 from pairpick.core.results import Frame, Pose, SparseModel
 from pairpick.geometry.cameras import Camera
-from pairpick.geometry.earth import to_places
+from pairpick.geometry.earth import proj_pipelines, to_places
 from pairpick.runtime.outputs import write_lines
 from pairpick.sfm.geometry.model import Model
 from pairpick_index import Array
@@ -89,4 +89,5 @@ def write_hloc_poses(poses: Sequence[Pose], path: Path) -> None:
 
 
 def write_frame(frame: Frame, path: Path) -> None:
-    write_lines(path, [json.dumps(asdict(frame), indent=1)])
+    pipelines = proj_pipelines(frame.origin) if frame.origin else {}
+    write_lines(path, [json.dumps(asdict(frame) | pipelines, indent=1)])

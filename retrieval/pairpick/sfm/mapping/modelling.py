@@ -9,25 +9,26 @@ from pairpick.core.edges import from_lists
 from pairpick.core.options import PairOptions
 from pairpick.sfm.colmap.mapper import map_packed, packed
 from pairpick.sfm.geometry.model import Model
-from pairpick.sfm.mapping.matched import ENOUGH, ENOUGH_TO_JOIN, Matched
 from pairpick.sfm.mapping.points import add_colours
+from pairpick.sfm.mapping.remedies import map_scene
 from pairpick.sfm.mapping.rigging import Rigging
-from pairpick.sfm.mapping.scene_mapper import SceneMapper
+from pairpick.sfm.mapping.scene_mapper import SceneMapper, Way, review
+from pairpick.sfm.matching.matched import ENOUGH, Matched
 from pairpick.sfm.matching.movers import drop_movers
-from pairpick.sfm.matching.own_matcher import OwnMatcher
 from pairpick.sfm.matching.scenes import find_scenes
 from pairpick.sfm.matching.shots import read_rig
 from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.verdict.assessing import photos_of
 from pairpick_index import Array
 
+ENOUGH_TO_JOIN = 6  # partners of a photo that joins a model, and so moves no other camera
 FEW = 0.2  # of the photos; where more are added, they must hold each other as in a first run
 
 
 class Modelling:
     """Call one of `map_afresh`, `grow` and `resume`. Models come largest first."""
 
-    def __init__(self, update: DatabaseUpdate[OwnMatcher], choice: PairOptions, seed: int) -> None:
+    def __init__(self, update: DatabaseUpdate, choice: PairOptions, seed: int) -> None:
         self.update, self.matched, self._seed = update, Matched(update, choice), seed
         self._names, path = update.index.photos.names, update.options.rig_config
         self.rig = None if path is None else read_rig(Path(path), self._names)
@@ -92,9 +93,8 @@ class Modelling:
         return np.isin(self.scenes, self.scenes[photos_of(self.update.index, model)])
 
     def _mapper(self, scene: Array) -> SceneMapper:
-        mapper = SceneMapper(self.matched, scene, self._seed)
-        mapper.focals_held, mapper.rig_held = bool(self._focals_held[scene].any()), self._rig_held
-        return mapper
+        way = Way(self._seed, bool(self._focals_held[scene].any()), self._rig_held)
+        return SceneMapper(self.matched, scene, way)
 
     def _mapped(self, scenes: list[Array]) -> list[Model]:
         """A cluster makes each scene's first models side by side."""
@@ -103,11 +103,11 @@ class Modelling:
         if cluster and len(jobs) > 1:
             found = cluster.map(map_packed, (packed(job) for _, job in jobs))
             for done, ((mapper, job), own) in enumerate(zip(jobs, found, strict=True), 1):
-                mapper.ahead.append((job, own))
+                mapper.done.append((job, own))
                 self.update.progress("Mapping scenes", done, len(jobs))
         for scene, mapper in zip(scenes, mappers, strict=True):
-            models += mapper.mapped()
-            self._focals_held[scene] = mapper.focals_held
+            models += map_scene(mapper)
+            self._focals_held[scene] = mapper.way.focals_held
             self.zooming += mapper.zooming
         return models
 
@@ -118,5 +118,5 @@ class Modelling:
         for scene in map(self._scene_of, models):
             self.scenes[scene] = self.scenes[scene].min()
         self.update.database.remove_images(())  # for the cameras that were tried, and are unused
-        self.matched.take(self.matched.review(models).findings())
+        self.matched.take(review(self.matched, models).findings())
         return sorted(models, key=len, reverse=True)

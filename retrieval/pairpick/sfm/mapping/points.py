@@ -15,7 +15,7 @@ from pairpick.photos.orientation import turn_as_stored
 from pairpick.runtime.workers import one_thread_each
 from pairpick.sfm.colmap.mapper import Job, triangulate
 from pairpick.sfm.geometry.model import Model
-from pairpick.sfm.matching.own_matcher import CACHED_PHOTOS, OwnMatcher, Side, that_move
+from pairpick.sfm.matching.matcher import CACHED_PHOTOS, Side, that_move
 from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.verdict.assessing import photos_of
 from pairpick_index import Array
@@ -26,9 +26,7 @@ FULL_ANGLE = 0.1  # radians of baseline; a nearer partner counts less, since it 
 TOLERANCE = 1.0  # pixels that features were found at; more lets in matches by chance
 
 
-def add_points(
-    update: DatabaseUpdate[OwnMatcher], job: Job, model: Model, new: Array | None = None
-) -> Model:
+def add_points(update: DatabaseUpdate, job: Job, model: Model, new: Array | None = None) -> Model:
     """For all photos, or for those marked `new`.
 
     The matches rest on this model's cameras, so they are not stored in the database.
@@ -75,9 +73,7 @@ def _partners(model: Model) -> Edges:
     return edges.take(np.lexsort(edges[::-1]))
 
 
-def add_colours(
-    update: DatabaseUpdate[OwnMatcher], model: Model, new: Array | None = None
-) -> Model:
+def add_colours(update: DatabaseUpdate, model: Model, new: Array | None = None) -> Model:
     """From all photos, or from those marked `new`. COLMAP's decoder reads neither HEIC nor RAW."""
     rows = np.arange(len(model)) if new is None else np.flatnonzero(new)
     photos, sums = photos_of(update.index, model)[rows], np.zeros((len(model.points), 4))

@@ -26,7 +26,6 @@ from pairpick.sfm.geometry.rigs import (
 )
 from pairpick.sfm.mapping.scene_mapper import SceneMapper
 from pairpick.sfm.matching.cameras import LENS, Lens
-from pairpick.sfm.matching.own_matcher import OwnMatcher
 from pairpick.sfm.matching.shots import possible_shots
 from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.verdict.assessing import facts_of
@@ -45,7 +44,7 @@ def _error(model: Model) -> float:
 
 @dataclass
 class Rigging:
-    update: DatabaseUpdate[OwnMatcher]
+    update: DatabaseUpdate
     scenes: Array  # (photos,) numbers
     sound: Outcomes
     mapper: Callable[[Array], SceneMapper]  # for the photos that it is given marks for
@@ -108,7 +107,7 @@ class Rigging:
 
     def _afresh(self, rig: Rig) -> list[Model]:
         with suppress(PairpickError):  # COLMAP fails if it makes a model that has none of the rig
-            return self.mapper(self._scene_of(rig)).run_mapper()
+            return self.mapper(self._scene_of(rig)).run()
         return []
 
     def to_scale(self, model: Model, given: Rig) -> Model:

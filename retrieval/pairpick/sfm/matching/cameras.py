@@ -18,7 +18,7 @@ from pairpick.core.records import CONFIDENT
 from pairpick.geometry.cameras import FISHEYE, LAYOUTS, PANORAMA, PERSPECTIVE, Camera
 from pairpick.photos import exif
 from pairpick.runtime.helper import Helper
-from pairpick.sfm.colmap import sift
+from pairpick.sfm.colmap.cameras import focal_by_sensor, plain_camera
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
@@ -57,10 +57,10 @@ def first_camera(
         return Camera(model, size, tuple(options.camera_params), True)
     focal = exif.focal_pixels(tags, size)
     if not focal and "FocalLength" in tags:
-        focal = colmap.call(sift.focal_by_sensor, path)
+        focal = colmap.call(focal_by_sensor, path)
     known = POSSIBLE_FOCAL[0] < focal / max(size) < POSSIBLE_FOCAL[1]
     focal = focal if known else GUESSED_FOCAL[LAYOUTS[model].family] * max(size)
-    camera = colmap.call(sift.plain_camera, model, size).with_lens(focal)
+    camera = colmap.call(plain_camera, model, size).with_lens(focal)
     return replace(camera, known=known or camera.family == PANORAMA)
 
 

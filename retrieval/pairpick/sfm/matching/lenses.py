@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 from itertools import compress
-from typing import Any
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -18,7 +17,7 @@ from pairpick.sfm.colmap.mapper import Job, adjust
 from pairpick.sfm.geometry.calibrating import FEWEST_PAIRS, calibrate
 from pairpick.sfm.geometry.model import WEAK, Model
 from pairpick.sfm.matching.cameras import LENS, Lens, first_camera, is_panorama
-from pairpick.sfm.matching.own_matcher import OwnMatcher, matches_of
+from pairpick.sfm.matching.matcher import matches_of
 from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.matching.views import pixel_of
 from pairpick_index import Array
@@ -31,13 +30,20 @@ ZOOM_ERROR, ZOOM_SPREAD = 0.85, 1.1
 ZOOM_POINTS = 80  # a photo, for that test; more take longer, and say the same
 
 
-def settle_lenses(update: DatabaseUpdate[OwnMatcher]) -> None:
+def settle_lenses(update: DatabaseUpdate) -> None:
     """Of the cameras that are new in the database."""
     database = update.database
     stored = database.cameras()
     kin = _kin(update, stored.keys() - database.notes(LENS))
-    for done, (photos, own) in enumerate(kin, 1):
-        found, lens = _choose(update, photos, stored[own[0]])
+    chosen = []
+    for photos, own in kin:
+        chosen.append(_choose(update, photos, stored[own[0]]))
+        update.progress("Finding the lenses", len(chosen), len(kin))
+    for (_, own), (found, lens) in zip(kin, chosen, strict=True):
+        # A rig's camera that faces a bare wall is likelier to be like the others than like a guess.
+        alike = [c for c, how in chosen if how == Lens.MEASURED and c.size == found.size]
+        if lens == Lens.GUESSED and alike:
+            found = replace(sorted(alike, key=lambda c: c.focal)[len(alike) // 2], known=False)
         shared = len(own) == 1 or found.family != PERSPECTIVE
         for camera in own:
             if shared:
@@ -45,17 +51,16 @@ def settle_lenses(update: DatabaseUpdate[OwnMatcher]) -> None:
             elif lens in (Lens.MEASURED, Lens.CORRECTED):
                 lens = Lens.EXIF if stored[camera].known else Lens.GUESSED
             database.note(LENS, camera, lens.name)
-        database.commit()
-        update.progress("Finding the lenses", done, len(kin))
+    database.commit()
 
 
-def settle_fisheyes(update: DatabaseUpdate[Any], matcher: OwnMatcher) -> None:
-    """COLMAP verifies no pair through a fisheye whose focal length is not known."""
+def settle_fisheyes(update: DatabaseUpdate) -> None:
+    """In a user's database. Few pairs verify through a fisheye under a guessed focal length."""
     stored = update.database.cameras()
     unknown = {key for key, found in stored.items() if found.family == FISHEYE and not found.known}
     for photos, own in _kin(update, unknown):
         first = stored[own[0]]
-        focal = calibrate(first, _some_matches(update, matcher, photos), pixel_of(first)).focal
+        focal = calibrate(first, _some_matches(update, photos), pixel_of(first)).focal
         for camera in own:
             update.database.add_camera(replace(first.with_lens(focal), known=True), camera)
     images = update.database.camera_ids()
@@ -63,7 +68,7 @@ def settle_fisheyes(update: DatabaseUpdate[Any], matcher: OwnMatcher) -> None:
     update.database.commit()
 
 
-def _kin(update: DatabaseUpdate[Any], wanted: set[int]) -> list[tuple[Array, list[int]]]:
+def _kin(update: DatabaseUpdate, wanted: set[int]) -> list[tuple[Array, list[int]]]:
     """The photos of the cameras `wanted` that are likely to share a lens, and their cameras."""
     database, names = update.database, update.index.photos.names
     ids, camera_of, done = database.ids(), database.camera_ids(), database.with_features()
@@ -78,9 +83,7 @@ def _kin(update: DatabaseUpdate[Any], wanted: set[int]) -> list[tuple[Array, lis
     return [(np.array(photos), sorted({cameras[n] for n in photos})) for photos in kin.values()]
 
 
-def _choose(
-    update: DatabaseUpdate[OwnMatcher], photos: Array, first: Camera
-) -> tuple[Camera, Lens]:
+def _choose(update: DatabaseUpdate, photos: Array, first: Camera) -> tuple[Camera, Lens]:
     options = update.photo_options[photos[0]]
     given, sample = camera_is_given(options), photos[:: 1 + len(photos) // LOOKED_AT]
     previews = zip(sample, update.index.photos.previews(sample), strict=True)
@@ -94,7 +97,7 @@ def _choose(
     if given and first.family == PERSPECTIVE:  # the search needs a model whose distortion it knows
         path, tags = update.files[photos[0]].path, update.tags[photos[0]]
         expected = first_camera(path, first.size, tags, MatchOptions(), update.colmap)
-    found = calibrate(expected, _some_matches(update, update.matcher, photos), pixel_of(first))
+    found = calibrate(expected, _some_matches(update, photos), pixel_of(first))
     if given and found.family != first.family:
         return first, Lens.GIVEN_FOR_FISHEYE
     if given:
@@ -107,9 +110,7 @@ def _choose(
     return found, Lens.EXIF if first.known else Lens.GUESSED
 
 
-def _some_matches(
-    update: DatabaseUpdate[Any], matcher: OwnMatcher, photos: Array
-) -> list[tuple[Array, Array]]:
+def _some_matches(update: DatabaseUpdate, photos: Array) -> list[tuple[Array, Array]]:
     """Of sure pairs among `photos`, and not only the best, which have moved too little."""
     pairs = update.index.candidates
     pairs = pairs.take(np.isin(pairs.a, photos) & np.isin(pairs.b, photos))
@@ -119,14 +120,14 @@ def _some_matches(
     if len(pairs) < FEWEST_PAIRS:
         return []
     rows = np.unique(np.linspace(0, len(pairs) - 1, PAIRS).astype(int))
-    side = matcher.sides(update.database, matcher.first)
+    side = (matcher := update.matcher).sides(update.database, matcher.first)
     sides = [(side(a), side(b)) for a, b in update.id_pairs(Edges(pairs.a, pairs.b).take(rows))]
     with one_thread_each():
         found = zip(sides, matcher.workers.map(matches_of, sides), strict=True)
         return [(a.view.points[m[:, 0]], b.view.points[m[:, 1]]) for (a, b), m in found]
 
 
-def zooming(update: DatabaseUpdate[OwnMatcher], job: Job, model: Model) -> dict[str, float]:
+def zooming(update: DatabaseUpdate, job: Job, model: Model) -> dict[str, float]:
     """The focal length of each photo, by name, whose camera has none that fits all its photos."""
     tags = dict(zip(update.index.photos.names, update.tags, strict=True))
     vouched = [
@@ -154,14 +155,14 @@ def zooming(update: DatabaseUpdate[OwnMatcher], job: Job, model: Model) -> dict[
     return focals
 
 
-def exif_focals(update: DatabaseUpdate[OwnMatcher], model: Model) -> Array:
+def exif_focals(update: DatabaseUpdate, model: Model) -> Array:
     """(n,) pixels, where EXIF gave the focal length and the matches let it stand; else 0."""
     lenses, cameras = update.database.notes(LENS), update.database.cameras()
     keys = model.camera_of.tolist()
     return np.array([cameras[key].focal * (lenses.get(key) == Lens.EXIF.name) for key in keys])
 
 
-def drift_from_exif(update: DatabaseUpdate[OwnMatcher], model: Model) -> float:
+def drift_from_exif(update: DatabaseUpdate, model: Model) -> float:
     """A ratio of focal lengths, from 1 up. It is 1 unless EXIF gives those of every photo."""
     if not (expected := exif_focals(update, model)).all():
         return 1.0
@@ -169,9 +170,7 @@ def drift_from_exif(update: DatabaseUpdate[OwnMatcher], model: Model) -> float:
     return float(np.median(np.maximum(ratios, 1 / ratios)))
 
 
-def part_cameras(
-    update: DatabaseUpdate[OwnMatcher], focals: dict[str, float], scene: Array
-) -> None:
+def part_cameras(update: DatabaseUpdate, focals: dict[str, float], scene: Array) -> None:
     """Give its own camera to each photo of the scene that shares one with those in `focals`."""
     database = update.database
     ids, camera_of, cameras = database.ids(), database.camera_ids(), database.cameras()

@@ -15,7 +15,7 @@ from pairpick.colmap.database import MOVER, Geometry
 from pairpick.geometry.poses import epipolar_errors
 from pairpick.geometry.verifying import TOLERANCE, View, verify
 from pairpick.runtime.workers import one_thread_each
-from pairpick.sfm.matching.own_matcher import OwnMatcher, inside
+from pairpick.sfm.matching.matcher import inside
 from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.matching.views import CACHED_PHOTOS, pixel_of
 from pairpick_index import Array
@@ -65,7 +65,7 @@ def _body(first: View, second: View) -> Array | None:
     return np.flatnonzero(flat) if np.mean(errors < 2 * TOLERANCE) < 0.3 else None
 
 
-def drop_movers(update: DatabaseUpdate[OwnMatcher]) -> bool:
+def drop_movers(update: DatabaseUpdate) -> bool:
     """Whether there were any. Their photos' pairs are then matched again without them."""
     database, matcher = update.database, update.matcher
     cameras, camera_of = database.cameras(), database.camera_ids()

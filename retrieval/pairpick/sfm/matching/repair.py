@@ -1,24 +1,97 @@
-"""Choose the untried pairs that are most likely to mend or strengthen a model."""
+"""Which pairs to try next: those most likely to verify, or to mend or strengthen a model."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
+from scipy.special import expit
 
-from pairpick.core.edges import Edges, components, decode, encode, ranks, two_steps
+from pairpick.core.edges import (
+    Edges,
+    adjacency,
+    components,
+    decode,
+    encode,
+    look_up,
+    ranks,
+    two_steps,
+    upper_entries,
+)
+from pairpick.core.records import Candidates
 from pairpick.pairs.rules import Rules
 from pairpick.pairs.selection import with_stand_ins
 from pairpick.sfm.colmap.outcomes import Outcomes
-from pairpick.sfm.matching.chances import chances
+from pairpick.sfm.matching.scenes import BETWEEN_MODELS
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
+PHOTOS_AT_ONCE = 512  # bounds the memory
+# A logistic regression on the columns of `evidence`, fitted by scripts/benchmark fit_repair.
+WEIGHTS = (1.3, -1.02, -1.07, 1.54, 0.16, 0.49, -5.32)
 PROMISING = 0.18  # the least chance for which a pair is tried on its own merit
 FEW_VERIFIED = 3  # a photo with fewer verified partners is weakly held
 WEAK_FAILURES = 6  # tries that fail before such a photo is given up
 ALONE_FAILURES = 15  # the same for a photo with no verified partner
 CUT_FAILURES = 50  # the same for a group, times the root of its size
 REASONS = ("across cuts", "around weakly held photos", "between neighbours of neighbours")
+RETRIED = 8  # pairs a photo; each costs about nine first tries, or twenty with more features
+# At most this many photos get a second try, or this share. More features take four times the first.
+FEWEST_PHOTOS, SHARE = 16, 0.08
+NEAR_WORTH = 2.0  # a score, for being two shots apart at most; more would outrank true matches
+
+
+def shared_points(outcomes: Outcomes) -> tuple[Array, Array]:
+    """Sorted codes, and how many keypoints of other photos both of a pair's photos match."""
+    count = len(outcomes.present)
+    seen: list[list[tuple[int, Array]]] = [[] for _ in range(count)]
+    for a, b, matches in zip(*decode(outcomes.codes), outcomes.matches, strict=True):
+        if len(matches):
+            seen[a].append((b, matches[:, 0]))
+            seen[b].append((a, matches[:, 1]))
+    total = sparse.csr_array((count, count), dtype=np.float32)
+    for start in range(0, count, PHOTOS_AT_ONCE):
+        photos = range(start, min(count, start + PHOTOS_AT_ONCE))
+        if parts := [(photo, *observation) for photo in photos for observation in seen[photo]]:
+            keys = np.concatenate(
+                [photo << 32 | keypoints.astype(np.int64) for photo, _, keypoints in parts]
+            )
+            points = np.unique(keys, return_inverse=True)[1]
+            partners = np.repeat([part[1] for part in parts], [len(part[2]) for part in parts])
+            ones, shape = np.ones(len(points), np.float32), (points.max() + 1, count)
+            observations = sparse.csr_array((ones, (points, partners)), shape=shape)
+            total += observations.T @ observations
+    return upper_entries(total)
+
+
+def evidence(outcomes: Outcomes, candidates: Candidates) -> tuple[Array, Array]:
+    """Sorted codes of the untried pairs with anything in their favour, and (pairs, 7) measures."""
+    count, verified = len(outcomes.present), outcomes.verified
+    failed, known = (
+        decode(outcomes.codes[outcomes.inliers == 0]),
+        encode(candidates.a, candidates.b),
+    )
+    common = two_steps(verified, np.ones(len(verified.a)), count)
+    codes = np.setdiff1d(np.union1d(common[0], known), outcomes.codes, assume_unique=True)
+    mixed = adjacency(verified, np.ones(len(verified.a)), count) @ adjacency(
+        failed, np.ones(len(failed.a)), count
+    )
+    partners = np.bincount(np.concatenate(verified), minlength=count)
+    a, b = decode(codes)
+    counts = (
+        look_up(*shared_points(outcomes), codes),
+        look_up(*common, codes),  # photos that verified with both
+        look_up(*upper_entries(mixed + mixed.T), codes),  # with one, and failed with the other
+        look_up(known, candidates.score, codes),
+        np.minimum(partners[a], partners[b]),
+        np.maximum(partners[a], partners[b]),
+    )
+    return codes, np.column_stack([*map(np.log1p, counts), np.ones(len(codes))])
+
+
+def chances(outcomes: Outcomes, candidates: Candidates) -> tuple[Array, Array]:
+    codes, measures = evidence(outcomes, candidates)
+    return codes, expit(measures @ WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -94,3 +167,33 @@ def _across_cuts(edges: Edges, failed: Edges, group: Array) -> Array:
     quota[sizes.argmax()] = 0
     rows = np.flatnonzero(group[edges.a] != group[edges.b])
     return rows[_within(Edges(group[edges.a[rows]], group[edges.b[rows]]), quota)]
+
+
+def pairs_to_retry(
+    index: Index, outcomes: Outcomes, rules: Rules, model: Array, scene: Array
+) -> tuple[Array, Edges]:
+    """The photos outside model 0 with the best hopes, and their likeliest pairs, tried or not.
+
+    `model` has the number of each photo's model, or -1.
+    """
+    needy = (model != 0) & scene & outcomes.present & ~index.photos.facts["blank"]
+    needy &= index.originals == np.arange(len(model))
+    if not needy.any():
+        return np.flatnonzero(needy), decode(outcomes.codes[:0])
+    known, (untried, chance) = index.candidates, chances(outcomes, index.candidates)
+    codes = np.union1d(np.union1d(encode(known.a, known.b), outcomes.codes), untried)
+    merit = look_up(encode(known.a, known.b), known.score, codes) + 10 * look_up(
+        untried, chance, codes
+    )
+    merit += look_up(outcomes.codes, outcomes.inliers, codes)
+    a, b = decode(codes)
+    apart = np.minimum(model[a], model[b]) < 0
+    apart |= (model[a] != model[b]) & (merit >= BETWEEN_MODELS)
+    merit += NEAR_WORTH * (index.shots_apart(Edges(a, b), outcomes.verified) <= 2)
+    rows = np.flatnonzero((needy[a] | needy[b]) & apart & scene[a] & scene[b] & rules.permit(a, b))
+    edges = decode(codes[rows[np.argsort(-merit[rows], kind="stable")]])
+    photos = np.array(list(dict.fromkeys(np.column_stack(edges).ravel().tolist())), int)
+    photos = photos[needy[photos]][: max(FEWEST_PHOTOS, int(SHARE * scene.sum()))]
+    rank_a, rank_b = ranks(edges, len(model))
+    wanted = np.isin(edges.a, photos) & (rank_a < RETRIED)
+    return photos, edges.take(wanted | (np.isin(edges.b, photos) & (rank_b < RETRIED)))

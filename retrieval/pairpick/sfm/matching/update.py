@@ -6,18 +6,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from pairpick.colmap.database import PICTURE, Database, Geometry, open_database
+from pairpick.colmap.database import PICTURE, open_database
 from pairpick.core.edges import Edges, decode, encode
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import ids_by_name
 from pairpick.core.options import MatchOptions, camera_is_given, starting_model
-from pairpick.core.records import Extracted, Features
+from pairpick.core.records import Features
 from pairpick.core.results import Progress
-from pairpick.pairs.rules import Rules
 from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
 from pairpick.photos.features import clear_of
@@ -25,32 +23,17 @@ from pairpick.photos.finding import mask_of
 from pairpick.photos.orientation import MIRRORED, MIRRORING, UNMIRROR, turn_as_stored
 from pairpick.photos.reading import PhotoFile, read_picture
 from pairpick.runtime.helper import Helper
+from pairpick.sfm.colmap.cameras import require_camera
 from pairpick.sfm.colmap.outcomes import Outcomes, outcomes_in
-from pairpick.sfm.colmap.sift import require_camera
 from pairpick.sfm.colmap.writing import Writer
 from pairpick.sfm.matching.cameras import LENS, Lens, camera_keys, first_camera
+from pairpick.sfm.matching.matcher import Matcher
 from pairpick.sfm.matching.shots import read_cameras
-from pairpick.sfm.matching.suspects import Suspects, suspects_in
 from pairpick.sfm.matching.views import AREA
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
 COMMIT_PAIRS = 50
-
-
-class Matcher(Protocol):
-    settings: str  # equal settings give equal features
-
-    def features(self, files: Sequence[PhotoFile]) -> Iterator[Extracted | None]:
-        """One for each file, in order; None if it can't be read."""
-
-    def geometries(
-        self, database: Database, pairs: Sequence[tuple[int, int]], moving: bool
-    ) -> Iterator[Geometry]:
-        """For pairs of image ids, the lower first. `moving` drops the matches that stay put."""
-
-
-M = TypeVar("M", bound=Matcher)
 
 
 def require_same_photos(project: Path, names: list[str]) -> None:
@@ -68,13 +51,13 @@ def require_same_photos(project: Path, names: list[str]) -> None:
 
 
 @dataclass
-class DatabaseUpdate(Generic[M]):
+class DatabaseUpdate:
     """Does only what the database lacks, so a second run resumes or extends the first."""
 
     database: Writer
     project: Path
     index: Index
-    matcher: M
+    matcher: Matcher
     options: MatchOptions
     masks: Path | None
     colmap: Helper
@@ -159,7 +142,7 @@ class DatabaseUpdate(Generic[M]):
                 tags = self.tags[photo]
                 database.set_position(image, (*exif.position(tags), exif.altitude(tags)))
                 database.add_features(image, self.clear_of_fixed(photo, extracted.features))
-                if extracted.picture:
+                if own:
                     database.note(PICTURE, image, extracted.picture)
                 database.set_origin(image, *origins[photo])
                 database.commit()
@@ -172,7 +155,7 @@ class DatabaseUpdate(Generic[M]):
             raise PairpickError(f"By their EXIF, all the photos are {MIRRORED}. {UNMIRROR}")
         if not database.with_features():
             root = self.index.manifest.images
-            raise PairpickError(f"COLMAP can read no photo in {root}; use `pairpick reconstruct`.")
+            raise PairpickError(f"No photo in {root} can be read any longer; put them back.")
 
     def pictures(self, photos: Sequence[int]) -> Iterator[bytes]:
         """Those of the first decoding, where there was one. Empty for a file that has gone bad."""
@@ -313,21 +296,3 @@ class DatabaseUpdate(Generic[M]):
             self.progress("Matching", len(wanted) - len(pairs) + count, len(wanted))
         self.database.commit()
         return (self.outcomes() if pairs else stored).only(wanted)
-
-    def judge(self, outcomes: Outcomes, rules: Rules, folding: Array | None = None) -> Suspects:
-        names = self.index.photos.names
-        return suspects_in(
-            self.database, names, self.index, outcomes, rules, self.progress, folding
-        )
-
-    def set_aside(self, suspects: Suspects, rules: Rules) -> None:
-        """With any verified pair that is denied, or has a mirrored photo."""
-        aside = suspects.codes
-        if len(rules.denied):
-            aside = np.union1d(aside, encode(*self.outcomes().only(rules.denied).verified))
-        names = self.index.photos.names
-        if self.mirrored.any():  # in a user's database, which keeps them
-            a, b = outcomes_in(self.database, names, self.project).verified
-            aside = np.union1d(aside, encode(a, b)[self.mirrored[a] | self.mirrored[b]])
-        self.database.set_aside(self.database.pair_ids(names, decode(aside)))
-        self.database.commit()

@@ -26,8 +26,8 @@ from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import cached_index, write_lines
 from pairpick.runtime.workers import one_thread_each, start_workers
 from pairpick.sfm.colmap.arrays import load_model, load_models
-from pairpick.sfm.colmap.sift import require_camera
-from pairpick.sfm.matching.own_matcher import find_in
+from pairpick.sfm.colmap.cameras import require_camera
+from pairpick.sfm.matching.matcher import find_in
 from pairpick.sfm.matching.views import AREA
 from pairpick.sfm.project.folder import find_record, open_ledger
 from pairpick.sfm.project.layout import DATABASE, INDEX, SPARSE

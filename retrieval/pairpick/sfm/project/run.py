@@ -26,13 +26,13 @@ from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.workers import start_workers
 from pairpick.sfm.colmap.arrays import load_models
-from pairpick.sfm.colmap.sift import require_camera
+from pairpick.sfm.colmap.cameras import require_camera
 from pairpick.sfm.colmap.writing import write_database
 from pairpick.sfm.geometry.model import Model
 from pairpick.sfm.mapping.growth import carried_over
 from pairpick.sfm.mapping.modelling import Modelling
 from pairpick.sfm.matching.lenses import settle_lenses
-from pairpick.sfm.matching.own_matcher import OwnMatcher
+from pairpick.sfm.matching.matcher import Matcher
 from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.project import version_1
 from pairpick.sfm.project.folder import Folder
@@ -163,19 +163,19 @@ class Run:
                 self.settings = replace(self.settings, pairs=replace(self.settings.pairs, **lists))
 
     @contextmanager
-    def database(self, index: Index) -> Iterator[DatabaseUpdate[OwnMatcher]]:
+    def database(self, index: Index) -> Iterator[DatabaseUpdate]:
         build, options, path = self.settings.build, self.settings.match, self.folder.work / DATABASE
         device = "cpu" if build.scheduler else find_device(build.device)
         far = start_workers(build.scheduler) if build.scheduler else nullcontext()
         masks = (masks := optional_path(build.masks)) and masks.resolve()
         with start_workers() as workers, far as cluster, write_database(path) as database:
             version_1.migrate(database)
-            matcher = OwnMatcher(workers, device, options.max_features, cluster)
+            matcher = Matcher(workers, device, options.max_features, cluster)
             yield DatabaseUpdate(
                 database, path, index, matcher, options, masks, self.colmap, self.progress
             )
 
-    def map(self, update: DatabaseUpdate[OwnMatcher], remap: bool) -> Mapped:
+    def map(self, update: DatabaseUpdate, remap: bool) -> Mapped:
         """Keep the models, grow them, or map afresh, whichever is the least that will do."""
         before, old = self.record, self._load(SPARSE) if self.folder.has_model else []
         mapped_with = _digest_settings(before.settings, self._listed(update.index))
@@ -243,7 +243,7 @@ class Run:
         return Mapped(modelling, models, own_frames, old, successors, changed or not kept)
 
     def _anchors(
-        self, update: DatabaseUpdate[OwnMatcher], old: list[Model], frames: list[dict[str, Any]]
+        self, update: DatabaseUpdate, old: list[Model], frames: list[dict[str, Any]]
     ) -> list[Anchor]:
         """The last models that were not bad, unless the project starts afresh."""
         previous, now = self.record.previous, update.database.names()

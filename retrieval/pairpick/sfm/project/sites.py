@@ -27,7 +27,7 @@ from pairpick.sfm.geometry.crops import allowing_for_crop
 from pairpick.sfm.geometry.model import Model, Observations
 from pairpick.sfm.mapping.model_files import pose_at
 from pairpick.sfm.matching.cameras import GUESSED_FOCAL
-from pairpick.sfm.matching.own_matcher import CACHED_PHOTOS, SAMPLE_PHOTOS, find_in_file
+from pairpick.sfm.matching.matcher import CACHED_PHOTOS, SAMPLE_PHOTOS, find_in_file
 from pairpick.sfm.matching.views import pixel_of
 from pairpick_index import Array
 

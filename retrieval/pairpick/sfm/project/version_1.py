@@ -12,7 +12,7 @@ from pairpick.colmap.database import origins_in
 from pairpick.colmap.model import MODEL_FILES
 from pairpick.sfm.colmap.writing import Writer
 from pairpick.sfm.matching.cameras import LENS, Lens
-from pairpick.sfm.matching.own_matcher import feature_settings
+from pairpick.sfm.matching.matcher import feature_settings
 from pairpick.sfm.project.layout import DATABASE, INDEX, REPORT, SPARSE, SPLAT, model_files
 from pairpick.sfm.project.record import ProjectRecord
 from pairpick.store.manifest import read_manifest

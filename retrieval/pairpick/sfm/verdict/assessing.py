@@ -19,11 +19,10 @@ from pairpick.photos import exif, held
 from pairpick.photos.orientation import MIRRORED, UNMIRROR
 from pairpick.sfm.colmap.outcomes import Outcomes
 from pairpick.sfm.geometry.frame import Facts, find_frame
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.geometry.model import Model, model_numbers
 from pairpick.sfm.matching.cameras import LENS, Lens
 from pairpick.sfm.matching.lenses import exif_focals
-from pairpick.sfm.matching.own_matcher import FEATURES, OwnMatcher
-from pairpick.sfm.matching.second_try import model_numbers
+from pairpick.sfm.matching.matcher import FEATURES
 from pairpick.sfm.matching.suspects import Suspects
 from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.matching.views import matched_views
@@ -51,7 +50,7 @@ def photos_of(index: Index, model: Model) -> Array:
     return np.array([number[name] for name in model.names])
 
 
-def facts_of(update: DatabaseUpdate[OwnMatcher], model: Model) -> Facts:
+def facts_of(update: DatabaseUpdate, model: Model) -> Facts:
     photos = photos_of(update.index, model)
     tags, stored = [update.tags[photo] for photo in photos], update.index.photos.facts[photos]
     return Facts(
@@ -75,9 +74,7 @@ def limiting_flags(options: MatchOptions, pairs: PairOptions) -> str:
     return f"{' or '.join(given)} (pass {resets})" if given else ""
 
 
-def assess(
-    update: DatabaseUpdate[OwnMatcher], sound: Outcomes, model: Model, flags: str
-) -> Assessment:
+def assess(update: DatabaseUpdate, sound: Outcomes, model: Model, flags: str) -> Assessment:
     """`sound` has the pairs that the mapper was given."""
     index, photos = update.index, photos_of(update.index, model)
     row_of = np.full(len(index.photos), -1)
@@ -96,7 +93,7 @@ def assess(
     return Assessment(model, pairs, fit, update.pixel(photos), exif_focals(update, model), flags)
 
 
-def chosen_cameras(update: DatabaseUpdate[OwnMatcher], model: Model) -> list[str]:
+def chosen_cameras(update: DatabaseUpdate, model: Model) -> list[str]:
     """A sentence for each kind of camera in the model."""
     lenses = update.database.notes(LENS)
     kinds = Counter((model.cameras[c].model, lenses.get(c)) for c in model.camera_of.tolist())
@@ -106,7 +103,7 @@ def chosen_cameras(update: DatabaseUpdate[OwnMatcher], model: Model) -> list[str
     ]
 
 
-def wrong_flags(update: DatabaseUpdate[OwnMatcher], zooming: Sequence[str]) -> Iterator[Reason]:
+def wrong_flags(update: DatabaseUpdate, zooming: Sequence[str]) -> Iterator[Reason]:
     """`zooming` names the photos that a flag keeps in one camera, though their lens zooms."""
     lenses, camera_of, ids = (
         update.database.notes(LENS),
@@ -129,7 +126,7 @@ def on_look_alikes(suspects: Suspects, index: Index, model: Model) -> Iterator[R
             "look-alikes",
             DOUBTFUL,
             f"The model may be folded: {count(len(pairs), 'pair')} may show two like places.",
-            "Look at them in the report, mark the wrong ones, and run again.",
+            "Look at them in the report, mark the wrong ones or add photos between, and run again.",
             list(dict.fromkeys(name for pair in pairs for name in pair)),
         )
 

@@ -140,9 +140,11 @@ class Assessment:
 
 
 def has_usual_focals(model: Model) -> Array:
-    """(n,) bool."""
-    in_sides = np.array([c.focal / max(c.size) for c in map(model.camera, range(len(model)))])
-    return (in_sides > USUAL_FOCALS[0]) & (in_sides < USUAL_FOCALS[1])
+    """(n,) bool. Only a perspective camera is doubted."""
+    cameras = list(map(model.camera, range(len(model))))
+    in_sides = np.array([camera.focal / max(camera.size) for camera in cameras])
+    usual = (in_sides > USUAL_FOCALS[0]) & (in_sides < USUAL_FOCALS[1])
+    return usual | [camera.family != PERSPECTIVE for camera in cameras]
 
 
 def verdict_of(reasons: Iterable[Reason]) -> str:

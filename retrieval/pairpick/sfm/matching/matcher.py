@@ -1,4 +1,4 @@
-"""pairpick's own features and matches for `reconstruct`, between files, `geometry` and a database.
+"""Features and matches for `reconstruct` and `match`, between files, `geometry` and a database.
 
 A photo's features are stored best first. Pairs are tried with the first few, which is enough to
 place the cameras. The rest serve a second try, and the search along epipolar lines.
@@ -78,12 +78,15 @@ def find_in(
         keypoints, descriptors = finder(
             grey[:, ::-1], most, mask if mask is None else mask[:, ::-1]
         )
-        keypoints[:, 0] = size[0] - 1 - keypoints[:, 0]
+        keypoints[:, [0, 3]] = (size[0] - 1, np.pi) - keypoints[:, [0, 3]]
     else:
         keypoints, descriptors = finder(grey, most, mask)
     keypoints[:, :2] = (
         points_as_stored((keypoints[:, :2] + 0.5) / size, photo.orientation) * photo.size
     )
+    ways = np.column_stack([np.cos(keypoints[:, 3]), np.sin(keypoints[:, 3])])
+    x, y = (points_as_stored(ways + 0.5, photo.orientation) - 0.5).T
+    keypoints[:, 3] = np.arctan2(y, x)
     keypoints[:, 2] *= max(photo.size) / max(size) / 2  # OpenCV gives a diameter
     return Features(keypoints, descriptors)
 
@@ -144,7 +147,7 @@ def _geometry(task: tuple[tuple[Side, Side], Array | None], moving: bool) -> Geo
     return Geometry.of((a.image, b.image), (a.view.camera, b.view.camera), kept, found)
 
 
-class OwnMatcher:
+class Matcher:
     """Features, matches and their verification go to `cluster`, if there is one."""
 
     def __init__(
@@ -152,7 +155,7 @@ class OwnMatcher:
     ) -> None:
         self.cluster, self._far = cluster, cluster or workers
         self.workers, self._device, self._most = workers, device, most or FEATURES
-        self.first = max(FEWEST_FIRST, round(FIRST_SHARE * self._most))
+        self.first: int | None = max(FEWEST_FIRST, round(FIRST_SHARE * self._most))  # None for all
         self._projection: Array | None = None
         self.settings = feature_settings(most)
 

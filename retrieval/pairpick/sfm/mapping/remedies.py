@@ -1,0 +1,240 @@
+"""The mapping loop: map, look for a fault, apply its remedy, and keep the result if it is better.
+
+A remedy returns new models, or None if it finds its fault absent. It may change how the mapper is
+run, the cameras and the pairs. The loop undoes that, unless the new models have the higher score.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pairpick.core.edges import Edges, components
+from pairpick.judging.graph import Finding
+from pairpick.sfm.colmap.mapper import register
+from pairpick.sfm.geometry.model import WEAK, Model, model_numbers
+from pairpick.sfm.mapping.scene_mapper import OWN_RUN, SceneMapper, review, with_rest
+from pairpick.sfm.matching.cameras import LENS, Lens
+from pairpick.sfm.matching.lenses import drift_from_exif, part_cameras, zooming
+from pairpick.sfm.verdict.checks import FOCAL_RATIO, has_usual_focals
+
+BORNE_OUT = 0.9  # of the matches; sound models reach 0.97, and a higher limit maps some twice
+PRECISION_WORTH = 0.1  # of a photo, for e times the observations or the precision
+PLACED = 0.9  # of a large group's photos; with fewer, the global mapper has failed
+MOST = 0.7  # of a walk's photos; with fewer in its model, the mapper runs again more boldly
+NEAR_SHOTS, IN_ORDER = 3, 0.75  # the latter: of the photos verify with the next, in a true order
+BRIDGE_POINTS = 20  # to place a photo between two pieces; fewer may join more, less surely
+
+
+def score(mapper: SceneMapper, models: list[Model]) -> float:
+    """About the number of photos that are rightly placed. Those of the largest count twice."""
+    if not models:
+        return 0.0
+    found, total = review(mapper.matched, models), 0.0
+    holder = dict(
+        zip(mapper.matched.names, model_numbers(models, mapper.matched.names), strict=True)
+    )
+    for number, (model, folded) in enumerate(zip(models, found.folded, strict=True)):
+        observations = np.bincount(model.observations.photo, minlength=len(model))
+        precision = mapper.update.pixel(mapper.scene) / max(model.mean_error, 1e-3)
+        worth = (1 + np.minimum(model.held / WEAK, 1)) / 2
+        worth += PRECISION_WORTH * np.log1p(observations * precision / WEAK)
+        worth /= 2 - has_usual_focals(model)
+        own = [holder[name] == number for name in model.names]
+        total += worth[own].sum() * (1 - folded / len(model)) * (1 if number else 2)
+    return total * min(1, found.share_borne_out() / BORNE_OUT)
+
+
+def _placed(mapper: SceneMapper, models: list[Model]) -> tuple[int, int]:
+    """The photos of the largest model, and of the largest group."""
+    sizes = np.bincount(components(mapper.edges, len(mapper.scene)))
+    return sum(map(len, models[:1])), int(sizes.max())
+
+
+def _is_walk(mapper: SceneMapper) -> bool:
+    edges = mapper.matched.outcomes.verified
+    following = (mapper.update.index.shots_apart(edges, edges) == 1) & mapper.scene[edges.a]
+    return bool(following.sum() >= IN_ORDER * mapper.scene.sum())
+
+
+def _incrementally(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    """The global mapper leaves photos out, or puts them wrongly, more often."""
+    if not mapper.is_large(mapper.edges):
+        return None
+    (placed, photos), found = _placed(mapper, models), review(mapper.matched, models)
+    if placed >= PLACED * photos and found.share_borne_out() >= BORNE_OUT and not found.is_folded:
+        return None
+    mapper.way = replace(mapper.way, globally=False)
+    return mapper.run()
+
+
+def _boldly(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    """Down a street or a corridor, each step is straight ahead and leaves few points."""
+    (placed, photos), walk = _placed(mapper, models), _is_walk(mapper)
+    if not (placed <= 2 < photos or (walk and placed < MOST * photos)):
+        return None
+    mapper.way = replace(mapper.way, ahead=True, fewest_points=BRIDGE_POINTS if walk else WEAK)
+    return mapper.run()
+
+
+def _with_zoom(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    update = mapper.update
+    if not models or not (focals := zooming(update, mapper.job(), models[0])):
+        return None
+    if update.options.cameras != "auto" or update.options.camera_params:
+        mapper.zooming = list(focals)
+        return None
+    part_cameras(update, focals, mapper.scene)
+    return mapper.run()
+
+
+def _strays_from_exif(mapper: SceneMapper, models: list[Model]) -> bool:
+    drift = drift_from_exif(mapper.update, models[0]) if models else 1
+    return drift > FOCAL_RATIO and not mapper.zooming
+
+
+def _with_focals_held(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    """Over flat ground, or with a rolling shutter, the focal length can run away from EXIF's."""
+    if not _strays_from_exif(mapper, models):
+        return None
+    mapper.way = replace(mapper.way, focals_held=True)
+    return mapper.run()
+
+
+def _with_new_seed(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    """On flat ground the mapper now and then starts from a plane's other pose, and stays wrong."""
+    if (
+        not models
+        or mapper.zooming
+        or review(mapper.matched, models).share_borne_out() >= BORNE_OUT
+    ):
+        return None
+    mapper.way = replace(mapper.way, seed=mapper.way.seed + 1)
+    return mapper.run()
+
+
+def _with_suspects(shots: float, mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    """One wrong pose makes the judge doubt the true pairs across it, and the model ends there.
+
+    So those that lead out of the model get a try, up to so many `shots` apart.
+    """
+    matched, before = mapper.matched, mapper.matched.suspects
+    graph, inside = before.graph, model_numbers(models, matched.names) == 0
+    tried = before.found.contradicted & (before.found.findings != Finding.FOLDING)
+    tried &= mapper.scene[graph.a] & (graph.shots <= shots) & ~(inside[graph.a] & inside[graph.b])
+    if not models or not (tried & (inside[graph.a] | inside[graph.b])).any():
+        return None
+    matched.take(before.with_findings(tried, Finding.SOUND))
+    more = mapper.run(models[0])
+    if not more or len(more[0]) <= len(models[0]):
+        return None
+    tried[tried] = review(matched, more).bears_out(np.flatnonzero(tried))
+    matched.cleared = np.union1d(matched.cleared, before.pairs.codes[tried])
+    matched.take(before.with_findings(tried, Finding.SOUND))
+    return more
+
+
+def _with_more_matches(
+    more_features: bool, mapper: SceneMapper, models: list[Model]
+) -> list[Model] | None:
+    if not mapper.try_harder(models, more_features):
+        return None
+    # A photo on few points may be in the wrong place, so it is placed anew.
+    firm = [model.only(model.held >= WEAK) for model in models[:1]]
+    return mapper.run(firm[0] if firm and len(firm[0]) > max(2, len(models[0]) / 2) else None)
+
+
+def _unfolded(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    if not (found := review(matched := mapper.matched, models)).is_folded:
+        return None
+    matched.folding = np.union1d(matched.folding, found.seam())
+    matched.judge()
+    return mapper.run()
+
+
+def _with_remainder(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    """When COLMAP goes on from a model, it starts no other."""
+    edges, left = mapper.edges, model_numbers(models, mapper.matched.names) < 0
+    rest = edges.take(left[edges.a] & left[edges.b])
+    if not models or np.bincount(components(rest, len(left))).max() < OWN_RUN:
+        return None
+    found = [model for model in mapper.run(edges=rest) if len(model) >= OWN_RUN]
+    return sorted([*models, *found], key=len, reverse=True)
+
+
+def _joined(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    """A video breaks at a quick turn or a bare wall. Where a verified pair of next shots spans
+    the break, the order vouches for photos that are placed on fewer points than usual.
+    """
+    (a, b), number = mapper.edges, model_numbers(models, mapper.matched.names)
+    spanning = Edges(a, b).take((np.minimum(number[a], number[b]) == 0) & (number[a] != number[b]))
+    if not np.any(mapper.update.index.shots_apart(spanning, mapper.matched.outcomes.verified) <= 1):
+        return None
+    job = replace(mapper.job(), fewest_points=BRIDGE_POINTS)
+    joined = with_rest(mapper.update.colmap.call(register, job, models[0]), models[1:])
+    return joined if len(joined) < len(models) else None
+
+
+class Remedy(NamedTuple):
+    attempt: Callable[[SceneMapper, list[Model]], list[Model] | None]
+    needs: float = 1.0  # times the score so far
+    times: int = 1  # it is tried again for as long as it helps
+
+
+REMEDIES = (
+    Remedy(_incrementally),
+    Remedy(_boldly),
+    # More free parameters always fit more closely, and fewer less so.
+    Remedy(_with_zoom, needs=1.005),
+    Remedy(_with_focals_held, needs=0.985),
+    Remedy(_with_new_seed),
+    Remedy(partial(_with_suspects, NEAR_SHOTS)),
+    Remedy(partial(_with_more_matches, False)),
+    Remedy(partial(_with_more_matches, True)),
+    Remedy(_unfolded, times=2),
+    Remedy(partial(_with_suspects, np.inf), times=2),
+    Remedy(_with_remainder),
+    Remedy(_joined),
+)
+
+
+def map_scene(mapper: SceneMapper) -> list[Model]:
+    """Largest first."""
+    models, matched, database = mapper.run(), mapper.matched, mapper.update.database
+    best = score(mapper, models)
+    for remedy in REMEDIES:
+        for _ in range(remedy.times):
+            way, cameras, outcomes = mapper.way, database.camera_ids(), matched.outcomes
+            pairs = matched.folding, matched.cleared, matched.suspects
+            tried = remedy.attempt(mapper, models)
+            import os
+
+            if os.environ.get("DBG") and tried is not None:
+                print(
+                    "REMEDY",
+                    getattr(remedy.attempt, "func", remedy.attempt).__name__,
+                    list(map(len, models)),
+                    best,
+                    list(map(len, tried)),
+                    score(mapper, tried),
+                    review(matched, tried).folded,
+                    flush=True,
+                )
+            if tried and (reached := score(mapper, tried)) > remedy.needs * best:
+                models, best = tried, reached
+                continue
+            mapper.way, (matched.folding, matched.cleared, suspects) = way, pairs
+            for image, camera in cameras.items():
+                database.set_camera(image, camera)
+            if matched.outcomes is outcomes and matched.suspects is not suspects:
+                matched.take(suspects)  # new matches stay, and so does their judgement
+            database.commit()
+            break
+    if _strays_from_exif(mapper, models) and has_usual_focals(models[0]).all():
+        for camera in models[0].cameras:  # the model was worse with EXIF's focal length
+            database.note(LENS, camera, Lens.CORRECTED.name)
+    matched.note_cuts()
+    matched.take(review(matched, models).findings())
+    return models

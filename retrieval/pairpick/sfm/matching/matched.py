@@ -1,0 +1,185 @@
+"""The pairs that a run has matched so far, and how it matches more: in rounds, and then harder."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from pairpick.core.edges import Edges, decode, encode, look_up
+from pairpick.core.options import PairOptions
+from pairpick.core.records import Features
+from pairpick.core.results import Round
+from pairpick.judging.graph import Finding
+from pairpick.pairs.rules import Rules
+from pairpick.pairs.selection import ALL_PAIRS_PHOTOS, select_pairs
+from pairpick.sfm.colmap.outcomes import Outcomes, outcomes_in
+from pairpick.sfm.matching.repair import PROMISING, pairs_to_retry, propose
+from pairpick.sfm.matching.suspects import Suspects, suspects_in
+from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.store.catalog import Index
+from pairpick_index import Array
+
+FIRST_PER_PHOTO = 3  # sure pairs, enough to hold a scene together and to learn from
+ROUND_PER_PHOTO = 2  # small rounds, so that each learns from the last
+MOST_TRIES_PER_PHOTO = 50  # bounds the work where every photo sees every other
+PAYING = 0.05  # of a round's pairs must verify, unless it joins groups
+ENOUGH = 10  # partners; more cost matches, and add little to a model
+GAIN = 1.2  # times a pair's inliers, for the mapper to be run again
+# The topics of a database's notes: on pairs that were cut, and on images with more features.
+FOLDING, MORE = "folding", "more features"
+
+
+class Matched:
+    def __init__(self, update: DatabaseUpdate, choice: PairOptions) -> None:
+        self.update, self.choice, self.outcomes = update, choice, update.outcomes()
+        self.names = update.index.photos.names
+        self.rules = Rules(update.index, choice, self.outcomes.present, self.names)
+        # Codes of the pairs on which a model overrules the judge: cut to undo a fold, or borne out.
+        self.folding = self.cleared = np.empty(0, np.int64)
+
+    def sound(self, scene: Array | None = None) -> Outcomes:
+        """Those for the mapper; among the photos that `scene` marks, if given."""
+        codes = np.setdiff1d(self.outcomes.codes, np.r_[self.suspects.codes, self.rules.denied])
+        a, b = decode(codes)
+        return self.outcomes.only(codes if scene is None else codes[scene[a] & scene[b]])
+
+    def match(
+        self, known: Outcomes, asking: Array | None = None, enough: int = ENOUGH
+    ) -> list[Round]:
+        index, match = self.update.index, self.update.try_pairs
+        self.outcomes, rounds = run_rounds(index, known, self.choice, match, asking, enough)
+        self.judge()
+        return rounds
+
+    def judge(self) -> None:
+        update, known = self.update, (self.outcomes, self.rules)
+        found = suspects_in(
+            update.database, self.names, update.index, *known, update.progress, self.folding
+        )
+        cleared = np.isin(found.pairs.codes, np.setdiff1d(self.cleared, self.folding))
+        self.take(found.with_findings(cleared, Finding.SOUND))
+
+    def take(self, suspects: Suspects) -> None:
+        """The database then hides them, and any pair that is denied or has a mirrored photo."""
+        self.suspects, update, aside = suspects, self.update, suspects.codes
+        if len(self.rules.denied) or update.mirrored.any():  # a user's database keeps those photos
+            a, b = outcomes_in(update.database, self.names, update.project).verified
+            barred = update.mirrored[a] | update.mirrored[b]
+            aside = np.union1d(
+                aside, encode(a, b)[barred | np.isin(encode(a, b), self.rules.denied)]
+            )
+        update.database.set_aside(update.database.pair_ids(self.names, decode(aside)))
+        update.database.commit()
+
+    def recall_cuts(self) -> None:
+        pairs = self.update.database.pair_ids(self.names, decode(self.outcomes.codes))
+        self.folding = self.outcomes.codes[
+            np.isin(pairs, list(self.update.database.notes(FOLDING)))
+        ]
+
+    def note_cuts(self) -> None:
+        self.update.database.forget_notes(FOLDING)
+        for pair in self.update.database.pair_ids(self.names, decode(self.folding)):
+            self.update.database.note(FOLDING, pair, "")
+
+    def try_harder(
+        self, model: Array, scene: Array, more_features: bool, added: Array | None = None
+    ) -> bool:
+        """Whether the photos outside model 0 gain matches. Each pair has one of those `added`."""
+        update, before = self.update, self.outcomes
+        photos, edges = pairs_to_retry(update.index, before, self.rules, model, scene)
+        if added is not None:
+            edges = edges.take(added[edges.a] | added[edges.b])
+            photos = photos[np.isin(photos, edges)]
+        new = ~np.isin(codes := encode(*edges), before.codes)
+        afforded = np.cumsum(new) <= budget_of(self.choice, before) - len(before.codes)
+        edges = edges.take((afforded | ~new) & ~np.isin(codes, self.suspects.codes))
+        if len(edges.a) == 0:
+            return False
+        if more_features:
+            self._add_features(photos)
+        self._retry(edges)
+        self.outcomes = after = update.outcomes().only(np.union1d(before.codes, encode(*edges)))
+        if gained := any(after.inliers > GAIN * look_up(before.codes, before.inliers, after.codes)):
+            self.judge()
+        return gained
+
+    def _add_features(self, photos: Array) -> None:
+        """After those that each photo has, so that its matches still hold."""
+        update, database = self.update, self.update.database
+        ids, done = database.ids(), database.notes(MORE)
+        photos = photos[[ids[self.names[photo]] not in done for photo in photos]]
+        found = update.matcher.more_features([update.files[photo] for photo in photos])
+        for count, (photo, more) in enumerate(zip(photos, found, strict=True), 1):
+            image = ids[self.names[photo]]
+            parts = database.features(image), *(update.clear_of_fixed(photo, own) for own in more)
+            database.add_features(image, Features(*map(np.concatenate, zip(*parts, strict=True))))
+            database.note(MORE, image, "")
+            database.commit()
+            update.progress("Finding more features", count, len(photos))
+
+    def _retry(self, edges: Edges) -> None:
+        """Match with every feature, and keep the result where it is the better."""
+        update, database = self.update, self.update.database
+        stored, moving, done = update.outcomes(), update.moving(edges), 0
+        for kind in (False, True):
+            part = edges.take(moving == kind)
+            found = update.matcher.geometries(database, update.id_pairs(part), kind, all_=True)
+            inliers = look_up(stored.codes, stored.inliers, encode(*part), -1)
+            for geometry, earlier in zip(found, inliers, strict=True):
+                if len(geometry.inliers) > earlier:
+                    database.add_geometry(geometry)
+                update.progress("Trying harder", done := done + 1, len(edges.a))
+        database.commit()
+
+
+def budget_of(choice: PairOptions, outcomes: Outcomes) -> int:
+    return choice.max_pairs or (choice.k or MOST_TRIES_PER_PHOTO) * int(outcomes.present.sum())
+
+
+def run_rounds(
+    index: Index,
+    outcomes: Outcomes,
+    choice: PairOptions,
+    match: Callable[[Edges, Outcomes], Outcomes],
+    asking: Array | None = None,
+    enough: float = np.inf,
+) -> tuple[Outcomes, list[Round]]:
+    """`match` tries pairs, and adds them to the outcomes. The budget counts earlier tries.
+
+    Given (photos,) `asking`, every pair has one of those photos. `enough` is as for `propose`.
+    """
+    photos = int(outcomes.present.sum())
+    budget = budget_of(choice, outcomes)
+    rules = Rules(index, choice, outcomes.present, index.photos.names)
+    rules.asking = asking
+    per_photo = FIRST_PER_PHOTO if photos > ALL_PAIRS_PHOTOS else photos
+    # With the thumbnails' suspects, since the judge of the verified pairs must hear both sides.
+    most = min(budget, per_photo * photos + len(rules.allowed))
+    first = replace(choice, k=None, max_pairs=most, keep_look_alikes=True)
+    chosen = select_pairs(index, first, outcomes.present).pairs
+    edges = Edges(chosen.a, chosen.b).take(~np.isin(encode(chosen.a, chosen.b), outcomes.codes))
+    edges = edges if asking is None else edges.take(asking[edges.a] | asking[edges.b])
+    paying, rounds = True, []
+    while (left := budget - len(outcomes.codes)) > 0:
+        if len(edges.a) == 0:
+            # Once rounds stop paying, only the cuts and weakly held photos use up their tries.
+            most = min(left, ROUND_PER_PHOTO * photos)
+            edges = propose(
+                index, outcomes, rules, most, PROMISING if paying else np.inf, enough
+            ).edges
+        if len(edges.a) == 0:
+            break
+        before, outcomes = outcomes, match(edges.take(np.arange(min(left, len(edges.a)))), outcomes)
+        tried = len(outcomes.codes) - len(before.codes)
+        gained = len(outcomes.verified.a) - len(before.verified.a)
+        rounds.append(Round(tried, gained))
+        paying = gained >= PAYING * tried or _joined(before) != _joined(outcomes)
+        edges = edges.take(np.arange(0))
+    return outcomes, rounds
+
+
+def _joined(outcomes: Outcomes) -> int:
+    """Photos in groups, less the groups: it rises with every join."""
+    groups = outcomes.groups()
+    return int((groups >= 0).sum() - groups.max() - 1)
