@@ -185,7 +185,7 @@ def match(
     from pairpick.sfm.colmap.writing import write_database
     from pairpick.sfm.matching.lenses import settle_fisheyes
     from pairpick.sfm.matching.matched import Matched
-    from pairpick.sfm.matching.matcher import Matcher
+    from pairpick.sfm.matching.matcher import ONLY_SHARE, Matcher
     from pairpick.sfm.matching.update import DatabaseUpdate, require_same_photos
 
     options, pairs = options or MatchOptions(), pairs or PairOptions()
@@ -213,8 +213,8 @@ def match(
             write_database(project) as database,
             start_workers() as workers,
         ):
-            matcher = Matcher(workers, find_device(build.device), options.max_features)
-            matcher.first = None  # COLMAP's mapper makes no points beyond the matches that it gets
+            device = find_device(build.device)
+            matcher = Matcher(workers, device, options.max_features, share=ONLY_SHARE)
             update = DatabaseUpdate(
                 database, path, opened, matcher, options, masks, colmap, progress
             )

@@ -25,13 +25,15 @@ from pairpick.photos.context import Clips
 from pairpick_index import Array
 
 # For the columns of `likeness`, `place_measures` and `sift_measures`. `scripts/benchmark
-# fit_places` fits the first two, and `scripts/benchmark fit_chance` the last.
-SCORE_WEIGHTS = (8.6, 4.2, 13.7, 3.9, 3.2)
-PLACE_WEIGHTS = (2.0, 1.0, 2.3, 16.1, -5.9, -16.9, -3.2, 1.0, 2.0, -2.7)
+# fit_places` fits the first two, and `scripts/benchmark fit_chance` the last. The check's weight
+# in the score is half as much again as fitted, which tells like floors apart.
+SCORE_WEIGHTS = (8.6, 4.2, 13.7, 3.9, 4.8)
+PLACE_WEIGHTS = (2.5, 1.2, 1.3, 17.5, -9.5, -17.7, -2.6, 2.0, 1.2, -2.7)
 OF_PATCHES = 7  # the first so many of those are the patches', and the rest the check's
 SIFT_WEIGHTS = (
     *(1.51, -0.6, 0.19, 2.42, -0.03, -0.48, 1.4, 0.94, 1.4, 0.89, -1.08, -0.26, 0.03, -4.74),
 )
+ONE_KIND = 0.5  # the cosine of tokens, below which it no longer tells kinds of place apart
 CHANCE_WORTH = 10.0  # matches; so the chance orders the doubtful pairs, and the check the sure ones
 
 
@@ -64,7 +66,8 @@ def place_measures(rows: Array, rivals: Array, impostors: Array) -> Array:
         aligned - impostors[..., 0],
         aligned,
         rows["resemblance"],
-        rows["token"],  # a like token without like patches is another place of the same kind
+        # A like token without like patches is another place of the same kind.
+        np.maximum(rows["token"], ONE_KIND),
         # Where other places pass even the check, patches can't tell them apart.
         np.maximum(others_check - np.log(BY_CHANCE / 4), 0),
         one,

@@ -15,7 +15,7 @@ ANSWERS, LATER = 10, 0.05  # of a query are examples; each after the first weigh
 PULL = 0.1  # of the weights towards the default ones; less follows a few labels further
 # The least of each weight. The labels of one collection may never show a tie, and without these a
 # fit would stop asking that an answer beats its rivals and impostors.
-LEAST = (2, 1, 0, 0, None, None, None, 2, 0, None)
+LEAST = (2.5, 1, 0, 0, None, None, None, 2, 0, None)
 
 
 class Examples(NamedTuple):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pairpick.core.results import Frame
 from pairpick.geometry.earth import to_metres
 from pairpick.geometry.poses import angles_between, best_rotation
 from pairpick.photos.orientation import points_as_stored
@@ -59,6 +60,19 @@ class Fit(NamedTuple):
     fixes: Fixes | None = None
     misses: Array = np.empty(0)  # of each fix, in metres, after the best fit
     in_metres: bool = False
+
+    @property
+    def error(self) -> float | None:
+        return root_mean_square(self.misses)
+
+    def clearly_beats(self, frame: Frame) -> bool:
+        """Whether it is far nearer to GPS than the same model is in a frame that was kept."""
+        own, kept = self.error, frame.gps_error
+        return bool(self.in_metres and own is not None and kept and kept > 2 * own + FIT_FLOOR / 2)
+
+
+def root_mean_square(misses: Array) -> float | None:
+    return round(float(np.sqrt(np.mean(misses**2))), 3) if len(misses) else None
 
 
 def usable_fixes(facts: Facts) -> Fixes | None:

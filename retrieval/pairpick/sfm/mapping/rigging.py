@@ -1,6 +1,6 @@
 """Find the rig that took a scene's photos, and map them with its cameras held together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -14,7 +14,7 @@ from pairpick.geometry.verifying import Kind
 from pairpick.sfm.colmap.mapper import adjust, register
 from pairpick.sfm.colmap.outcomes import Outcomes
 from pairpick.sfm.geometry.frame import find_frame
-from pairpick.sfm.geometry.model import Model, Similarity
+from pairpick.sfm.geometry.model import WEAK, Model, Similarity
 from pairpick.sfm.geometry.rigs import (
     FEWEST_SHOTS,
     Turns,
@@ -36,10 +36,17 @@ ROUNDS = 3  # each may place photos of a further camera
 # error. Cameras that only happened to move alike fall short.
 KEPT, ERROR = 0.8, 1.5
 ONE_CENTRE = 1.1  # times the error; with more, the cameras are truly apart
+CLEARLY_APART = 0.02  # of the depth; cameras further apart are not tried about one centre
 
 
 def _error(model: Model) -> float:
     return float(np.median(model.observations.errors))
+
+
+def _outside(model: Model, others: list[Model]) -> list[Model]:
+    """The others, without the photos that the model has."""
+    parts = (other.only(~np.isin(other.names, model.names)) for other in others)
+    return [part for part in parts if len(part) >= FEWEST_SHOTS and len(part.points)]
 
 
 @dataclass
@@ -79,13 +86,13 @@ class Rigging:
         return models
 
     def _in_place_of(self, rigged: Model, models: list[Model]) -> list[Model]:
-        return [rigged, *(other for other in models if not set(other.names) & set(rigged.names))]
+        return [rigged, *_outside(rigged, models)]
 
     def _fitted(self, models: list[Model], shots: Array) -> Iterator[tuple[Rig, Model]]:
         """In the largest model; and in that with each other that went the same way beside it."""
         model, turns = models[0], self._turns(shots)
         rig = fit_rig(model, self._rows(model), shots, turns)
-        for other in (other for other in models[1:] if not set(other.names) & set(model.names)):
+        for other in _outside(model, models[1:]):
             ours, theirs = (np.where(shots >= 0, self._rows(m)[shots], -1) for m in (model, other))
             a, b = (rows[:, (rows >= 0).sum(0).argmax()] for rows in (ours, theirs))
             both = np.minimum(a, b) >= 0
@@ -147,6 +154,9 @@ class Rigging:
         images = np.array([ids.get(name, -1) for name in names] + [-1])[rig.shots]
         found = {key: camera for model in models for key, camera in model.cameras.items()}
         lenses = database.notes(LENS)
+        others = [
+            old for old in database.rigs() if not np.isin(old.shots[old.shots >= 0], images).any()
+        ]
         for own in images.T:
             keys = [camera_of[image] for image in own[own >= 0].tolist()]
             lens = sorted((found.get(key, stored[key]) for key in keys), key=lambda c: c.focal)
@@ -156,9 +166,6 @@ class Rigging:
             )
             for image in own[own >= 0].tolist():
                 database.set_camera(image, key)
-        others = [
-            old for old in database.rigs() if not np.isin(old.shots[old.shots >= 0], images).any()
-        ]
         database.set_rigs([*others, Rig(images, rig.poses)])
         database.commit()
 
@@ -207,9 +214,12 @@ class Rigging:
             shots=np.array([frames.get(image, image) for image in images.tolist()]),
         )
         tries = [update.colmap.call(register, job, update.colmap.call(adjust, job, start))]
-        tries += [
-            new for new in self._afresh(rig)[:1] if new.cameras.keys() >= start.cameras.keys()
-        ]
+        if (
+            len(tries[0]) < np.sum(self._scene_of(rig) & self.sound.present)
+            or tries[0].held.min() < WEAK
+        ):
+            fresh = self._afresh(rig)[:1]
+            tries += [new for new in fresh if new.cameras.keys() >= start.cameras.keys()]
 
         def fitting(found: Model) -> int:
             return int(np.sum(found.observations.errors < 2 * (job.pixel or 1)))
@@ -221,13 +231,17 @@ class Rigging:
             found = update.colmap.call(adjust, job, found)  # for the cameras' turns
             return update.colmap.call(adjust, holding, self._centred(found))
 
-        free, central = (
-            max(map(way, tries), key=lambda found: (len(found), fitting(found)))
-            for way in (lambda found: update.colmap.call(adjust, job, found), about_one_centre)
-        )
+        def best_of(found: Iterable[Model]) -> Model:
+            return max(found, key=lambda own: (len(own), fitting(own)))
+
+        best = best_of(update.colmap.call(adjust, job, found) for found in tries)
         turning = len({camera for camera, _ in self._turns(rig.shots)}) == len(rig.poses)
-        self.held = bool(_error(central) <= (ERROR if turning else ONE_CENTRE) * _error(free))
-        best = central if self.held else free
+        apart = np.linalg.norm(rig.poses[:, :3, 3], axis=1).max() / np.nanmedian(model.depths)
+        self.held = False
+        if turning or apart < CLEARLY_APART:
+            central = best_of(map(about_one_centre, tries))
+            self.held = bool(_error(central) <= (ERROR if turning else ONE_CENTRE) * _error(best))
+            best = central if self.held else best
         error = _error(best), _error(model)
         return (
             best

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from pairpick.colmap.database import MOVER
-from pairpick.core.edges import Edges, components
+from pairpick.core.edges import Edges, components, encode
 from pairpick.geometry.poses import angles_between
 from pairpick.sfm.colmap.mapper import (
     FIRST_ANGLE,
@@ -90,14 +90,14 @@ class SceneMapper:
         self, edges: Edges, start: Model | None = None
     ) -> Iterator[tuple[Job, Edges, Model | None]]:
         """Each large group by itself, since COLMAP's tries at a start can run out on another."""
-        group, angle = components(edges, len(self.scene)), self._widest()
+        group = components(edges, len(self.scene))
         sizes, first = np.bincount(group), -1
         if start:
             first = group[photos_of(self.update.index, start)[0]]
         apart = (sizes >= OWN_RUN) & (not self.update.database.rigs())
         runs = np.where(apart[group], group, first if start else sizes.argmax())[edges.a]
         for run in np.unique(runs):
-            job = replace(self.job(own := edges.take(runs == run)), first_angle=angle)
+            job = replace(self.job(own := edges.take(runs == run)), first_angle=self._widest(own))
             if run == first:
                 yield job, own, start
             else:
@@ -111,9 +111,9 @@ class SceneMapper:
         large = len(images) >= max(LARGE, FOR_EACH_CAMERA * len(cameras))
         return large and self.way.globally and not database.rigs()
 
-    def _widest(self) -> float:
+    def _widest(self, edges: Edges) -> float:
         """Degrees that some strong pairs reach. Asked for more, COLMAP tries every pair in vain."""
-        sound, angles = self.matched.sound(self.scene), []
+        sound, angles = self.matched.outcomes.only(encode(*edges)), []
         views = matched_views(self.update.database, self.matched.names, sound)
         strong = np.flatnonzero(sound.inliers >= min(100, sound.inliers.max(initial=1)))
         for row in strong[:: 1 + len(strong) // 200].tolist():

@@ -38,6 +38,7 @@ from pairpick_index import Array
 FEATURES = 8192  # the points of a model grow in step
 # Of those, pairs are tried with this share, or this many. A pair's time grows with the square.
 FIRST_SHARE, FEWEST_FIRST = 0.33, 2000
+ONLY_SHARE = 0.65  # likewise for COLMAP's own mapper, which gets no further matches
 FINER = 2.5  # times AREA, for a second try; it shows detail that a nearer partner has
 STILL_PIXELS = 2.0  # at AREA; more would drop an object's points near its axis of turning
 MOVED = 0.25  # of the matches; with fewer that move, the camera has stayed
@@ -151,11 +152,16 @@ class Matcher:
     """Features, matches and their verification go to `cluster`, if there is one."""
 
     def __init__(
-        self, workers: Workers, device: str, most: int | None, cluster: Workers | None = None
+        self,
+        workers: Workers,
+        device: str,
+        most: int | None,
+        cluster: Workers | None = None,
+        share: float = FIRST_SHARE,
     ) -> None:
         self.cluster, self._far = cluster, cluster or workers
         self.workers, self._device, self._most = workers, device, most or FEATURES
-        self.first: int | None = max(FEWEST_FIRST, round(FIRST_SHARE * self._most))  # None for all
+        self.first = max(FEWEST_FIRST, round(share * self._most))
         self._projection: Array | None = None
         self.settings = feature_settings(most)
 
@@ -184,8 +190,9 @@ class Matcher:
         @lru_cache(CACHED_PHOTOS)
         def side(image: int) -> Side:
             (keypoints, descriptors), camera = database.features(image), cameras[camera_of[image]]
-            view = View(camera, keypoints[:most, :2], pixel_of(camera))
-            vectors = unit_vectors(descriptors[:most], self.projection(database))
+            used = most if keypoints.shape[1] == 4 else None  # COLMAP's own are not best first
+            view = View(camera, keypoints[:used, :2], pixel_of(camera))
+            vectors = unit_vectors(descriptors[:used], self.projection(database))
             if outline := database.noted(MOVER, image):  # a vector of zeros matches nothing
                 vectors[inside(np.array(json.loads(outline)), view.points)] = 0
             return Side(image, view, vectors)

@@ -51,6 +51,7 @@ def judge_run(run: Run, mapped: Mapped) -> Judged:
         found = [reason for reason in wrong if set(reason.photos) & set(models[number].names)] or [
             *assessments[number].reasons(),
             *assessing.on_look_alikes(modelling.matched.suspects, index, models[number]),
+            *assessing.on_growth(assessments[number].fit, mapped.frames[number]),
         ]
         by_model[number] = worst_first([*found, *assessing.on_left_out(index, own, flags)])
     reasons = by_model[0] + [

@@ -10,7 +10,7 @@ import numpy as np
 from pairpick.core.edges import Edges, decode
 from pairpick.core.errors import count
 from pairpick.core.options import MatchOptions, PairOptions
-from pairpick.core.results import BAD, DOUBTFUL, JOIN_VISITS, Reason, Skipped
+from pairpick.core.results import BAD, DOUBTFUL, JOIN_VISITS, Frame, Reason, Skipped
 from pairpick.geometry.verifying import Kind
 from pairpick.judging.graph import Finding
 from pairpick.pairs.rules import Rules
@@ -18,7 +18,7 @@ from pairpick.pairs.selection import same_places
 from pairpick.photos import exif, held
 from pairpick.photos.orientation import MIRRORED, UNMIRROR
 from pairpick.sfm.colmap.outcomes import Outcomes
-from pairpick.sfm.geometry.frame import Facts, find_frame
+from pairpick.sfm.geometry.frame import Facts, Fit, find_frame
 from pairpick.sfm.geometry.model import Model, model_numbers
 from pairpick.sfm.matching.cameras import LENS, Lens
 from pairpick.sfm.matching.lenses import exif_focals
@@ -141,6 +141,13 @@ def on_look_alikes(suspects: Suspects, index: Index, model: Model) -> Iterator[R
             "Check their cameras in the report, or name the photos in the order taken.",
             [index.photos.names[photo] for photo in photos],
         )
+
+
+def on_growth(fit: Fit, frame: Frame) -> Iterator[Reason]:
+    """A model that grows keeps its old cameras, though the new photos may show them to be off."""
+    if fit.clearly_beats(frame):
+        text = f"The cameras are {frame.gps_error:.1f} m from GPS, and could be {fit.error:.1f} m."
+        yield Reason("grown", DOUBTFUL, text, "Run again with --remap.", [])
 
 
 def without_model(outcomes: Outcomes, flags: str) -> Reason:
