@@ -4,19 +4,23 @@ usage: gpu_paths.py [cuda|mps|cpu]
 
 It needs the default networks' weights, cached or to download. Without FAISS, its rows are left
 out. With `cpu`, the torch code runs on the processor, which tests the script and that code, but no
-GPU. Exits with 1 if any path disagrees.
+GPU. Exits with 1 if any path disagrees, or if a check passes a result that was spoilt.
 """
 
+import json
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+from scipy.spatial.distance import pdist
 
 import pairpick
 from pairpick.comparison import check
@@ -29,13 +33,14 @@ from pairpick.geometry.linear import unit
 from pairpick.geometry.matching import match, match_in_torch
 from pairpick.photos.features import find_features, grey_thumbnail
 from pairpick.photos.projection import fit_projection
+from pairpick.ranking.searching import HeldVectors
 from pairpick.runtime.devices import choose_device
 from pairpick_index import Array, torch_search
 
 AGREEMENT = 0.97  # half precision and approximate search each cost a little
 VECTORS, WIDTH, K = 20_000, 128, 10
 # A name; the work on the CPU and on the device; and the share of their results that agree.
-Comparison = tuple[str, Callable[[], Any], Callable[[], Any], Callable[[Any, Any], float]]
+Comparison = tuple[str, Callable[[], Array], Callable[[], Array], Callable[[Array, Array], float]]
 
 
 def shared_rows(a: Array, b: Array) -> float:
@@ -95,27 +100,82 @@ def searches(vectors: Array, device: str) -> Iterator[Comparison]:
     )
     if device == "cuda" and find_spec("faiss"):
         yield from (in_faiss(vectors, kind) for kind in ("exact", "ivf", "compressed"))
+        yield held(vectors)
 
 
 def in_faiss(vectors: Array, kind: str) -> Comparison:
     from pairpick_index.search import search
 
-    return (
-        f"FAISS, {kind}",
-        lambda: search(vectors, vectors, K, kind),
-        lambda: search(vectors, vectors, K, kind, gpu=True),
-        lambda a, b: shared_rows(a.neighbours.ids, b.neighbours.ids) * (b.device == "cuda"),
-    )
+    def found(device: str) -> Array:
+        result = search(vectors, vectors, K, kind, gpu=device == "cuda")
+        return result.neighbours.ids if result.device == device else result.neighbours.ids * 0 - 1
+
+    return f"FAISS, {kind}", lambda: found("cpu"), lambda: found("cuda"), shared_rows
+
+
+def held(vectors: Array) -> Comparison:
+    among = np.arange(len(vectors)) % 50 > 0
+    both = {device: HeldVectors(vectors, device) for device in ("cpu", "cuda")}
+
+    def found(device: str) -> Array:
+        ids = both[device].nearest(vectors[:256], K, among).ids
+        return ids if both[device].device == device else ids * 0 - 1
+
+    return "FAISS, an open index", lambda: found("cpu"), lambda: found("cuda"), shared_rows
+
+
+def commands(images: Path, device: str) -> Iterator[Comparison]:
+    """Each with no other flag, in a new folder."""
+
+    def run(on: str, *words: object) -> str:
+        command = [sys.executable, "-m", "pairpick", *map(str, words), "--device", on, "-q"]
+        return subprocess.check_output(command, text=True)
+
+    def fresh() -> Path:
+        return Path(tempfile.mkdtemp(dir=images.parent), "out")
+
+    def answers(on: str) -> Array:
+        run(on, "build-index", images, "-o", index := fresh())
+        rows = map(json.loads, run(on, "query", index, images, "-k", 3, "--json").splitlines())
+        return np.array([f"{row['query']} {row['image']}" for row in rows])
+
+    def pairs(on: str) -> Array:
+        run(on, "pairs", images, "-o", listed := fresh(), "-k", 3)
+        return np.array(listed.read_text().splitlines())
+
+    def centres(on: str) -> Array:
+        poses = json.loads(run(on, "reconstruct", images, "-o", fresh(), "--json"))["poses"]
+        return pdist([pose["centre"] for pose in poses])
+
+    def most_shared(one: Array, other: Array) -> float:
+        """A tenth may differ, since near ties fall either way."""
+        return min(1, len(np.intersect1d(one, other)) / max(len(one), len(other)) / 0.9)
+
+    def same_shape(one: Array, other: Array) -> float:
+        same = len(one) == len(other)
+        return same and float(np.isclose(one / one.mean(), other / other.mean(), atol=0.03).mean())
+
+    for name, work, agreeing in (
+        ("build-index and query", answers, most_shared),
+        ("pairs", pairs, most_shared),
+        ("reconstruct", centres, same_shape),
+    ):
+        yield name, partial(work, "cpu"), partial(work, device), agreeing
 
 
 def training(model: Network, scene: Path, device: str) -> Comparison:
-    def loss(on: str) -> float | None:
+    def loss(on: str) -> Array:
         options = pairpick.TrainOptions(weights=model.files, device=on)
         recipe = pairpick.Recipe.named("paper", epochs=1, max_positives=16)
         trained = pairpick.train(scene, scene.with_name(on), options, recipe=recipe)
-        return trained.history[-1]["loss"]
+        return np.array([trained.history[-1]["loss"]])
 
-    return "Training", lambda: loss("cpu"), lambda: loss(device), lambda a, b: abs(b / a - 1) < 0.2
+    return (
+        "Training",
+        lambda: loss("cpu"),
+        lambda: loss(device),
+        lambda a, b: float(abs(b / a - 1)[0] < 0.2),
+    )
 
 
 def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
@@ -133,6 +193,7 @@ def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
     yield matching(vectors, device)
     yield from searches(vectors, device)
     yield training(model, images.parent, device)
+    yield from commands(images, device)
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -141,11 +202,18 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), time.perf_counter() - start
 
 
+def spoilt(result: Array) -> Array:
+    """Half of its rows, each twice; or twice a single number."""
+    return result[np.arange(len(result)) // 2] if len(result) > 1 else 2 * result
+
+
 def main(scratch: Path, device: str) -> bool:
     print(f"| Path | CPU (s) | {device} (s) | Ratio | Agreeing |\n" + "|---" * 5 + "|")
     shares = []
     for name, on_cpu, on_device, agreeing in comparisons(scratch, device):
         (expected, slow), (found, quick) = timed(on_cpu), timed(on_device)
+        if agreeing(expected, spoilt(found)) >= AGREEMENT:
+            sys.exit(f"The check of {name} passes a wrong result, so it shows nothing.")
         shares.append(share := agreeing(expected, found))
         print(f"| {name} | {slow:.3f} | {quick:.3f} | {quick / slow:.3f} | {share:.3f} |")
     return min(shares) >= AGREEMENT

@@ -1,8 +1,11 @@
 """Move a FAISS index to the GPUs, within the limits of FAISS's GPU code."""
 
+from contextlib import suppress
 from typing import Any
 
 import faiss
+
+from pairpick_index import Array
 
 MAX_K = 2048  # the GPU kernels' limit, for both k and the number of probes
 
@@ -15,3 +18,17 @@ def to_gpus(index: Any, k: int) -> Any | None:
         return faiss.index_cpu_to_all_gpus(index)
     except RuntimeError:  # FAISS reports a failed allocation, as everything else, this way
         return None
+
+
+def built_on_gpus(index: Any, training: Array, vectors: Array) -> Any | None:
+    """An empty IVF index, trained and filled there, and brought back. None if that does not fit."""
+    lists = faiss.extract_index_ivf(index)
+    with suppress(RuntimeError):
+        if (assigning := to_gpus(faiss.IndexFlatL2(lists.d), 1)) is not None:
+            lists.clustering_index = assigning
+            index.train(training)
+            lists.clustering_index = None
+            if (filled := to_gpus(index, 1)) is not None:
+                filled.add(vectors)
+                return faiss.index_gpu_to_cpu(filled)
+    return None

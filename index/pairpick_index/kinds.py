@@ -7,6 +7,7 @@ import faiss
 import numpy as np
 
 from pairpick_index import Array
+from pairpick_index.gpu import built_on_gpus
 
 EXACT_LIMIT = 25_000 * 512  # vectors × dimensions; an all-neighbours search then takes seconds
 IVF_LIMIT = 1_500_000 * 512  # an IVF index holds a float32 copy: 3 GB at this size
@@ -26,7 +27,7 @@ def sample_rows(vectors: Array, count: int, seed: int = 0) -> Array:
     return vectors[np.sort(rows)]
 
 
-def build_lists(vectors: Array, compressed: bool = False) -> Any:
+def build_lists(vectors: Array, compressed: bool = False, gpu: bool = False) -> Any:
     """A filled IVF index with about 4 √n lists."""
     count, dimensions = vectors.shape
     lists = max(1, min(round(4 * math.sqrt(count)), count // TRAINING_PER_LIST))
@@ -40,6 +41,8 @@ def build_lists(vectors: Array, compressed: bool = False) -> Any:
     # Among unit vectors, a centre inside the sphere is near everything: its list swells, and
     # every query probes it.
     clustering.spherical = np.allclose(np.linalg.norm(training, axis=1), 1, atol=0.01)
+    if gpu and (built := built_on_gpus(faiss.clone_index(index), training, vectors)) is not None:
+        return built
     index.train(training)
     index.add(vectors)
     return index

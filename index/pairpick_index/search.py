@@ -1,5 +1,6 @@
 """Nearest neighbours with FAISS, exact or through inverted lists, in blocks of queries."""
 
+from contextlib import suppress
 from typing import Any
 
 import faiss
@@ -34,26 +35,40 @@ def search(vectors: Array, queries: Array, k: int, kind: str = "auto", gpu: bool
 class Finder:
     """Vectors that are loaded once, to be searched for one query after another."""
 
-    def __init__(self, vectors: Array) -> None:
+    def __init__(self, vectors: Array, gpu: bool = False) -> None:
         # Half precision, since one query's time goes into reading them all: 10 ms for 100,000.
         self._index = faiss.IndexScalarQuantizer(vectors.shape[1], faiss.ScalarQuantizer.QT_fp16)
         self._index.add(vectors)
+        self._on_gpu = _flat_on_gpus(vectors, 1) if gpu else None
+        self.device = "cpu" if self._on_gpu is None else "cuda"
 
     def nearest(self, queries: Array, k: int, among: Array) -> Neighbours:
         """For each query, up to k of those that `among` marks."""
+        k = min(k, len(among))
+        # A GPU index can't leave vectors out, so it fetches enough to drop those afterwards.
+        fetched = min(k + int(np.sum(~among)), len(among))
+        if self._on_gpu is not None and fetched <= MAX_K:
+            squared, ids = self._on_gpu.search(queries, fetched)
+            ids = np.where(among[ids], ids, -1)
+            kept = np.argsort(ids < 0, axis=1, kind="stable")[:, :k]
+            return _neighbours(*(np.take_along_axis(part, kept, 1) for part in (squared, ids)))
         marks = np.packbits(among, bitorder="little")
         chosen = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(marks))
-        return _neighbours(*self._index.search(queries, min(k, len(among)), params=chosen))
+        return _neighbours(*self._index.search(queries, k, params=chosen))
+
+
+def _flat_on_gpus(vectors: Array, k: int) -> Any | None:
+    with suppress(RuntimeError):  # the vectors do not fit in GPU memory
+        if (index := to_gpus(faiss.IndexFlatL2(vectors.shape[1]), k)) is not None:
+            index.add(vectors)
+        return index
+    return None
 
 
 def _exact(vectors: Array, queries: Array, k: int, gpu: bool) -> tuple[Neighbours, str]:
-    on_gpu = to_gpus(faiss.IndexFlatL2(vectors.shape[1]), k) if gpu else None
-    if on_gpu is not None:
-        try:
-            on_gpu.add(vectors)
+    if gpu and (on_gpu := _flat_on_gpus(vectors, k)) is not None:
+        with suppress(RuntimeError):  # its memory has run out
             return _neighbours(*on_gpu.search(queries, k)), "cuda"
-        except RuntimeError:  # the vectors do not fit in GPU memory
-            pass
     return _neighbours(*faiss.knn(queries, vectors, k)), "cpu"
 
 
@@ -75,7 +90,7 @@ class Lists:
         self._vectors, self._k = np.ascontiguousarray(vectors), k
         # Compressed distances only shortlist; the true vectors then put the list in order.
         self._fetch = 2 * k if compressed else k
-        self._index = build_lists(self._vectors, compressed)
+        self._index = build_lists(self._vectors, compressed, gpu)
         self._lists = faiss.extract_index_ivf(self._index)
         self._on_gpu = to_gpus(self._index, self._fetch) if gpu else None
         self.device = "cpu" if self._on_gpu is None else "cuda"

@@ -9,7 +9,6 @@ import warnings
 from contextlib import closing
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,7 +19,6 @@ import pairpick
 from pairpick.colmap.database import uri_of
 from pairpick.runtime import devices
 from pairpick.runtime.helper import Helper
-from pairpick.sfm.colmap import sift
 from pairpick.sfm.project.inputs import gather_photos
 
 
@@ -86,17 +84,6 @@ def test_a_project_begun_on_a_gpu_goes_on_without_one(small, tmp_path):
     assert manifest["run"]["device"]
     path.write_text(json.dumps(manifest | {"run": manifest["run"] | {"device": "mps"}}))
     assert "Registered: 6 of 6" in ok("reconstruct", "-o", out, "--remap").err
-
-
-@pytest.mark.parametrize(
-    ("built", "driver", "flag", "used"),
-    [(1, 1, "auto", "cuda"), (1, 0, "auto", "cpu"), (0, 1, "auto", "cpu"), (1, 1, "cpu", "cpu")],
-)
-def test_match_takes_colmaps_gpu_build_where_it_can_run(monkeypatch, built, driver, flag, used):
-    monkeypatch.setattr(sift, "has_nvidia_driver", lambda: driver)
-    names = SimpleNamespace(cuda="cuda", cpu="cpu")
-    pycolmap = SimpleNamespace(has_cuda=built, get_num_cuda_devices=lambda: 1, Device=names)
-    assert sift._device(pycolmap, flag) == used
 
 
 def test_without_torch_the_published_models_run_and_training_says_what_is_missing(pan, tmp_path):

@@ -16,7 +16,7 @@ from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines
 
 PAIRS_PER_PHOTO = 4  # about half of the true pairs, so that a poor choice would show
-_OUTPUTS = ("images", "index", "pairs.txt", "verified.txt", "report.html", "model")
+_OUTPUTS = ("images", "index", "pairs.txt", "verified.txt", "report.html", "model", "walk.mp4")
 
 
 @public
@@ -42,7 +42,7 @@ def run_demo(
     find_network(DEFAULT_NETWORK)  # without weights, fail before writing anything
     with ledger.staging() as stage:
         progress("Rendering the scene", 0, 1)
-        truth = render_scene(stage / "images")
+        truth = render_scene(stage / "images", video=stage / "walk.mp4")
         progress("Rendering the scene", 1, 1)
         labels = (f"{a} {b} {round(100 * share)}" for (a, b), share in truth.items())
         write_lines(stage / "verified.txt", labels)

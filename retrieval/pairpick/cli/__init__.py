@@ -12,20 +12,22 @@ import click
 from pairpick.cli import pairs, querying, reconstruction, training
 from pairpick.cli.display import warnings_shown
 from pairpick.cli.flags import quiet
+from pairpick.cli.help import Grouped
 from pairpick.core.errors import PairpickError, disk_remedy, not_loaded
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
 
-@click.group(context_settings=_SETTINGS)
+@click.group(cls=Grouped, context_settings=_SETTINGS)
 @click.version_option(package_name="pairpick")
 def cli() -> None:
-    """Pick the photo pairs that are worth matching for structure from motion.
+    """Find which photos show the same place, and so which pairs are worth matching.
 
     \b
-    pairpick reconstruct photos/ clip.mp4 -o model/    from photos or video to a COLMAP model
-    pairpick pairs photos/ -o pairs.txt                only the pair list, for any pipeline
-    pairpick demo                                      both, on a rendered scene
+    pairpick build-index photos/ -o index/    describe the photos, once
+    pairpick query index/ new.jpg             find those that show a new photo's place
+    pairpick export index/ -o pairs.txt       write the pairs for COLMAP, hloc and others
+    pairpick reconstruct photos/ -o model/    or go all the way to a COLMAP model
     """
 
 

@@ -31,7 +31,7 @@ from pairpick.core.results import (
 )
 from pairpick.runtime.commands import quoted
 
-LOG_SECONDS = 10.0
+LOG_SECONDS = 30.0
 SHOWN_FILES = 10  # one a line; `info --json` and the report have them all
 
 
@@ -61,36 +61,33 @@ def warnings_shown() -> Iterator[None]:
         yield
 
 
+class _Log:
+    """A stage's time is that which leads up to its reports, over all its rounds."""
+
+    def __init__(self) -> None:
+        self.spent: dict[str, float] = {}
+        self._said = self._last = time.monotonic()
+        self._began = "", self._last, 0  # the present stage, and when and where it began
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        now, name = time.monotonic(), stage.partition(", round")[0]
+        self.spent[name], self._last = self.spent.get(name, 0) + now - self._last, now
+        if stage != self._began[0] or done < self._began[2]:
+            self._began = stage, now, done
+        if now - self._said >= LOG_SECONDS:
+            (_, began, before), self._said = self._began, now
+            left = round((now - began) * (total - done) / (done - before)) if done > before else 0
+            say(f"{stage}: {done}/{total}" + f", {timedelta(seconds=left)} left" * (left > 0))
+
+
 @contextmanager
 def progress_display() -> Iterator[Progress]:
-    """Bars on a terminal. In a log, a few lines now and then, and at the end."""
+    """Bars on a terminal. In a log, a line now and then; and at the end, one for each stage."""
     console = Console(stderr=True)
     if not console.is_terminal or click.get_current_context().meta["quiet"]:
-        stages, starts = dict[str, str](), dict[str, tuple[float, int]]()
-        due = time.monotonic() + LOG_SECONDS
-
-        def flush() -> None:
-            for stage in list(stages):
-                say(f"{stage}: {stages.pop(stage)}")
-
-        def log(stage: str, done: int, total: int) -> None:
-            nonlocal due
-            now, (began, before) = (
-                time.monotonic(),
-                starts.setdefault(stage, (time.monotonic(), done)),
-            )
-            if done < before or done == total:  # a stage may come round again
-                del starts[stage]
-            left = (now - began) * (total - done) / (done - before) if before < done < total else 0
-            stages[stage] = f"{done}/{total}" + f", {timedelta(seconds=round(left))} left" * (
-                left >= 1
-            )
-            if time.monotonic() > due:
-                flush()
-                due = time.monotonic() + LOG_SECONDS
-
-        yield log
-        flush()  # not on a failure, whose message should stand alone
+        yield (log := _Log())
+        for stage, seconds in log.spent.items():  # not on a failure, whose line should stand alone
+            say(f"{stage}: {seconds:.1f} s")
         return
     columns = (bars.TextColumn("{task.description}", markup=False), bars.BarColumn())
     counts = (bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
@@ -218,8 +215,9 @@ def show_reconstruction(result: Reconstruction) -> None:
         show_frames(frames)
     show_changes(result.changes)
     main, sizes = result.models[0], [len(model.registered) for model in result.models]
-    cameras = count(main.cameras, "camera")
-    say(f"Registered: {sizes[0]:,} of {count(result.photos, 'photo')}, from {cameras}")
+    scenes = [len(model.registered) for model in result.models if model.verdict] or sizes[:1]
+    how = f"in {len(scenes)} places" if scenes[1:] else f"from {count(main.cameras, 'camera')}"
+    say(f"Registered: {sum(scenes):,} of {count(result.photos, 'photo')}, {how}")
     say(f"Models: {len(sizes):,}" + (f" ({listing(sizes)} photos)" if sizes[1:] else ""))
     say(f"Reprojection error: {main.reprojection_error:.2f} px, over {count(main.points, 'point')}")
     for sentence in result.cameras[:SHOWN_FILES]:
@@ -229,6 +227,8 @@ def show_reconstruction(result: Reconstruction) -> None:
     if result.frame:
         say(f"Frame: {frame_sentence(result.frame)}")
     show_fixed(result.with_fixed_content)
+    for file, pairs in result.denied.items():
+        say(f"Denied: {count(pairs, 'pair')}, read from {file}")
     show_look_alikes(result.look_alikes.pairs, "kept from the mapper")
     reasons: dict[str, list[str]] = {}
     for photo in result.left_out:

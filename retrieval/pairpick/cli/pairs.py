@@ -23,6 +23,8 @@ from pairpick.cli.display import (
 from pairpick.cli.flags import PATH, forgotten
 from pairpick.core.remembering import options_of
 
+DEMO = "pairpick-demo"
+
 
 @click.command("build-index")
 @flags.images
@@ -113,12 +115,8 @@ def info(index: Path, as_json: bool) -> None:
     found = pairpick.info(index)
     if as_json:
         fields = asdict(found)
-        del (
-            fields["described"],
-            fields["completed"],
-            fields["changes"],
-            fields["verdict"],
-        )  # those are a build's
+        for name in ("described", "completed", "changes", "verdict"):  # those are a build's
+            del fields[name]
         click.echo(json.dumps(fields))
     else:
         say(f"Index of {found.folder}, format version {found.format_version}", err=False)
@@ -126,17 +124,18 @@ def info(index: Path, as_json: bool) -> None:
 
 
 @click.command()
-@flags.output("Keep the photos, pairs, report and model in DIR.", "DIR", required=False)
+@flags.output(f"Keep the photos, pairs, report and model in DIR.  [default: {DEMO}]", "DIR", False)
 @click.option("--mapping/--no-mapping", default=True, help="Go on from the pairs to a model.")
 def demo(output: Path | None, mapping: bool) -> None:
     """Run on a rendered courtyard, count the pairs that truly overlap, and make its model."""
+    output = output or Path(DEMO)
     with progress_display() as progress:
         result = pairpick.run_demo(output, mapping=mapping, progress=progress)
     show_info(result.info)
     show_verdict(result.verdict, result.info)
     if result.reconstruction:
         show_reconstruction(result.reconstruction)
-    elif output:
+    else:
         say(f"Report: {output / 'report.html'}")
     exhaustive = result.info.images * (result.info.images - 1) // 2
     click.echo(

@@ -31,6 +31,7 @@ from pairpick.cli.display import (
     show_set_aside,
 )
 from pairpick.cli.flags import PATH, forgotten
+from pairpick.cli.help import CommonFirst
 from pairpick.core.errors import count
 from pairpick.core.remembering import options_of
 from pairpick.core.results import BAD, NoModel
@@ -104,8 +105,6 @@ def match(images: Path, project: Path, index: Path | None, **given: Any) -> None
         )
     show_info(pairpick.info(result.index))
     show_changes(result.changes)
-    for number, done in enumerate(result.rounds, 1):
-        say(f"Round {number}: {done.verified:,} of {count(done.tried, 'pair')} verified")
     _show(result)
     show_set_aside(result.look_alikes, f"set aside until `{own_command('restore', project)}`")
     if result.next_command:
@@ -119,7 +118,7 @@ def restore(project: Path) -> None:
     say(f"Put back: {count(pairpick.restore(project), 'pair')}")
 
 
-@click.command()
+@click.command(cls=CommonFirst)
 @click.argument("inputs", type=PATH, nargs=-1, metavar="[FOLDER|VIDEO]...")
 @flags.output("The project: a folder for the models, the database and the report.", "DIR")
 @click.option(

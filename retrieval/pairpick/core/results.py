@@ -225,6 +225,7 @@ class SparseModel:
     reasons: list["Reason"] = field(default_factory=list)
     frame: "Frame | None" = None
     rig: str = ""  # a sentence, if its cameras were mapped as one
+    lenses: list[str] = field(default_factory=list)  # what cameras were chosen and why
 
 
 @dataclass(frozen=True)
@@ -300,10 +301,9 @@ class Reconstruction:
     """What the mapper made of the photos."""
 
     photos: int
-    models: list[
-        SparseModel
-    ]  # as numbered in `sparse`: by size at first, and each keeps its number
-    left_out: list[Skipped]  # of the first model
+    # As numbered in `sparse`: by size at first, and each keeps its number.
+    models: list[SparseModel]
+    left_out: list[Skipped]  # of the largest model of their scene
     sparse: str  # the folder of the models
     images: str  # the folder that their names are relative to
     videos: list[Frames] = field(default_factory=list)
@@ -320,6 +320,7 @@ class Reconstruction:
     changes: Changes = field(default=Changes(), compare=False, kw_only=True)
     ply: str = ""
     geojson: str = ""
+    denied: dict[str, int] = field(default_factory=dict)  # each `deny` file read, and its pairs
 
 
 class NoModel(PairpickError):

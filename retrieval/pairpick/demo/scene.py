@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
@@ -14,6 +15,7 @@ from pairpick_index import Array
 HALF_WIDTH, HEIGHT = 5.0, 5.0  # metres; the courtyard is square
 TEXTURE_SIDE = 1024
 SIZE, FOCAL = (640, 480), 560.0  # pixels
+FRAMES_A_SECOND = 4  # of the video; each takes a photo's time to render
 MIN_OVERLAP = 0.1  # of both photos
 
 
@@ -72,12 +74,24 @@ def photograph(camera: Camera, murals: Array) -> Array:
     return cv2.remap(murals, u.astype(np.float32), v.astype(np.float32), cv2.INTER_LINEAR)
 
 
+def _film(path: Path, murals: Array) -> None:
+    """A sixth of the way round, nearer to the middle than the photos were taken."""
+    with writing(path) as file, av.open(file, "w", "mp4") as container:
+        stream = container.add_stream("mpeg4", FRAMES_A_SECOND, bit_rate=4_000_000)
+        stream.width, stream.height = SIZE
+        for heading in np.linspace(0, math.pi / 3, 3 * FRAMES_A_SECOND):
+            centre = np.array([1.7 * math.sin(heading + 1.2), -1.6, 1.7 * math.cos(heading + 1.2)])
+            camera = Camera(centre, cv2.Rodrigues(np.array([0, heading, 0]))[0])
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(photograph(camera, murals))))
+        container.mux(stream.encode())
+
+
 def render_scene(
-    folder: Path, count: int = 48, seed: int = 0, keep: int | None = None
+    folder: Path, count: int = 48, seed: int = 0, keep: int | None = None, video: Path | None = None
 ) -> dict[tuple[str, str], float]:
     """Write the photos. Returns the pairs that truly overlap, with the share that they do.
 
-    `keep` cuts the walk short after so many.
+    `keep` cuts the walk short after so many. `video` gets a clip of a later walk.
     """
     random = np.random.default_rng(seed)
     murals = np.concatenate([paint(random) for _ in range(6)])
@@ -92,6 +106,8 @@ def render_scene(
     for name, camera in zip(names, cameras, strict=True):
         with writing(folder / name) as stream:
             Image.fromarray(photograph(camera, murals)).save(stream, "JPEG", quality=95, exif=tags)
+    if video:
+        _film(video, murals)
     views = [camera.points(step=16) for camera in cameras]
     shares = {
         (names[i], names[j]): float(

@@ -304,7 +304,7 @@ def _update(
             confirmed = confirmed_before(before, photos)
         trained = read_layers(Path(network.files[0])) if network.trunk else None
         device = "cpu" if workers.remote else find_device(options.device)
-        with closing(Searcher(options.search, device)) as searcher:
+        with closing(Searcher(options.search, device, options.device == "cuda")) as searcher:
             findings, candidates = Pairing(
                 photos,
                 file_of,

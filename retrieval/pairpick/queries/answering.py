@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -30,6 +30,7 @@ from pairpick.queries.positions import position_of
 from pairpick.queries.ranked import Query
 from pairpick.queries.sequences import Follower, Route, follow
 from pairpick.ranking.queries import QueryRanker, Searchable
+from pairpick.ranking.searching import HeldVectors
 from pairpick.runtime.gpu import find_device
 from pairpick.runtime.workers import Workers, one_thread_each, start_workers
 from pairpick.store.catalog import Index
@@ -52,7 +53,8 @@ def open_answerer(
     source = partial(free_features, index.photos, index.fixed)
     with start_workers() as workers, open_bank(source, index.projection) as bank:
         describer = Describer(network, options.device, wanted, workers)
-        yield Answerer(Searchable(index, bank), describer, options, workers, usable)
+        with closing(HeldVectors(index.vectors(), options.device)) as vectors:
+            yield Answerer(Searchable(index, bank, vectors), describer, options, workers, usable)
 
 
 def _network_of(index: Index, options: QueryOptions) -> Network:

@@ -20,16 +20,16 @@ from pairpick.embedding.patches import Patches, embedding_of, shortened
 from pairpick.photos.context import in_space
 from pairpick.ranking.nominate import BY_GPS, Nomination, Scored
 from pairpick.ranking.ranker import COMPARED, SHORTLIST, Ranker
+from pairpick.ranking.searching import HeldVectors
 from pairpick.store.catalog import Index
 from pairpick_index import Array, Neighbours
-from pairpick_index.search import Finder
 
 
 class Searchable:
     """What every query needs of an index. Several threads may share it."""
 
-    def __init__(self, index: Index, bank: Bank) -> None:
-        self.index, self.bank, self.finder = index, bank, Finder(index.vectors())
+    def __init__(self, index: Index, bank: Bank, finder: HeldVectors) -> None:
+        self.index, self.bank, self.finder = index, bank, finder
         photos, count = index.photos, len(index.photos)
         self.points = in_space(photos.facts["position"])
         self.places, pooling = Places(index.place_links, index.leaders), index.pooling

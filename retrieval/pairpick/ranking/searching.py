@@ -1,15 +1,24 @@
 """Nearest vectors: by FAISS, which works on the GPUs where a search is large enough to gain."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pairpick.core.errors import PairpickError, warn
+from pairpick.runtime.gpu import has_nvidia_driver
 from pairpick.runtime.helper import Helper, torch_helper
 from pairpick_index import Array, Neighbours, Search
 
+if TYPE_CHECKING:
+    from pairpick_index.search import Finder
+
 # Products of two values. The CPU needs a second for this many, as long as CUDA takes to start.
 WORTH_A_GPU = 5e10
+WORTH_HOLDING = 5e6  # values of an open index; the CPU searches fewer in two milliseconds
+_held: list["Finder"] = []  # in a helper
 
 
 @dataclass
@@ -18,6 +27,7 @@ class Searcher:
 
     kind: str
     device: str
+    always: bool = False  # on that device, however small the search
     last: Search | None = None
 
     def __post_init__(self) -> None:
@@ -27,7 +37,7 @@ class Searcher:
         self._helper.shutdown()
 
     def nearest(self, vectors: Array, queries: Array, k: int) -> Neighbours:
-        if self.device != "cpu" and vectors.size * len(queries) >= WORTH_A_GPU:
+        if self.device != "cpu" and (self.always or vectors.size * len(queries) >= WORTH_A_GPU):
             try:
                 self.last = self._on_gpu(vectors, queries, k)
                 return self.last.neighbours
@@ -53,6 +63,47 @@ class Searcher:
         found = self.nearest(stored, queries, k + 1)
         ids = np.where(found.ids < 0, -1, members[found.ids])
         return Neighbours(ids, found.distances).without(asking)
+
+
+class HeldVectors:
+    """An open index's vectors, on the GPU where that pays. `device` is as the flag has it."""
+
+    def __init__(self, vectors: Array, device: str) -> None:
+        from pairpick_index.search import Finder
+
+        self._finder, self._helper, self.device = Finder(vectors), Helper("FAISS on the GPU"), "cpu"
+        if device == "cuda" or (device == "auto" and vectors.size >= WORTH_HOLDING):
+            with self._else_on_the_cpu():
+                self.device = self._helper.call(_hold, vectors) if has_nvidia_driver() else "cpu"
+
+    def close(self) -> None:
+        self._helper.shutdown()
+
+    @contextmanager
+    def _else_on_the_cpu(self) -> Iterator[None]:
+        try:
+            yield
+        except PairpickError as error:
+            warn(f"{str(error).partition(';')[0]}, so the search runs on the CPU.")
+            self.device = "cpu"
+
+    def nearest(self, queries: Array, k: int, among: Array) -> Neighbours:
+        """As `Finder.nearest`. All the queries go in one call."""
+        if self.device == "cuda":
+            with self._else_on_the_cpu():
+                return self._helper.call(_search_held, queries, k, among)
+        return self._finder.nearest(queries, k, among)
+
+
+def _hold(vectors: Array) -> str:
+    from pairpick_index.search import Finder
+
+    _held[:] = [Finder(vectors, gpu=True)]
+    return _held[0].device
+
+
+def _search_held(queries: Array, k: int, among: Array) -> Neighbours:
+    return _held[0].nearest(queries, k, among)
 
 
 def _in_faiss(vectors: Array, queries: Array, k: int, kind: str, gpu: bool) -> Search:

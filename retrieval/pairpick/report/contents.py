@@ -55,7 +55,8 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
     outcomes = topic.outcomes if topic.outcomes and len(topic.outcomes.codes) else None
     suspects = encode(selection.look_alikes.a, selection.look_alikes.b)
     suspects = topic.suspects.codes if outcomes and topic.suspects else suspects
-    pairs, edges, holds, groups = _pairs(selection, outcomes, suspects)
+    denied = np.empty(0, np.int64) if topic.denied is None else topic.denied
+    pairs, edges, holds, groups = _pairs(selection, outcomes, suspects, denied)
     strength = np.array(pairs["inliers"] or pairs["scores"])
     order = np.argsort(-strength, kind="stable")
     tree = order[holds[order]][spanning_forest(edges.take(order[holds[order]]), len(photos))]
@@ -93,7 +94,8 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
         large = pictures.large_pictures(index, everyone, topic.stored, workers, progress)
     layout = place_photos(edges.take(holds), positions)
     return {
-        "folder": _seen_from(home, Path(index.manifest.images)),
+        "folder": (folder := _seen_from(home, Path(index.manifest.images))),
+        "toModel": f"pairpick reconstruct {quoted(folder)} -o model",
         "store": hashlib.sha256(os.fsencode(index.manifest.images)).hexdigest()[:16],
         "date": date.today().isoformat(),
         "command": " ".join(
@@ -132,7 +134,7 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
             )
             if found is not None
         },
-        "denied": [] if topic.denied is None else np.column_stack(decode(topic.denied)).tolist(),
+        "denied": np.column_stack(decode(denied)).tolist(),
         "models": topic.models
         and [model | _verdict_on(result, number) for number, model in enumerate(topic.models)],
         "total": result.photos if result else int(selection.present.sum()),
@@ -142,7 +144,6 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
         "leftOut": list(map(asdict, result.left_out)) if result else [],
         "verdict": result and result.verdict,
         "reasons": list(map(asdict, result.reasons)) if result else [],
-        "cameras": result.cameras if result else [],
     }
 
 
@@ -152,6 +153,7 @@ def _verdict_on(result: Reconstruction | None, number: int) -> dict[str, Any]:
     words = frame_sentence(frame, with_origin=False)
     return {
         "verdict": model.verdict,
+        "lenses": model.lenses,
         "rig": model.rig,
         "frame": words,
         "inMetres": bool(frame.origin),
@@ -179,7 +181,7 @@ def _local(positions: Array) -> list[list[float] | None]:
 
 
 def _pairs(
-    selection: Selection, outcomes: Outcomes | None, suspects: Array
+    selection: Selection, outcomes: Outcomes | None, suspects: Array, denied: Array
 ) -> tuple[dict[str, Any], Edges, Array, Array]:
     """Columns for the list's pairs, then for the others that matter; which hold; and the groups."""
     chosen, known = selection.pairs, selection.index.candidates
@@ -190,12 +192,13 @@ def _pairs(
     roles += ["project" if outcomes else "look-alike"] * len(others)
     if outcomes:
         inliers = look_up(outcomes.codes, outcomes.inliers, codes, UNTRIED)
-        groups, holds = outcomes.groups(selection.index.originals), inliers > 0
+        allowed = outcomes.only(np.setdiff1d(outcomes.codes, denied))
+        groups, holds = allowed.groups(selection.index.originals), inliers > 0
     else:
         inliers, groups = np.empty(0, int), photo_groups(selection)
         holds = np.r_[trusted(selection), np.zeros(len(others), bool)]
     edges, (wordings, wording) = decode(codes), np.unique(roles, return_inverse=True)
-    holds &= ~np.isin(codes, suspects) & (groups[edges.a] >= 0)
+    holds &= ~np.isin(codes, np.r_[suspects, denied]) & (groups[edges.a] >= 0)
     chances = np.r_[chosen.chance, look_up(stored, known.chance, others, np.nan)].astype(float)
     scores = np.r_[chosen.score, look_up(stored, known.score, others)].astype(float)
     columns = {

@@ -3,6 +3,8 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const photos = data.names.map((_, photo) => photo);
 const absent = new Set(data.absent);
 const suspects = new Set(data.suspects);
+const deniedCodes = new Set(data.denied.map(String));
+const isDenied = (pair) => deniedCodes.has(String([data.a[pair], data.b[pair]]));
 const weakJoins = new Set(data.joins);
 const FINDINGS = {
   TURNED: ": by surer pairs, the cameras face other ways",
@@ -44,6 +46,7 @@ const remedyFor = (name) => remedies.get(name) ?? "";
 
 /** How a pair stands, in a few words. */
 function standing(pair) {
+  if (isDenied(pair)) return "denied, so it is left out";
   if (suspects.has(pair)) return `suspected look-alike${FINDINGS[data.findings[pair]] ?? ""}`;
   if (data.undecided.includes(pair)) return `in question, with ${number(data.inliers[pair])} matches`;
   if (isCopy(pair)) return "the same picture";

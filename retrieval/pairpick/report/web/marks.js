@@ -36,14 +36,15 @@ function markLine(line, wrong) {
 const mark = (pair, wrong) => markLine(denyLine(pair), wrong);
 
 function markCard(line) {
-  const ends = photosIn(line);
+  const [ends, wrong] = [photosIn(line), denied.has(line)];
+  const state = !wrong ? "Still denied: save, and run again, to undo it." : applied.has(line) ? "Applied: this run left it out." : "Not applied yet.";
   return make(
     "div",
-    { className: `card marked ${applied.has(line) ? "applied" : ""}` },
+    { className: `card marked ${applied.has(line) && wrong ? "applied" : ""}` },
     make("span", { className: "row" }, ...ends.map((photo) => picture(photo))),
     ends.map((photo) => data.names[photo]).join(" ↔ "),
-    make("small", {}, applied.has(line) ? "Applied: this run left it out." : "Not applied yet."),
-    make("button", { onclick: () => markLine(line, false) }, "Undo"),
+    make("small", {}, state),
+    make("button", { onclick: () => markLine(line, !wrong) }, wrong ? "Undo" : "Keep it denied"),
   );
 }
 
@@ -51,8 +52,10 @@ function showMarked() {
   marked.clear();
   for (const [a, b] of [...denied].map(photosIn)) for (const pair of pairsOf[a]) if (otherOf(pair, a) === b) marked.add(pair);
   for (const card of document.querySelectorAll("[data-pair]")) card.classList.toggle("marked", marked.has(+card.dataset.pair));
-  byId("marked-title").textContent = `Marked as wrong (${number(denied.size)})`;
-  fill(byId("marked"), [...denied], markCard);
+  const lines = [...new Set([...applied, ...denied])];
+  byId("marked-title").textContent = `Marked as wrong (${number(lines.length)})`;
+  fill(byId("marked"), lines, markCard);
+  byId("unsaved").hidden = lines.every((line) => applied.has(line) && denied.has(line));
   byId("saving").hidden = !denied.size && !applied.size;
 }
 
@@ -63,6 +66,11 @@ function startMarks() {
     refresh();
     const href = URL.createObjectURL(new Blob([...denied], { type: "text/plain" }));
     make("a", { href, download: "deny.txt" }).click();
+  };
+  byId("to-save").onclick = () => {
+    choose({});
+    byId("save").scrollIntoView({ block: "center" });
+    byId("save").focus();
   };
   window.onstorage = window.onfocus = refresh;
   refresh();

@@ -118,13 +118,14 @@ function showModel(number) {
   [...byId("models").children].forEach((card, own) => card.setAttribute("aria-pressed", own === number));
   const graded = (grade) => shown.cameras.filter((camera) => camera.grade === grade).map(({ photo }) => photo);
   const entries = GRADES.map(([shade, words], grade) => make("span", {}, key(shade), `${words} (${graded(grade).length})`));
-  const help = "Drag or use the arrow keys to turn; with Shift, or two fingers, to move. Pinch, scroll or + and − to zoom. Click a camera for its photo.";
+  const help = "Drag or use the arrow keys to turn; with Shift, or two fingers, to move. Pinch, Ctrl+scroll or + and − to zoom. Click a camera for its photo.";
   byId("grades").replaceChildren(...entries.reverse(), help);
   const everyone = data.models.length > 1 ? shown.cameras.map(({ photo }) => photo) : [];
   byId("held").replaceChildren(
     ...titled("Cameras held weakly", graded(0), photoLink, "names", FIRST_CARDS),
     ...titled(`Photos of model ${number}`, everyone, photoCard, "gallery photos", FIRST_CARDS),
   );
+  showFacts(number);
   showView("fit");
 }
 
@@ -147,8 +148,7 @@ function startModel() {
   if (data.models.length > 1) byId("models").append(...data.models.map(modelCard));
   byId("viewer").hidden = false;
   const pointers = new Map();
-  let [dragged, scrolled] = [0, -Infinity];
-  addEventListener("scroll", () => (scrolled = performance.now()));
+  let dragged = 0;
   const grip = () => {
     const [one, two = one] = pointers.values();
     return [(one[0] + two[0]) / 2, (one[1] + two[1]) / 2, Math.hypot(one[0] - two[0], one[1] - two[1]) || 1];
@@ -175,7 +175,7 @@ function startModel() {
     if (dragged < 5 && gap(nearest) < 25) choose({ photo: nearest.photo });
   };
   stage.onwheel = (event) => {
-    if (performance.now() - scrolled < 300) return; // the page is passing under the pointer
+    if (!event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
     panScene(0, 0, Math.exp(-Math.max(-25, Math.min(25, event.deltaY)) / 100));
   };

@@ -8,15 +8,34 @@ function reasonItem({ text, remedy, photos: names }) {
   return make("li", {}, make("strong", {}, text), ` ${remedy}`, fill(make("div"), names, link, FIRST_CARDS));
 }
 
-function showNextSteps() {
-  const files = ["sparse/0, the model for COLMAP and what reads its files", "points.ply, the points"];
-  const others = data.models.length > 1 ? ` The next model has sparse/1 and ${ofModel("points.ply", 1)}.` : "";
-  byId("next").hidden = false;
-  byId("next").append(
-    make("p", {}, `Beside this page are ${files.join("; and ")}.${others}`),
-    make("p", {}, data.splat ? "To train a Gaussian splat, run in that folder:" : "To prepare it for Gaussian splatting, run in that folder:"),
-    make("pre", {}, data.splat ? "ns-train splatfacto --data splat" : "pairpick reconstruct -o . --splat"),
-  );
+function nextSteps(number, model) {
+  const step = (words, command) => [make("p", {}, words), make("pre", {}, command)];
+  if (!data.models) return step("To go on to a model, run in this page's folder:", data.toModel);
+  if (!data.verdict) return [];
+  if (!model) return step("Do as it says above. Then run in this page's folder:", "pairpick reconstruct -o .");
+  const files = make("p", {}, `Beside this page are sparse/${number}, the model for COLMAP and what reads its files; and ${ofModel("points.ply", number)}, the points.`);
+  if (model.verdict === "bad") return [files];
+  if (data.splat) return [files, ...step("To train a Gaussian splat, run in that folder:", `ns-train splatfacto --data ${ofModel("splat", number)}`)];
+  return [files, ...step("To prepare it for Gaussian splatting, run in that folder:", "pairpick reconstruct -o . --splat")];
+}
+
+/** All that follows the model that is shown, if there is one. */
+function showFacts(shownNumber) {
+  const [{ total }, model] = [data, data.models?.[shownNumber]];
+  const masked = data.fixed ? [`An overlay or border that is fixed in the frame was masked in ${count(data.fixed, "photo")}.`] : [];
+  const way = [...(model?.lenses ?? []).slice(0, 3).map((words) => `Camera: ${words}.`), model?.rig && `Rig: ${model.rig}.`, model?.frame && `Frame: ${model.frame}.`];
+  byId("advice").textContent = [...(data.verdict ? way : adviceOnPairs()), ...masked].filter(Boolean).join(" ");
+  byId("next").replaceChildren(...nextSteps(shownNumber, model));
+  const of = data.models?.length > 1 ? ` of model ${shownNumber}` : "";
+  const figures = [
+    ["Photos", total],
+    ...(model ? [[`Points${of}`, model.count], [`Error${of}`, `${model.error} px`]] : [["Possible pairs", (total * (total - 1)) / 2]]),
+    data.project ? ["Tried", data.inliers.filter((inliers) => inliers >= 0).length] : ["Pairs chosen", data.chosen],
+    [data.project ? "Verified" : "Likely to verify", data.holds.reduce((sum, holds) => sum + holds, 0)],
+    ["Without a partner", alone.length],
+    ["Suspected look-alikes", suspects.size],
+  ];
+  byId("figures").replaceChildren(...figures.map(([name, value]) => figure([name, number(value)])));
 }
 
 function leftOutCard({ name, reason }) {
@@ -25,44 +44,35 @@ function leftOutCard({ name, reason }) {
   return card;
 }
 
-function showVerdict() {
-  const [{ total }, [model]] = [data, data.models ?? []];
-  const sizes = data.models?.map(({ cameras }) => cameras.length) ?? members.map((own) => own.length);
-  const [largest = 0, whole = largest >= MOSTLY * total] = [sizes[0]];
-  const share = largest === total ? `All ${number(total)}` : `${number(largest)} of ${number(total)}`;
-  const state = data.models ? "are in the model" : data.project ? "hold together" : "should hold together";
-  const listed = sizes.slice(0, 6).map(number).join(", ") + (sizes.length > 6 ? ", …" : "");
-  const piece = data.models ? "model" : "group";
-  let headline = `${share} photos ${state}`;
-  if (!sizes.length) headline = data.models ? "No model could be made" : "No two photos seem to overlap";
-  else if (!whole && sizes.length > 1) headline = `The photos fall into ${sizes.length} ${piece}s, of ${listed}`;
-  const advice = [
+const sizes = data.models?.map(({ cameras }) => cameras.length) ?? members.map((own) => own.length);
+const [largest = 0, whole = largest >= MOSTLY * data.total] = [sizes[0]];
+const piece = data.models ? "model" : "group";
+
+function adviceOnPairs(apart = data.total - largest) {
+  return [
     data.project ? "This is verified, on full-size matches." : "This is expected, from thumbnails; nothing has been matched yet.",
-    whole && largest < total && `${number(total - largest)} ${total - largest === 1 ? "is" : "are"} apart from the rest.`,
+    whole && apart > 0 && `${number(apart)} ${apart === 1 ? "is" : "are"} apart from the rest.`,
     ...data.samePlace.map((own) => `Groups ${own.map((group) => group + 1).join(", ")} show one place, which SIFT can't join. ${data.joinVisits}`),
     !whole && sizes.length > 1 && !data.samePlace.length && `They seem to be different places, so each ${piece} stands alone.`,
     data.undecided.length && "Parts of the scene look alike, and nothing tells them apart, so the model may be folded.",
-    data.fixed && `An overlay or border that is fixed in the frame was masked in ${count(data.fixed, "photo")}.`,
   ];
+}
+
+function showVerdict() {
+  const share = largest === data.total ? `All ${number(data.total)}` : `${number(largest)} of ${number(data.total)}`;
+  const state = data.models ? "are in the model" : data.project ? "hold together" : "should hold together";
+  const listed = sizes.slice(0, 6).map(number).join(", ") + (sizes.length > 6 ? ", …" : "");
+  let headline = `${share} photos ${state}`;
+  if (!sizes.length) headline = data.models ? "No model could be made" : "No two photos seem to overlap";
+  else if (!whole && sizes.length > 1) headline = `The photos fall into ${sizes.length} ${piece}s, of ${listed}`;
   if (data.verdict && sizes.length) headline = `The model is ${data.verdict}. ${share} photos are in it`;
   const scenes = data.verdict ? data.models.filter(({ verdict }) => verdict) : [];
   if (scenes.length > 1) headline = `${scenes.length} places have a model each: ${scenes.map(({ cameras, verdict }) => `${count(cameras.length, "photo")}, ${verdict}`).join("; ")}`;
-  if (scenes.some(({ verdict }) => verdict === "good")) showNextSteps();
   Object.assign(byId("verdict"), { textContent: headline, className: data.verdict || (whole && !data.undecided.length ? "" : "split") });
   byId("reasons").append(...data.reasons.map(reasonItem));
-  const chosenWay = [...data.cameras.slice(0, 3).map((words) => `Camera: ${words}.`), model?.rig && `Rig: ${model.rig}.`, model?.frame && `Frame: ${model.frame}.`, advice.at(-1)];
-  byId("advice").textContent = (data.verdict ? chosenWay : advice).filter(Boolean).join(" ");
   byId("source").textContent = `${data.folder}, ${data.date}`;
   document.title = `${headline}: pairpick`;
-  const figures = [
-    ["Photos", total],
-    ...(model ? [["Points", model.count], ["Error", `${model.error} px`]] : [["Possible pairs", (total * (total - 1)) / 2]]),
-    data.project ? ["Tried", data.inliers.filter((inliers) => inliers >= 0).length] : ["Pairs chosen", data.chosen],
-    [data.project ? "Verified" : "Likely to verify", data.holds.reduce((sum, holds) => sum + holds, 0)],
-    ["Without a partner", alone.length],
-    ["Suspected look-alikes", suspects.size],
-  ];
-  byId("figures").append(...figures.map(([name, value]) => figure([name, number(value)])));
+  showFacts(0);
 }
 
 function groupCard(group) {
@@ -97,7 +107,10 @@ function showSections() {
   fill(byId("cards"), [...members.keys()], groupCard, 2 * FIRST_CARDS);
   fill(byId("joins"), data.joins, joinCard, FIRST_CARDS);
   for (const id of ["suspects", "loops"]) fill(byId(id), data[id], pairCard, FIRST_CARDS);
-  for (const id of ["cards", "joins", "suspects", "loops"]) if (!byId(id).children.length) byId(id).append("None.");
+  const wanting = data.reasons.filter(({ remedy }) => /\b(add|take) [a-z ]*(photos|more)/i.test(remedy));
+  byId("more-photos").append(...wanting.map(reasonItem));
+  for (const id of ["cards", "suspects", "loops"]) if (!byId(id).children.length) byId(id).append("None.");
+  if (!data.joins.length) byId("joins").append(wanting.length ? "No single pair is a weak join." : "None.");
 
   byId("in-question").append(...titled("In question: do both photos show one place?", data.undecided, pairCard, "gallery", FIRST_CARDS));
 
@@ -118,7 +131,9 @@ function showSections() {
     ["Blank frames", data.blank, photoLink],
     ["Not in the project", data.absent, photoLink],
   ].flatMap((list) => titled(...list, "names", 2 * FIRST_CARDS));
-  lists.unshift(...titled("Left out of the model", data.leftOut.filter(({ name }) => photoNamed.has(name) && modelOf(photoNamed.get(name)) < 0), leftOutCard, "gallery left-out", 2 * FIRST_CARDS));
+  // A model from elsewhere comes with no reasons.
+  const unplaced = data.models && !data.verdict ? photos.filter((photo) => !absent.has(photo)).map((photo) => ({ name: data.names[photo], reason: "not in the model" })) : data.leftOut;
+  lists.unshift(...titled("Left out of the model", unplaced.filter(({ name }) => photoNamed.has(name) && modelOf(photoNamed.get(name)) < 0), leftOutCard, "gallery left-out", 2 * FIRST_CARDS));
   byId("lists").append(...(lists.length ? lists : ["Nothing."]));
   for (const button of document.querySelectorAll("nav button")) {
     const heading = byId(button.dataset.to).querySelector("h2");

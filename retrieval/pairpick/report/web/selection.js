@@ -130,7 +130,17 @@ function startSelection() {
     byId("hits").querySelector("button")?.click();
   });
   byId("close").onclick = () => choose({});
-  byId("panel").addEventListener("keydown", (event) => event.key === "Escape" && choose({}));
+  document.addEventListener("keydown", (event) => {
+    const panel = byId("panel");
+    if (panel.hidden || byId("pair").open) return;
+    if (event.key === "Escape") choose({});
+    // On a narrow screen the panel covers the page, where the focus would be hidden.
+    if (event.key !== "Tab" || getComputedStyle(panel).position !== "fixed") return;
+    const stops = [...panel.querySelectorAll("button")].filter((button) => button.tabIndex >= 0);
+    const at = stops.indexOf(document.activeElement);
+    event.preventDefault();
+    stops.at(event.shiftKey ? Math.max(at, 0) - 1 : (at + 1) % stops.length).focus();
+  });
   byId("pair-close").onclick = closePair;
   byId("pair").onclose = () => chosen.pair !== undefined && !byId("pair").open && closePair();
   window.onhashchange = () => show(chosenInUrl());

@@ -8,8 +8,9 @@ import numpy as np
 from pairpick.core.edges import from_lists
 from pairpick.core.options import PairOptions
 from pairpick.sfm.colmap.mapper import map_packed, packed
+from pairpick.sfm.geometry.frame import Fit, find_frame
 from pairpick.sfm.geometry.model import Model
-from pairpick.sfm.mapping.points import add_colours
+from pairpick.sfm.mapping.points import add_colours, add_points
 from pairpick.sfm.mapping.remedies import map_scene
 from pairpick.sfm.mapping.rigging import Rigging
 from pairpick.sfm.mapping.scene_mapper import SceneMapper, Way, review
@@ -18,10 +19,11 @@ from pairpick.sfm.matching.movers import drop_movers
 from pairpick.sfm.matching.scenes import find_scenes
 from pairpick.sfm.matching.shots import read_rig
 from pairpick.sfm.matching.update import DatabaseUpdate
-from pairpick.sfm.verdict.assessing import photos_of
+from pairpick.sfm.verdict.assessing import facts_of, photos_of
 from pairpick_index import Array
 
 ENOUGH_TO_JOIN = 6  # partners of a photo that joins a model, and so moves no other camera
+SAMPLED = 200  # observations a photo; more take longer, and say the same
 FEW = 0.2  # of the photos; where more are added, they must hold each other as in a first run
 
 
@@ -112,7 +114,15 @@ class Modelling:
         return models
 
     def _finished(self, model: Model) -> Model:
-        return add_colours(self.update, self._mapper(self._scene_of(model)).filled(model))
+        job, model = self._mapper(self._scene_of(model)).on_gps(model)
+        return add_colours(self.update, add_points(self.update, job, model))
+
+    def best_fit(self, model: Model) -> Fit:
+        """To GPS, were all its cameras free to move. A sample of its points tells."""
+        step = 1 + len(model.observations.point) // (SAMPLED * len(model))
+        sample = model.only(np.ones(len(model), bool), step)
+        freed = self._mapper(self._scene_of(model)).on_gps(sample)[1]
+        return find_frame(freed, facts_of(self.update, freed))
 
     def _reviewed(self, models: list[Model]) -> list[Model]:
         for scene in map(self._scene_of, models):

@@ -146,15 +146,14 @@ class SceneMapper:
             model = add_colours(self.update, add_points(self.update, self.job(), model, new), new)
         return with_rest(model, old[1:])
 
-    def filled(self, model: Model) -> Model:
-        """Held against bowing by GPS where that is of use, and with all its points."""
-        fit = find_frame(model, facts_of(self.update, model))
+    def on_gps(self, model: Model) -> tuple[Job, Model]:
+        """Held against bowing by GPS, where that is of use; and a job that keeps it so."""
+        fit, job = find_frame(model, facts_of(self.update, model)), self.job()
         if fit.in_metres and (fixes := fit.fixes) and fixes.with_heights:
             error = max(GPS_FLOOR, float(np.median(fit.misses)))
-            job = replace(self.job(), gps=(fixes.rows, fixes.metres, error))
+            job = replace(job, gps=(fixes.rows, fixes.metres, error))
             model = self.update.colmap.call(adjust_to_gps, job, model.moved(fit.move))
-            return add_points(self.update, job, model)
-        return add_points(self.update, self.job(), model)
+        return job, model
 
 
 def with_rest(largest: Model, others: list[Model]) -> list[Model]:

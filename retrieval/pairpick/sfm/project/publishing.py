@@ -47,6 +47,7 @@ def sum_up(
                 verdict=verdict_of(judged.by_model[n]) if n in judged.by_model else "",
                 reasons=judged.by_model.get(n, []),
                 frame=mapped.frames[n],
+                lenses=chosen_cameras(update, model),
             )
             for n, model in enumerate(models)
         ],
@@ -66,6 +67,7 @@ def sum_up(
         frame=next(iter(mapped.frames), None),
         ply=str(output / PLY) if models else "",
         geojson=str(output / GEOJSON) if located else "",
+        denied=run.denied,
     )
 
 

@@ -47,17 +47,23 @@ def judge_run(run: Run, mapped: Mapped) -> Judged:
     for number in sorted(mains.values()):
         # A photo whose scene has no model, or that could not be read, counts against the first.
         own = [photo for photo in left_out if mains.get(scene_of.get(photo.name, -1), 0) == number]
-        own = [photo for photo in own if photo.name not in models[number].names]
         found = [reason for reason in wrong if set(reason.photos) & set(models[number].names)] or [
             *assessments[number].reasons(),
             *assessing.on_look_alikes(modelling.matched.suspects, index, models[number]),
-            *assessing.on_growth(assessments[number].fit, mapped.frames[number]),
         ]
+        if (frame := mapped.frames[number]).origin and frame.gps_error != assessments[
+            number
+        ].fit.error:
+            found += assessing.on_growth(modelling.best_fit(models[number]), frame)
         by_model[number] = worst_first([*found, *assessing.on_left_out(index, own, flags)])
-    reasons = by_model[0] + [
-        replace(reason, level=DOUBTFUL, text=f"In model {number}: {reason.text}")
-        for number in list(by_model)[1:]
-        for reason in by_model[number]
+    reasons = [
+        replace(
+            reason,
+            level=DOUBTFUL if number else reason.level,
+            text=f"In model {number}: " * (len(by_model) > 1) + reason.text,
+        )
+        for number, own_reasons in by_model.items()
+        for reason in own_reasons
     ]
     if worse := _how_worse(run, mapped, verdict_of(reasons)):
         remedy = f"That one is in {PREVIOUS}/. If you did not mean this, undo the change."

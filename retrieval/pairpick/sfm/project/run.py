@@ -80,6 +80,7 @@ class Run:
     progress: Progress
     changes: Changes = Changes()  # noqa: RUF009 (it is a tuple)
     had: dict[str, bytes] = field(default_factory=dict)  # the last finished run's photos' keys
+    denied: dict[str, int] = field(default_factory=dict)  # as in `Reconstruction`
 
     @classmethod
     def start(
@@ -147,20 +148,22 @@ class Run:
             files, given = getattr(self.settings.pairs, kind), getattr(self.given.pairs, kind)
             there = [file for file in files if given or kind == "allow" or Path(file).exists()]
             with warnings.catch_warnings(action="ignore" if given else None):
-                codes = listed_codes(there, names, renamings, lenient=True)
+                lists = [listed_codes([file], names, renamings, lenient=True) for file in there]
+            codes = np.unique(np.concatenate([np.empty(0, np.int64), *lists]))
             pairs = np.column_stack(decode(codes)).tolist()
             if len(there) < len(files):
                 find = Spellings(names, renamings=renamings).find
                 known = (list(map(find, pair)) for pair in self.record.denied)
                 pairs += [pair for pair in known if None not in pair]
             if kind == "deny":
+                self.denied = {str(f): len(own) for f, own in zip(there, lists, strict=True)}
                 denied = sorted({(names[a], names[b]) for a, b in pairs})
                 self.record = replace(self.record, denied=list(map(list, denied)))
             if files and not given:
                 lines = (f"{quoted[a]}\t{quoted[b]}" for a, b in pairs)
                 write_lines(copy := self.folder.work / f"{kind}.txt", lines)
-                lists: dict[str, Any] = {kind: [copy]}
-                self.settings = replace(self.settings, pairs=replace(self.settings.pairs, **lists))
+                copies: dict[str, Any] = {kind: [copy]}
+                self.settings = replace(self.settings, pairs=replace(self.settings.pairs, **copies))
 
     @contextmanager
     def database(self, index: Index) -> Iterator[DatabaseUpdate]:

@@ -169,7 +169,7 @@ def left_out(
     models: Sequence[Model],
     scenes: Array,
 ) -> list[Skipped]:
-    """Every photo that is not in the largest model, and why."""
+    """Every photo that is not in the largest model of its scene, and why."""
     names, number = index.photos.names, model_numbers(models, index.photos.names)
     partners = np.bincount(np.concatenate(outcomes.verified), minlength=len(names))
     groups, everyone = outcomes.groups(), np.arange(len(names))
@@ -183,8 +183,6 @@ def left_out(
     def why(photo: int) -> str:
         if number[photo] > 0:
             largest = first[scenes[photo]]
-            if largest == number[photo]:
-                return f"in model {largest}, of another place"
             if any({largest, number[photo]} <= set(own) for own in visits):
                 return f"in the smaller model {number[photo]}{ONE_PLACE}"
             return f"in the smaller model {number[photo]}"
@@ -199,7 +197,8 @@ def left_out(
         return TOO_FEW if groups[photo] in main or not models else OUTSIDE
 
     unread = [Skipped(**entry) for entry in index.manifest.skipped]
-    return [Skipped(names[n], why(n)) for n in np.flatnonzero(number != 0).tolist()] + unread
+    outside = np.flatnonzero(~np.isin(number, list(first.values())))
+    return [Skipped(names[n], why(n)) for n in outside.tolist()] + unread
 
 
 def on_left_out(index: Index, photos: Sequence[Skipped], flags: str) -> Iterator[Reason]:
