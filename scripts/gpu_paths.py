@@ -197,7 +197,8 @@ def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    work()  # the first call loads weights and compiles kernels
+    if not isinstance(work, partial):  # a whole command pays for its own start
+        work()  # the first call loads weights and compiles kernels
     start = time.perf_counter()
     return work(), time.perf_counter() - start
 

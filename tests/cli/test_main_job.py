@@ -9,6 +9,7 @@ from commands import exported, in_new_process, ok, one_line, pairs_in, refused, 
 from pictures import copy_of, strip
 
 import pairpick
+from pairpick.cli import cli
 from pairpick.store.catalog import read_index
 
 NO_HEAVY_IMPORTS = "assert not {'torch', 'faiss'} & sys.modules.keys()"
@@ -167,3 +168,17 @@ def test_a_missing_gpu_is_an_error(pan, tmp_path):
     missing = "cuda" if sys.platform == "darwin" else "mps"
     arguments = "build-index", pan.images, "-o", tmp_path / "index", "--device", missing
     assert "--device cpu" in refused(*arguments)
+
+
+def test_help_lists_every_command_whole_and_the_common_flags_first():
+    text = ok("--help").out
+    assert "..." not in text.partition("\n")[2]
+    assert all(f"\n  {name} " in text for name in cli.commands)
+    first = ok("reconstruct", "--help").out.partition("Other options")[0]
+    assert "--splat" in first and "--seed" not in first
+
+
+def test_a_log_has_one_line_for_each_stage_with_its_time(pan, tmp_path):
+    said = ok("pairs", pan.images, "-o", tmp_path / "pairs.txt").err
+    stages = re.findall(r"^(.*): \d+\.\d s$", said, re.M)
+    assert stages.count("Checking pairs") == 1 and "round" not in said

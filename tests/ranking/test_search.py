@@ -1,3 +1,6 @@
+from unittest import mock
+
+import faiss
 import numpy as np
 import pytest
 import torch
@@ -6,8 +9,8 @@ from pairpick.comparison import check
 from pairpick.comparison.bank import open_bank
 from pairpick.store.catalog import read_index
 from pairpick_index import Neighbours, in_batches, torch_search
-from pairpick_index.kinds import choose_kind
-from pairpick_index.search import search
+from pairpick_index.kinds import build_lists, choose_kind
+from pairpick_index.search import Finder, search
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -89,3 +92,29 @@ def test_the_batched_check_equals_the_plain_one(pan, device):
     batched = check.check_pairs(slots, a, b, device=device).checks
     assert plain.max() > 30
     np.testing.assert_allclose(batched, plain, rtol=0.01, atol=0.01)
+
+
+def stand_in_for_a_gpu(monkeypatch):
+    """Copies on the CPU, which run all of the code around FAISS's own GPU kernels."""
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
+    for name in ("index_cpu_to_all_gpus", "index_gpu_to_cpu"):
+        monkeypatch.setattr(faiss, name, faiss.clone_index, raising=False)
+
+
+@pytest.mark.parametrize("share", [0.001, 0.1, 0.9, 1])
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_open_index_on_a_gpu_leaves_out_the_same_photos(monkeypatch, device, share):
+    if device == "cpu":
+        stand_in_for_a_gpu(monkeypatch)
+    vectors, among = clustered(2400, 16), np.random.default_rng(1).random(2400) < share
+    held = Finder(vectors, gpu=True)
+    found, plain = (own.nearest(vectors[:50], 8, among).ids for own in (held, Finder(vectors)))
+    assert held.device == "cuda" and recall(found, plain) > 0.99 and among[found[found >= 0]].all()
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_lists_that_are_built_on_a_gpu_hold_every_vector(monkeypatch, compressed):
+    stand_in_for_a_gpu(monkeypatch)
+    monkeypatch.setattr(faiss, "index_gpu_to_cpu", back := mock.Mock(wraps=faiss.clone_index))
+    lists = build_lists(vectors := clustered(2000, 32), compressed, gpu=True)
+    assert back.called and (lists.search(vectors, 1)[1][:, 0] == np.arange(2000)).mean() > 0.99

@@ -190,6 +190,7 @@ def test_an_applied_mark_that_is_undone_stays_undone_and_can_be_saved(page, heap
     page.run("mark(0, false)")
     page.click("#marked .applied button")
     page.driver.refresh()
+    assert page.text("#marked small").startswith("Still denied")
     assert page.run("return [...denied]") == [] and page.all("#save")[0].is_displayed()
 
 
@@ -201,6 +202,8 @@ def test_a_page_shows_each_of_two_models(page, two_scenes, screen):
     assert page.text("#joins") == "None."
     page.click("#models .card:nth-child(2)")
     assert [card.text for card in page.all("#held .card")] == [f"b/{n}0.jpg" for n in range(1, 5)]
+    assert "Points of model 1" in page.text("#figures") and "points-1.ply" in page.text("#next")
+    assert page.text("#lists").endswith("Nothing.")
     page.search("a/3" + Keys.ENTER)
     assert page.run("return shown.cameras.length") == 6 and "Held by" in page.text("#details")
     page.click("#close")
@@ -213,8 +216,47 @@ def test_a_page_shows_each_of_two_models(page, two_scenes, screen):
         assert page.until(f"scrollY > {scrolled + 50}")
     else:
         wheel = {"type": "mouseWheel", "x": x, "y": y, "deltaX": 0, "deltaY": -100}
-        page.tell("Input.dispatchMouseEvent", wheel)
+        page.tell("Input.dispatchMouseEvent", wheel | {"modifiers": 2})  # with Ctrl
         assert page.until("eye.zoom > 1.1")
+        page.tell("Input.dispatchMouseEvent", wheel | {"deltaY": 100})
+        assert page.until(f"scrollY > {scrolled + 50} && eye.zoom > 1.1")
+
+
+def test_a_denied_pair_is_not_shown_as_verified_and_the_terminal_names_its_file(
+    page, small, tmp_path
+):
+    (deny := tmp_path / "deny (1).txt").write_text("0.jpg 1.jpg\n")
+    out = shutil.copytree(small / "out", tmp_path / "out")
+    assert f"Denied: 1 pair, read from {deny}" in ok("reconstruct", "-o", out, "--deny", deny).err
+    page.open(out / "report.html")
+    pair = page.run("return pairsOf[0].find((pair) => otherOf(pair, 0) === 1)")
+    assert page.run(f"return [standing({pair}), data.holds[{pair}]]") == [
+        "denied, so it is left out",
+        0,
+    ]
+
+
+def test_on_a_phone_a_tick_leads_to_save_and_the_panel_keeps_the_focus(page, heap):
+    page.open(heap / "expected.html", "phone")
+    assert "pairpick reconstruct images -o model" in page.text("#next")
+    page.search("shot3" + Keys.ENTER)
+    for _ in range(8):
+        page.press(Keys.TAB)
+        assert page.run("return byId('panel').contains(document.activeElement)")
+    page.run("document.activeElement.blur()")
+    page.press(Keys.ESCAPE)
+    assert not page.all("#panel")[0].is_displayed()
+    page.run("choose({pair: 0})")
+    page.click("#mark")
+    page.click("#to-save")
+    assert page.until("document.activeElement.id === 'save'")
+
+
+def test_another_programs_model_lists_the_photos_that_it_lacks(page, built, tmp_path):
+    out = built[0] / "out"
+    ok("report", out / "index", "--sparse", out / "sparse/0", "-o", tmp_path / "r.html")
+    page.open(tmp_path / "r.html")
+    assert page.text("h1").startswith("8 of 9") and "cap.jpg" in page.text(".left-out")
 
 
 def test_no_statement_contradicts_the_pairs(page, heap):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sqlite3
+import subprocess
 import sys
 import warnings
 from contextlib import closing
@@ -95,3 +96,10 @@ def test_without_torch_the_published_models_run_and_training_says_what_is_missin
     assert "5.jpg" in run("query", old / "index", old / "photos/6.jpg", "-k", 1).out
     training = "train", "--labels", pan.labels, pan.images, "-o", tmp_path / "b"
     assert "needs torch" in one_line(run(*training, "--recipe", "paper"))
+
+
+@pytest.mark.slow
+def test_the_gpu_script_passes_on_the_cpu_where_each_check_fails_a_spoilt_result():
+    script = Path(__file__).parents[2] / "scripts/gpu_paths.py"
+    done = subprocess.run([sys.executable, script, "cpu"], capture_output=True, text=True)
+    assert done.returncode == 0 and "| reconstruct |" in done.stdout, done.stdout + done.stderr

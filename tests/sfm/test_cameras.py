@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from commands import ok
 from databases import rows
-from pictures import copy_of, encoded, mural, save
+from pictures import as_stored, copy_of, encoded, exif_with, mural, save
 from PIL import ExifTags, Image
 
 import pairpick
 from pairpick.photos import exif, held
 from pairpick.photos.decoding import read_tags
+from pairpick.photos.reading import PhotoFile
 from pairpick.sfm.matching.cameras import camera_keys, is_panorama
+from pairpick.sfm.matching.matcher import find_in_file
 from pairpick.store.catalog import read_index
 
 
@@ -90,3 +92,17 @@ def test_a_gimbal_and_a_phone_say_where_down_is():
     note = b"Apple iOS\0\0\1MM" + entry + struct.pack(">6i", 0, 1, -4, 5, -3, 5)
     np.testing.assert_allclose(held.down({"MakerNote": note, "Orientation": 6}), [0, 0.8, 0.6])
     assert np.isnan(held.down({"MakerNote": note[:30]})).all()
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_keypoints_have_the_angles_of_the_pixels_as_stored(tmp_path, orientation):
+    stored = as_stored(mural(1), orientation)
+    plain, tagged = (
+        find_in_file(
+            PhotoFile(save(stored, tmp_path / f"{n}.png", exif=exif_with(n))), 200
+        ).features
+        for n in (1, orientation)
+    )
+    nearest = (tagged.descriptors.astype(int) @ plain.descriptors.T.astype(int)).argmax(1)
+    turns = np.exp(1j * (tagged.keypoints[:, 3] - plain.keypoints[nearest, 3]))
+    assert np.median(np.abs(np.angle(turns))) < 0.1

@@ -1,10 +1,24 @@
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pycolmap
+import pyproj
 import pytest
 from made_up import ASKEW, flight, looking, model_of
 
+from pairpick.core.results import Frame
 from pairpick.geometry.earth import to_metres, to_places
 from pairpick.sfm.geometry.frame import Facts, find_frame, onto_cameras
+from pairpick.sfm.mapping.model_files import write_frame
+from pairpick.sfm.project.framing import Anchor, framed
 
 ORIGIN = np.array([46.8, -92.0, 200.0])
 
@@ -82,3 +96,39 @@ def test_a_new_model_is_laid_onto_the_old_one_even_along_a_line():
     old, rows = flight(lines=1), np.arange(8)
     move = onto_cameras(old.moved(ASKEW), rows, old, rows)
     np.testing.assert_allclose(move(ASKEW(old.points)), old.points, atol=1e-6)
+
+
+@pytest.mark.parametrize("gimbal", [True, False])
+@pytest.mark.parametrize(
+    "error", [lambda t: 8 * (t >= 0.5), lambda t: 100 * t**2], ids=["step", "drift"]
+)
+def test_wrong_altitudes_neither_tilt_a_flight_nor_cost_its_scale(error, gimbal):
+    fixes = noisy((model := flight()).centres, 0.3)
+    fixes[:, 2] += error(np.linspace(0, 1, len(fixes)))
+    fit = find_frame(model.moved(ASKEW), facts(model, fixes, downs=gimbal))
+    assert fit.in_metres and tilt(fit) < 1
+    assert fit.move.scale * ASKEW.scale == pytest.approx(1, abs=0.02)
+
+
+def test_a_frame_far_from_gps_is_given_up_and_a_near_one_is_kept():
+    model = flight()
+    known = facts(model, noisy(model.centres, 0.2))
+    for metres, kept in ((0.1, True), (3, False)):
+        old = Anchor(replace(model, centres=model.centres + metres), Frame("gps", list(ORIGIN)))
+        with warnings.catch_warnings(record=True, action="always") as heard:
+            frame = framed(model.moved(ASKEW), known, old, False)[1]
+        assert frame.gps_error < 0.6 and (frame.origin == list(ORIGIN)) == kept == (not heard)
+
+
+@pytest.mark.parametrize("origin", [ORIGIN, (-33.9, 151.2, 5.0)])
+def test_the_docs_command_takes_the_points_to_utm(small, tmp_path, origin):
+    shutil.copytree(small / "out/sparse", tmp_path / "sparse")
+    write_frame(Frame("gps", list(origin)), tmp_path / "sparse/frame.json")
+    page = (Path(__file__).parents[2] / "docs/verdict.md").read_text()
+    [command] = re.findall(r"```sh\npython (.*?)```", page, re.S)
+    subprocess.run([sys.executable, *shlex.split(command)], cwd=tmp_path, check=True)
+    points = [p.xyz for p in pycolmap.Reconstruction(tmp_path / "sparse/0").points3D.values()]
+    system = json.loads((tmp_path / "sparse/frame.json").read_text())["utm"]
+    places = to_places(np.array(points), np.array(origin))
+    expected = pyproj.Transformer.from_crs("EPSG:4326", system).transform(*places.T)
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "utm.xyz").T, expected, atol=0.002)

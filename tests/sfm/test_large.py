@@ -19,8 +19,9 @@ def spacings(model):
 def test_the_global_mapper_serves_unless_its_model_falls_short(
     small, tmp_path, monkeypatch, placed, incremental
 ):
-    for name, value in {"LARGE": 4, "FOR_EACH_CAMERA": 4, "PLACED": placed}.items():
+    for name, value in {"LARGE": 4, "FOR_EACH_CAMERA": 4}.items():
         monkeypatch.setattr(mapping, name, value)
+    monkeypatch.setattr("pairpick.sfm.mapping.remedies.PLACED", placed)
     if not incremental:
         monkeypatch.setattr(mapping, "map_pairs", None)
     result = pairpick.reconstruct(

@@ -55,3 +55,14 @@ def test_an_open_project_takes_arrays_from_another_lens(small):
 def test_a_name_that_the_pose_file_cannot_hold_is_refused_first(small, tmp_path):
     photo = shutil.copy(small / "more/2.jpg", tmp_path / "a b.jpg")
     assert "white space" in refused("locate", tmp_path / "none", photo, "-o", tmp_path / "poses")
+
+
+def test_any_colmap_model_serves_with_its_photos_and_a_known_lens(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("pairpick.sfm.project.locating.cached_index", lambda _: tmp_path / "index")
+    model = shutil.copytree(small / "out/sparse/0", tmp_path / "model")
+    assert "--images" in refused("locate", model, small / "more")
+    lens = "--camera-model", "SIMPLE_PINHOLE", "--camera-params", "280,160,120"
+    said = ok("locate", model, small / "more/2.jpg", "--images", small / "images", *lens, "--json")
+    pose = json.loads(said.out)
+    assert pose["focal"] == 280
+    assert np.linalg.norm(in_truth(small) * pose["centre"] - render(8)[0][2].centre) < 0.15

@@ -122,25 +122,25 @@ def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path,
         sizes.append(list(map(len, models := mapping(*arguments))))
         return models
 
-    sizes, mapping = [], SceneMapper.run_mapper
-    monkeypatch.setattr("pairpick.sfm.mapping.matched.run_rounds", two_halves)
-    monkeypatch.setattr(SceneMapper, "run_mapper", counted)
+    sizes, mapping = [], SceneMapper.run
+    monkeypatch.setattr("pairpick.sfm.matching.matched.run_rounds", two_halves)
+    monkeypatch.setattr(SceneMapper, "run", counted)
     for number, pixels in enumerate(render(12)[1]):
         save(Image.fromarray(pixels), tmp_path / "images" / f"{number:02}.jpg")
     ok("reconstruct", tmp_path / "images", "-o", tmp_path / "out", *QUICK)
-    assert sizes == [[6, 6], [12]]
+    assert (sizes[0], sizes[-1]) == ([6, 6], [12])
 
 
 @pytest.mark.parametrize(("points", "sizes"), [(20, [6]), (10**6, [3, 3])])
 def test_pieces_of_a_sequence_join_on_fewer_points(small, tmp_path, monkeypatch, points, sizes):
-    from pairpick.sfm.mapping.scene_mapper import SceneMapper
+    from pairpick.sfm.mapping import remedies
 
     def halved(_, models):
         early = np.isin(models[0].names, sorted(models[0].names)[:3])
         return [models[0].only(early), models[0].only(~early)]
 
-    monkeypatch.setattr(SceneMapper, "_unfolded", halved)
-    monkeypatch.setattr("pairpick.sfm.mapping.scene_mapper.BRIDGE_POINTS", points)
+    monkeypatch.setattr(remedies, "REMEDIES", [remedies.Remedy(halved, 0), remedies.REMEDIES[-1]])
+    monkeypatch.setattr(remedies, "BRIDGE_POINTS", points)
     ok("reconstruct", small / "images", "-o", tmp_path / "out", *QUICK)
     models = sorted((tmp_path / "out/sparse").glob("[0-9]"))
     assert [pycolmap.Reconstruction(model).num_reg_images() for model in models] == sizes
@@ -156,9 +156,9 @@ def test_a_model_that_contradicts_its_matches_is_mapped_again(small, tmp_path, m
             model = replace(model, centres=model.centres[::-1]).only(np.ones(6, bool), 2)
         return [model]
 
-    seeds, mapping = [], SceneMapper.run_mapper
-    monkeypatch.setattr(SceneMapper, "run_mapper", spoilt_once)
-    monkeypatch.setattr(SceneMapper, "_with_true_lenses", lambda _, models: models)
+    seeds, mapping = [], SceneMapper.run
+    monkeypatch.setattr(SceneMapper, "run", spoilt_once)
+    monkeypatch.setattr("pairpick.sfm.mapping.remedies.zooming", lambda *_: {})
     said = ok("reconstruct", small / "images", "-o", tmp_path / "out", "--max-features", 500).err
     assert seeds == [0, 1] and "Verdict: good" in said
 

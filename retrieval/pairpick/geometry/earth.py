@@ -19,7 +19,7 @@ def to_places(metres: Array, origin: Array) -> Array:
 def proj_pipelines(origin: list[float]) -> dict[str, str]:
     """For PROJ, from those metres: to longitude, latitude and height; and to the origin's UTM."""
     latitude, longitude, height = origin
-    zone, south = int((longitude + 180) // 6) % 60 + 1, latitude < 0
+    zone, south = int((longitude + 180) // 6) % 60 + 1, bool(latitude < 0)
     start = (
         f"+proj=pipeline +ellps=WGS84 +step +inv +proj=topocentric +lat_0={latitude} "
         f"+lon_0={longitude} +h_0={height} +step +inv +proj=cart +step"

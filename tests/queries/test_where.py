@@ -1,0 +1,86 @@
+"""Where a query was taken: by geotags, along a sequence, and across a panorama's seam."""
+
+import json
+
+import numpy as np
+import pytest
+from commands import ok, refused
+from pictures import exif_with, gps_tags, mural, save
+from PIL import Image, ImageFilter
+from videos import save_video, wall_frames
+
+import pairpick
+
+METRE = 1 / 111_230  # of latitude, at 50° north
+
+
+@pytest.fixture(scope="module")
+def tagged(once):
+    """A wall, in frames 80 pixels and 20 m apart."""
+
+    def build(folder):
+        for number, pixels in enumerate(wall_frames(range(0, 960, 80))):
+            tags = exif_with(gps=gps_tags(50 + 20 * METRE * number, 8))
+            save(Image.fromarray(pixels), folder / f"in/{number:02}.jpg", quality=92, exif=tags)
+        ok("build-index", folder / "in", "-o", folder / "index")
+
+    return once("tagged", build)[0] / "index"
+
+
+def test_a_query_gets_a_position_whose_radius_holds_the_truth(tagged, tmp_path):
+    photo = save(Image.fromarray(wall_frames([440])[0]), tmp_path / "q.jpg")
+    first, *_, status = map(
+        json.loads, ok("query", tagged, photo, "--json", "--status").out.splitlines()
+    )
+    assert first["latitude"] == pytest.approx(50 + 20 * METRE * int(first["image"][:2]))
+    assert abs((status["latitude"] - 50) / METRE - 110) < status["radius"] < 60
+    assert "no indexed photo lies within" in ok("query", tagged, photo, "--near", "0,0,5").err
+    assert "--near" in refused("query", tagged, photo, "--near", "50,8")
+
+
+def test_an_open_index_narrows_each_call_by_itself(tagged):
+    [photo] = wall_frames([440])
+    with pairpick.open_index(tagged) as index:
+
+        def names(**asking):
+            return sorted(match.image for match in index.query(photo, **asking))
+
+        assert names(near=(50, 8, 30), min_chance=0) == ["00.jpg", "01.jpg"]
+        assert names(include=["06*"]) == ["06.jpg"] and "05.jpg" not in names(exclude=["05*"])
+        assert names(k=2) == ["05.jpg", "06.jpg"]
+
+
+def test_a_videos_frames_are_named_by_their_times(tagged, tmp_path):
+    video = save_video(tmp_path / "walk.mp4", wall_frames(range(0, 800, 20)))
+    answers = pairpick.localise(tagged, video, pairpick.QueryOptions(k=1))
+    assert len(answers.matches) >= 8 and not answers.unmatched
+    for match in answers.matches:
+        seconds = answers.seconds[match.query]
+        assert match.query == f"walk.mp4@{seconds:.3f}"
+        assert abs(int(match.image[:2]) - seconds * 25 * 20 / 80) <= 1
+
+
+def test_a_sequence_carries_a_blurred_frame_and_leaves_a_stretch_outside(tagged, tmp_path):
+    """It goes on, stops, turns back, leaves the index, and comes back elsewhere."""
+    way = [1, 2, 3, 4, 5, 6, 6, 5, 4, *[None] * 5, 9, 10]
+    for number, place in enumerate(way):
+        photo = (
+            mural(60 + number)
+            if place is None
+            else Image.fromarray(wall_frames([80 * place + 10])[0])
+        )
+        photo = photo.filter(ImageFilter.GaussianBlur(40 * (number == 3)))
+        save(photo, tmp_path / f"{number:02}.jpg")
+    assert "03.jpg" in pairpick.localise(tagged, tmp_path).unmatched
+    matches = pairpick.localise(tagged, tmp_path, pairpick.QueryOptions(k=1, sequence=True)).matches
+    found = {int(match.query[:2]): int(match.image[:2]) for match in matches}
+    assert found == {number: place for number, place in enumerate(way) if place is not None}
+
+
+def test_a_view_across_a_panoramas_seam_finds_it(tmp_path):
+    for number in range(3):
+        save(mural(30 + number, 1280, 640), tmp_path / f"in/{number}.jpg", quality=92)
+    view = np.roll(mural(31, 1280, 640), 200, axis=1)[170:470, :400]
+    pairpick.build_index(tmp_path / "in", tmp_path / "index")
+    [match] = pairpick.query(tmp_path / "index", save(Image.fromarray(view), tmp_path / "q.jpg"))
+    assert match.image == "1.jpg"
