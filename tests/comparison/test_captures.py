@@ -51,7 +51,8 @@ def test_look_alikes_stay_out_of_the_list_and_have_their_own_role(twins, tmp_pat
 
 def test_match_sets_look_alikes_aside_and_restore_puts_them_back(twins, tmp_path):
     database, index = tmp_path / "db", twins / "index"
-    command = "match", twins / "images", "--project", database, "--index", index
+    lens = "--camera-params", "200,160,120,0"  # under a longer one, the pan would pass for a turn
+    command = "match", twins / "images", "--project", database, "--index", index, *lens
     ok(*command, "--keep-look-alikes", "--max-pairs", 150)
     whole, stored = verified(database), rows(database, "two_view_geometries")
     # Not those that share only a strip of the border, which COLMAP itself calls a watermark.

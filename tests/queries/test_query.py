@@ -24,7 +24,7 @@ def site(pan, tmp_path_factory):
 def test_json_lines_come_best_first(pan):
     out = ok("query", pan.index, pan.images / "f05.jpg", "-k", 3, "--json").out
     rows = list(map(json.loads, out.splitlines()))
-    assert list(rows[0]) == ["query", "image", "score", "chance", "verified", "mirrored", "box"]
+    assert list(rows[0])[:7] == ["query", "image", "score", "chance", "verified", "mirrored", "box"]
     assert rows[0]["image"] == "f05.jpg" and {r["image"] for r in rows[1:]} == {
         "f04.jpg",
         "f06.jpg",

@@ -42,6 +42,7 @@ def test_json_has_the_verdict_and_poses_in_metres_from_the_origin(surveyed):
     folder, said = surveyed
     assert (said["verdict"], said["reasons"], said["registered"]) == ("good", [], 8)
     frame = json.loads((folder / "out/sparse/frame.json").read_text())
+    assert frame.pop("utm") == "EPSG:32756" and frame.pop("to_utm") and frame.pop("to_wgs84")
     assert frame == said["frame"] and frame["kind"] == "gps" and frame["gps_error"] < 0.3
     true = np.array([camera.centre for camera in render(8)[0]]) @ EAST_NORTH_UP.T
     found = to_metres(

@@ -1,6 +1,7 @@
 """A second, closer look at the pairs that might join groups: larger thumbnails, more features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -8,10 +9,9 @@ from pairpick.comparison.bank import compact, slot_type
 from pairpick.comparison.check import Checked, Checker, check_pairs
 from pairpick.comparison.common import NEAR
 from pairpick.core.edges import Edges, components, encode, ranks
-from pairpick.core.records import CONFIDENT, Candidates
+from pairpick.core.records import CONFIDENT, Candidates, Features
 from pairpick.photos.features import CLOSER_FEATURES
 from pairpick.photos.reading import PhotoFile, closer_features
-from pairpick.runtime.workers import one_thread_each
 from pairpick_index import Array
 
 # A closer look costs some four times a photo's first, so at most this many get one: or this share.
@@ -47,18 +47,28 @@ def worth_a_look(candidates: Candidates, asking: Array, count: int) -> Edges:
 
 def look_closer(
     edges: Edges, file_of: Callable[[int], PhotoFile], facts: Array, checker: Checker
+) -> Callable[[], Checked]:
+    """Sets the workers going, and returns what waits for their result.
+
+    That is as from `Checker.check` and on its scale, with 0 for a pair not surely confident.
+    """
+    files = map(file_of, np.unique(edges).tolist())
+    return partial(
+        _checked, edges, checker.workers.map(closer_features, files, FEWEST_PHOTOS), facts, checker
+    )
+
+
+def _checked(
+    edges: Edges, found: Iterator[tuple[Features, int]], facts: Array, checker: Checker
 ) -> Checked:
-    """As `Checker.check` and on its scale, with 0 for a pair that is not surely confident."""
     photos, rows = np.unique(np.stack(edges), return_inverse=True)
     slots = np.zeros(len(photos), slot := slot_type(CLOSER_FEATURES))
-    with one_thread_each():
-        found = checker.workers.map(closer_features, map(file_of, photos.tolist()))
-        for place, (features, width) in enumerate(found):
-            features.keypoints[:, :3] *= facts["thumbnail"][photos[place], 0] / width
-            slots[place] = compact(features, checker.bank.projection, slot)
-            checker.progress("Looking closer", place + 1, len(slots))
-        tasks = (slots[pair] for pair in rows.reshape(2, -1).T)
-        checks, matches = Checked.join(checker.workers.map(_check_two, tasks))
+    for place, (features, width) in enumerate(found):
+        features.keypoints[:, :3] *= facts["thumbnail"][photos[place], 0] / width
+        slots[place] = compact(features, checker.bank.projection, slot)
+        checker.progress("Looking closer", place + 1, len(slots))
+    tasks = (slots[pair] for pair in rows.reshape(2, -1).T)
+    checks, matches = Checked.join(checker.workers.map(_check_two, tasks))
     # The thumbnails would have shown one view twice. So what stays in place is a small overlay.
     sizes = np.hstack([facts["thumbnail"][side] for side in edges.take(checks >= CONFIDENT)])
     shares = matches / sizes[:, None]

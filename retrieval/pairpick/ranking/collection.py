@@ -212,7 +212,12 @@ class Pairing:
 
         ranker.doubt_weak_joins()
         suspected = earlier.look_alikes if earlier else settled
+        # What the closer look finds lies between groups, where the judge has no way round to hold
+        # it against. So the two work side by side, and the judge's one core is not all that works.
+        so_far = scored(known := possible(), ranker.vectors, clips, known["token"] * np.nan)
+        edges = worth_a_look(so_far, asking, count)
         with one_thread_each():
+            closer = look_closer(edges, file_of, photos.facts, checker)
             look_alikes = find_look_alikes(
                 ranker,
                 photos.facts,
@@ -221,10 +226,7 @@ class Pairing:
                 settled,
                 suspected,
             )
-        # What this finds lies between groups, where the judge has no way round to hold it against.
-        so_far = scored(known := possible(), ranker.vectors, clips, known["token"] * np.nan)
-        edges = worth_a_look(so_far, asking, count)
-        ranker.record(encode(*edges), look_closer(edges, file_of, photos.facts, checker))
+            ranker.record(encode(*edges), closer())
         self._hold_groups(evidence, members)
         ranker.doubt_weak_joins()
         layers = [layer for layer in (found.fc7, ranker.fc7) if layer.size]

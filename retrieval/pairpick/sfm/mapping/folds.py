@@ -128,13 +128,13 @@ class Scrutiny:
 
     def unsure_joins(self, found: Judgement) -> Array:
         """Rows of the skeleton's pairs that alone hold large parts together, though they match no
-        better than look-alikes do. No loop can show such a pair to be wrong.
+        better than look-alikes do, and not all over. No loop can show such a pair to be wrong.
         """
         graph, false = self._graph, self.inside & found.contradicted
         if false.sum() <= REPETITIVE * self.inside.sum():
             return np.empty(0, int)
         level = ABOVE_LOOK_ALIKES * np.percentile(graph.strength[false], 75)
-        sure = self.inside & ~false & (graph.strength > level)
+        sure = self.inside & ~false & ((graph.strength > level) | (found.missing < AGREEING))
         part = components(Edges(graph.a[sure], graph.b[sure]), graph.photos)
         sizes, rows = (
             np.bincount(part[self._rows >= 0]),

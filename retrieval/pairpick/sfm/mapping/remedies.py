@@ -209,19 +209,6 @@ def map_scene(mapper: SceneMapper) -> list[Model]:
             way, cameras, outcomes = mapper.way, database.camera_ids(), matched.outcomes
             pairs = matched.folding, matched.cleared, matched.suspects
             tried = remedy.attempt(mapper, models)
-            import os
-
-            if os.environ.get("DBG") and tried is not None:
-                print(
-                    "REMEDY",
-                    getattr(remedy.attempt, "func", remedy.attempt).__name__,
-                    list(map(len, models)),
-                    best,
-                    list(map(len, tried)),
-                    score(mapper, tried),
-                    review(matched, tried).folded,
-                    flush=True,
-                )
             if tried and (reached := score(mapper, tried)) > remedy.needs * best:
                 models, best = tried, reached
                 continue
