@@ -18,6 +18,8 @@ SHARING = 4  # views must have a feature; with fewer, a far landmark would count
 # A feature recurs if it lies within this share of the frame, turned by at most so many radians,
 # with a descriptor of this cosine. Text of one size moves that far between shapes of frame.
 NEAR, TURN, RECURRING = 0.04, 0.3, 0.9
+# To be found common, it must lie this near. The far end of a street moves little, but more.
+EXACT = 0.006
 CARRIED = 4  # common features that a photo must have, for the space around them to be masked
 # Where more than this share of the frame recurs, it is the scene itself, as from a tripod.
 OVERLAY = 0.35
@@ -33,7 +35,7 @@ def find_common(photos: Photos, views: Array, pooling: Pooling | None) -> Common
     parts = [_placed(found[view], size) for view, size in enumerate(sizes)]
     places, vectors = map(np.concatenate, zip(*parts, strict=True))
     owner = np.repeat(np.arange(len(views)), [len(own) for own, _ in parts])
-    i, j = KDTree(places).query_pairs(1, output_type="ndarray").T
+    i, j = KDTree(places * (NEAR / EXACT, NEAR / EXACT, 1, 1)).query_pairs(1, output_type="ndarray").T
     same = (owner[i] != owner[j]) & (np.einsum("ij,ij->i", vectors[i], vectors[j]) > RECURRING)
     i, j = np.r_[i[same], j[same]], np.r_[j[same], i[same]]
     others = np.bincount(np.unique(i * len(views) + owner[j]) // len(views), minlength=len(owner))
