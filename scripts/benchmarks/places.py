@@ -1,6 +1,6 @@
 """Queries and pair lists on sets whose truth owes nothing to SIFT.
 
-usage: scripts/benchmark places [recall|geotags|details|lists|cost ...]
+usage: scripts/benchmark places [recall|geotags|walks|details|lists|cost ...]
 """
 
 import json
@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,6 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 from scenes import CACHE, DATA, SCENES, mixed_folder, print_table
-from timing import run_pairpick
 
 import pairpick
 from pairpick import BuildOptions, ExportOptions, Match, QueryOptions
@@ -113,6 +113,22 @@ def geotags(scratch: Path) -> None:
     print_table(["Scene", "Placed", "Within the radius", "Median error (m)", "Radius (m)"], rows)
 
 
+def walks(scratch: Path) -> None:
+    """Of the tower's clips along corridors, every fourth frame is indexed, and the rest ask."""
+    clips = defaultdict(list)
+    for name, path in photos_in(PLACES / "tower/index"):
+        clips[name.rpartition("_frame")[0]].append((name, path))
+    asked = [clip for clip in clips if "hallway" in clip and clip.startswith("f")]
+    kept = (photo for clip, own in clips.items() for photo in own[:: 4 if clip in asked else 1])
+    pairpick.build_index(linked(scratch / "in", kept), scratch / "index")
+    for clip in asked:
+        linked(scratch / "walks" / clip, (own for n, own in enumerate(clips[clip]) if n % 4))
+    for sequence in (False, True):
+        found = ask(scratch / "index", scratch / "walks", k=1, min_chance=0, sequence=sequence)
+        right = np.mean([match.query[:3] == match.image[:3] for match in found])
+        print(f"Right floor of {len(found)} frames, {sequence=}: {right:.3f}")
+
+
 def mixed_index() -> Path:
     pairpick.build_index(mixed_folder(), CACHE / "mixed.index")
     return CACHE / "mixed.index"
@@ -175,6 +191,10 @@ def lists(scratch: Path) -> None:
         [share] = [part["found"] for part in found.values()]
         rows.append([title, share, verdict.pairs, len(verdict.groups), len(verdict.unlisted)])
     print_table(["Photos", "Found", "Pairs", "Groups", "In no pair"], rows)
+    towns = [p for p in photos_in(folder_of("bonnet")) if p[0].startswith(("index", "queries/str"))]
+    pairpick.write_pairs(linked(scratch / "towns", towns), path, ExportOptions(format="hloc"))
+    crossing = [a[0] != b[0] for a, b in map(str.split, path.open())]
+    print(f"Two towns with one bonnet: {sum(crossing)} of {len(crossing)} pairs cross")
     pairpick.export_pairs(
         mixed_index(), path := scratch / "mixed.txt", ExportOptions(format="hloc")
     )
@@ -208,10 +228,6 @@ def made_up(index: Index, count: int) -> Index:
 
 
 def cost(scratch: Path) -> None:
-    images = SCENES["seneca"].images
-    spent = run_pairpick("build-index", images, "-o", scratch / "all").cpu
-    pairs = run_pairpick("pairs", images, "-o", scratch / "pairs.txt").cpu
-    print(f"CPU s on seneca: build-index {spent:.1f}, pairs {pairs:.1f}")
     held = photos_in(mixed_folder())[::20]
     index = shutil.copytree(mixed_index(), scratch / "rest")
     info = pairpick.build_index(mixed_folder(), index, BuildOptions(exclude=[n for n, _ in held]))
@@ -232,7 +248,7 @@ def cost(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (recall, geotags, details, lists, cost)}
+    parts = {part.__name__: part for part in (recall, geotags, walks, details, lists, cost)}
     if set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
     for chosen in sys.argv[1:] or parts:

@@ -12,10 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from scenes import SCENES, capture, print_table
-from timing import run_pairpick
+import pycolmap
+from scenes import DATA, POSED, SCENES, capture, print_table
+from scipy.spatial.transform import Rotation
+from timing import run_pairpick, run_python
 
 import pairpick
+from pairpick import LocateOptions
 from pairpick.photos.reading import PhotoFile
 from pairpick.runtime.workers import one_thread_each
 from pairpick.sfm.colmap.arrays import load_model
@@ -23,7 +26,7 @@ from pairpick.sfm.matching.matcher import FEATURES, find_in_file
 from pairpick_index import Array
 
 STRANGERS, LAST = 100, 10
-SAME_PLACE = {"castle19": "castle", "seneca": "seneca"}
+SAME_PLACE = {"castle19": "castle"}
 
 
 def centres(project: Path) -> dict[str, Array]:
@@ -83,6 +86,27 @@ def measure(name: str, scratch: Path) -> list[object]:
     ]
 
 
+def in_plain_colmap(scratch: Path) -> None:
+    """castle's withheld photos, against their surveyed cameras."""
+    photos, images = sorted(SCENES["castle"].images.iterdir()), scratch / "in"
+    images.mkdir()
+    for path in set(photos) - set(photos[2::4]):
+        shutil.copyfile(path, images / path.name)
+    run_python(DATA / "colmap-way", images, scratch / "out", "SIMPLE_RADIAL")
+    true = {}
+    for name, *numbers in map(str.split, (POSED["castle"] / "poses.txt").open()):
+        pose = np.array(numbers, float)
+        true[name] = -Rotation.from_quat(pose[:4], scalar_first=True).inv().apply(pose[4:])
+    mapped = centres(scratch / "out")
+    move = pycolmap.estimate_sim3d(list(mapped.values()), [true[name] for name in mapped])
+    poses = pairpick.locate(scratch / "out/sparse/0", photos[2::4], LocateOptions(images=images))
+    off = [np.linalg.norm(move * p.centre - true[p.name]) if p.centre else np.inf for p in poses]
+    extent = np.linalg.norm(np.ptp(list(true.values()), axis=0))
+    print(
+        f"In COLMAP's own model, {len(off)} photos lie within {max(off) / extent:.2%} of its extent"
+    )
+
+
 def measure_afresh(name: str) -> list[object]:
     with tempfile.TemporaryDirectory() as scratch:
         return measure(name, Path(scratch))
@@ -99,4 +123,6 @@ if __name__ == "__main__":
         "Strangers",
         "Locate / features",
     ]
-    print_table(header, map(measure_afresh, sys.argv[1:] or ["castle19", "monstree", "seneca"]))
+    print_table(header, map(measure_afresh, sys.argv[1:] or ["castle19", "monstree"]))
+    with tempfile.TemporaryDirectory() as temporary:
+        in_plain_colmap(Path(temporary))

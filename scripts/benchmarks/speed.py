@@ -19,6 +19,7 @@ from scenes import CACHE, DATA, SCENES, mean_yield, mixed_folder, print_table
 from timing import Cost, run_pairpick, run_python
 
 import pairpick
+from pairpick.embedding.networks import QUICK_NETWORK
 
 PEERS = Path(__file__).with_name("peers.py")
 LARGE_PHOTOS = 200
@@ -43,7 +44,10 @@ def stage_times(images: Path, index: Path) -> dict[str, float]:
     """A stage lasts until its last report of progress."""
     ends, start = dict[str, float](), time.perf_counter()
     pairpick.build_index(
-        images, index, progress=lambda stage, *_: ends.update({stage: time.perf_counter()})
+        images,
+        index,
+        pairpick.BuildOptions(model=QUICK_NETWORK),
+        progress=lambda stage, *_: ends.update({stage: time.perf_counter()}),
     )
     pairpick.export_pairs(index, index.with_suffix(".txt"))
     ends["Scoring, storing and choosing"] = time.perf_counter()
@@ -81,7 +85,7 @@ def draw(points: dict[str, tuple[float, float]], path: str) -> None:
 
 def main(scratch: Path, plot: str) -> None:
     images, tree, large = mixed_folder(), vocabulary_tree(), large_folder()
-    run_pairpick("demo", "--no-mapping")  # so that none pays for a download or a cold disk cache
+    run_pairpick("demo", "--no-mapping", "-o", scratch / "demo")  # so that none pays for a download
     ours, torch = start_up(scratch)
     print(f"On {processor()}")
     print(f"Ten photos: {ours:.2f} CPU s, against {torch:.2f} to import torch: {ours / torch:.2f}")

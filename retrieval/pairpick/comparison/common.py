@@ -35,7 +35,9 @@ def find_common(photos: Photos, views: Array, pooling: Pooling | None) -> Common
     parts = [_placed(found[view], size) for view, size in enumerate(sizes)]
     places, vectors = map(np.concatenate, zip(*parts, strict=True))
     owner = np.repeat(np.arange(len(views)), [len(own) for own, _ in parts])
-    i, j = KDTree(places * (NEAR / EXACT, NEAR / EXACT, 1, 1)).query_pairs(1, output_type="ndarray").T
+    i, j = (
+        KDTree(places * (NEAR / EXACT, NEAR / EXACT, 1, 1)).query_pairs(1, output_type="ndarray").T
+    )
     same = (owner[i] != owner[j]) & (np.einsum("ij,ij->i", vectors[i], vectors[j]) > RECURRING)
     i, j = np.r_[i[same], j[same]], np.r_[j[same], i[same]]
     others = np.bincount(np.unique(i * len(views) + owner[j]) // len(views), minlength=len(owner))
