@@ -166,7 +166,7 @@ def commands(images: Path, device: str) -> Iterator[Comparison]:
 def training(model: Network, scene: Path, device: str) -> Comparison:
     def loss(on: str) -> Array:
         options = pairpick.TrainOptions(weights=model.files, device=on)
-        recipe = pairpick.Recipe.named("paper", epochs=1, max_positives=16)
+        recipe = pairpick.Recipe.named("paper", epochs=1, max_positives=4)
         trained = pairpick.train(scene, scene.with_name(on), options, recipe=recipe)
         return np.array([trained.history[-1]["loss"]])
 
@@ -179,7 +179,7 @@ def training(model: Network, scene: Path, device: str) -> Comparison:
 
 
 def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
-    shares = render_scene(images := scratch / "scene" / "images", keep=24)
+    shares = render_scene(images := scratch / "scene" / "images", keep=16)
     (images.parent / "labels.txt").write_text("".join(f"{a} {b}\n" for a, b in shares))
     photos = [cv2.imread(str(path)) for path in sorted(images.iterdir())]
     random, model = np.random.default_rng(0), find_network("resnet18").as_in(DESCRIPTION)

@@ -100,6 +100,7 @@ def test_an_output_among_the_photos_keeps_its_index_elsewhere(pan, tmp_path, mon
     assert len(list(tmp_path.glob("pairpick/indexes/*"))) == 1
 
 
+@pytest.mark.slow
 def test_help_and_stored_indexes_load_neither_torch_nor_faiss(pan, tmp_path):
     for arguments in (
         ["--help"],

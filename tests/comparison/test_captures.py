@@ -73,6 +73,7 @@ def test_a_true_loop_is_no_look_alike(courtyard, tmp_path):
     assert pairpick.export_pairs(courtyard.index, tmp_path / "p").look_alikes == []
 
 
+@pytest.mark.slow
 def test_an_overlay_is_masked_so_that_two_scenes_stay_two(tmp_path):
     images = strip(tmp_path / "in", [f"a{n:02}.jpg" for n in range(11)], 100, step=STEP)
     for path in strip(images, [f"b{n:02}.jpg" for n in range(11)], 200, step=STEP).iterdir():

@@ -105,6 +105,7 @@ def test_old_and_new_layer_records_read_alike(tmp_path, mean, old):
 
 
 @pytest.mark.skipif("PAIRPICK_TEST_OPENCV4" not in os.environ, reason="needs OpenCV 4's reader")
+@pytest.mark.slow
 def test_hybridcnn_agrees_with_opencvs_caffe_reader(tmp_path, mean):
     random, photo = np.random.default_rng(0), mural(0, 227, 227)
     layers = {

@@ -28,6 +28,7 @@ def test_the_fit_drops_what_differs_within_pairs():
     assert twins_found(vectors) < 0.15 and twins_found(through_fc7(vectors, fc7)) > 0.6
 
 
+@pytest.mark.slow
 def test_the_fit_ranks_better_and_so_does_its_checkpoint(courtyard, tmp_path):
     metrics = pairpick.evaluate(courtyard.index, courtyard.labels, tmp_path / "curves")
     assert metrics["roc_auc"] > metrics["before_fit"]["roc_auc"]
@@ -69,6 +70,7 @@ def test_own_descriptors_take_the_trunks_place(pan, tmp_path, kind):
     assert "Cannot read descriptors" in refused(*build, pan.labels)
 
 
+@pytest.mark.slow
 def test_growth_checks_only_new_photos_and_recompute_all(tmp_path):
     images, index = strip(tmp_path / "in", [f"{n:02}.jpg" for n in range(76)]), tmp_path / "index"
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 import safetensors.torch
 import torch
 import torchvision
@@ -31,6 +32,7 @@ def standard_input(photo):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_alexnet_gives_torchvisions_fc7(tmp_path, alexnet_weights):
     photo, reference = mural(0, 227, 227), torchvision.models.alexnet().eval()
     reference.load_state_dict(torch.load(alexnet_weights, weights_only=True))

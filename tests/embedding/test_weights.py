@@ -30,6 +30,7 @@ def zero_a_part(path):
         file.write(bytes(100_000))
 
 
+@pytest.mark.slow
 def test_offline_an_index_keeps_its_patches_and_a_published_file_serves_every_command(
     pan, machine, tmp_path
 ):
@@ -59,6 +60,7 @@ def test_damaged_weights_are_named_or_fetched_again(pan, machine, tmp_path):
     assert machine(*command, offline="0").status == 0 and snapshot(own / "snapshots") == whole
 
 
+@pytest.mark.slow
 def test_a_damaged_graph_in_the_cache_is_converted_again(pan, machine, tmp_path):
     command = "pairs", pan.images, "--no-rerank", "--format", "csv", "-o"
     ok(*command, tmp_path / "clean")

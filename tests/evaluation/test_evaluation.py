@@ -94,6 +94,7 @@ def test_bow_labels_need_only_photos(pan, tmp_path):
     assert 6 <= len(pairs_in(tmp_path / "labels")) <= 12
 
 
+@pytest.mark.slow
 def test_the_figures_follow_from_the_rows(courtyard, tmp_path):
     ok("build-index", courtyard.images, "-o", tmp_path / "plain", "--no-rerank")
     ok("evaluate", courtyard.index, tmp_path / "plain", "--truth", courtyard.labels, "-o", tmp_path)

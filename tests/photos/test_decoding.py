@@ -47,6 +47,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 def test_every_format_finds_its_own_jpeg_first(tmp_path):
     (tmp_path / "queries").mkdir()
     for seed, (name, write) in enumerate(WRITERS.items()):

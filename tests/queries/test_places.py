@@ -95,6 +95,7 @@ def test_an_index_of_own_descriptors_answers_for_given_vectors(pan, tmp_path):
     assert "same network" in refused("query", index, query, "--descriptors", tmp_path / "q.npz")
 
 
+@pytest.mark.slow
 def test_an_open_index_follows_a_rebuild_without_a_failed_query(pan, tmp_path):
     images, folder = copy_of(pan.images, tmp_path / "images", 6), tmp_path / "index"
     pairpick.build_index(images, folder)
@@ -139,6 +140,7 @@ def test_pairs_for_sift_keep_the_quick_network_until_build_index(pan, tmp_path):
         assert "Model: resnet18" in ok("build-index", pan.images, "-o", tmp_path / "j", *flags).err
 
 
+@pytest.mark.slow
 def test_a_learned_list_ties_two_visits_all_along_and_leaves_no_photo_out(tmp_path):
     names = [f"{number:02}.jpg" for number in range(14)]
     day, night = (strip(tmp_path / name, names, step=80) for name in ("day", "night"))

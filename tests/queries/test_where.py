@@ -60,6 +60,7 @@ def test_a_videos_frames_are_named_by_their_times(tagged, tmp_path):
         assert abs(int(match.image[:2]) - seconds * 25 * 20 / 80) <= 1
 
 
+@pytest.mark.slow
 def test_a_sequence_carries_a_blurred_frame_and_leaves_a_stretch_outside(tagged, tmp_path):
     """It goes on, stops, turns back, leaves the index, and comes back elsewhere."""
     way = [1, 2, 3, 4, 5, 6, 6, 5, 4, *[None] * 5, 9, 10]

@@ -229,10 +229,21 @@ def test_a_denied_pair_is_not_shown_as_verified_and_the_terminal_names_its_file(
     out = shutil.copytree(small / "out", tmp_path / "out")
     assert f"Denied: 1 pair, read from {deny}" in ok("reconstruct", "-o", out, "--deny", deny).err
     page.open(out / "report.html")
-    pair = page.run("return pairsOf[0].find((pair) => otherOf(pair, 0) === 1)")
-    assert page.run(f"return [standing({pair}), data.holds[{pair}]]") == [
-        "denied, so it is left out",
-        0,
+    assert page.text("#marked small").startswith("Applied")
+    assert page.run("return partnersOf(0).map((pair) => otherOf(pair, 0))").count(1) == 0
+    ok(
+        "report",
+        out / "index",
+        "--project",
+        out / "database.db",
+        "--deny",
+        deny,
+        "-o",
+        tmp_path / "r.html",
+    )
+    page.open(tmp_path / "r.html")
+    assert page.run("return pairsOf[0].filter(isDenied).map(standing)") == [
+        "denied, so it is left out"
     ]
 
 

@@ -36,6 +36,7 @@ def assert_same_cameras(ours, local):
     np.testing.assert_allclose(scale * ours.centres, local.centres, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_workers_gives_one_machines_result(
     pan, cluster, tmp_path, monkeypatch
 ):

@@ -52,6 +52,7 @@ def test_several_inputs_need_no_symbolic_links(pan, tmp_path, monkeypatch):
     assert seen.pop("notes.txt") and seen == snapshot(tmp_path / "a")
 
 
+@pytest.mark.slow
 def test_no_query_loads_a_second_openmp_runtime(small):
     """Each of these four brings its own."""
     after = "assert len({'torch', 'faiss', 'pycolmap', 'sklearn'} & sys.modules.keys()) <= 1"
@@ -87,6 +88,7 @@ def test_a_project_begun_on_a_gpu_goes_on_without_one(small, tmp_path):
     assert "Registered: 6 of 6" in ok("reconstruct", "-o", out, "--remap").err
 
 
+@pytest.mark.slow
 def test_without_torch_the_published_models_run_and_training_says_what_is_missing(pan, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
     run = partial(in_new_process, PYTHONPATH=str(tmp_path))

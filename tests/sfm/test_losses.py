@@ -69,6 +69,7 @@ def test_a_folder_with_the_one_ledger_of_old_stays_its_commands(pan, tmp_path):
 
 
 @pytest.mark.parametrize("inputs", [["in"], ["in/ground", "in/drone"]])
+@pytest.mark.slow
 def test_a_folder_that_is_empty_for_a_moment_cuts_no_model(small, tmp_path, inputs):
     copy_of(small / "images", ground := tmp_path / "in/ground")
     drone, out = copy_of(small / "more", tmp_path / "in/drone"), tmp_path / "m"
@@ -173,6 +174,7 @@ def test_denied_pairs_stay_denied_when_a_project_gains_an_input(small, tmp_path,
         ]
 
 
+@pytest.mark.slow
 def test_an_excluded_photo_leaves_no_name_in_a_project(small, tmp_path):
     photos, out = copy_of(small / "images", tmp_path / "in"), tmp_path / "out"
     shutil.copy(small / "more/2.jpg", photos / "secret.jpg")
@@ -185,6 +187,7 @@ def test_an_excluded_photo_leaves_no_name_in_a_project(small, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_scene_keeps_its_number_and_a_users_mesh_stays_with_it(two_scenes, tmp_path):
     photos, out = shutil.copytree(two_scenes / "images", tmp_path / "in"), tmp_path / "out"
     later = [(photos / f"a/{n}.jpg").rename(tmp_path / f"{n}.jpg") for n in (0, 4, 5)]

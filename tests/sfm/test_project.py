@@ -97,6 +97,7 @@ def test_a_run_without_a_model_or_on_the_wrong_photos_changes_nothing(project, p
     assert not (project / "previous").exists()  # nothing had to be mapped again
 
 
+@pytest.mark.slow
 def test_a_flag_changes_just_that_setting_and_overwrite_forgets_all(project):
     def settings():
         return json.loads((project / "project.json").read_text())["settings"]
@@ -142,6 +143,7 @@ def test_a_remembered_list_may_name_a_photo_that_has_gone(project):
     assert np.linalg.norm(centres(project / "sparse/0")["3b.jpg"] - before["3.jpg"]) < 0.2
 
 
+@pytest.mark.slow
 def test_a_kill_while_the_files_move_in_is_completed_by_the_next_run(project, small):
     copy_of(small / "more", project.parent / "images")
     result = in_new_process("reconstruct", "-o", project, before=KILL_WHILE_PUBLISHING)
@@ -150,6 +152,7 @@ def test_a_kill_while_the_files_move_in_is_completed_by_the_next_run(project, sm
     assert len(centres(project / "previous/0")) == 6 and has_theirs(project)
 
 
+@pytest.mark.slow
 def test_a_broken_video_costs_neither_the_frames_before_nor_the_files_among_them(tmp_path):
     frames = [pixels[::2, ::2] for pixels in render(20, 0.15)[1]]
     out = "-o", tmp_path / "out", "--max-features", 500

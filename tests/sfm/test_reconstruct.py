@@ -86,6 +86,7 @@ def test_a_second_run_does_only_what_has_changed(again):
     assert len(rows(out / "database.db", "images")) == 9
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_model(built, again):
     shutil.rmtree(again / "out")
     command = "reconstruct", again / "images", "-o", again / "out", *QUICK
@@ -97,6 +98,7 @@ def test_a_killed_run_resumes_to_the_same_model(built, again):
         assert rows(again / "out/database.db", table) == rows(built[0] / "out/database.db", table)
 
 
+@pytest.mark.slow
 def test_a_video_beside_a_folder_gets_one_camera_of_its_own(built, tmp_path):
     photos = copy_of(built[0] / "images/day 1", tmp_path / "stills", 3)
     video = save_video(tmp_path / "walk.mp4", [f[::2, ::2] for f in render(20, 0.15)[1]])
@@ -110,6 +112,7 @@ def test_a_video_beside_a_folder_gets_one_camera_of_its_own(built, tmp_path):
     assert snapshot(photos) == before
 
 
+@pytest.mark.slow
 def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path, monkeypatch):
     from pairpick.core.edges import Edges
     from pairpick.sfm.mapping.scene_mapper import SceneMapper
@@ -201,6 +204,7 @@ def test_a_tiny_budget_or_a_list_is_blamed_and_not_the_photos(small, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_zoom_gets_a_focal_length_a_photo_unless_a_flag_forbids_it(tmp_path):
     focals = np.linspace(480, 760, 8)
     for number, (camera, focal) in enumerate(zip(render(8)[0], focals, strict=True)):

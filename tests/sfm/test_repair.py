@@ -58,6 +58,7 @@ def test_labels_from_a_database_mark_failures_with_zero(split, tmp_path):
     assert strengths == tried(split) and strengths[frozenset(("f00.jpg", "f11.jpg"))] == 0
 
 
+@pytest.mark.slow
 def test_match_fills_and_extends_a_database(tmp_path):
     names = [f"{n:02}.jpg" for n in range(30)]
     everything = strip(tmp_path / "all", names, step=90)

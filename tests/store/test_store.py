@@ -27,7 +27,7 @@ writer.SHARD_RECORDS, copies, copying = 2, [], threading.Lock()
 def copy(event, arguments):
     if event not in ("open", "os.rename", "os.remove") or {index!r} + "/" not in str(arguments[0]):
         return
-    if copying.acquire(blocking=False):
+    if os.path.isdir({index!r}) and copying.acquire(blocking=False):
         copies.append(shutil.copytree({index!r}, f"{copies}/{{len(copies)}}"))
         copying.release()
     if {kill} and event == "os.rename" and "catalog-" in str(arguments[1]):

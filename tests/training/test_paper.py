@@ -84,6 +84,7 @@ def test_a_grey_photo_makes_its_partner_grey(pan, tmp_path):
     assert (np.ptp(inputs, axis=3).max((1, 2)) == 0).tolist() == [True, False, True, False]
 
 
+@pytest.mark.slow
 def test_a_few_steps_pull_positives_in_and_push_negatives_out(scene, alexnet):
     recipe = replace(PAPER, fc7_rate=3e-3, trunk_rate=3e-4)
     siamese, optimiser = Siamese(alexnet, "cpu"), make_optimiser(alexnet, recipe)

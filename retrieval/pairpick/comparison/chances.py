@@ -33,6 +33,7 @@ OF_PATCHES = 7  # the first so many of those are the patches', and the rest the 
 SIFT_WEIGHTS = (
     *(1.51, -0.6, 0.19, 2.42, -0.03, -0.48, 1.4, 0.94, 1.4, 0.89, -1.08, -0.26, 0.03, -4.74),
 )
+VISIT = 5  # photos; those of smaller visits are loose photos, and all rival each other
 ONE_KIND = 0.5  # the cosine of tokens, below which it no longer tells kinds of place apart
 CHANCE_WORTH = 10.0  # matches; so the chance orders the doubtful pairs, and the check the sure ones
 
@@ -97,8 +98,9 @@ def own_chances(evidence: Evidence, places: Places, found: Findings) -> Array:
     levels = levels_of(evidence.rows)
     # A pair may itself be its photos' best impostor, so the collection's usual one stands in.
     usual = np.quantile(found.impostors, 0.25, axis=0)
+    visits = np.where(np.bincount(found.visits)[found.visits] >= VISIT, found.visits, -1)
     for photo, rows, partners in partners_of(evidence):
-        apart, visit = ~places.together(np.r_[photo, partners]), found.visits[partners]
+        apart, visit = ~places.together(np.r_[photo, partners]), visits[partners]
         rivals = rival_levels(
             levels[rows], apart[1:, 1:] & apart[0, 1:] & (visit[:, None] == visit)
         )

@@ -12,7 +12,7 @@ from pairpick_index import Array
 WITNESSES = 2.0  # the overlaps' chances that make two groups one place; one may be a look-alike
 # Partners reserved for a photo in other visits, and in each; its own would take them all.
 OTHER_VISITS, IN_EACH = 8, 2
-FAINT = 0.1  # the chance from which a pair is reserved, though its groups may be different places
+FAINT = 0.25  # the chance from which a pair is reserved, though its groups may be different places
 ALONGSIDE = 0.5  # of two visits' overlaps are above suspicion; of two like places', hardly any are
 GUESSES = 4  # for a photo with no likely partner; one fewer for each that it has
 RESERVED_SCORE = 4.0  # the least of such a pair; higher lets them take more of a small budget
@@ -20,7 +20,7 @@ RESERVED_SCORE = 4.0  # the least of such a pair; higher lets them take more of 
 
 def places_of(pairs: Candidates, group: Array) -> Array:
     """(photos,) each one's place: its group, and the groups that overlap that."""
-    pairs = pairs.take((pairs.overlap >= LIKELY) & (group[pairs.a] != group[pairs.b]))
+    pairs = pairs.take((pairs.overlap >= SAME_PLACE) & (group[pairs.a] != group[pairs.b]))
     codes, rows = np.unique(encode(group[pairs.a], group[pairs.b]), return_inverse=True)
     sizes, edges, witnesses = np.bincount(group), decode(codes), np.bincount(rows, pairs.overlap)
     needed = np.minimum(WITNESSES, SAME_PLACE * np.minimum(sizes[edges.a], sizes[edges.b]))

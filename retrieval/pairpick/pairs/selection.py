@@ -33,7 +33,7 @@ DEFAULT_PER_PHOTO = 15  # enough for the models of exhaustive matching; matching
 DEFAULT_SHARE = 0.58  # of all pairs, for collections so small that 15 a photo would be most
 BY_BURST_FRAME = 2  # pairs to other bursts for a frame that is no leader; they add little depth
 # By matcher, a chance. A higher limit saves failed matches, and loses the odd pair that joins.
-HOPELESS = {SIFT: 0.02, LEARNED: 0.15}
+HOPELESS = {SIFT: 0.02, LEARNED: 0.25}
 FEW_FRAMES, EARLY_PER_PHOTO = 0.15, 4  # a share of the photos; pairs for each leader
 MAX_EXHAUSTIVE = 20_000_000  # pairs; more would not fit in memory
 

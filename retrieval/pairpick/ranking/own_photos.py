@@ -8,7 +8,7 @@ import numpy as np
 
 from pairpick.comparison.check import Checked, Checker
 from pairpick.comparison.evidence import Evidence
-from pairpick.comparison.mirrors import are_opposed, find_hands
+from pairpick.comparison.mirrors import are_flipped, are_opposed, find_hands
 from pairpick.comparison.places import are_linked
 from pairpick.core.edges import Edges, components, decode, encode, from_lists
 from pairpick.core.records import BY_CHANCE, CONFIDENT, FIRM, Nominator
@@ -112,15 +112,16 @@ class OwnRanker(Ranker):
         self._matches.append((codes[found.checks >= CONFIDENT], found.matches))
 
     def mirror_suspects(self, nearest: Neighbours) -> Array:
-        """Frames that follow each other and match firmly are no mirror images, so skip those."""
+        """With the next frames, where no run of firm matches leads from one to the other."""
         evidence, asking = self.evidence, self._is_asking
         edges, following = evidence.edges, evidence["nominators"] & Nominator.ORDER > 0
-        run = components(
-            edges.take(evidence.near_in_context & (evidence["check"] >= 2 * FIRM)), evidence.count
-        )
+        # A mirror image of a symmetric facade matches firmly too, so a run ends at any suspect.
+        clear = evidence.degrees(edges.take(are_flipped(evidence.rows))) == 0
+        firm = evidence.near_in_context & (evidence["check"] >= 2 * FIRM)
+        run = components(edges.take(firm & clear[edges.a] & clear[edges.b]), evidence.count)
         following &= (asking[edges.a] | asking[edges.b]) & (evidence["check"] >= BY_CHANCE)
-        codes = np.union1d(super().mirror_suspects(nearest), evidence["code"][following])
-        return codes[np.not_equal(*run[np.array(decode(codes))])]
+        following &= run[edges.a] != run[edges.b]
+        return np.union1d(super().mirror_suspects(nearest), evidence["code"][following])
 
     def test_mirrors(self, nearest: Neighbours) -> None:
         super().test_mirrors(nearest)
