@@ -228,10 +228,12 @@ class Answerer:
             return []
         kept = ~(found.chances < least) & ~(found.mirrored & bool(options.output))
         own, matches = self._by_key.get(record.facts["key"].item()), list[Match]()
-        for row in np.flatnonzero(kept)[:k].tolist():
+        rows = np.flatnonzero(kept)[:k]
+        boxed = [] if options.output else found.photos[rows[found.verified[rows]]].tolist()
+        boxes = dict(zip(boxed, self._workers.map(query.box_in, boxed), strict=True))
+        for row in rows.tolist():
             photo, chance = int(found.photos[row]), float(found.chances[row])
-            verified = bool(found.verified[row])
-            box = query.box_in(photo) if verified and not options.output else None
+            verified, box = bool(found.verified[row]), boxes.get(photo)
             copies = [n for n in self._copies.get(index.originals[photo], [photo]) if usable[n]]
             # Among copies, the very same file goes first.
             for copy in sorted(copies, key=lambda n: n != own)[: k - len(matches)]:

@@ -81,6 +81,8 @@ class Ranker(ABC):
         active, shortlist = self._is_asking, first
         for round in range(1, ROUNDS + 1):
             shortlist = self.nearest(round)
+            if round > 1 and not active.any():
+                continue
             nearest = nominate.shortlisted(shortlist, self.asking)
             nominations = [
                 (Nominator.EMBEDDING, self.best_unchecked(nearest, BY_VECTORS * active)),
