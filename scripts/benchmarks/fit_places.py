@@ -85,7 +85,7 @@ def honesty(queries: list[Asked], weights: Array) -> list[float | str]:
 
 
 def fitted(queries: list[Asked]) -> tuple[Array, Array]:
-    return fit_score(queries), fit_chance(Examples.join([q.examples for q in queries]), SLIGHT)
+    return fit_score(queries), fit_chance(Examples.join([q.examples for q in queries]), SLIGHT, 1)
 
 
 if __name__ == "__main__":

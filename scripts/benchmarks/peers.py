@@ -1,6 +1,6 @@
 """What pairpick is timed against, each in a process of its own.
 
-usage: peers.py tree DATABASE TREE PAIRS | hloc IMAGES PAIRS | decode IMAGES
+usage: peers.py tree DATABASE TREE PAIRS | hloc IMAGES PAIRS
 """
 
 import sys
@@ -60,20 +60,7 @@ def hloc(images: str, pairs: str) -> None:
     write_by_rank({n: [names[i] for i in row] for n, row in zip(names, best, strict=True)}, pairs)
 
 
-def decode(images: str) -> None:
-    """The floor: pairpick's own reduced decode on all cores, and nothing else."""
-    from pairpick.photos.decoding import decode_file
-    from pairpick.photos.features import DECODED_AREA
-    from pairpick.photos.finding import find_photos
-    from pairpick.runtime.workers import start_workers
-
-    paths, start = [Path(images, n) for n in find_photos(Path(images))[0]], time.perf_counter()
-    with start_workers() as workers:
-        list(workers.map(lambda path: decode_file(path, DECODED_AREA).size, paths))
-    print(time.perf_counter() - start)
-
-
 if __name__ == "__main__":
-    if sys.argv[1:2] not in (["tree"], ["hloc"], ["decode"]):
+    if sys.argv[1:2] not in (["tree"], ["hloc"]):
         sys.exit(__doc__)
     globals()[sys.argv[1]](*sys.argv[2:])

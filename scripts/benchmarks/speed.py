@@ -8,7 +8,6 @@ import re
 import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +16,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scenes import CACHE, DATA, SCENES, mean_yield, mixed_folder, print_table
 from timing import Cost, run_pairpick, run_python
-
-import pairpick
-from pairpick.embedding.networks import QUICK_NETWORK
 
 PEERS = Path(__file__).with_name("peers.py")
 LARGE_PHOTOS = 200
@@ -38,20 +34,6 @@ def large_folder() -> Path:
             Image.fromarray(rolled).save(partial / f"{number:03}.jpg", quality=90)
         os.replace(partial, folder)
     return folder
-
-
-def stage_times(images: Path, index: Path) -> dict[str, float]:
-    """A stage lasts until its last report of progress."""
-    ends, start = dict[str, float](), time.perf_counter()
-    pairpick.build_index(
-        images,
-        index,
-        pairpick.BuildOptions(model=QUICK_NETWORK),
-        progress=lambda stage, *_: ends.update({stage: time.perf_counter()}),
-    )
-    pairpick.export_pairs(index, index.with_suffix(".txt"))
-    ends["Scoring, storing and choosing"] = time.perf_counter()
-    return dict(zip(ends, np.diff([start, *ends.values()]).tolist(), strict=True))
 
 
 def processor() -> str:
@@ -103,10 +85,6 @@ def main(scratch: Path, plot: str) -> None:
         ([name, *cost[:3], yields[name]] for name, cost in costs.items()),
     )
     draw({name: (cost.wall, yields[name]) for name, cost in costs.items()}, plot)
-    floor = float(run_python(PEERS, "decode", images).output)
-    stages = stage_times(images, scratch / "stages") | {"Decoding alone, the floor": floor}
-    print_table(["Stage", "Wall (s)"], stages.items())
-
     index, first = f"{lists[3]}.pairpick", costs["pairpick"]
     ratios = {
         "pairpick / the tree's pairing alone": (first, costs[TREE]),

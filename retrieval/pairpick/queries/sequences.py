@@ -26,7 +26,7 @@ JUMP = 0.003  # a frame, to any photo that it matches, or out of the index
 # Against a frame's odds of being matched: that it is blocked, and that it lies outside. With more
 # of the first, a longer stretch outside is taken for a blocked one.
 BLOCKED, OUTSIDE, SUREST = 0.03, 0.5, 30.0
-SOFTNESS = 2.0  # of score, for a factor of e; less trusts each frame's own order more
+SOFTNESS = 3.0  # of score, for a factor of e; less trusts each frame's own order more
 KEPT = 256  # photos, of each belief
 FAINT = 1e-3  # the chance from which a photo that a frame doesn't match itself is listed
 
