@@ -111,7 +111,7 @@ class Assessment:
         model, (middle, rim) = self.model, measures.rim_errors(self.model, self.pixel)
         cameras = [model.camera(photo) for photo in range(len(model))]
         plain = np.array([camera.family == PERSPECTIVE for camera in cameras])
-        if plain.any() and rim > max(RIM_ERROR, RIM_RATIO * middle):
+        if plain.any() and middle and rim > max(RIM_ERROR, RIM_RATIO * middle):
             text = f"The error is {rim / middle:.1f} times as large at the frame's edge as within."
             remedy = "Try --camera-model OPENCV, or OPENCV_FISHEYE for a very wide lens."
             yield Reason("edge", DOUBTFUL, text, remedy, [])
