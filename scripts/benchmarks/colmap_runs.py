@@ -1,8 +1,7 @@
-"""COLMAP's side of the benchmarks: features, exhaustive matches, a vocabulary tree, models."""
+"""COLMAP's side of the benchmarks: features, exhaustive matches and a vocabulary tree."""
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -70,14 +69,3 @@ def vocabulary_tree() -> Path:
         tree.build(options, pycolmap.FeatureDescriptorsFloat(sift, sample.astype(np.float32)))
         tree.write(path)
     return path
-
-
-def largest_model(database: Path, images: Path, seed: int, keep: Path | None = None) -> int:
-    """Photos in the largest model of the incremental mapper, which is written to `keep`."""
-    options = pycolmap.IncrementalPipelineOptions(random_seed=seed, extract_colors=False)
-    with tempfile.TemporaryDirectory() as folder:
-        models = pycolmap.incremental_mapping(database, images, folder, options)
-    largest = max(models.values(), key=lambda model: model.num_reg_images(), default=None)
-    if keep and largest:
-        largest.write(keep)
-    return largest.num_reg_images() if largest else 0

@@ -65,6 +65,11 @@ class Route:
             for gait in GAITS
         ]
 
+    @cached_property
+    def any_step(self) -> sparse.csr_array:
+        """(from, to), nonzero where some gait leads."""
+        return sum(self.steps[1:], self.steps[0])
+
 
 class Follower:
     """The belief after the frames so far."""
@@ -117,7 +122,7 @@ def _weighed(frame: Ranked, beliefs: list[Belief], usable: Array, route: Route) 
     weights = odds * np.prod(expected + JUMP, axis=0) + BLOCKED * np.maximum(carried, 0)
     weights /= weights.sum() + OUTSIDE * np.prod([belief.outside + JUMP for belief in beliefs])
     # The chance of showing one place is that of the camera being within a step of the photo.
-    beside = sum(route.steps)[photos][:, photos].toarray() > 0  # type: ignore[index]
+    beside = route.any_step[photos][:, photos].toarray() > 0
     chances = np.minimum(beside @ weights, 1)
     checks, mirrored, verified = (np.pad(part, (0, added)) for part in frame[3:6])
     scores = np.log(np.maximum(weights, 1e-300))

@@ -33,16 +33,13 @@ def score(mapper: SceneMapper, models: list[Model]) -> float:
     if not models:
         return 0.0
     found, total = review(mapper.matched, models), 0.0
-    holder = dict(
-        zip(mapper.matched.names, model_numbers(models, mapper.matched.names), strict=True)
-    )
     for number, (model, folded) in enumerate(zip(models, found.folded, strict=True)):
         observations = np.bincount(model.observations.photo, minlength=len(model))
         precision = mapper.update.pixel(mapper.scene) / max(model.mean_error, 1e-3)
         worth = (1 + np.minimum(model.held / WEAK, 1)) / 2
         worth += PRECISION_WORTH * np.log1p(observations * precision / WEAK)
         worth /= 2 - has_usual_focals(model)
-        own = [holder[name] == number for name in model.names]
+        own = model_numbers(models, model.names) == number
         total += worth[own].sum() * (1 - folded / len(model)) * (1 if number else 2)
     return total * min(1, found.share_borne_out() / BORNE_OUT)
 

@@ -85,7 +85,6 @@ class Site:
         colmap: Helper,
     ) -> None:
         self.model, self._frame, self._options, self._colmap = model, frame, options, colmap
-        self.rows = {name: row for row, name in enumerate(model.names)}
         sample = range(0, len(model), -(-len(model) // SAMPLE_PHOTOS))
         self._projection = fit_projection(np.concatenate([described(n)[1][::4] for n in sample]))
 
