@@ -6,6 +6,7 @@ writes, and `=name` is a file of the workspace that it is meant to change, and s
 
 import shutil
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from commands import ok
@@ -92,7 +93,7 @@ def build(folder: Path):
         path = folder / ("queries" if number in (2, 7) else "images") / f"{number}.jpg"
         save(Image.fromarray(pixels).reduce(2), path, quality=95)
     names = sorted(path.name for path in (folder / "images").iterdir())
-    neighbours = zip(names, names[1:], strict=False)
+    neighbours = pairwise(names)
     (folder / "names.txt").write_text("".join(f"{name}\n" for name in names))
     (folder / "labels.txt").write_text("".join(f"{a} {b} 50\n" for a, b in neighbours))
     (folder / "allow.txt").write_text("0.jpg 5.jpg\n")
