@@ -114,6 +114,9 @@ class Database:
             for camera, data in execute(
                 "SELECT sensor_id, sensor_from_rig FROM rig_sensors WHERE rig_id = ?", (rig,)
             ):
+                if not data:  # the rig's file gave no pose
+                    poses[camera] = np.full((4, 4), np.nan)
+                    continue
                 values, poses[camera] = np.frombuffer(data), np.eye(4)
                 poses[camera][:3, :3] = Rotation.from_quat(
                     values[:4], scalar_first=True

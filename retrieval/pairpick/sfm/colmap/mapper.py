@@ -1,5 +1,6 @@
 """Run COLMAP's mapper and its bundle adjustment. What needs pycolmap runs in a helper process."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,12 +13,14 @@ import numpy as np
 
 from pairpick.colmap.database import PAIR_FACTOR, Geometry, TriedPair, open_database, pair_id
 from pairpick.colmap.model import quiet_pycolmap
+from pairpick.core.errors import warn
 from pairpick.core.results import Progress
 from pairpick.runtime.helper import Helper, tell_parent
 from pairpick.runtime.outputs import scratch_folder
 from pairpick.sfm.colmap.arrays import as_arrays, from_arrays
 from pairpick.sfm.colmap.writing import working_copy, write_database
 from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.geometry.rigs import fit_rig
 from pairpick_index import Array
 
 MOST_ERROR = 2.5  # pixels that features were found at; an observation further off is dropped
@@ -29,6 +32,10 @@ GLOBAL_TRACKS, GLOBAL_VIEWS = 40, 20
 # An exact step of an adjustment costs the square of each track's length. Beyond this usual length,
 # or so many photos, steps are approximate, and straighten a bow less well.
 LONG_TRACKS, MOST_EXACT = 30, 10_000
+# Each step that COLMAP's mappers share among threads is a race: the first thread to find a starting
+# pair stops the others, RANSAC keeps what any has found so far, and Ceres adds up in the order that
+# they finish. So only one thread gives the same model every time.
+THREADS = 1
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,7 @@ def _options(pycolmap: Any, job: Job) -> Any:
     """COLMAP's incremental mapper, with less bundle adjustment on the way."""
     options = pycolmap.IncrementalPipelineOptions(
         random_seed=job.seed,
+        num_threads=THREADS,
         extract_colors=False,
         ba_refine_focal_length=not job.focals_held,
         ba_refine_sensor_from_rig=not job.rig_held,
@@ -150,7 +158,9 @@ def map_globally(job: Job) -> list[Model]:
     """All cameras at once, so that the time grows only in step. Some may hold by no point."""
     with _working(job) as (pycolmap, copy):
         _numbered(job, copy)
-        options = pycolmap.GlobalPipelineOptions(random_seed=job.seed, multiple_models=False)
+        options = pycolmap.GlobalPipelineOptions(
+            random_seed=job.seed, num_threads=THREADS, multiple_models=False
+        )
         own = options.mapper
         own.track_required_tracks_per_view = GLOBAL_TRACKS
         own.track_max_num_views_per_track = GLOBAL_VIEWS
@@ -181,12 +191,46 @@ def map_globally(job: Job) -> list[Model]:
 def map_into(job: Job, images: Path, folder: Path) -> list[Model]:
     """For a user's database. The models go to `folder` as COLMAP made them, with any rigs."""
     with _working(job, folder) as (pycolmap, copy):
-        models = _map(pycolmap, copy, job, _options(pycolmap, job))
+        models = _map_with_rigs(pycolmap, copy, job)
         for number, model in enumerate(models):
             model.extract_colors_for_all_images(images)
             (folder / str(number)).mkdir()
             model.write(folder / str(number))
         return [as_arrays(model, copy.parent) for model in models]
+
+
+def _map_with_rigs(pycolmap: Any, copy: Path, job: Job) -> list[Any]:
+    """COLMAP maps no rig whose poses are unknown, so a first model without that rig gives them."""
+    options = _options(pycolmap, job)
+    with open_database(copy) as database:
+        rigs, camera_of = database.rigs(), database.camera_ids()
+    if not (unposed := [rig for rig in rigs if np.isnan(rig.poses).any()]):
+        return _map(pycolmap, copy, job, options)
+    (loose := copy.parent / "loose" / copy.name).parent.mkdir()
+    shutil.copyfile(copy, loose)
+    with write_database(loose) as database:
+        database.set_rigs([rig for rig in rigs if np.isfinite(rig.poses).all()])
+    if not (free := _map(pycolmap, loose, job, options)):
+        return []
+    model, row_of = as_arrays(free[0], loose.parent), np.full(max(camera_of) + 1, -1)
+    row_of[model.images] = np.arange(len(model))
+    poses = {}
+    for rig in unposed:
+        if fitted := fit_rig(model, row_of, rig.shots, {}):
+            keys = [camera_of[image] for image in fitted.shots.max(0).tolist()]
+            poses |= (
+                dict(zip(keys, fitted.poses, strict=True)) if len(keys) == len(rig.poses) else {}
+            )
+    with pycolmap.Database.open(copy) as database:
+        for own in database.read_all_rigs():
+            for sensor in [sensor for sensor in own.non_ref_sensors if sensor.id in poses]:
+                own.set_sensor_from_rig(sensor, pycolmap.Rigid3d(poses[sensor.id][:3]))
+            database.update_rig(own)
+    rigged = _map(pycolmap, copy, job, options)
+    if rigged and rigged[0].num_reg_images() >= len(model):
+        return rigged
+    warn("The photos don't show the poses that the rig lacks, so each was placed by itself.")
+    return free
 
 
 def _numbered(job: Job, copy: Path, matches: Sequence[Geometry] = ()) -> None:
