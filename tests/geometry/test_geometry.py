@@ -39,7 +39,14 @@ def verified(camera, pixels):
 def test_rays_are_colmaps_in_every_model(model):
     own = pycolmap.Camera.create_from_model_name(1, model, 700.0, 800, 600)
     params, extra = own.params.copy(), own.extra_params_idxs()
+    params[extra] = np.resize([0.011, 0.02, -0.006, 0.009, -0.013], len(extra))
     params[extra[:1]] = {"FOV": 0.6, "EUCM": 0.5}.get(model, -0.08)
+    if model == "EUCM":
+        params[-1] = 1.1
+    if model == "FULL_OPENCV":  # a calibration's rational terms are large, and nearly cancel
+        params[[4, 5, 8, 9, 10, 11]] = 2.1, 0.6, 0.02, 2.4, 1.1, 0.1
+    if LAYOUTS[model].focals == 2:
+        params[1:4] = 680, 410, 290
     own.params, pixels = params, np.random.default_rng(0).uniform(20, (780, 580), (50, 2))
     assert LAYOUTS[model].number == int(own.model)
     rays = Camera(model, (800, 600), tuple(params), True).rays(pixels)

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from pictures import as_stored, encoded, exif_with, gps_tags, likeness, mural, save
 from PIL import Image
 from PIL.TiffImagePlugin import IFDRational
+from pyproj import Transformer
 
 from pairpick.photos import exif, held
 from pairpick.photos.context import in_space, metres_apart, nearest_known
-from pairpick.photos.decoding import decode, decode_file
+from pairpick.photos.decoding import decode, decode_file, read_tags
 from pairpick.photos.features import DECODED_AREA as AREA
 
 TIME = "2021:03:04 05:06:07"
@@ -98,3 +99,56 @@ def test_a_drones_stated_error_and_angles():
     banked = held.down(with_xmp("Parrot", Pitch="0/1", Roll="3000/100"))
     assert banked == pytest.approx([0.5, 0, 0.75**0.5])
     assert held.down(with_xmp("senseFly", Pitch="0", Roll="-30")) == pytest.approx(banked)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".webp"])
+@pytest.mark.parametrize(
+    "values",
+    [
+        {
+            "GPSLatitude": "33,30.6S",
+            "GPSLongitude": "70,15,0W",
+            "GPSAltitude": "25/2",
+            "GPSAltitudeRef": 1,
+        },
+        {"GpsLatitude": "-33.51", "GpsLongtitude": "-70.25", "AbsoluteAltitude": "-12.5"},
+    ],
+)
+def test_a_geotag_in_xmp_alone_is_read_and_exifs_goes_first(tmp_path, suffix, values):
+    packet = with_xmp(**values)["XMLPacket"]
+    tags = read_tags(save(PHOTO, tmp_path / f"a{suffix}", xmp=packet))
+    assert (*exif.position(tags), exif.altitude(tags)) == pytest.approx((-33.51, -70.25, -12.5))
+    both = save(PHOTO, tmp_path / f"b{suffix}", xmp=packet, exif=exif_with(gps=gps_tags(1, 2)))
+    assert exif.position(read_tags(both)) == (1, 2)
+
+
+def test_the_place_shown_is_not_where_the_camera_stood():
+    place = with_xmp(GPSLatitude="1,0N", GPSLongitude="2,0E")["XMLPacket"]
+    packet = b"<i:LocationShown>%s</i:LocationShown>" % place
+    assert np.isnan(exif.position({"XMLPacket": packet})).all()
+
+
+@pytest.mark.parametrize(("reference", "metres"), [(0, 30), (1, -30), (2, 30), (3, -30)])
+def test_each_altitude_reference(reference, metres):
+    assert exif.altitude(tags_of(gps={5: bytes([reference]), 6: 30.0})) == metres
+
+
+def test_a_void_fix_is_no_position():
+    active, void = (tags_of(gps=gps_tags(1, 2) | {6: 30.0, 9: status}) for status in "AV")
+    assert exif.position(active) == (1, 2)
+    assert np.isnan([*exif.position(void), exif.altitude(void)]).all()
+
+
+@pytest.mark.parametrize(
+    ("zone", "band", "epsg"), [(17, "T", 32617), (54, "S", 32654), (56, "J", 32756)]
+)
+def test_a_name_holds_a_position_in_utm(tmp_path, zone, band, epsg):
+    path = save(PHOTO, tmp_path / f"@0584392.84@4477153.57@{zone}@{band}@@@pano@.jpg")
+    truth = Transformer.from_crs(epsg, 4326).transform(584392.84, 4477153.57)
+    assert exif.position(read_tags(path)) == pytest.approx(truth, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["@1@2@61@T@.jpg", "@1@2@17@I@.jpg", "@1@2@@@.jpg", "a@2x.jpg"])
+def test_other_names_leave_the_geotag_as_it_is(tmp_path, name):
+    path = save(PHOTO, tmp_path / name, exif=exif_with(gps=gps_tags(1, 2)))
+    assert exif.position(read_tags(path)) == (1, 2)

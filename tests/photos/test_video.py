@@ -14,6 +14,7 @@ from videos import save_video, wall_frames
 import pairpick
 from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
+from pairpick.photos.given import with_frames
 from pairpick.photos.telemetry import position_at, read_track
 from pairpick.sfm.project.inputs import gather_photos
 
@@ -210,3 +211,27 @@ def test_ordinary_subtitles_in_any_encoding_are_passed_over(tmp_path, encoding):
     video = save_video(tmp_path / "v.mp4", wall_frames(range(0, 200, 20)))
     video.with_suffix(".srt").write_text("1\n00:00:00,000 --> 00:00:01,000\nÇa va\n", encoding)
     assert "GPS" not in ok("frames", video, "-o", tmp_path / "out").err
+
+
+def frames_asked(path):
+    return with_frames([(path.name, path)], lambda *_: None)
+
+
+@pytest.mark.parametrize("starts", [(0, 0), (60_000, 0), (0, 60_000)])
+def test_the_clock_goes_on_through_joined_clips(tmp_path, recwarn, starts):
+    clips = (
+        save_video(tmp_path / "clip.ts", PAN, times=range(start, start + 2400, 40)).read_bytes()
+        for start in starts
+    )
+    (joined := tmp_path / "joined.mts").write_bytes(b"".join(clips))
+    seconds = [frame.seconds for _, frame in frames_asked(joined)]
+    assert seconds == pytest.approx([n / 25 for n in numbers(joined, tmp_path / "out")])
+    assert seconds[-1] > 4 and not recwarn
+
+
+@pytest.mark.parametrize(
+    ("suffix", "renamed"), [(".ts", ".ts"), (".mpg", ".mpg"), (".mp4", ".insv")]
+)
+def test_what_frames_reads_is_a_video_to_a_query(tmp_path, suffix, renamed):
+    video = save_video(tmp_path / f"a{suffix}", PAN[:20]).rename(tmp_path / f"a{renamed}")
+    assert len(frames_asked(video)) == len(numbers(video, tmp_path / "out")) > 1

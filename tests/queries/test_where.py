@@ -1,6 +1,8 @@
 """Where a query was taken: by geotags, along a sequence, and across a panorama's seam."""
 
+import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from PIL import Image, ImageFilter
 from videos import save_video, wall_frames
 
 import pairpick
+from pairpick.store.catalog import read_index
 
 METRE = 1 / 111_230  # of latitude, at 50° north
 
@@ -85,3 +88,42 @@ def test_a_view_across_a_panoramas_seam_finds_it(tmp_path):
     pairpick.build_index(tmp_path / "in", tmp_path / "index")
     [match] = pairpick.query(tmp_path / "index", save(Image.fromarray(view), tmp_path / "q.jpg"))
     assert match.image == "1.jpg"
+
+
+def test_a_folders_videos_are_answered_and_a_damaged_one_stops_nothing(tagged, tmp_path):
+    save_video(tmp_path / "walk.mp4", wall_frames([0, 10]))
+    (tmp_path / "cut.mp4").write_bytes(b"cut")
+    save(Image.fromarray(wall_frames([440])[0]), tmp_path / "q.jpg")
+    (tmp_path / "q.mov").write_bytes(b"a live photo's")
+    answers = pairpick.localise(tagged, [tmp_path, tmp_path / "cut.mp4"])
+    assert {match.query.split("@")[0] for match in answers.matches} == {"q.jpg", "walk.mp4"}
+    [skipped] = answers.skipped
+    assert skipped.name == "cut.mp4" and "not a video" in skipped.reason
+
+
+def test_an_index_gains_the_positions_in_its_names(tmp_path, monkeypatch):
+    """The first two have the same contents, and so share a record."""
+    for number, pixels in enumerate(wall_frames([0, 0, 320, 640])):
+        name = f"in/@0500000.00@{5538630.7 + 100 * number:.2f}@32@U@@.jpg"
+        save(Image.fromarray(pixels), tmp_path / name)
+    images, index = tmp_path / "in", tmp_path / "index"
+    with monkeypatch.context() as earlier:
+        earlier.setattr("pairpick.indexing.build.tags_of_name", lambda _: {}, raising=False)
+        assert pairpick.build_index(images, index).with_gps == 0
+    assert pairpick.build_index(images, index).described == 0
+    metres = (read_index(index).photos.facts["position"] - (50, 9)) / METRE
+    np.testing.assert_allclose(metres, [[0, 0], [100, 0], [200, 0], [300, 0]], atol=1)
+    name = "asked/@0500000.00@5538935.00@32@U@@.jpg"
+    save(Image.fromarray(wall_frames([650])[0]), tmp_path / name)
+    [position] = pairpick.localise(index, tmp_path / name).positions.values()
+    assert (position.latitude - 50) / METRE == pytest.approx(300, abs=25)
+
+
+def test_a_match_keeps_its_geotag_however_it_is_copied():
+    plain = pairpick.Match("q.jpg", "a.jpg", 1.0)
+    match = pairpick.Match(*plain).at(50.0, 8.0)
+    assert match._replace(score=2.0)._asdict() == match._asdict() | {"score": 2.0}
+    assert match._replace(latitude=51.0).latitude == 51 and "latitude=50.0" in repr(match)
+    copies = copy.copy(match), pickle.loads(pickle.dumps(match)), pairpick.Match(**match._asdict())
+    assert {match, *copies} == {match} and match != plain
+    assert match == tuple(plain) and len(match) == 7

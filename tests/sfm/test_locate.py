@@ -1,12 +1,14 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pycolmap
 import pytest
 from commands import ok, refused, snapshot
-from pictures import mural, render, save
+from pictures import as_stored, exif_with, mural, render, save
 from PIL import Image
+from videos import save_video
 
 import pairpick
 
@@ -66,3 +68,39 @@ def test_any_colmap_model_serves_with_its_photos_and_a_known_lens(small, tmp_pat
     pose = json.loads(said.out)
     assert pose["focal"] == 280
     assert np.linalg.norm(in_truth(small) * pose["centre"] - render(8)[0][2].centre) < 0.15
+
+
+def test_a_turned_photo_has_one_pose_as_a_path_an_image_or_a_video(small, tmp_path):
+    stored = as_stored(Image.open(small / "more/2.jpg"), 6)
+    path = save(stored, tmp_path / "a.jpg", quality=95, exif=exif_with(6))
+    video = save_video(tmp_path / "a.mp4", [np.asarray(stored)], rotation=-90)
+    with pairpick.open_project(small / "out") as project:
+        upright, *poses = project.locate([small / "more/2.jpg", path, Image.open(path), video])
+    right, down, ahead = np.array(upright.rotation)
+    assert len(poses) == 3
+    for pose in poses:
+        np.testing.assert_allclose(pose.rotation, [down, -right, ahead], atol=0.02)
+        assert pose.principal_point == pytest.approx([120, 160], abs=1)
+        assert pose.focal == upright.focal  # the model's camera serves
+
+
+def test_a_camera_model_without_figures_is_fitted(small, tmp_path):
+    cameras, photos = render(8)
+    offsets = np.stack(np.meshgrid(np.arange(400) - 199.5, np.arange(300) - 149.5), -1)
+    angles = np.linalg.norm(offsets, axis=-1, keepdims=True) / 360
+    places = offsets / 360 * np.tan(angles) / angles * 560 + (319.5, 239.5)
+    fisheye = cv2.remap(photos[2], places.astype("f4"), None, cv2.INTER_LINEAR)
+    path = save(Image.fromarray(fisheye), tmp_path / "a.png")
+    pose = json.loads(ok("locate", small / "out", path, "--camera-model", "fisheye", "--json").out)
+    assert pose["focal"] == pytest.approx(360, rel=0.05)
+    assert np.linalg.norm(in_truth(small) * pose["centre"] - cameras[2].centre) < 0.2
+    assert "camera model" in refused("locate", small / "out", path, "--camera-model", "wide")
+
+
+def test_a_model_without_photos_or_points_is_refused(small, tmp_path):
+    bare = pycolmap.Reconstruction(small / "out/sparse/0")
+    for point in list(bare.points3D):
+        bare.delete_point3D(point)
+    for model, cause in ((pycolmap.Reconstruction(), "no photos"), (bare, "no points")):
+        model.write(tmp_path)
+        assert cause in refused("locate", tmp_path, small / "more", "--images", small / "images")

@@ -35,7 +35,18 @@ SUFFIXES = (
     | HEIF_SUFFIXES
     | {".png", ".tif", ".tiff", ".webp", ".avif", ".bmp", ".ppm", ".pgm"}
 )
-VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".m4v", ".mkv", ".avi", ".mts", ".m2ts", ".webm"})
+# The kinds of video that are read, by FFmpeg's name for each container, with their suffixes.
+VIDEO_CONTAINERS = {
+    "mov": "mp4 mov m4v qt 3gp 3g2",
+    "matroska": "mkv webm",
+    "avi": "avi",
+    "mpegts": "mts m2ts m2t ts",
+    "mpeg": "mpg mpeg vob",
+    "asf": "wmv asf",
+    "flv": "flv",
+    "mxf": "mxf",
+}
+VIDEO_SUFFIXES = frozenset(f".{kind}" for own in VIDEO_CONTAINERS.values() for kind in own.split())
 
 
 def suffix_of(name: str) -> str:

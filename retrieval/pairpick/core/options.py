@@ -155,8 +155,6 @@ class LocateOptions:
         object.__setattr__(self, "camera_model", lens.camera_model)
         object.__setattr__(self, "camera_params", lens.camera_params)
         check_fields(self)
-        if lens.camera_model != "auto" and not lens.camera_params:
-            raise PairpickError("--camera-model needs the lens's figures; add --camera-params.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,7 +179,7 @@ class MatchOptions:
         object.__setattr__(self, "camera_model", self.camera_model.upper().replace("AUTO", "auto"))
 
 
-def camera_is_given(options: MatchOptions) -> bool:
+def camera_is_given(options: MatchOptions | LocateOptions) -> bool:
     return bool(options.camera_params) or options.camera_model != "auto"
 
 

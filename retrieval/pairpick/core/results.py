@@ -64,14 +64,44 @@ class Match(_MatchFields):
     latitude: float | None = None  # these two are from the geotag of `image`, in degrees
     longitude: float | None = None
 
+    def __new__(
+        cls,
+        *fields: Any,
+        latitude: float | None = None,
+        longitude: float | None = None,
+        **named: Any,
+    ) -> "Match":
+        match = super().__new__(cls, *fields, **named)
+        match.latitude, match.longitude = latitude, longitude
+        return match
+
     def at(self, latitude: float, longitude: float) -> "Match":
         """With that geotag, unless it is NaN."""
-        if not math.isnan(latitude):
-            self.latitude, self.longitude = round(latitude, 7), round(longitude, 7)
-        return self
+        if math.isnan(latitude):
+            return self
+        return self._replace(latitude=round(latitude, 7), longitude=round(longitude, 7))
 
+    # A named tuple's own methods know only its seven fields, and would drop the geotag.
     def _asdict(self) -> dict[str, Any]:  # type: ignore[misc]
         return super()._asdict() | {"latitude": self.latitude, "longitude": self.longitude}
+
+    def _replace(self, **changes: Any) -> "Match":  # type: ignore[misc, override]
+        return type(self)(**self._asdict() | changes)
+
+    __replace__ = _replace  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Match):
+            return self._asdict() == other._asdict()
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = _MatchFields.__hash__
+
+    def __repr__(self) -> str:
+        return f"Match({', '.join(f'{name}={own!r}' for name, own in self._asdict().items())})"
 
 
 class Position(NamedTuple):

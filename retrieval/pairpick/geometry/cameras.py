@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from pairpick_index import Array
 
 PERSPECTIVE, FISHEYE, PANORAMA = "perspective", "fisheye", "panorama"
 MOST_ANGLE = 0.6 * math.pi  # off the axis; a polynomial's tail says nothing about a lens
+UNDISTORTING_STEPS = 5  # each leaves about a twentieth of what tangential terms move a pixel by
 
 
 class Layout(NamedTuple):
@@ -20,6 +22,9 @@ class Layout(NamedTuple):
     family: str
     focals: int
     radial: tuple[int, ...] = ()  # where the coefficients of r³, r⁵, ... are among the rest
+    divisor: tuple[int, ...] = ()  # likewise of r², r⁴, ... in what a rational model divides by
+    tangential: tuple[int, ...] = ()  # OpenCV's p1 and p2
+    prism: tuple[tuple[int, int], ...] = ()  # a thin prism's shift in x and y, for r², r⁴, ...
 
 
 LAYOUTS = {
@@ -27,14 +32,16 @@ LAYOUTS = {
     "PINHOLE": Layout(1, PERSPECTIVE, 2),
     "SIMPLE_RADIAL": Layout(2, PERSPECTIVE, 1, (0,)),
     "RADIAL": Layout(3, PERSPECTIVE, 1, (0, 1)),
-    "OPENCV": Layout(4, PERSPECTIVE, 2, (0, 1)),
+    "OPENCV": Layout(4, PERSPECTIVE, 2, (0, 1), tangential=(2, 3)),
     "OPENCV_FISHEYE": Layout(5, FISHEYE, 2, (0, 1, 2, 3)),
-    "FULL_OPENCV": Layout(6, PERSPECTIVE, 2, (0, 1, 4)),
+    "FULL_OPENCV": Layout(6, PERSPECTIVE, 2, (0, 1, 4), divisor=(5, 6, 7), tangential=(2, 3)),
     "FOV": Layout(7, PERSPECTIVE, 2),
     "SIMPLE_RADIAL_FISHEYE": Layout(8, FISHEYE, 1, (0,)),
     "RADIAL_FISHEYE": Layout(9, FISHEYE, 1, (0, 1)),
-    "THIN_PRISM_FISHEYE": Layout(10, FISHEYE, 2, (0, 1, 4, 5)),
-    "RAD_TAN_THIN_PRISM_FISHEYE": Layout(11, FISHEYE, 2, (0, 1, 2, 3, 4, 5)),
+    "THIN_PRISM_FISHEYE": Layout(10, FISHEYE, 2, (0, 1, 4, 5), tangential=(2, 3), prism=((6, 7),)),
+    "RAD_TAN_THIN_PRISM_FISHEYE": Layout(
+        11, FISHEYE, 2, (0, 1, 2, 3, 4, 5), tangential=(7, 6), prism=((8, 10), (9, 11))
+    ),
     "SIMPLE_DIVISION": Layout(12, PERSPECTIVE, 1),
     "DIVISION": Layout(13, PERSPECTIVE, 2),
     "SIMPLE_FISHEYE": Layout(14, FISHEYE, 1),
@@ -88,7 +95,7 @@ class Camera:
         return replace(self, params=tuple(params))
 
     def rays(self, pixels: Array) -> Array:
-        """(n, 2) to (n, 3) unit. Tangential terms, which move a pixel very little, are left out."""
+        """(n, 2) to (n, 3) unit."""
         if self.family == PANORAMA:
             east, down = ((pixels / self.params - 0.5) * (math.tau, math.pi)).T
             ring = np.cos(down)
@@ -99,9 +106,26 @@ class Camera:
             rays = np.ones((len(plane), 3))
             rays[:, :2] = plane
             return rays / np.sqrt(np.vecdot(rays, rays))[:, None]
-        radius = np.maximum(np.hypot(*plane.T), 1e-12)
-        angle = self._off_axis(radius, self.params[focals + 2 :])
-        return np.column_stack([plane * (np.sin(angle) / radius)[:, None], np.cos(angle)])
+        layout, rest, radial = LAYOUTS[self.model], self.params[focals + 2 :], plane
+        if any(rest[at] for at in chain(layout.tangential, *layout.prism)):
+            for _ in range(UNDISTORTING_STEPS):
+                radial = plane - self._sideways(radial, rest)
+        radius = np.maximum(np.hypot(*radial.T), 1e-12)
+        angle = self._off_axis(radius, rest)
+        return np.column_stack([radial * (np.sin(angle) / radius)[:, None], np.cos(angle)])
+
+    def _sideways(self, radial: Array, rest: tuple[float, ...]) -> Array:
+        """(n, 2) what tangential and prism terms add to places that radial terms alone give."""
+        layout, places = LAYOUTS[self.model], radial
+        # Only this model computes them from the distorted place, and not from the undistorted one.
+        if self.model != "RAD_TAN_THIN_PRISM_FISHEYE":
+            radius = np.maximum(np.hypot(*radial.T), 1e-12)
+            angle = self._off_axis(radius, rest)
+            plain = angle if self.family == FISHEYE else np.tan(angle)
+            places = radial * (plain / radius)[:, None]
+        squares, tilt = np.vecdot(places, places)[:, None], np.take(rest, layout.tangential[::-1])
+        prism = (np.take(rest, at) * squares**n for n, at in enumerate(layout.prism, 1))
+        return 2 * places * (places @ tilt)[:, None] + tilt * squares + sum(prism)
 
     def _off_axis(self, radius: Array, rest: tuple[float, ...]) -> Array:
         """The angle of the rays that land `radius` focal lengths from the principal point."""
@@ -127,5 +151,8 @@ class Camera:
         rest = self.params[layout.focals + 2 :]
         angles = np.linspace(0, MOST_ANGLE if self.family == FISHEYE else 0.47 * math.pi, 1024)
         plain = angles if self.family == FISHEYE else np.tan(angles)
-        terms = (rest[at] * plain ** (2 * n + 3) for n, at in enumerate(layout.radial))
-        return np.maximum.accumulate(plain + sum(terms)), angles
+        above, below = (
+            1 + sum(rest[at] * plain ** (2 * n) for n, at in enumerate(terms, 1))
+            for terms in (layout.radial, layout.divisor)
+        )
+        return np.maximum.accumulate(plain * above / below), angles

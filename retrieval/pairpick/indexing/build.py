@@ -29,6 +29,7 @@ from pairpick.embedding.networks import (
 )
 from pairpick.indexing.lineage import Lineage, changes_between
 from pairpick.indexing.remembered import lineage_of, to_remember
+from pairpick.photos.exif import position, tags_of_name
 from pairpick.photos.finding import Found, find_among, mask_of, narrow, warn_of_videos
 from pairpick.runtime.gpu import find_device, has_nvidia_driver
 from pairpick.store.catalog import Photos, read_index, write_catalog
@@ -179,7 +180,23 @@ def _digest_inputs(folder: _Folder, options: BuildOptions, manifest: Manifest) -
     weights = _stamp(*map(Path, manifest.weights))
     settings = sorted(to_remember(options).items()), options.device, weights
     inputs = str(folder.root), folder.names, folder.stamps, folder.skipped, settings
-    return hashlib.sha256(ascii(inputs).encode()).hexdigest()
+    # So an index that was built without the positions in its names is not up to date.
+    named = ("named positions",) if any(map(tags_of_name, folder.names)) else ()
+    return hashlib.sha256(ascii(inputs + named).encode()).hexdigest()
+
+
+def _with_named_positions(photos: Photos) -> Photos:
+    """A record is of a file's contents, so what its name says is kept in the catalog alone."""
+    facts = photos.facts.copy()
+    for photo, name in enumerate(photos.names):
+        if tags := tags_of_name(name):
+            facts["position"][photo] = position(tags)
+    return replace(photos, facts=facts)
+
+
+def _lacks_named_positions(photos: Photos) -> bool:
+    named = _with_named_positions(photos).facts["position"]
+    return not np.allclose(named, photos.facts["position"], rtol=0, equal_nan=True)
 
 
 def _up_to_date(old: Manifest, folder: _Folder, options: BuildOptions) -> bool:
@@ -282,6 +299,7 @@ def _update(
         kept = sorted(keys)
         stamps = np.array([folder.stamps[n] for n in kept], np.int64)
         photos = store.keep([keys[n] for n in kept], [folder.names[n] for n in kept], stamps)
+        photos = _with_named_positions(photos)
         if lineage := folder.lineage:
             if not options.overwrite:
                 lineage.require_none_vanished(photos, [s.name for s in skipped], options.exclude)
@@ -300,7 +318,8 @@ def _update(
         same_network = before is not None and before.manifest.model_id == manifest.model_id
         earlier, confirmed = None, (np.empty(0, np.int64), np.empty(0, np.float32))
         if before and not options.recompute and before.manifest.settings == manifest.settings:
-            earlier = carry_over(before, photos) if same_network else None
+            if same_network and not _lacks_named_positions(before.photos):
+                earlier = carry_over(before, photos)
             confirmed = confirmed_before(before, photos)
         trained = read_layers(Path(network.files[0])) if network.trunk else None
         device = "cpu" if workers.remote else find_device(options.device)

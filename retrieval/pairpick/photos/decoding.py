@@ -111,7 +111,12 @@ def is_readable(path: Path) -> bool:
 
 
 def read_tags(path: Path) -> exif.Tags:
-    """A photo's EXIF tags, without decoding it; none if the file can't be read."""
+    """A photo's EXIF tags, without decoding it. A position in its name stands in for their own."""
+    return _tags_in(path) | exif.tags_of_name(path.name)
+
+
+def _tags_in(path: Path) -> exif.Tags:
+    """Empty if the file can't be read."""
     with suppress(OSError, Unreadable, Image.DecompressionBombError):
         if suffix_of(path.name) in RAW_SUFFIXES:
             return exif.tags_of_raw(read_file(path))

@@ -18,8 +18,8 @@ class Display:
     def __init__(self, stream: Any) -> None:
         self._aspect, self._graphs = stream.sample_aspect_ratio or 1, dict[object, Any]()
 
-    def picture(self, frame: Any) -> Image.Image:
-        filters = (*self._colours_and_size(frame), *_turns(frame))
+    def picture(self, frame: Any, upright: bool = True) -> Image.Image:
+        filters = (*self._colours_and_size(frame), *(_turning_filters(frame) if upright else ()))
         if frame.interlaced_frame:  # from one field: the other was taken a moment later
             (fields := _graph(frame, [("estdif", "mode=frame")])).push(frame)
             fields.push(None)
@@ -40,15 +40,20 @@ class Display:
         return [("scale", scale), ("format", "rgb24")]
 
 
-def _turns(frame: Any) -> list[tuple[str, ...]]:
-    """The display matrix takes a stored (x, y) to (a x + c y, b x + d y), and may mirror."""
+def turns(frame: Any) -> tuple[bool, bool, bool]:
+    """Whether to swap the axes, then mirror x, then mirror y, to stand a frame upright."""
     if not (matrix := frame.side_data.get("DISPLAYMATRIX")):
-        return []
+        return False, False, False
+    # The display matrix takes a stored (x, y) to (a x + c y, b x + d y).
     a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
     swap = abs(b) > abs(a)
     across, down = (c, b) if swap else (a, d)
+    return swap, across < 0, down < 0
+
+
+def _turning_filters(frame: Any) -> list[tuple[str, ...]]:
     steps = ("transpose", "cclock_flip"), ("hflip",), ("vflip",)
-    return [step for step, due in zip(steps, (swap, across < 0, down < 0), strict=True) if due]
+    return [step for step, due in zip(steps, turns(frame), strict=True) if due]
 
 
 def _graph(frame: Any, filters: Any) -> Any:

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +26,10 @@ _CAMERA_TAGS = (
 FILM_DIAGONAL = 43.27  # millimetres, of a 35 mm frame
 _MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # in each FocalPlaneResolutionUnit
 _DIRECTORIES = {ExifTags.IFD.Exif: ExifTags.TAGS, ExifTags.IFD.GPSInfo: ExifTags.GPSTAGS}
+# GPSAltitudeRef as each reader gives it. In Exif 3.0, 1 is below the ellipsoid and 3 below the sea.
+_BELOW = (1, b"\x01", [1], "1", 3, b"\x03", [3], "3")
+_DRONE_NAMES = {"GPSLatitude": ("GpsLatitude",), "GPSLongitude": ("GpsLongitude", "GpsLongtitude")}
+_UTM_NAME = re.compile(r"@(\d{1,7}(?:\.\d*)?)@(\d{1,8}(?:\.\d*)?)@(\d\d?)@([A-Za-z])@")
 
 
 def tags_of_image(image: Image.Image) -> Tags:
@@ -86,14 +91,52 @@ def capture_time(tags: Tags) -> float:
     return math.nan
 
 
+def tags_of_name(name: str) -> Tags:
+    """The position in a name such as `@0584392.84@4477153.57@17@T@...@.jpg`, as GPS tags.
+
+    Benchmarks of place recognition keep it there, as UTM east, north, zone and band.
+    """
+    if not (found := _UTM_NAME.match(name.rpartition("/")[2])):
+        return {}
+    import utm
+
+    east, north, zone, band = found.groups()
+    try:
+        # Not strict, since some benchmarks lay out a route from an east of zero.
+        place = utm.to_latlon(float(east), float(north), int(zone), band, strict=False)
+    except utm.OutOfRangeError:
+        return {}
+    return {
+        "GPSStatus": "A",
+        "GPSLatitude": abs(place[0]),
+        "GPSLatitudeRef": "NS"[int(place[0] < 0)],
+        "GPSLongitude": abs(place[1]),
+        "GPSLongitudeRef": "EW"[int(place[1] < 0)],
+    }
+
+
 def position(tags: Tags) -> tuple[float, float]:
     """Latitude and longitude in degrees, or NaNs. Cameras without a fix write zeros."""
-    with suppress(KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError):
-        latitude = _degrees(tags, "GPSLatitude", {"N": 1, "S": -1})
-        longitude = _degrees(tags, "GPSLongitude", {"E": 1, "W": -1})
-        if abs(latitude) <= 90 and abs(longitude) <= 180 and (latitude, longitude) != (0, 0):
-            return latitude, longitude
+    for degrees in () if _is_void(tags) else (_degrees, _xmp_degrees):
+        with suppress(KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError):
+            latitude = degrees(tags, "GPSLatitude", {"N": 1, "S": -1})
+            longitude = degrees(tags, "GPSLongitude", {"E": 1, "W": -1})
+            if abs(latitude) <= 90 and abs(longitude) <= 180 and (latitude, longitude) != (0, 0):
+                return latitude, longitude
     return math.nan, math.nan
+
+
+def _is_void(tags: Tags) -> bool:
+    """The receiver had no fix, so its figures are left over from an earlier one."""
+    return str(tags.get("GPSStatus") or xmp(tags, "GPSStatus")).strip("\0 ").upper() == "V"
+
+
+def _xmp_degrees(tags: Tags, name: str, signs: dict[str, int]) -> float:
+    """XMP has `48,51.5N` or `48,51,30N`. Drones write signed degrees, under names of their own."""
+    text = next(filter(None, (xmp(tags, own) for own in (name, *_DRONE_NAMES[name]))), "")
+    if text[-1:].isdigit():
+        return float(text)
+    return _degrees({name: text[:-1].split(","), f"{name}Ref": text[-1:]}, name, signs)
 
 
 def _degrees(tags: Tags, name: str, signs: dict[str, int]) -> float:
@@ -104,9 +147,15 @@ def _degrees(tags: Tags, name: str, signs: dict[str, int]) -> float:
 
 def altitude(tags: Tags) -> float:
     """Metres above sea level, or NaN."""
+    if _is_void(tags):
+        return math.nan
     with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
         metres = _number(tags["GPSAltitude"])
-        return -metres if tags.get("GPSAltitudeRef") in (1, b"\x01", [1]) else metres
+        return -metres if tags.get("GPSAltitudeRef") in _BELOW else metres
+    with suppress(ValueError, ZeroDivisionError, OverflowError):
+        above, _, below = (xmp(tags, "GPSAltitude") or xmp(tags, "AbsoluteAltitude")).partition("/")
+        metres = _number(float(above) / float(below or 1))
+        return -metres if xmp(tags, "GPSAltitudeRef") in _BELOW else metres
     return math.nan
 
 
@@ -151,6 +200,9 @@ def _xmp_values(packet: bytes) -> dict[str, str]:
     parser.EndElementHandler, parser.CharacterDataHandler = builder.end, builder.data
     with suppress(expat.ExpatError, ValueError, LookupError):
         parser.Parse(packet.lstrip(), True)
+    # IPTC's place of the subject has the same names as the camera's position.
+    shown = {part for e in elements if e.tag.endswith(":LocationShown") for part in e.iter()}
+    elements = [e for e in elements if e not in shown]
     found = (item for e in elements[::-1] for item in ((e.tag, e.text or ""), *e.attrib.items()))
     return {name.rpartition(":")[2]: text for name, text in found}
 

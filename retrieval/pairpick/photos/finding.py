@@ -104,12 +104,16 @@ def find_among(inputs: Sequence[Path], within: Sequence[str] = ()) -> Found:
 SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
 
 
+def find_videos(folder: Path) -> list[str]:
+    """But not the moment of video that a phone keeps beside a photo of the same name."""
+    names = find_photos(folder, SUFFIXES | VIDEO_SUFFIXES)[0]
+    stems = {splitext(name)[0] for name in names if is_photo_name(name)}
+    return [name for name in names if splitext(name)[0] not in stems]
+
+
 def warn_of_videos(folders: Sequence[Path], exclude: Sequence[str], used: Sequence[Path]) -> None:
-    """But not of the moment of video that a phone keeps beside a photo of the same name."""
     for folder in filter(Path.is_dir, folders):
-        names = find_photos(folder, SUFFIXES | VIDEO_SUFFIXES)[0]
-        stems = {splitext(name)[0] for name in names if is_photo_name(name)}
-        unused = (n for n in names if splitext(n)[0] not in stems and not matches_any(n, exclude))
+        unused = (name for name in find_videos(folder) if not matches_any(name, exclude))
         taken = {path.resolve() for path in used}
         if videos := [name for name in unused if (folder / name).resolve() not in taken]:
             warn(

@@ -12,16 +12,19 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.names import VIDEO_SUFFIXES, suffix_of
+from pairpick.core.names import VIDEO_SUFFIXES, is_photo_name, suffix_of
 from pairpick.core.results import Progress
 from pairpick.photos import exif
 from pairpick.photos.decoding import (
     Decoded,
+    Unreadable,
     decode,
     decode_file,
     eight_bit_rgb,
+    is_readable,
 )
-from pairpick.photos.finding import choose_photos
+from pairpick.photos.finding import choose_photos, find_photos, find_videos, without_raw_twins
+from pairpick.photos.orientation import upright_size, valid_orientation
 from pairpick.photos.reading import (
     Photo,
     PhotoFile,
@@ -39,10 +42,17 @@ def listed(given: Any) -> list[Any]:
     return [photo.read() if hasattr(photo, "read") else photo for photo in photos]
 
 
-def name_photos(given: Any, images: Path, root: Path | None) -> list[tuple[str, Any]]:
-    """In order. One that is no file is named for its place: `#0`, `#1`."""
+def name_photos(
+    given: Any, images: Path, root: Path | None, videos: bool = False
+) -> list[tuple[str, Any]]:
+    """In order. One that is no file is named for its place: `#0`, `#1`.
+
+    With `videos`, those in a folder follow its photos.
+    """
     photos = listed(given)
-    files = {n: _files(Path(p)) for n, p in enumerate(photos) if isinstance(p, str | PathLike)}
+    files = {
+        n: _files(Path(p), videos) for n, p in enumerate(photos) if isinstance(p, str | PathLike)
+    }
     names = _names({f: name for found in files.values() for f, name in found.items()}, images, root)
     return [
         entry
@@ -54,16 +64,34 @@ def name_photos(given: Any, images: Path, root: Path | None) -> list[tuple[str, 
 
 
 def with_frames(named: list[tuple[str, Any]], progress: Progress) -> list[tuple[str, Any]]:
-    """Each video gives way to its frames, which are named with their seconds: `walk.mp4@1.500`."""
+    """Each video gives way to its frames, which are named with their seconds: `walk.mp4@1.500`.
+
+    One without any gives way to an `Unreadable`.
+    """
 
     def frames(name: str, given: Any) -> list[tuple[str, Any]]:
-        if not (isinstance(given, Path) and suffix_of(given.name) in VIDEO_SUFFIXES):
+        if not (isinstance(given, Path) and _is_video(given)):
             return [(name, given)]
-        from pairpick.photos.video import read_frames
+        from pairpick.photos.video import UnreadableVideo, read_frames
 
-        return [(f"{name}@{frame.seconds:.3f}", frame) for frame in read_frames(given, progress)]
+        try:
+            found = read_frames(given, progress)
+        except UnreadableVideo as error:
+            return [(name, Unreadable(f"it {error.cause}"))]
+        return [(f"{name}@{frame.seconds:.3f}", frame) for frame in found]
 
     return [entry for name, given in named for entry in frames(name, given)]
+
+
+def _is_video(path: Path) -> bool:
+    """By its suffix; or, where that says nothing, by whether `frames` would read it."""
+    if suffix_of(path.name) in VIDEO_SUFFIXES:
+        return True
+    if is_photo_name(path.name) or not path.is_file():
+        return False
+    from pairpick.photos.video import opens_as_video
+
+    return opens_as_video(path) and not is_readable(path)  # FFmpeg opens a HEIC too
 
 
 def sequence_of(given: Any, by_folder: bool) -> Path | None:
@@ -93,7 +121,9 @@ def _from_pixels(photo: Any, area: int) -> Decoded | bytes:
         tags, upright = exif.tags_of_image(image), ImageOps.exif_transpose(image)
         shrink = max(1, int((upright.width * upright.height / area) ** 0.5))
         if isinstance(photo, Image.Image | np.ndarray) and min(upright.size) > 0:
-            return Decoded(eight_bit_rgb(upright, shrink), upright.size, 1, tags)
+            orientation = valid_orientation(tags.get("Orientation"))
+            stored = upright_size(upright.size, orientation)
+            return Decoded(eight_bit_rgb(upright, shrink), stored, orientation, tags)
     except OSError:  # PIL reads a file's pixels only now
         return b"damaged"
     except (TypeError, ValueError, IndexError):
@@ -104,14 +134,14 @@ def _from_pixels(photo: Any, area: int) -> Decoded | bytes:
     )
 
 
-def _files(path: Path) -> dict[Path, str]:
+def _files(path: Path, videos: bool) -> dict[Path, str]:
     if not path.exists():
         raise PairpickError(f"{path} does not exist; give a photo or a folder of photos.")
-    return (
-        {path / name: name for name in choose_photos(path)[0]}
-        if path.is_dir()
-        else {path: path.name}
-    )
+    if not path.is_dir():
+        return {path: path.name}
+    clips = find_videos(path) if videos else []
+    photos = without_raw_twins(find_photos(path)[0]) if clips else choose_photos(path)[0]
+    return {path / name: name for name in (*photos, *clips)}
 
 
 def _names(named: dict[Path, str], images: Path, root: Path | None) -> dict[str, str]:

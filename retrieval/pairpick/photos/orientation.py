@@ -26,6 +26,11 @@ def valid_orientation(tag: object) -> int:
     return tag if isinstance(tag, int) and tag in _STEPS else 1
 
 
+def orientation_of(swap: bool, mirror_x: bool, mirror_y: bool) -> int:
+    """Of a picture that these steps stand upright."""
+    return next(tag for tag, steps in _STEPS.items() if steps == (swap, mirror_x, mirror_y))
+
+
 def turn_upright(pixels: Array, orientation: int) -> Array:
     swap, mirror_x, mirror_y = _STEPS[orientation]
     pixels = pixels.swapaxes(0, 1) if swap else pixels
@@ -46,6 +51,15 @@ def points_as_stored(points: Array, orientation: int) -> Array:
     swap, *mirrored = _STEPS[orientation]
     points = np.where(mirrored, 1 - points, points)
     return points[..., ::-1] if swap else points
+
+
+def axes_as_stored(orientation: int) -> Array:
+    """(3, 3) from a camera's axes for the upright picture to those for the stored one."""
+    axes = np.eye(3)
+    axes[:2, :2] = (
+        points_as_stored(np.eye(2), orientation) - points_as_stored(np.zeros(2), orientation)
+    ).T
+    return axes
 
 
 def points_upright(points: Array, orientation: int) -> Array:

@@ -16,9 +16,11 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from pairpick.core.errors import PairpickError, warn
+from pairpick.core.names import VIDEO_CONTAINERS
 from pairpick.core.results import Frames, Progress
-from pairpick.photos.display import Display
+from pairpick.photos.display import Display, turns
 from pairpick.photos.keyframes import GREY_SIDE, choose_frames
+from pairpick.photos.orientation import orientation_of
 from pairpick.photos.telemetry import position_at, read_track, subtitles_of
 from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines, writing
@@ -27,10 +29,32 @@ from pairpick_index import Array
 JPEG_QUALITY = 95  # SIFT finds the blocks of a lower one
 MARKER = ".pairpick-frames"
 # Only plain video files: FFmpeg's playlist formats would have it open other files and addresses.
-_CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf"}
+_CONTAINERS = {"format_whitelist": ",".join(VIDEO_CONTAINERS)}
 SHORTFALL = 1.0  # seconds that the sound may outlast the picture, where only the file has a length
+# Seconds by which the clock goes back, or in an MPEG stream ahead, where two clips were joined.
+# Less is taken for frames out of order, or for lost ones.
+JOIN_BACK, JOIN_AHEAD = 0.5, 10.0
+TICK = 0.002  # seconds between two frames at least, since their names hold only milliseconds
 # GX010042 and GX020042; on older cameras, GOPR0042 and GP010042.
 _CHAPTER = re.compile(r"G(?:OPR|(?P<kind>[HXP])(?P<chapter>\d\d))(?P<number>\d{4})", re.I)
+
+
+class UnreadableVideo(PairpickError):
+    """No frame can be taken from it."""
+
+    cause: str
+
+    @classmethod
+    def of(cls, video: Path, cause: str, remedy: str) -> "UnreadableVideo":
+        error = cls(f"{video} {cause}; {remedy}.")
+        error.cause = cause
+        return error
+
+
+def opens_as_video(path: Path) -> bool:
+    with suppress(UnreadableVideo), _open(path):
+        return True
+    return False
 
 
 def recording_of(video: Path) -> tuple[object, int]:
@@ -93,10 +117,12 @@ class VideoFrame(bytes):
 
 
 def read_frames(video: Path, progress: Progress) -> list[VideoFrame]:
-    """Those that `write_frames` would write, in memory."""
+    """Those that `write_frames` would write, in memory. Each is as stored, with its orientation."""
     reader, frames = _Reader([video], progress), list[VideoFrame]()
     for _, seconds, frame, display in choose_frames(reader):
-        display.picture(frame).save(stream := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
+        tags, stream = Image.Exif(), io.BytesIO()
+        tags[ExifTags.Base.Orientation] = orientation_of(*turns(frame))
+        display.picture(frame, upright=False).save(stream, "JPEG", quality=JPEG_QUALITY, exif=tags)
         frames.append(VideoFrame(stream.getvalue()))
         frames[-1].video, frames[-1].seconds = video, round(seconds, 3)
     if not frames:
@@ -108,7 +134,7 @@ def read_frames(video: Path, progress: Progress) -> list[VideoFrame]:
 
 def _no_frames(video: Path, read: int) -> PairpickError:
     cause = "shows nothing but blank frames" if read else "has no frame that can be read"
-    return PairpickError(f"{video} {cause}; check it in a player, or copy it again.")
+    return UnreadableVideo.of(video, cause, "check it in a player, or copy it again")
 
 
 def holds_frames_of(folder: Path, video: Path) -> bool:
@@ -148,13 +174,14 @@ def _open(video: Path) -> Any:
     try:
         container = av.open(str(video.absolute()), options=_CONTAINERS, metadata_errors="replace")
     except av.FFmpegError as error:
-        raise PairpickError(
-            f"{video} is not a video, or was cut before its index was written; give an MP4, MOV "
-            "or MKV file that a player opens."
+        raise UnreadableVideo.of(
+            video,
+            "is not a video, or was cut before its index was written",
+            "give an MP4, MOV or MKV file that a player opens",
         ) from error
     if not container.streams.video:
         container.close()
-        raise PairpickError(f"{video} has no picture; give a video.")
+        raise UnreadableVideo.of(video, "has no picture", "give a video")
     return container
 
 
@@ -177,11 +204,15 @@ class _Reader:
         length = stated or (container.duration or 0) / av.time_base
         total = stream.frames or round(length * (stream.average_rate or 30))
         start, seconds, step, read, damaged = None, 0.0, 0.0, 0, False
+        ahead, joined = JOIN_AHEAD if container.format.name.startswith("mpeg") else math.inf, False
         try:
             for read, frame in enumerate(container.decode(stream), 1):
                 # By its own time, not by its number: phones vary their frame rate.
                 start = frame.time or 0.0 if start is None else start
-                now = (frame.time or 0.0) - start
+                now = seconds + step if frame.time is None else frame.time - start
+                if not -JOIN_BACK < now - seconds < ahead:  # the next clip follows on
+                    start, now, joined = start + now - seconds - step, seconds + step, True
+                now = max(now, seconds + TICK) if read > 1 else now
                 seconds, step = now, max(now - seconds, float(frame.duration * stream.time_base))
                 scale = min(1, GREY_SIDE / max(frame.width, frame.height))
                 size = max(1, round(frame.width * scale)), max(1, round(frame.height * scale))
@@ -192,6 +223,9 @@ class _Reader:
                 self._progress(f"Reading {name}", read, max(total, read))
         except av.FFmpegError:
             damaged = True
+        length = (
+            seconds + step if joined else length
+        )  # the file's own is by its first and last time
         self._seconds += length
         slack = 1.5 * step if stated and stream.frames else SHORTFALL
         if damaged or (read < total and seconds + step < length - slack):

@@ -22,6 +22,7 @@ from pairpick.embedding.describing import Describer
 from pairpick.embedding.descriptors import descriptors_of, read_descriptors
 from pairpick.embedding.networks import OWN_DESCRIPTORS, Network, own_weights, recall_network
 from pairpick.photos.boxes import box_as_stored
+from pairpick.photos.decoding import Unreadable
 from pairpick.photos.finding import mask_of
 from pairpick.photos.given import as_photo, name_photos, sequence_of, with_frames
 from pairpick.photos.reading import Wanted, decoded_area
@@ -120,8 +121,8 @@ class Answerer:
     ) -> tuple[Answers, dict[str, Record]]:
         """Also returns the record of every query that could be read. `live` is as in `ask`."""
         root, usable = optional_path(options.root), self._usable & searched(self.within, options)
-        named = with_frames(name_photos(given, Path(self.index.manifest.images), root), progress)
-        records, skipped = self.described(photos := dict(named), progress)
+        named = name_photos(given, Path(self.index.manifest.images), root, videos=True)
+        records, skipped = self.described(photos := dict(with_frames(named, progress)), progress)
         if options.output:  # a list for localisation never pairs two queries
             keys = [record.facts["key"] for record in records.values()]
             usable &= ~np.isin(self.index.photos.facts["key"], keys)
@@ -199,10 +200,11 @@ class Answerer:
     def described(
         self, photos: dict[str, Any], progress: Progress
     ) -> tuple[dict[str, Record], list[Skipped]]:
-        records, skipped = dict[str, Record](), list[Skipped]()
-        area = decoded_area(self._options.box)
-        given = [as_photo(photo, area, self._mask_for) for photo in photos.values()]
-        for name, reading in zip(photos, self.describer.readings(given), strict=True):
+        records, area = dict[str, Record](), decoded_area(self._options.box)
+        skipped = [Skipped(n, str(own)) for n, own in photos.items() if isinstance(own, Unreadable)]
+        names = [name for name, own in photos.items() if not isinstance(own, Unreadable)]
+        given = [as_photo(photos[name], area, self._mask_for) for name in names]
+        for name, reading in zip(names, self.describer.readings(given), strict=True):
             if reading.record:
                 records[name] = reading.record
             else:

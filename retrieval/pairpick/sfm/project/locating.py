@@ -8,9 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pairpick.colmap.model import require_pycolmap
+from pairpick.colmap.model import registered_names, require_pycolmap
 from pairpick.core.errors import PairpickError, listing, warn
-from pairpick.core.options import BuildOptions, LocateOptions, QueryOptions, starting_model
+from pairpick.core.options import (
+    BuildOptions,
+    LocateOptions,
+    QueryOptions,
+    camera_is_given,
+    starting_model,
+)
 from pairpick.core.records import SAME_PLACE
 from pairpick.core.results import Frame, Near, Pose, Progress
 from pairpick.indexing.build import update_index
@@ -45,7 +51,7 @@ def open_locator(
 ) -> Iterator["Locator"]:
     require_pycolmap()
     with Helper("COLMAP") as colmap:
-        if options.camera_params:
+        if camera_is_given(options):
             colmap.call(require_camera, starting_model(options), options.camera_params)
         if options.images is None:
             index, sites = _of_project(folder, options, colmap)
@@ -56,6 +62,11 @@ def open_locator(
         asking = QueryOptions(k=PARTNERS, device=device, sequence=options.sequence)
         with open_answerer(index, asking) as answerer:
             yield Locator(sites, answerer, asking)
+
+
+def _require_photos(model: Path, colmap: Helper) -> None:
+    if not colmap.call(registered_names, model):
+        raise PairpickError(f"The model {model} has no photos in it; run the mapper again.")
 
 
 def _of_project(folder: Path, options: LocateOptions, colmap: Helper) -> tuple[Index, list[Site]]:
@@ -71,6 +82,7 @@ def _of_project(folder: Path, options: LocateOptions, colmap: Helper) -> tuple[I
         )
     if not (folder / SPARSE / "0").is_dir():
         raise PairpickError(f"{folder} has no model; run `pairpick reconstruct` on it first.")
+    _require_photos(folder / SPARSE / "0", colmap)
     loading = colmap.submit(load_models, folder / SPARSE)
     index, models = read_index(folder / INDEX), loading.result()
     return index, [
@@ -88,7 +100,12 @@ def _of_model(
     progress: Progress,
 ) -> tuple[Index, list[Site]]:
     """Its photos are indexed once, in the user's cache."""
-    model = colmap.call(load_model, folder)
+    _require_photos(folder, colmap)
+    if not len((model := colmap.call(load_model, folder)).points):
+        raise PairpickError(
+            f"The model {folder} has no points to place a photo by; run COLMAP's "
+            "point_triangulator on it."
+        )
     if missing := [name for name in model.names if not (images / name).is_file()]:
         raise PairpickError(
             f"{images} lacks {listing(missing, 3)} of the model; give --images the folder that "
@@ -119,7 +136,8 @@ class Locator:
 
     def locate(self, given: Any, progress: Progress, live: bool) -> Iterator[Pose]:
         """In the order given. `live` is as in `Answerer.ask`."""
-        photos = dict(named := with_frames(name_photos(given, self._images, None), progress))
+        named = with_frames(name_photos(given, self._images, None, videos=True), progress)
+        photos = dict(named)
         records, skipped = self._answerer.described(photos, progress)
         poses = {entry.name: Pose(entry.name, reason=entry.reason) for entry in skipped}
         for entry in skipped:

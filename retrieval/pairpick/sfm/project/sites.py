@@ -1,6 +1,7 @@
 """One model, with descriptors of its points, in which a new photo's camera can be found."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,15 +14,22 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.options import LocateOptions, starting_model
 from pairpick.core.records import Features
 from pairpick.core.results import Frame, Pose
-from pairpick.geometry.cameras import PERSPECTIVE, Camera
+from pairpick.geometry.cameras import LAYOUTS, PANORAMA, Camera
 from pairpick.geometry.matching import match, match_near
 from pairpick.geometry.verifying import coherent
 from pairpick.photos import exif
 from pairpick.photos.decoding import Decoded
-from pairpick.photos.orientation import points_upright
+from pairpick.photos.orientation import (
+    MIRRORING,
+    axes_as_stored,
+    points_as_stored,
+    points_upright,
+    upright_size,
+)
 from pairpick.photos.projection import fit_projection, unit_vectors
 from pairpick.photos.reading import PhotoFile
 from pairpick.runtime.helper import Helper
+from pairpick.sfm.colmap.cameras import plain_camera
 from pairpick.sfm.colmap.resection import resect
 from pairpick.sfm.geometry.crops import allowing_for_crop
 from pairpick.sfm.geometry.model import Model, Observations
@@ -126,30 +134,45 @@ class Site:
         if len(pairs := np.unique(pairs, axis=0)) < FEWEST_INLIERS:
             return Pose(name, reason=TOO_FEW)
         known = [model.camera(row) for row in (*partners, *range(len(model)))]
-        alike = list(dict.fromkeys(own for own in known if own.size == photo.size))[:CAMERAS]
-        tagged = exif.focal_pixels(photo.tags, photo.size)
-        focal = tagged or GUESSED_FOCAL[PERSPECTIVE] * max(photo.size)
-        free = Camera.centred("SIMPLE_RADIAL", photo.size, focal, False)
-        if given := tuple(options.camera_params):
-            alike = [Camera(starting_model(options), photo.size, given, True)]
-        pixels, points = (
-            new.features.keypoints[pairs[:, 0], :2].astype(float),
-            model.points[pairs[:, 1]],
+        # A model of a turned video has its frames upright, so its cameras serve only in that frame.
+        sizes, upright = {own.size for own in known}, upright_size(photo.size, photo.orientation)
+        turned = not options.camera_params and photo.size not in sizes and upright in sizes
+        orientation = photo.orientation if turned and photo.orientation not in MIRRORING else 1
+        size, tagged = (
+            upright_size(photo.size, orientation),
+            exif.focal_pixels(photo.tags, photo.size),
         )
-        best = self._colmap.call(
-            resect, pixels, points, alike, None if given else free, pixel_of(free)
-        )
+        shares = new.features.keypoints[pairs[:, 0], :2].astype(float) / photo.size
+        pixels, points = points_upright(shares, orientation) * size, model.points[pairs[:, 1]]
+        fixed, free = self._cameras(known, size, tagged)
+        pixel = pixel_of(free or fixed[0])
+        best = self._colmap.call(resect, pixels, points, fixed, free, pixel)
         if best is None or len(np.unique(pixels[best.fitting], axis=0)) < FEWEST_INLIERS:
             return Pose(name, reason=TOO_FEW)
-        if (
-            best.camera not in alike
-            and not given
-            and not (
-                best := allowing_for_crop(
-                    best, pixels, points, pixel_of(free), known[0].focal, tagged > 0
-                )
-            )
-        ):
-            return Pose(name, reason=CROPPED)
+        if free and best.camera not in fixed and best.camera.model == "SIMPLE_RADIAL":
+            best = allowing_for_crop(best, pixels, points, pixel, known[0].focal, tagged > 0)
+            if best is None:
+                return Pose(name, reason=CROPPED)
         inliers = len(np.unique(pixels[best.fitting], axis=0))
-        return pose_at(name, best.rotation, best.centre, best.camera, self._frame, inliers)
+        rotation = axes_as_stored(orientation) @ best.rotation
+        pose = pose_at(name, rotation, best.centre, best.camera, self._frame, inliers)
+        if orientation == 1:
+            return pose
+        middle = points_as_stored(best.camera.matrix[:2, 2] / size, orientation) * photo.size
+        return replace(pose, principal_point=middle.tolist())
+
+    def _cameras(
+        self, known: list[Camera], size: tuple[int, int], tagged: float
+    ) -> tuple[list[Camera], Camera | None]:
+        """Those to try as they are, and one to be fitted. `tagged` is a focal length, or 0."""
+        options, model = self._options, starting_model(self._options)
+        if options.camera_params:
+            return [Camera(model, size, tuple(options.camera_params), True)], None
+        if (family := LAYOUTS[model].family) == PANORAMA:
+            return [Camera.panorama(size)], None
+        alike = (
+            own for own in known if own.size == size and options.camera_model in ("auto", own.model)
+        )
+        free = self._colmap.call(plain_camera, model, size)
+        focal = tagged or GUESSED_FOCAL[family] * max(size)
+        return list(dict.fromkeys(alike))[:CAMERAS], free.with_lens(focal)
