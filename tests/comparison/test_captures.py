@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from commands import exported, ok, pairs_in, unordered
 from databases import rows, verified
-from pictures import copy_of, mural, save, strip
-from PIL import Image
+from pictures import copy_of, mural, render, save, strip
+from PIL import Image, ImageFilter
 
 import pairpick
 from pairpick.colmap.database import open_database
@@ -132,3 +132,18 @@ def test_frames_from_one_spot_are_tied_with_the_fewest_pairs(pan, tmp_path, fram
     assert verdict.groups == [12 * len(frames)]
     fewest = 12 * (len(frames) - 1)
     assert fewest == gaps.count(0) <= len(gaps) / 2
+
+
+def test_faint_edges_hide_no_burst_and_make_none_of_a_walk(tmp_path):
+    """As on bare ground, the previews' noise is a large part of the edges."""
+
+    def faint(photo):
+        return photo.convert("L").point(lambda v: 110 + 0.2 * v)
+
+    for number, frame in enumerate(burst(faint(mural(5)).filter(ImageFilter.GaussianBlur(1.5)))):
+        save(frame, tmp_path / f"in/burst/{number}.jpg", quality=95)
+    for number, photo in enumerate(render(3, step=0.2)[1]):
+        save(faint(photo), tmp_path / f"in/walk/{number}.jpg", quality=95)
+    ok("build-index", tmp_path / "in", "-o", tmp_path / "index", "--model", "resnet18")
+    tied = pairpick.info(tmp_path / "index").same_spot
+    assert [name.partition("/")[0] for name in tied] == 3 * ["burst"]

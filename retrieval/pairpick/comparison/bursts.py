@@ -21,7 +21,12 @@ MOST_SHIFT = 0.05  # longer sides; more could be a step sideways over flat groun
 # Once a homography has lined them up, a burst's edges correlate at over 0.9, and those of frames a
 # step apart at under 0.8. The matches' own residuals can't tell, since SIFT's error is as large.
 NO_PARALLAX = 0.85
-FEWEST_MATCHES = 30  # with fewer, as in another exposure, the edges decide
+# On bare ground a preview's edges are mostly its JPEG's noise, which never correlates. That noise
+# leaves about the same mean squared difference of edges in any picture, and parallax leaves more.
+EDGE_NOISE = 0.11  # in the worst of 16 parts; more lets in a small object that has turned
+MOST_RESIDUAL = 0.33  # cells off the homography, for four matches in five; twice SIFT's own error
+FEWEST_TO_FIT = 12  # matches; a homography passes through fewer whatever the parallax
+FEWEST_MATCHES = 30  # with fewer, as in another exposure, like edges are enough
 PREVIEW_BLOCK = 256  # read together, since each reading opens a shard
 SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away gives far less
 OTHER_BAND = 0.22  # enough where the greys correlate less still; unrelated views reach 0.2
@@ -57,16 +62,19 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
         for row, photo in enumerate(asking.tolist()):
             points = next(found) if checks[row] >= CONFIDENT else np.empty((0, 4))
             points = points[~np.isnan(points[:, 0])].astype(np.float32)
-            if len(points) >= FEWEST_MATCHES and _has_moved(points, sizes[photo].max()):
-                continue
+            if len(points) >= FEWEST_TO_FIT and _has_moved(points, sizes[photo].max()):
+                if len(points) >= FEWEST_MATCHES:
+                    continue
+                points = points[:0]  # so few may be wrong, as between two bands
             edges, other_band = _likeness(maps_of(photo), maps_of(photo + lag))
             if fixed.mask_of[members[photo]] >= 0 and edges <= SAME_EDGES:
                 points = points[:0]  # what the mask missed stays put, though an object has turned
-            still[row] = other_band or (
-                _lined_up(points, sizes[photo], maps_of(photo)[1], maps_of(photo + lag)[1])
-                > NO_PARALLAX
-                if len(points) >= FEWEST_MATCHES
-                else edges > SAME_EDGES
+            still[row] = (
+                other_band
+                or (len(points) < FEWEST_MATCHES and edges > SAME_EDGES)
+                or _without_parallax(
+                    points, sizes[photo], maps_of(photo)[1], maps_of(photo + lag)[1]
+                )
             )
         asking, checks = asking[still], checks[still] * (checks[still] >= CONFIDENT)
         reach[asking] = lag
@@ -85,17 +93,24 @@ def _has_moved(points: Array, side: float) -> bool:
     return bool(np.median(shifts) > MOST_SHIFT * side)
 
 
-def _lined_up(points: Array, size: Array, edges_a: Array, edges_b: Array) -> float:
-    """The correlation of two edge maps, under the homography of (n, 4) thumbnail matches."""
+def _without_parallax(points: Array, size: Array, edges_a: Array, edges_b: Array) -> bool:
+    """Whether the homography of (n, 4) thumbnail matches makes two edge maps the same."""
+    if len(points) < FEWEST_TO_FIT:
+        return False
     cells = ((points.reshape(-1, 2, 2) + 0.5) * FIXED_SIDE / size - 0.5).astype(np.float32)
     warp = cv2.findHomography(cells[:, 0], cells[:, 1], cv2.LMEDS)[0]
     if warp is None:
-        return 0.0
+        return False
     moved = cv2.warpPerspective(
         edges_b, warp, edges_a.shape, flags=cv2.WARP_INVERSE_MAP | cv2.INTER_CUBIC
     )
     inner = (slice(margin := round(1.5 * MOST_SHIFT * FIXED_SIDE), -margin),) * 2
-    return float(cv2.matchTemplate(edges_a[inner], moved[inner], cv2.TM_CCOEFF_NORMED)[0, 0])
+    if cv2.matchTemplate(edges_a[inner], moved[inner], cv2.TM_CCOEFF_NORMED)[0, 0] > NO_PARALLAX:
+        return True
+    # Faint edges would differ little after a step too, so the matches must bear them out.
+    differences = cv2.resize((edges_a - moved)[inner] ** 2, (4, 4), interpolation=cv2.INTER_AREA)
+    residuals = np.linalg.norm(cv2.perspectiveTransform(cells[:, :1], warp) - cells[:, 1:], axis=2)
+    return bool(differences.max() < EDGE_NOISE and np.percentile(residuals, 80) < MOST_RESIDUAL)
 
 
 def _greys_and_edges(preview: bytes, fixed: Array | None) -> Array:
