@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+import safetensors.numpy
 from commands import in_new_process, ok, one_line, refused, snapshot
 from pictures import copy_of
 from platformdirs import user_cache_path
@@ -97,3 +98,22 @@ def test_an_odd_graph_of_a_users_runs_or_is_refused(pan, tmp_path, shape, body, 
     onnx.save(own_graph(shape, body), tmp_path / "own.onnx")
     command = "build-index", pan.images, "-o", tmp_path / "index", "--model", tmp_path / "own.onnx"
     assert cause in refused(*command) if cause else "Photos: 12" in ok(*command).err
+
+
+def test_offline_a_command_without_the_flag_names_one_that_has_it(pan, machine, tmp_path):
+    command = "evaluate", pan.index, "--queries", pan.images, "--within", 1, "-o", tmp_path / "out"
+    advice = one_line(machine(*command))
+    assert "`pairpick build-index`" in advice and "--weights FILE" in advice
+
+
+@pytest.mark.slow
+def test_weights_that_have_moved_are_found_again_as_advised(pan, tmp_path):
+    photos, index = copy_of(pan.images, tmp_path / "in", 2), tmp_path / "index"
+    tensors = safetensors.numpy.load_file(find_network("resnet18").files[0])
+    safetensors.numpy.save_file(tensors, old := tmp_path / "old.safetensors", {"own": "yes"})
+    ok("build-index", photos, "-o", index, "--weights", old, "--no-rerank")
+    new = old.rename(tmp_path / "new.safetensors")
+    command = "evaluate", index, "--queries", photos, "--within", 0, "-o", tmp_path / "out"
+    assert "`pairpick build-index` with its new path as --weights" in refused(*command)
+    ok("build-index", photos, "-o", index, "--weights", new)
+    ok(*command)

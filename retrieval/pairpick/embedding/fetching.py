@@ -16,6 +16,8 @@ from pairpick.runtime.helper import torch_helper
 from pairpick.runtime.outputs import write_bytes
 
 HUB_FILE = "model.safetensors"
+# The advice names a command, since not every one that needs a network has the flag.
+_SUPPLY = "or run `pairpick build-index` once with the publisher's file as --weights FILE."
 _DISK_ERRORS = (
     errno.EACCES,
     errno.EPERM,
@@ -76,12 +78,12 @@ def published_weights(name: str, source: Source) -> Path:
             ) from error
         raise PairpickError(
             f"The {name} weights {state} and can't be downloaded from {place}; connect to the "
-            "network once, or pass --weights FILE."
+            f"network once, {_SUPPLY}"
         ) from error
     if not _is_sound(path, source):
         raise PairpickError(
             f"The {name} weights in {path} are damaged; delete that file and connect to the "
-            "network once, or pass --weights FILE."
+            f"network once, {_SUPPLY}"
         )
     return path
 

@@ -188,11 +188,12 @@ def _external_data(graph: Path) -> list[Path]:
 
 def recall_network(name: str, files: Sequence[str | Path]) -> Network:
     """The model that an index or a task names. No files means the publisher's."""
+    flag = "--weights" if name in NETWORKS else "--model"
     for file in files:
         if not Path(file).is_file():
             raise PairpickError(
-                f"The index was made with the weights in {file}, which is gone; give its new "
-                "path with --weights."
+                f"The index was made with the weights in {file}, which is gone; put it back, or "
+                f"run `pairpick build-index` with its new path as {flag}."
             )
     if name not in NETWORKS:
         return find_network(str(Path(files[0]).absolute()))
