@@ -11,6 +11,8 @@ from commands import in_new_process, ok, refused
 from pictures import copy_of, strip
 
 import pairpick
+from pairpick.photos import reading
+from pairpick.training import closed_form
 
 
 def recall(index, queries):
@@ -81,3 +83,31 @@ def test_real_night_photos_are_found_and_labels_lose_none(data, tmp_path):
     for name, flags in (("plain", ()), ("trained", ("--model", tmp_path / "fc7"))):
         ok("build-index", day, "-o", tmp_path / name, *flags)
         assert recall(tmp_path / name, later) >= 0.93
+
+
+@pytest.mark.parametrize("with_queries", [False, True])
+def test_an_interrupted_fit_goes_on_from_its_finished_work(
+    pan, taught, tmp_path, monkeypatch, with_queries
+):
+    options = pairpick.TrainOptions(labels=[pan.labels])
+    if with_queries:
+        options = pairpick.TrainOptions(labels=[taught / "labels"], queries=taught / "visit")
+    init, stages = None if with_queries else "resnet18", []
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def note(stage, done, total):
+        stages.append(stage)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(closed_form, "fit_on_labels", interrupt)
+        pairpick.train(pan.images, tmp_path / "fc7", options, init=init)
+    monkeypatch.setattr(reading, "decode", lambda *_: pytest.fail("a photo was decoded again"))
+    pairpick.train(pan.images, tmp_path / "fc7", options, init=init, progress=note)
+    assert "Checking pairs" not in stages
+    assert [path.name for path in tmp_path.iterdir()] == ["fc7"]
+    if with_queries:
+        resumed, whole = (safetensors.numpy.load_file(f / "fc7") for f in (tmp_path, taught))
+        for name in whole:
+            np.testing.assert_allclose(resumed[name], whole[name], atol=1e-3)

@@ -99,9 +99,9 @@ def train(
             sources = [with_bow_labels(source, folder, progress) for source in sources]
             if queries:
                 return fit_on_queries(
-                    sources[0], queries, network, output, options.device, progress, tell
+                    sources[0], queries, network, output, folder, options.device, progress, tell
                 )
-            return fit_checkpoint(sources, network, output, options.device, progress, tell)
+            return fit_checkpoint(sources, network, output, folder, options.device, progress, tell)
     from pairpick.training.epochs import run_epochs
 
     state = run_epochs(

@@ -1,6 +1,6 @@
 """Fit fc7 on labelled pairs, after a network that stays as it is. Needs no torch."""
 
-import tempfile
+import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +20,13 @@ from pairpick.embedding.patches import FITTED_PHOTOS, embedding_of, fit_pooling
 from pairpick.evaluation.labels import read_labels, read_query_labels, sample_pairs
 from pairpick.indexing.build import update_index
 from pairpick.photos.finding import choose_photos
-from pairpick.photos.reading import PhotoFile, Wanted
-from pairpick.queries.answering import open_answerer
+from pairpick.photos.reading import Wanted
+from pairpick.queries.answering import Answerer, open_answerer
 from pairpick.runtime.workers import one_thread_each, start_workers
 from pairpick.store.catalog import read_index
 from pairpick.training.calibrating import ANSWERS, Examples, examples_of, fit_chance
+from pairpick.training.keeping import KeptArrays, kept_readings
+from pairpick.training.resuming import fit_folder
 from pairpick.training.saving import save_layers
 from pairpick.training.scenes import Source
 from pairpick_index import Array
@@ -41,12 +43,13 @@ def fit_checkpoint(
     sources: Sequence[Source],
     network: Network,
     output: Path,
+    working: Path,
     device: str,
     progress: Progress,
     tell: Callable[[str], None],
 ) -> Trained:
     network = network.trunk or network.as_in(DESCRIPTION)
-    records, matching = _described(sources, network, device, progress, tell)
+    records, matching = _described(sources, network, working, device, progress, tell)
     progress("Fitting fc7", 0, 1)
     pooling, stored = None, [record.patches for record in records if record.patches is not None]
     with one_thread_each():
@@ -63,6 +66,7 @@ def fit_on_queries(
     queries: Path,
     network: Network,
     output: Path,
+    working: Path,
     device: str,
     progress: Progress,
     tell: Callable[[str], None],
@@ -78,35 +82,51 @@ def fit_on_queries(
     tell(f"{source.images}: {count(len(labelled.a), 'matching pair')}, and {strangers}")
     weights = () if network.published else network.files
     options = BuildOptions(model=network.name, weights=weights, device=device)
-    with tempfile.TemporaryDirectory() as folder:
-        update_index([source.images], Path(folder, "index"), options, progress)
-        index = read_index(Path(folder, "index"))
-        with open_answerer(index, QueryOptions(device=device)) as answerer, one_thread_each():
-            records, skipped = answerer.described(
-                {name: queries / name for name in asked}, progress
-            )
-            for entry in (*(Skipped(**own) for own in index.manifest.skipped), *skipped):
-                tell(f"  skipped {entry.name}: {entry.reason}")
-            photo, query = _rows(names, index.photos.names), _rows(asked, list(records))
-            matching = _readable(Edges(photo[labelled.b], query[labelled.a]))
-            ranked = answerer.queries(list(records.values()), ~index.photos.facts["blank"], ANSWERS)
-            examples = []
-            for row, own in enumerate(ranked):
-                examples.append(
-                    examples_of(own, matching.a[matching.b == row], answerer.within.places)
-                )
-                progress("Checking pairs", row + 1, len(records))
-            pooling, indexed = index.pooling, len(index.photos)
-            embeddings = np.r_[
-                index.photos.embeddings(pooling),
-                [embedding_of(r, pooling) for r in records.values()],
-            ]
+    folder = fit_folder(working, network.id, network.external_id, source.images.resolve())
+    update_index([source.images], folder / "index", options, progress)
+    index, records = read_index(folder / "index"), dict[str, Record]()
+    for entry in (Skipped(**own) for own in index.manifest.skipped):
+        tell(f"  skipped {entry.name}: {entry.reason}")
+    with open_answerer(index, QueryOptions(device=device)) as answerer, one_thread_each():
+        files = [queries / name for name in asked]
+        for row, reading in enumerate(kept_readings(answerer.describer, files, folder / "queries")):
+            if reading.record:
+                records[asked[row]] = reading.record
+            else:
+                tell(f"  skipped {asked[row]}: {reading.failure}")
+            progress("Describing photos", row + 1, len(asked))
+        photo, query = _rows(names, index.photos.names), _rows(asked, list(records))
+        matching = _readable(Edges(photo[labelled.b], query[labelled.a]))
+        examples = _examples(answerer, [*records.values()], matching, folder / "examples", progress)
+        pooling, indexed = index.pooling, len(index.photos)
+        embeddings = np.r_[
+            index.photos.embeddings(pooling), [embedding_of(r, pooling) for r in records.values()]
+        ]
     matching = Edges(matching.a, indexed + matching.b)
     fc7, calibration = (
         fit_on_labels(embeddings, indexed, matching),
-        fit_chance(Examples.join(examples)),
+        fit_chance(examples),
     )
     return _saved(network, Layers(pooling, fc7, calibration), embeddings, matching, output, tell)
+
+
+def _examples(
+    answerer: Answerer, records: list[Record], matching: Edges, folder: Path, progress: Progress
+) -> Examples:
+    """Those in `folder` serve again while the indexed photos, the query and its labels stay."""
+    facts, kept = answerer.index.photos.facts, KeptArrays(folder)
+    indexed = hashlib.sha256(facts["key"].tobytes()).digest()
+    true = [matching.a[matching.b == row] for row in range(len(records))]
+    keys = [
+        hashlib.sha256(indexed + record.facts["key"].tobytes() + own.tobytes()).digest()
+        for record, own in zip(records, true, strict=True)
+    ]
+    left = [row for row, key in enumerate(keys) if key not in kept]
+    ranked = answerer.queries([records[row] for row in left], ~facts["blank"], ANSWERS)
+    for done, (row, query) in enumerate(zip(left, ranked, strict=True), 1):
+        kept[keys[row]] = examples_of(query, true[row], answerer.within.places)._asdict()
+        progress("Checking pairs", done, len(left))
+    return Examples.join([Examples(**kept[key]) for key in keys])
 
 
 def _rows(names: Sequence[str], among: Sequence[str]) -> Array:
@@ -146,6 +166,7 @@ def _saved(
 def _described(
     sources: Sequence[Source],
     network: Network,
+    working: Path,
     device: str,
     progress: Progress,
     tell: Callable[[str], None],
@@ -162,7 +183,8 @@ def _described(
     records, row = list[Record](), np.full(len(files), -1)
     with start_workers() as workers:
         describer = Describer(network, device, Wanted(DESCRIPTION, features=False), workers)
-        for number, reading in enumerate(describer.readings(list(map(PhotoFile, files)))):
+        folder = fit_folder(working, network.id, network.external_id, DESCRIPTION)
+        for number, reading in enumerate(kept_readings(describer, files, folder)):
             if reading.record:
                 row[number] = len(records)
                 records.append(reading.record)

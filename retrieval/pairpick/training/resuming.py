@@ -1,5 +1,7 @@
 """What a training run keeps beside its checkpoint, so that it can resume."""
 
+import hashlib
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -33,12 +35,19 @@ def working_folder(checkpoint: Path) -> Iterator[Path]:
             for pattern in (STATE, "bow-*.txt", f".*{PARTIAL_SUFFIX}"):
                 for path in folder.glob(pattern):
                     path.unlink()
+            for path in folder.glob("fit-" + 16 * "[0-9a-f]"):
+                shutil.rmtree(path)
     except Timeout as error:
         raise PairpickError(f"Another pairpick is training {checkpoint}; wait for it.") from error
     except PairpickError:
         _remove_if_empty(folder)
         raise
     _remove_if_empty(folder)
+
+
+def fit_folder(working: Path, *settings: object) -> Path:
+    """For the work of a fit in closed form. A run with other `settings` gets another folder."""
+    return working / f"fit-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]}"
 
 
 def _remove_if_empty(folder: Path) -> None:
