@@ -15,8 +15,8 @@ from scenes import CACHE, SCENES, Scene, cached_index, print_table
 from pairpick.comparison.overlaps import stored_estimates
 from pairpick.comparison.two_photos import by_matches
 from pairpick.core.results import silent
+from pairpick.evaluation.boxes import score_boxes
 from pairpick.evaluation.colmap_labels import colmap_labels
-from pairpick.evaluation.giou import score_boxes
 from pairpick.evaluation.labels import boxed_pairs, read_labels, write_labels
 from pairpick.evaluation.measures import as_boxes
 from pairpick.photos.boxes import WHOLE

@@ -11,7 +11,8 @@ from pictures import as_stored, exif_with, mural, save
 from PIL import Image
 from torchvision import ops
 
-from pairpick.evaluation.giou import box_loss, giou, iou, score_boxes
+from pairpick.evaluation.boxes import score_boxes
+from pairpick.evaluation.giou import box_loss, giou, iou
 from pairpick.photos.boxes import window_overlaps
 from pairpick.training.warps import SQUARE
 
@@ -51,6 +52,8 @@ def test_the_properties_of_giou(a, b, scale):
     value = giou(a, b).item()
     assert -1 < value <= iou(a, b).item() + 1e-12 <= 1 + 1e-9
     assert iou(a, b).item() == pytest.approx(ops.box_iou(a, b).item())
+    scored = score_boxes(a.numpy()[None], b.numpy()[None])
+    assert scored["mean_giou"] == pytest.approx(value, abs=1e-6)
     for same in (giou(b, a), giou(scale * a, scale * b), giou(a[:, [2, 1, 0, 3]], b)):
         assert same.item() == pytest.approx(value, abs=1e-6)
 

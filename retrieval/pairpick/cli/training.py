@@ -169,6 +169,9 @@ def _show_recall(metrics: dict[str, Any]) -> None:
             shares = *(part["recall"][k] for k in ("1", "5", "10")), part["map"]
             rows.append([found["index"], name, *(f"{share:.3f}" for share in shares)])
     show_table(["index", "queries", "recall@1", "recall@5", "recall@10", "mAP"], rows)
+    for found in (found for found in metrics["indexes"] if found["strangers"]):
+        recalls = (f"recall@{k} {found['recall_all_queries'][k]:.3f}" for k in ("1", "5", "10"))
+        say(f"{found['index']}, with strangers counted as misses: {', '.join(recalls)}", err=False)
     for found in (found for found in metrics["indexes"] if "calibration" in found):
         precision, recall, flawless, answered = (
             "-" if found[key] is None else f"{found[key]:.3f}"

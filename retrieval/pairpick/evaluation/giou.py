@@ -1,11 +1,9 @@
-"""IoU and Generalized IoU (Rezatofighi et al., CVPR 2019) of boxes side by side, and losses."""
+"""IoU and Generalized IoU (Rezatofighi et al., CVPR 2019) of boxes side by side, as losses."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torchvision import ops
-
-from pairpick_index import Array
 
 _TINY = 1e-12  # keeps two empty boxes from dividing by zero
 
@@ -33,17 +31,3 @@ def box_loss(kind: str, predicted: Tensor, true: Tensor) -> Tensor:
     if kind == "mse":
         return functional.mse_loss(ordered(predicted), true)
     return (1 - {"giou": giou, "iou": iou}[kind](predicted, true)).mean()
-
-
-def score_boxes(predicted: Array, true: Array) -> dict[str, float]:
-    """(pairs, 2, 4) each; a predicted box of NaNs is a miss."""
-    boxes = torch.tensor(predicted).double(), torch.tensor(true).double()
-    ious, gious = iou(*boxes).nan_to_num(0), giou(*boxes).nan_to_num(-1)
-    return {
-        "pairs": len(true),
-        "missed": int(boxes[0][:, 0, 0].isnan().sum()),
-        "mean_iou": ious.mean().item(),
-        "mean_giou": gious.mean().item(),
-        "share_iou_50": (ious >= 0.5).double().mean().item(),
-        "share_iou_75": (ious >= 0.75).double().mean().item(),
-    }

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pairpick.core.edges import Edges, decode, encode
-from pairpick.core.errors import PairpickError
+from pairpick.core.errors import PairpickError, count, warn
 from pairpick.core.lists import Row, read_pairs
 from pairpick.photos.boxes import box_upright
 from pairpick.runtime.outputs import write_lines
@@ -73,15 +73,22 @@ def read_query_labels(path: Path, queries: Sequence[str], photos: Sequence[str])
     """Of `query photo` lines: each matching pair's places in `queries` and in `photos`."""
     names = list(dict.fromkeys([*queries, *photos]))
     query_of, photo_of = ({name: n for n, name in enumerate(side)} for side in (queries, photos))
-    pairs = set()
+    pairs, one_sided = set(), list[int]()
     for row in read_pairs(path, names):
         query, photo = (names[number] for number in row.photos)
         if not (query in query_of and photo in photo_of):
             query, photo = photo, query
-        if query in query_of and photo in photo_of and _numbers(row, path)[0] > 0:
+        if not (query in query_of and photo in photo_of):
+            one_sided.append(row.line)
+        elif _numbers(row, path)[0] > 0:
             pairs.add((query_of[query], photo_of[photo]))
     if not pairs:
         raise PairpickError(f"{path} pairs no query with an indexed photo; write `query photo`.")
+    if one_sided:
+        warn(
+            f"{path}, from line {one_sided[0]}: passed over {count(len(one_sided), 'line')} with "
+            "two queries or two indexed photos; write `query photo`."
+        )
     return Edges(*np.array(sorted(pairs)).T)
 
 

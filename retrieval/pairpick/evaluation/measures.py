@@ -10,10 +10,10 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from pairpick.comparison.overlaps import stored_estimates
 from pairpick.core.edges import encode, look_up
 from pairpick.core.options import PairOptions
+from pairpick.evaluation.boxes import score_boxes
 from pairpick.evaluation.labels import Labels, Sample, boxed_pairs
 from pairpick.pairs.selection import select_pairs
 from pairpick.photos.boxes import Estimate
-from pairpick.runtime.helper import torch_helper
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
@@ -90,15 +90,8 @@ def as_boxes(estimates: Iterable[Estimate | None]) -> Array:
     return np.array([np.full((2, 4), np.nan) if e is None else e.boxes for e in estimates])
 
 
-def _box_metrics(predicted: Array, true: Array) -> dict[str, float]:
-    """Over both boxes of every pair. A missed overlap scores the worst: IoU 0 and GIoU −1."""
-    from pairpick.evaluation.giou import score_boxes
-
-    return score_boxes(predicted, true)
-
-
 def measure_boxes(index: Index, truth: Labels) -> dict[str, float] | None:
     pairs, true = boxed_pairs(truth, index.photos.facts)
     if len(pairs) == 0 or not index.manifest.rerank:
         return None
-    return torch_helper().call(_box_metrics, as_boxes(stored_estimates(index, *pairs.T)), true)
+    return score_boxes(as_boxes(stored_estimates(index, *pairs.T)), true)

@@ -1,17 +1,15 @@
 """Which indexed photos are true for each query: by labels, by frame numbers, or by GPS."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from pairpick.core.errors import PairpickError, warn
+from pairpick.evaluation.frame_numbers import frame_numbers
 from pairpick.evaluation.labels import read_query_labels
-from pairpick.photos import exif
 from pairpick.photos.context import in_space
-from pairpick.photos.decoding import read_tags
 from pairpick.store.catalog import Photos
 from pairpick_index import Array
 
@@ -31,9 +29,12 @@ class Truth:
             raise PairpickError("--within and --within-metres are distances; give 0 or more.")
 
     def true_photos(
-        self, folder: Path, queries: Sequence[str], photos: Photos
+        self, queries: Sequence[str], photos: Photos, positions: Callable[[], Array]
     ) -> dict[str, set[str]]:
-        """Empty for a stranger. A query whose truth can't be told is left out."""
+        """Empty for a stranger. A query whose truth can't be told is left out.
+
+        `positions` gives the queries' (n, 2) degrees. It reads them all, so it is called last.
+        """
         if self.labels:
             true: dict[str, set[str]] = {query: set() for query in queries}
             for query, photo in zip(
@@ -43,11 +44,12 @@ class Truth:
             return true
         if self.frames is not None:
             what, most = "a number in its name", float(self.frames)
-            own, theirs = _frame_numbers(queries), _frame_numbers(photos.names)
+            own, theirs = (side[:, None] for side in frame_numbers(queries, photos.names))
         else:
             what, most = "a geotag", self.metres or 0
-            own = in_space(np.array([exif.position(read_tags(folder / name)) for name in queries]))
             theirs = in_space(photos.facts["position"])
+            nowhere = np.full((len(queries), 2), np.nan)
+            own = in_space(positions() if np.isfinite(theirs).any() else nowhere)
         true = {
             query: {
                 photos.names[n]
@@ -64,9 +66,3 @@ class Truth:
         if len(true) < len(queries):
             warn(f"{len(queries) - len(true):,} of the queries are left out, for lack of {what}.")
         return true
-
-
-def _frame_numbers(names: Sequence[str]) -> Array:
-    """(n, 1) the last number in each file's name, or NaN."""
-    found = (re.findall(r"\d+", PurePosixPath(name).stem) for name in names)
-    return np.array([numbers[-1:] or ["nan"] for numbers in found], float)
