@@ -88,7 +88,7 @@ def test_the_api_gives_the_commands_pairs_with_reasons(pan, tmp_path):
 
 def test_info_as_json(pan):
     info = json.loads(ok("info", pan.index, "--json").out)
-    assert (info["images"], info["skipped"], info["format_version"]) == (12, [], 4)
+    assert (info["images"], info["skipped"], info["format_version"]) == (12, [], 5)
     assert info["search_device"] in ("cpu", "cuda", "mps")
 
 

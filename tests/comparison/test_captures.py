@@ -143,7 +143,7 @@ def test_faint_edges_hide_no_burst_and_make_none_of_a_walk(tmp_path):
     for number, frame in enumerate(burst(faint(mural(5)).filter(ImageFilter.GaussianBlur(1.5)))):
         save(frame, tmp_path / f"in/burst/{number}.jpg", quality=95)
     for number, photo in enumerate(render(3, step=0.2)[1]):
-        save(faint(photo), tmp_path / f"in/walk/{number}.jpg", quality=95)
+        save(faint(Image.fromarray(photo)), tmp_path / f"in/walk/{number}.jpg", quality=95)
     ok("build-index", tmp_path / "in", "-o", tmp_path / "index", "--model", "resnet18")
     tied = pairpick.info(tmp_path / "index").same_spot
     assert [name.partition("/")[0] for name in tied] == 3 * ["burst"]

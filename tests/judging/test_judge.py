@@ -7,6 +7,7 @@ import numpy as np
 import pycolmap
 import pytest
 import rendered
+from commands import snapshot
 
 import pairpick
 from pairpick.colmap.database import open_database
@@ -74,6 +75,13 @@ def test_the_model_has_the_true_cameras(once, name):
     assert len(model) == len(cameras) and verdict == "good"
     misses = pycolmap.estimate_sim3d(model.centres, true) * model.centres - true
     assert np.linalg.norm(misses, axis=1).max() < 0.15  # metres, in a yard of 10
+
+
+def test_one_database_always_gives_one_model(once, tmp_path):
+    folder = mapped(once, "copies")[0]
+    for run in "12":
+        pairpick.map_database(folder / "images", folder / "out/database.db", tmp_path / run)
+    assert snapshot(tmp_path / "1/0") == snapshot(tmp_path / "2/0")
 
 
 @pytest.mark.parametrize("name", SCENES)

@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from videos import save_video, wall_frames
 
 import pairpick
 from pairpick.store.catalog import read_index
+from pairpick.store.manifest import read_manifest, write_manifest
 
 METRE = 1 / 111_230  # of latitude, at 50° north
 
@@ -108,8 +110,9 @@ def test_an_index_gains_the_positions_in_its_names(tmp_path, monkeypatch):
         save(Image.fromarray(pixels), tmp_path / name)
     images, index = tmp_path / "in", tmp_path / "index"
     with monkeypatch.context() as earlier:
-        earlier.setattr("pairpick.indexing.build.tags_of_name", lambda _: {}, raising=False)
+        earlier.setattr("pairpick.indexing.named_positions.tags_of_name", lambda _: {})
         assert pairpick.build_index(images, index).with_gps == 0
+    write_manifest(index, replace(read_manifest(index), format_version=4))
     assert pairpick.build_index(images, index).described == 0
     metres = (read_index(index).photos.facts["position"] - (50, 9)) / METRE
     np.testing.assert_allclose(metres, [[0, 0], [100, 0], [200, 0], [300, 0]], atol=1)

@@ -145,7 +145,7 @@ def test_a_folder_that_is_no_model_is_not_blamed_on_the_disk(small, tmp_path):
 def test_the_next_command_has_the_index_that_remembers_the_build_flags(pan, tmp_path):
     said = ok("pairs", pan.images, "-o", tmp_path / "p", "--exclude", "f0[0-5]*", "--rig").err
     command = shlex.split(said.partition("Next: ")[2])
-    assert "match" in command and command[-2] == "--index"
+    assert "match" in command and "--index" in command
 
 
 def test_a_library_that_cannot_load_is_one_line():

@@ -157,7 +157,7 @@ def test_a_report_shows_the_list_that_pairs_wrote_and_its_command_writes_that(
     ]
     assert shown[: data["chosen"]] == written.splitlines()
     (tmp_path / "deny.txt").touch(), (tmp_path / "pairs.txt").unlink()
-    ok(*shlex.split(data["command"])[1:])
+    ok(*shlex.split(data["commands"]["withMarks"])[1:])
     assert (tmp_path / "pairs.txt").read_text() == written
 
 

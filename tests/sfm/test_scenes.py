@@ -78,6 +78,11 @@ def test_a_rig_file_gives_the_scale_and_a_rerun_changes_nothing(rigged, tmp_path
     before = snapshot(root / "out/sparse")
     ok(*command, "--splat")
     assert snapshot(root / "out/sparse") == before and (root / "out/splat/transforms.json").exists()
+    cameras[1]["cam_from_rig_translation"] = (-TURN.T @ OFFSET / 1000).tolist()
+    config.write_text(json.dumps([{"cameras": cameras}]))
+    assert "in the units of the rig's file" in ok(*command, "--no-splat").err
+    left, right = load_model(root / "out/sparse/0").centres.reshape(2, 5, 3)
+    assert np.linalg.norm(left - right, axis=1) == pytest.approx(np.linalg.norm(OFFSET) / 1000)
     config.write_text(json.dumps([{"cameras": [{"image_prefix": "cam0/"}]}]))
     assert "no photo's name starts so" in refused(*command)
     cameras[1]["cam_from_rig_translation"][0] = None

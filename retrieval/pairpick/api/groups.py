@@ -10,6 +10,7 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.options import ExportOptions, PairOptions, PathName, optional_path
 from pairpick.core.results import Groups, Progress, silent
 from pairpick.runtime.helper import Helper
+from pairpick.runtime.inputs import also_reading
 from pairpick.runtime.overwriting import require_output, require_outside
 from pairpick.store.catalog import read_index
 
@@ -29,7 +30,8 @@ def write_report(
     """Write one offline page on an index's pairs, on what a COLMAP `project` verified, and on the
     model in `sparse`.
     """
-    from pairpick.pairs.pair_list import as_listed, choose_pairs, export_command, written_names
+    from pairpick.pairs.next_steps import export_words, match_words
+    from pairpick.pairs.pair_list import as_listed, choose_pairs, written_names
     from pairpick.pairs.rules import listed_codes
     from pairpick.report.contents import Topic
     from pairpick.report.model import standing_contents
@@ -43,22 +45,16 @@ def write_report(
         optional_path(project),
     )
     pairs, flags = as_listed(opened, pairs)
-    require_output(Path(output), inputs=[database, *pairs.files()])
+    also_reading(pairs.files())
+    require_output(Path(output))
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     selection, names = choose_pairs(opened, pairs, naming), written_names(opened, naming)
     outcomes, suspects, models = None, None, None
-    words = export_command(Path(index), flags)
+    words = export_words(opened, flags)
     if database:
         outcomes, _, suspects = read_verified(database, names, opened, pairs, progress)
         if not (prefix or strip_prefix):
-            words = [
-                "match",
-                Path(opened.manifest.images),
-                "--project",
-                database,
-                "--index",
-                Path(index),
-            ]
+            words = match_words(opened, database, flags)
     if sparse is not None:
         with Helper("COLMAP") as colmap:
             model = standing_contents(
@@ -66,7 +62,7 @@ def write_report(
             )
         models = [model]
     denied = listed_codes(pairs.deny, opened.photos.names, opened.manifest.renamings)
-    topic = Topic(selection, words, outcomes, suspects, models, denied=denied)
+    topic = Topic(selection, words, outcomes, suspects, models, denied=denied, flags=flags)
     write_page(topic, Path(output), progress)
 
 
@@ -95,6 +91,7 @@ def write_groups(
         optional_path(project),
     )
     pairs = as_listed(opened, pairs)[0]
+    also_reading(pairs.files())
     require_outside(Path(output), [Path(opened.manifest.images)])
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     names = written_names(opened, naming)
@@ -110,5 +107,5 @@ def write_groups(
     else:
         selection = choose_pairs(opened, pairs, naming)
         groups, edges = photo_groups(selection), Edges(selection.pairs.a, selection.pairs.b)
-    found = write_group_files(Path(output), names, groups, edges, [database, *pairs.files()])
+    found = write_group_files(Path(output), names, groups, edges)
     return replace(found, same_place=same_places(opened, groups))

@@ -77,7 +77,7 @@ def locate(
         if not path.exists():
             raise PairpickError(f"{path} does not exist; give a photo or a folder of photos.")
     if output is not None:
-        require_output(Path(output), inputs=paths, photo_folders=filter(Path.is_dir, paths))
+        require_output(Path(output), photo_folders=filter(Path.is_dir, paths))
         names = [name for name, _ in name_photos(paths, Path(project), None)]
         require_holdable("hloc", names, "Rename the files, or use --json.")
     with open_locator(Path(project), options or LocateOptions(), device, progress) as locator:

@@ -23,9 +23,9 @@ from pairpick.core.options import (
 from pairpick.core.remembering import spelled
 from pairpick.core.results import IndexInfo, Pair, Progress, Skipped, Verdict, silent
 from pairpick.indexing.build import empty_index, note_pair_list, update_index
+from pairpick.indexing.default_place import default_index
 from pairpick.indexing.remembered import with_remembered
 from pairpick.runtime.commands import own_command
-from pairpick.runtime.outputs import default_index
 from pairpick.runtime.overwriting import require_output
 from pairpick.store.catalog import read_index
 from pairpick.store.manifest import Manifest, read_manifest
@@ -152,9 +152,9 @@ def write_pairs(
     progress: Progress = silent,
 ) -> Verdict:
     """`build_index` and `export_pairs` in one. By default the index is kept beside the output."""
+    from pairpick.pairs.next_steps import export_words
     from pairpick.pairs.pair_list import (
         choose_pairs,
-        export_command,
         kind_written,
         list_flags,
         vet_names,
@@ -165,13 +165,12 @@ def write_pairs(
 
     pairs, options = pairs or PairOptions(), options or ExportOptions()
     given, output, page = as_paths(images), Path(output), optional_path(report)
-    beside = default_index(given, output)
-    build = with_remembered(build, folder := Path(index or beside), given, reset)
-    inputs = [optional_path(build.image_list), *as_paths(build.weights), *pairs.files()]
-    inputs += map(optional_path, (options.project, build.descriptors))
-    require_output(output, kind_written(options), inputs, index=folder)
+    build = with_remembered(
+        build, folder := Path(index or default_index(given, output)), given, reset
+    )
+    require_output(output, kind_written(options), index=folder)
     if page:
-        require_output(page, inputs=inputs, index=folder)
+        require_output(page, index=folder)
     if page and page.resolve() == output.resolve():
         raise PairpickError("--report would replace the pair list; give it another file.")
 
@@ -188,9 +187,7 @@ def write_pairs(
         from pairpick.report.contents import Topic
         from pairpick.report.page import write_page
 
-        command = export_command(folder, flags)
+        selection, command = choose_pairs(opened, pairs, options), export_words(opened, flags)
         denied = listed_codes(pairs.deny, opened.photos.names, opened.manifest.renamings)
-        write_page(
-            Topic(choose_pairs(opened, pairs, options), command, denied=denied), page, progress
-        )
+        write_page(Topic(selection, command, denied=denied, flags=flags), page, progress)
     return replace(write_list(opened, output, pairs, options), changes=updated.changes)

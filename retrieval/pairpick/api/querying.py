@@ -60,9 +60,9 @@ def localise(
     if options.min_chance and not paths:
         opened.require_chances()
     if output:
-        require_output(output, inputs=paths)
+        require_output(output)
     if sheet:
-        require_output(sheet, PICTURE, paths, [Path(opened.manifest.images), *paths])
+        require_output(sheet, PICTURE, [Path(opened.manifest.images), *paths])
     records: dict[str, Record] = {}
     if paths:
         from pairpick.queries.answering import open_answerer

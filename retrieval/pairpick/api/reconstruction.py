@@ -33,12 +33,12 @@ from pairpick.core.results import (
     silent,
 )
 from pairpick.indexing.build import update_index
+from pairpick.indexing.default_place import default_index
 from pairpick.indexing.remembered import with_remembered
 from pairpick.runtime.commands import own_command
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import (
-    default_index,
     sole_writer,
     write_lines,
 )
@@ -143,8 +143,10 @@ def map_database(
         pairs = database.pair_ids(names, outcomes.verified)
     if gone := sorted(set(known) - set(names)):
         warn(f"Left out, since {images} no longer has them: {listing(gone, 3)}.")
-    require_outside(folder, [images])
-    ledger = Ledger(folder, "map", [images]).recover()
+    # Where the photos are in several subfolders, the folder that holds those may hold results too.
+    tops = sorted({images / name.partition("/")[0] if "/" in name else images for name in names})
+    require_outside(folder, photo_folders := tops if tops[1:] else [images])
+    ledger = Ledger(folder, "map", photo_folders).recover()
     in_project = Ledger(folder.parent, "reconstruct").has(folder.name)
     if in_project or (ledger.strangers() and not ledger.has("0")):
         raise PairpickError(f"{folder} holds files that would be replaced; choose a new folder.")
@@ -166,7 +168,7 @@ def map_database(
 
 @public
 def match(
-    images: PathName,
+    images: PathName | Sequence[PathName],
     project: PathName,
     options: MatchOptions | None = None,
     *,
@@ -189,10 +191,10 @@ def match(
     from pairpick.sfm.matching.update import DatabaseUpdate, require_same_photos
 
     options, pairs = options or MatchOptions(), pairs or PairOptions()
-    images, project = Path(images), Path(project)
-    folder = Path(index or default_index([images], project))
-    build = with_remembered(build, folder, [images], reset)
-    require_outside(project, [images], folder)
+    given, project = as_paths(images), Path(project)
+    folder = Path(index or default_index(given, project))
+    build = with_remembered(build, folder, given, reset)
+    require_outside(project, filter(Path.is_dir, given), folder)
 
     def vet(root: Path, names: list[str], renamings: Renamings) -> None:
         remedy = "Rename the files, or match a tree from --safe-names DIR."
@@ -204,7 +206,7 @@ def match(
     with Helper("COLMAP") as colmap:
         colmap.call(require_camera, starting_model(options), options.camera_params)
         updated = update_index(
-            [images], folder, build, progress, optional_path(index), vet=vet, quick=True
+            given, folder, build, progress, optional_path(index), vet=vet, quick=True
         )
         opened, masks, path = read_index(folder), optional_path(build.masks), project.absolute()
         masks = masks and masks.resolve()
@@ -226,7 +228,8 @@ def match(
                 lasting = outcomes.present[earlier.a] & outcomes.present[earlier.b]
                 outcomes = update.try_pairs(earlier.take(lasting), outcomes)
             rounds = matched.match(outcomes)
-    command = own_command("map", images, "--project", project, "-o", project.with_name("sparse"))
+    root = given[0] if len(given) == 1 else Path(opened.manifest.images)
+    command = own_command("map", root, "--project", project, "-o", project.with_name("sparse"))
     standing = matched.outcomes.standing(opened.photos.names, opened.originals)
     if mirrored := [opened.photos.names[n] for n in np.flatnonzero(update.mirrored)]:
         warn(f"Left out, as they are {MIRRORED}: {listing(mirrored, 3)}. {UNMIRROR}")
@@ -283,7 +286,7 @@ def repair(
     names = written_names(opened, naming)
     listed = optional_path(look_alikes)
     for path in filter(None, (output, listed)):
-        require_output(path, inputs=[Path(project), *pairs.files()])
+        require_output(path)
     if listed and listed.resolve() == output.resolve():
         raise PairpickError("--look-alikes would replace the pair list; give it another file.")
     outcomes, rules, suspects = read_verified(Path(project), names, opened, pairs)
@@ -305,5 +308,5 @@ def repair(
         look_alikes=found,
         index=str(Path(index)),
         proposed=proposal.by_reason(),
-        next_command=next_command(naming, output, opened, len(proposal.reasons), names),
+        next_command=next_command(naming, pairs, output, opened, len(proposal.reasons), names),
     )

@@ -24,6 +24,7 @@ from pairpick.embedding.networks import (
 )
 from pairpick.embedding.weights import identify
 from pairpick.runtime import overwriting
+from pairpick.runtime.inputs import also_reading
 from pairpick.runtime.overwriting import require_output
 
 
@@ -40,7 +41,8 @@ def make_labels(
 
     options, output = options or LabelOptions(), Path(output)
     project = optional_path(options.project)
-    require_output(output, inputs=[project, *(project.glob("**/*") if project else ())])
+    also_reading(project.glob("**/*") if project else ())
+    require_output(output)
     if options.source == "colmap":
         from pairpick.evaluation.colmap_labels import colmap_labels
 
@@ -85,7 +87,7 @@ def train(
         raise PairpickError(
             "--queries goes with one photo folder, --labels and the default recipe."
         )
-    require_output(output, overwriting.CHECKPOINT, weights, filter(None, [queries]))
+    require_output(output, overwriting.CHECKPOINT, filter(None, [queries]))
     usual = DEFAULT_NETWORK if recipe.closed_form and not weights else QUICK_NETWORK
     network = identify(find_network(str(init or usual), weights))
     if recipe.closed_form:
@@ -179,5 +181,6 @@ def save_model(index: PathName, output: PathName) -> None:
     from pairpick.training.saving import save_fitted
 
     opened = read_index(Path(index))
-    require_output(Path(output), overwriting.CHECKPOINT, as_paths(opened.manifest.weights))
+    also_reading(as_paths(opened.manifest.weights))
+    require_output(Path(output), overwriting.CHECKPOINT)
     save_fitted(opened, Path(output))

@@ -11,6 +11,7 @@ from click.core import ParameterSource
 from pairpick.core.errors import PairpickError
 from pairpick.core.formats import FORMATS
 from pairpick.core.options import CAMERA_MODES, DEVICES, MATCHERS, SEARCHES
+from pairpick.core.remembering import ADDS_UP
 from pairpick.embedding.networks import DEFAULT_NETWORK, NETWORKS, QUICK_NETWORK
 
 Decorator = Callable[[Any], Any]
@@ -24,7 +25,7 @@ def forgotten(given: dict[str, Any], *kinds: Any) -> list[str]:
     """What `--reset` names; and the options that were typed, since one may be its default."""
     source = click.get_current_context().get_parameter_source
     names = {field.name for kind in kinds for field in fields(kind)} or given.keys() - {"reset"}
-    typed = [name for name in names if source(name) == ParameterSource.COMMANDLINE]
+    typed = [name for name in names - {ADDS_UP} if source(name) == ParameterSource.COMMANDLINE]
     return [
         *typed,
         *(flag.lstrip("-").removeprefix("no-").replace("-", "_") for flag in given["reset"]),
@@ -103,7 +104,9 @@ building = _all(
     device,
     click.option("--search", type=click.Choice(SEARCHES), default="auto", help="FAISS index type."),
     click.option("--include", multiple=True, metavar="GLOB", help="Only these photos or folders."),
-    click.option("--exclude", multiple=True, metavar="GLOB", help="Not these photos or folders."),
+    click.option(
+        "--exclude", multiple=True, metavar="GLOB", help="Not these, until --reset exclude."
+    ),
     path("--image-list", "Only the photos named in FILE, one a line."),
     path("--masks", "COLMAP-style masks: DIR/NAME.png, black where to ignore.", "DIR"),
     flag("--rig", "Same-named files in sibling folders are one shot."),

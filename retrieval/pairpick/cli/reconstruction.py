@@ -85,12 +85,12 @@ def repair(
 
 
 @click.command()
-@click.argument("images", type=PATH)
+@flags.images
 @flags.path("--project", "The COLMAP database to make or extend.", "DATABASE", required=True)
 @flags.matching
 @flags.kept_index
 @flags.building
-def match(images: Path, project: Path, index: Path | None, **given: Any) -> None:
+def match(images: tuple[Path, ...], project: Path, index: Path | None, **given: Any) -> None:
     """Extract, pick pairs, match and repair, until the database is ready for COLMAP's mapper."""
     with progress_display() as progress:
         result = pairpick.match(

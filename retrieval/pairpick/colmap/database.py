@@ -153,6 +153,12 @@ class Database:
     def with_features(self) -> set[int]:
         return {row[0] for row in self._connection.execute("SELECT image_id FROM descriptors")}
 
+    def lacks_descriptors(self) -> bool:
+        """Whether an image has keypoints that no descriptors go with."""
+        described = "SELECT image_id FROM descriptors WHERE rows > 0"
+        query = f"SELECT 1 FROM keypoints WHERE rows > 0 AND image_id NOT IN ({described}) LIMIT 1"
+        return self._connection.execute(query).fetchone() is not None
+
     def holds_sift(self) -> bool:
         query = "SELECT 1 FROM descriptors WHERE rows > 0 AND cols != 128 LIMIT 1"
         return self._connection.execute(query).fetchone() is None

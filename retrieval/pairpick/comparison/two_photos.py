@@ -40,7 +40,7 @@ def overlap_of(
     a: Path, b: Path, head: Callable[[Array, Array], Estimate | None] | None, draw: Path | None
 ) -> Overlap:
     if draw:
-        require_output(draw, PICTURE, [a, b])
+        require_output(draw, PICTURE)
     photos = [_decoded(path) for path in (a, b)]
     pixels = [photo.pixels for photo in photos]
     found = by_matches(*pixels)

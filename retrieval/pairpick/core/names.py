@@ -73,9 +73,13 @@ def natural_order(names: Sequence[str]) -> list[str]:
 
 
 def matches_any(name: str, patterns: Sequence[str]) -> bool:
-    """Whether a glob matches, in any case, the whole name or any folders or file within it."""
+    """Whether a glob matches, in any case, the whole name or any folders or file within it.
+
+    One that begins with `/` must match from the start of the name.
+    """
     parts = normalize("NFC", name).lower().split("/") if patterns else []
     runs = ["/".join(parts[i:j]) for i in range(len(parts)) for j in range(i + 1, len(parts) + 1)]
+    runs += ["/" + "/".join(parts[: j + 1]) for j in range(len(parts))]
     globs = [normalize("NFC", p).lower().removeprefix("./").rstrip("/") for p in patterns]
     return any(fnmatchcase(run, glob) for run in runs for glob in globs)
 
@@ -101,6 +105,11 @@ def renamings_of(names: Iterable[tuple[str, str]]) -> Renamings:
         if now != former:
             found.setdefault(now.removesuffix(kept), set()).add(former.removesuffix(kept))
     return {start: sorted(found[start]) for start in sorted(found)}
+
+
+def joined(*several: Renamings) -> Renamings:
+    starts = sorted({start for own in several for start in own})
+    return {s: sorted({old for own in several for old in own.get(s, ())}) for s in starts}
 
 
 def shared_ending(a: str, b: str) -> str:

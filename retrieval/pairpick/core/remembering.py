@@ -13,6 +13,8 @@ Flags = dict[str, Any]  # by the names of their options' fields, as JSON can hol
 ONE_RUN = ("overwrite", "recompute", "device", "scheduler")  # these are never remembered
 # These say what of the photos may be seen, so even --overwrite keeps them.
 SELECTING = ("include", "exclude", "image_list", "masks")
+# A photo that was left out may be private, so only --reset ever takes a glob out of this flag.
+ADDS_UP = "exclude"
 _SWITCHES = {"rerank": True, "rig": False, "keep_fixed": False, "strict": False}  # when not given
 _PATHS = {
     "weights",
@@ -53,7 +55,19 @@ def over(given: Flags, remembered: Flags, reset: Collection[str], known: Collect
         if model in dropped or model in given:
             dropped.add(its_own)
     flags = {name: value for name, value in remembered.items() if name not in dropped} | given
+    if ADDS_UP in given and ADDS_UP not in dropped:
+        flags[ADDS_UP] = list(dict.fromkeys([*remembered.get(ADDS_UP, ()), *given[ADDS_UP]]))
     return {name: value for name, value in flags.items() if value is not _SWITCHES.get(name)}
+
+
+def lasting(remembered: Flags, same_photos: bool, overwrite: bool) -> Flags:
+    """Those of the flags that still hold, for a run on the same photos or on others."""
+    kept = [ADDS_UP] if not same_photos else SELECTING if overwrite else remembered
+    return {name: value for name, value in remembered.items() if name in kept}
+
+
+def files_in(flags: Flags) -> list[Path]:
+    return [word for word in spelled(flags) if isinstance(word, Path)]
 
 
 def options_of(kind: type[T], flags: Flags) -> T:

@@ -79,6 +79,7 @@ def _film(path: Path, murals: Array) -> None:
     with writing(path) as file, av.open(file, "w", "mp4") as container:
         stream = container.add_stream("mpeg4", FRAMES_A_SECOND, bit_rate=4_000_000)
         stream.width, stream.height = SIZE
+        stream.thread_count = 1  # each thread would code a slice of its own, and so change the file
         for heading in np.linspace(0, math.pi / 3, 3 * FRAMES_A_SECOND):
             centre = np.array([1.7 * math.sin(heading + 1.2), -1.6, 1.7 * math.cos(heading + 1.2)])
             camera = Camera(centre, cv2.Rodrigues(np.array([0, heading, 0]))[0])

@@ -45,7 +45,7 @@ def write_evaluation(
         require_outside(folder, [Path(index.manifest.images), *filter(None, [queries])])
     if folder.is_file():
         raise PairpickError(f"Writing to {folder} would replace a file; give a new folder.")
-    require_output(folder / "scores.csv", inputs=[truth.labels])
+    require_output(folder / "scores.csv")
     ledger = Ledger(folder, "evaluate").recover()
     if not ledger.files and set(ledger.strangers()) & {"scores.csv", *OUTPUTS}:
         raise PairpickError(f"{folder} holds files that would be replaced; give a new folder.")

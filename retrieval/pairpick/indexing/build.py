@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pairpick.core.errors import PairpickError, warn
-from pairpick.core.names import MANIFEST, NOT_RENAMED, Renamings, shot_name
+from pairpick.core.names import MANIFEST, NOT_RENAMED, Renamings, joined, shot_name
 from pairpick.core.options import BuildOptions, as_paths, optional_path
 from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
 from pairpick.core.remembering import Flags
@@ -29,7 +29,6 @@ from pairpick.embedding.networks import (
 )
 from pairpick.indexing.lineage import Lineage, changes_between
 from pairpick.indexing.remembered import lineage_of, to_remember
-from pairpick.photos.exif import position, tags_of_name
 from pairpick.photos.finding import Found, find_among, mask_of, narrow, warn_of_videos
 from pairpick.runtime.gpu import find_device, has_nvidia_driver
 from pairpick.store.catalog import Photos, read_index, write_catalog
@@ -47,6 +46,8 @@ class _Folder:
     stamps: list[int]
     skipped: list[Skipped]
     lineage: Lineage | None
+    sources: list[str]
+    aliases: Renamings
 
 
 class Updated(NamedTuple):
@@ -65,6 +66,7 @@ def update_index(
     videos: Sequence[Path] = (),
     vet: Callable[[Path, list[str], Renamings], object] = lambda *_: None,
     quick: bool = False,
+    aliases: Renamings = NOT_RENAMED,
 ) -> Updated:
     """`options` have any remembered flags among them already.
 
@@ -72,12 +74,13 @@ def update_index(
     folder; a default one is. Given `within`, only those subfolders count. `videos` have their
     frames among the photos. `vet` gets the folder and the names before any work, to refuse early.
     With `quick`, a new index on a CPU gets the quick network, and one that has it keeps it.
+    The user's globs and lists may also call photos by their `aliases`, as by former names.
     """
     lineage = lineage_of(index, found := find_among(images, within))
     if lineage and named and not options.overwrite:
         lineage.require_related(named)
-    renamings = lineage.renamings() if lineage else NOT_RENAMED
-    folder = _survey(found, options, renamings, lineage)
+    renamings = joined(lineage.renamings() if lineage else NOT_RENAMED, aliases)
+    folder = _survey(found, options, renamings, lineage, aliases)
     vet(folder.root, folder.names, renamings)
     if options.rig and len(set(map(shot_name, folder.names))) == len(folder.names):
         warn("--rig finds no shots: no two sibling folders have a photo of the same name.")
@@ -114,6 +117,7 @@ def update_index(
             external_id=network.external_id,
             weights=[] if network.published else list(network.files),
             images=str(folder.root),
+            sources=folder.sources,
             rerank=rerank,
             rig=rig,
             description=description,
@@ -144,7 +148,11 @@ def empty_index(images: Sequence[Path], index: Path) -> bool:
 
 
 def _survey(
-    found: Found, options: BuildOptions, renamings: Renamings, lineage: Lineage | None
+    found: Found,
+    options: BuildOptions,
+    renamings: Renamings,
+    lineage: Lineage | None,
+    aliases: Renamings,
 ) -> _Folder:
     root, image_list = found.root, optional_path(options.image_list)
     mask_folder = None if options.masks is None else Path(options.masks).resolve()
@@ -162,7 +170,7 @@ def _survey(
                 f"{mask_folder} has no mask for any photo; the mask of a/b.jpg is a/b.jpg.png."
             )
     stamps = [_stamp(root / name, mask) for name, mask in zip(names, masks, strict=True)]
-    return _Folder(root, names, masks, stamps, skipped, lineage)
+    return _Folder(root, names, masks, stamps, skipped, lineage, found.sources(), aliases)
 
 
 def _stamp(*paths: Path | None) -> int:
@@ -179,24 +187,8 @@ def _stamp(*paths: Path | None) -> int:
 def _digest_inputs(folder: _Folder, options: BuildOptions, manifest: Manifest) -> str:
     weights = _stamp(*map(Path, manifest.weights))
     settings = sorted(to_remember(options).items()), options.device, weights
-    inputs = str(folder.root), folder.names, folder.stamps, folder.skipped, settings
-    # So an index that was built without the positions in its names is not up to date.
-    named = ("named positions",) if any(map(tags_of_name, folder.names)) else ()
-    return hashlib.sha256(ascii(inputs + named).encode()).hexdigest()
-
-
-def _with_named_positions(photos: Photos) -> Photos:
-    """A record is of a file's contents, so what its name says is kept in the catalog alone."""
-    facts = photos.facts.copy()
-    for photo, name in enumerate(photos.names):
-        if tags := tags_of_name(name):
-            facts["position"][photo] = position(tags)
-    return replace(photos, facts=facts)
-
-
-def _lacks_named_positions(photos: Photos) -> bool:
-    named = _with_named_positions(photos).facts["position"]
-    return not np.allclose(named, photos.facts["position"], rtol=0, equal_nan=True)
+    inputs = str(folder.root), folder.sources, folder.names, folder.stamps, folder.skipped, settings
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()
 
 
 def _up_to_date(old: Manifest, folder: _Folder, options: BuildOptions) -> bool:
@@ -265,6 +257,7 @@ def _update(
 ) -> Updated:
     # Imported here so that a run with nothing to do loads no OpenCV or FAISS.
     from pairpick.embedding.describing import Describer
+    from pairpick.indexing.named_positions import lacks_named_positions, with_named_positions
     from pairpick.photos.reading import PhotoFile, Wanted
     from pairpick.runtime.workers import start_workers
 
@@ -299,11 +292,13 @@ def _update(
         kept = sorted(keys)
         stamps = np.array([folder.stamps[n] for n in kept], np.int64)
         photos = store.keep([keys[n] for n in kept], [folder.names[n] for n in kept], stamps)
-        photos = _with_named_positions(photos)
+        photos = with_named_positions(photos)
         if lineage := folder.lineage:
             if not options.overwrite:
                 lineage.require_none_vanished(photos, [s.name for s in skipped], options.exclude)
-            manifest = replace(manifest, renamings=lineage.renamings(photos))
+            manifest = replace(
+                manifest, renamings=joined(lineage.renamings(photos), folder.aliases)
+            )
         if own:
             vectors = descriptors_of(photos.names, own, Path(network.files[0]))
             photos = replace(photos, descriptors=vectors)
@@ -318,7 +313,7 @@ def _update(
         same_network = before is not None and before.manifest.model_id == manifest.model_id
         earlier, confirmed = None, (np.empty(0, np.int64), np.empty(0, np.float32))
         if before and not options.recompute and before.manifest.settings == manifest.settings:
-            if same_network and not _lacks_named_positions(before.photos):
+            if same_network and not lacks_named_positions(before.photos):
                 earlier = carry_over(before, photos)
             confirmed = confirmed_before(before, photos)
         trained = read_layers(Path(network.files[0])) if network.trunk else None

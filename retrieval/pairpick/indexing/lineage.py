@@ -10,6 +10,7 @@ from posixpath import basename, dirname
 
 from pairpick.core.errors import PairpickError, count
 from pairpick.core.names import Renamings, former_names, renamings_of, shared_ending, starts_of
+from pairpick.core.remembering import Flags
 from pairpick.core.results import Changes
 from pairpick.photos.finding import Found, is_selected, mask_of
 from pairpick.runtime.commands import quoted
@@ -90,6 +91,9 @@ class Lineage:
         below = Path(path).relative_to(self.old.images).as_posix()
         return str(self.found.root / (self.present_name(below) or below))
 
+    def flags_followed(self, flags: Flags) -> Flags:
+        return {n: self.followed(v) if isinstance(v, str) else v for n, v in flags.items()}
+
     def renamings(self, after: Photos | None = None) -> Renamings:
         """The former names of the photos found; or, once they are indexed, of those `after`."""
         former = self.before.names if self.before else [f"{start}*" for start in self.moves]
@@ -139,10 +143,9 @@ class Lineage:
                     held.update(_folders(name))
                 lost.update(_folders(name))
         for folder in sorted(lost.keys() - held):
-            flags = " ".join(f"--exclude {quoted(glob)}" for glob in (*exclude, folder[:-1]))
             raise PairpickError(
                 f"{folder} had {count(lost[folder], 'indexed photo')}, and has none now. Nothing "
-                f"was changed; put them back, or pass {flags} to drop them."
+                f"was changed; put them back, or pass --exclude {quoted(folder[:-1])} to drop them."
             )
 
 

@@ -19,15 +19,13 @@ UNPLACED = "unplaced.txt"
 _OWN = re.compile(r"group-\d{2,}(\.pairs)?\.txt")
 
 
-def write_group_files(
-    folder: Path, names: Sequence[str], groups: Array, edges: Edges, inputs: Sequence[Path | None]
-) -> Groups:
+def write_group_files(folder: Path, names: Sequence[str], groups: Array, edges: Edges) -> Groups:
     """`edges` are best first. An earlier run's files go, since its groups may have been more."""
     ledger = Ledger(folder, "groups").recover()
     for name in filter(_OWN.fullmatch, () if ledger.files else ledger.strangers()):
         raise PairpickError(f"{folder / name} would be replaced; give `groups` a new folder.")
     for name in (*ledger.files, UNPLACED):
-        require_output(folder / name, inputs=inputs)
+        require_output(folder / name)
     if broken := [name for name in names if re.search(r"[\r\n]", name)]:
         raise PairpickError(
             f"A list can't hold the line break in {listing(broken, 3)}; rename these."

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, repeat
+from itertools import compress, islice, repeat
 from pathlib import Path
 from posixpath import dirname
 from typing import Any
@@ -17,9 +17,10 @@ from pairpick.core.errors import PairpickError, listing, warn
 from pairpick.core.formats import DESCRIPTORS, FORMATS, Entry, require_holdable, warn_of_unreadable
 from pairpick.core.lists import read_image_list
 from pairpick.core.names import ABSENT, SUFFIXES
-from pairpick.core.options import LEARNED, SIFT, ExportOptions, PairOptions, optional_path
+from pairpick.core.options import LEARNED, SIFT, ExportOptions, PairOptions
 from pairpick.core.remembering import Flags, chosen, options_of, spelled
 from pairpick.core.results import Verdict
+from pairpick.pairs.next_steps import match_words, takes_whole_folder
 from pairpick.pairs.projects import ids_in_project
 from pairpick.pairs.safe_names import link_photos, safe_names
 from pairpick.pairs.selection import Selection, select_pairs, verdict_on
@@ -93,13 +94,6 @@ def as_listed(index: Index, choice: PairOptions) -> tuple[PairOptions, Flags]:
     return with_matcher(options_of(PairOptions, flags), usual), flags
 
 
-def export_command(index: Path, flags: Flags) -> list[object]:
-    """The words after `pairpick`. A list that has no file yet gets a name of its own."""
-    rest = {name: value for name, value in flags.items() if name != "output"}
-    output = Path(flags["output"]) if "output" in flags else "checked-pairs.txt"
-    return ["export", index, "-o", output, *spelled(rest)]
-
-
 def choose_pairs(index: Index, choice: PairOptions, options: ExportOptions) -> Selection:
     """The pairs that `write_list` would write."""
     names, choice = written_names(index, options), with_matcher(choice, options)
@@ -134,9 +128,7 @@ def write_list(
     options: ExportOptions,
 ) -> Verdict:
     project = None if options.project is None else Path(options.project)
-    require_output(
-        path, kind_written(options), [project, optional_path(options.image_list), *choice.files()]
-    )
+    require_output(path, kind_written(options))
     names, rules = written_names(index, options), FORMATS[options.format]
     ids = _project_ids(index, names, options)
     present = ids != ABSENT
@@ -154,7 +146,8 @@ def write_list(
     )
     extras = _overlaps(selection) if options.overlap else repeat(None)
     if options.safe_names is not None:
-        originals = dict(zip(_safe(index.photos.names, options), index.photos.names, strict=True))
+        both = zip(_safe(index.photos.names, options), index.photos.names, strict=True)
+        originals = dict(compress(both, present | (options.image_list is None)))
         link_photos(Path(index.manifest.images), Path(options.safe_names), originals)
     if options.write_masks is not None:
         from pairpick.pairs.masks import write_masks
@@ -165,7 +158,7 @@ def write_list(
     else:
         labels = ids.tolist() if rules.id_file else names
         write_lines(path, rules.lines(_entries(selection, labels, extras)))
-    command = next_command(options, path, index, len(selection), used)
+    command = next_command(options, choice, path, index, len(selection), used)
     command = "" if is_stream(path) else command
     verdict = verdict_on(selection, command)
     return replace(verdict, not_in_project=[]) if options.image_list and not project else verdict
@@ -187,6 +180,7 @@ def _overlaps(selection: Selection) -> Iterable[dict[str, Any]]:
 
 def next_command(
     options: ExportOptions,
+    choice: PairOptions,
     path: Path,
     index: Index,
     pairs: int,
@@ -214,15 +208,17 @@ def next_command(
     if options.project or options.prefix or options.strip_prefix or not pairs:
         return command + (flags[1] if flags else "")
     # COLMAP's own extractor would take every photo of the folder, and no mask.
-    narrowed = index.manifest.flags.keys() & {"include", "exclude", "image_list", "masks"}
-    if flags and not (narrowed and not options.safe_names):
+    if flags and not options.image_list and (options.safe_names or takes_whole_folder(index)):
         extract = (
             f"colmap feature_extractor --database_path database.db --image_path {quoted(images)}"
         )
         return f"{extract}{flags[0]} && {command}{flags[1]}"
-    listed = "--project", project, "--allow", path, "--max-pairs", pairs
-    same = () if options.safe_names else ("--index", index.photos.folder)
-    return own_command("match", images, *listed, *same)
+    listed: Flags = {"allow": [str(path)], "max_pairs": pairs}
+    if options.safe_names:  # that folder has only the list's photos, under names of its own
+        return own_command("match", Path(images), "--project", project, *spelled(listed))
+    return own_command(
+        *match_words(index, Path(project), chosen(choice) | chosen(options) | listed)
+    )
 
 
 def write_descriptors(index: Index, names: Sequence[str], present: Array, path: Path) -> None:

@@ -34,6 +34,10 @@ class Found(NamedTuple):
     skipped: list[Skipped]  # the folders that could not be read
     folders: list[str]  # the inputs that are folders, below `root`, each with its `/`
 
+    def sources(self) -> list[str]:
+        """The input folders, and the photos that were given one by one."""
+        return [*self.folders, *(n for n in self.names if not n.startswith(tuple(self.folders)))]
+
 
 def choose_photos(root: Path) -> tuple[list[str], list[Skipped]]:
     """Names in natural order, never none, and the folders that could not be read."""
@@ -72,6 +76,12 @@ def is_selected(name: str, globs: Sequence[str], renamings: Renamings) -> bool:
     return any(matches_any(spelling, globs) for spelling in (name, *moved))
 
 
+def common_folder(inputs: Sequence[Path]) -> Path:
+    """The one that photos' names are relative to. Links stay as they were typed."""
+    paths = (Path(os.path.abspath(path)) for path in inputs)
+    return Path(os.path.commonpath([path.parent if path.is_file() else path for path in paths]))
+
+
 def find_among(inputs: Sequence[Path], within: Sequence[str] = ()) -> Found:
     """For any files and folders. Given `within`, only those subfolders of one folder count."""
     if len(inputs) == 1 and not (inputs[0].is_file() and is_photo_name(inputs[0].name)):
@@ -86,7 +96,7 @@ def find_among(inputs: Sequence[Path], within: Sequence[str] = ()) -> Found:
     if not inputs:
         raise PairpickError("`images` is empty; give a photo folder, or several, or photo files.")
     paths = [Path(os.path.abspath(path)) for path in inputs]
-    root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+    root = common_folder(paths)
     names, skipped, starts = set[str](), list[Skipped](), list[str]()
     for path in paths:
         below = path.relative_to(root).as_posix()

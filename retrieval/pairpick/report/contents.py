@@ -3,8 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,18 @@ import numpy as np
 from pairpick.comparison.overlaps import stored_estimates
 from pairpick.core.edges import Edges, decode, encode, look_up, spanning_forest
 from pairpick.core.records import LIKELY
+from pairpick.core.remembering import Flags
 from pairpick.core.results import JOIN_VISITS, Progress, Reconstruction, frame_sentence
 from pairpick.geometry.earth import to_metres
 from pairpick.judging.graph import Finding
 from pairpick.pairs.budget import Role
+from pairpick.pairs.next_steps import reconstruct_words
 from pairpick.pairs.selection import Selection, photo_groups, reason, same_places, trusted
 from pairpick.photos.context import metres_apart
 from pairpick.report import pictures
 from pairpick.report.joins import WEAK_MATCHES, WEAK_SCORE, weak_joins
 from pairpick.report.layout import place_photos
-from pairpick.runtime.commands import quoted
+from pairpick.runtime.commands import own_command, seen_from
 from pairpick.runtime.workers import start_workers
 from pairpick.sfm.colmap.outcomes import Outcomes
 from pairpick.sfm.matching.scenes import find_scenes
@@ -46,6 +47,7 @@ class Topic:
     result: Reconstruction | None = None
     denied: Array | None = None  # codes of the pairs in the lists that the user gave
     stored: pictures.Pictures | None = None
+    flags: Flags = field(default_factory=dict)  # those that chose the list
 
 
 def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, Any]:
@@ -94,14 +96,10 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
         large = pictures.large_pictures(index, everyone, topic.stored, workers, progress)
     layout = place_photos(edges.take(holds), positions)
     return {
-        "folder": (folder := _seen_from(home, Path(index.manifest.images))),
-        "toModel": f"pairpick reconstruct {quoted(folder)} -o model",
+        "folder": seen_from(home, Path(index.manifest.images)),
         "store": hashlib.sha256(os.fsencode(index.manifest.images)).hexdigest()[:16],
         "date": date.today().isoformat(),
-        "command": " ".join(
-            quoted(_seen_from(home, word) if isinstance(word, Path) else word)
-            for word in ("pairpick", *topic.command, "--deny", "deny.txt")
-        ).replace(" --deny deny.txt --deny deny.txt", " --deny deny.txt"),
+        "commands": _commands(topic, home),
         "names": photos.names,
         "previews": pictures.previews(index),
         "pictures": large,
@@ -147,6 +145,19 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
     }
 
 
+def _commands(topic: Topic, home: Path) -> dict[str, str]:
+    """Those that the page shows, each to be run in its folder."""
+    marks = "--deny", home / "deny.txt"
+    words: dict[str, Sequence[object]] = {"withMarks": [*topic.command, *marks]}
+    if any(isinstance(w, Path) and w.resolve() == marks[1].resolve() for w in topic.command):
+        words["withMarks"] = topic.command
+    if topic.result:
+        words |= {"again": topic.command, "toSplat": [*topic.command, "--splat"]}
+    else:
+        words["toModel"] = reconstruct_words(topic.selection.index, topic.flags, home)
+    return {name: own_command(*own, page_folder=home) for name, own in words.items()}
+
+
 def _verdict_on(result: Reconstruction | None, number: int) -> dict[str, Any]:
     if not result or not (frame := (model := result.models[number]).frame):
         return {}
@@ -158,19 +169,6 @@ def _verdict_on(result: Reconstruction | None, number: int) -> dict[str, Any]:
         "frame": words,
         "inMetres": bool(frame.origin),
     }
-
-
-def _seen_from(page_folder: Path, path: Path) -> str:
-    """A relative path; or only the last name, where the way there would tell whose files it is."""
-    start, path = page_folder.resolve(), path.resolve()
-    with suppress(ValueError):  # it is on another drive
-        fork = Path(os.path.commonpath([start, path]))
-        through_home = path.is_relative_to(Path.home()) and not fork.is_relative_to(Path.home())
-        # Folders near the top of a disk, such as /home/NAME and /media/NAME, are named for people.
-        from_the_top = len(fork.parts) < 3 and len(path.relative_to(fork).parts) > 1
-        if not (through_home or from_the_top):
-            return os.path.relpath(path, start)
-    return f"PATH/TO/{path.name}"
 
 
 def _local(positions: Array) -> list[list[float] | None]:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 VERSION_SECONDS = 20  # a COLMAP built with CUDA loads large libraries even to say its version
 
@@ -16,10 +17,33 @@ def quoted(word: object) -> str:
     return subprocess.list2cmdline([str(word)]) if os.name == "nt" else shlex.quote(str(word))
 
 
-def own_command(*words: object) -> str:
-    """pairpick may be in an environment that is not activated."""
-    program = ["pairpick"] if shutil.which("pairpick") else [sys.executable, "-m", "pairpick"]
+def own_command(*words: object, page_folder: Path | None = None) -> str:
+    """Spells every pairpick command that we print. Among the words, each path is a `Path`.
+
+    In a terminal, pairpick may be in an environment that is not activated. A page gets passed on,
+    so its commands run from its own folder, and name no place on this machine.
+    """
+    if page_folder:
+        words = tuple(seen_from(page_folder, w) if isinstance(w, Path) else w for w in words)
+    # A path that starts with a dash would be taken for a flag.
+    words = tuple(f"./{w}" if isinstance(w, Path) and str(w)[0] == "-" else w for w in words)
+    on_path = page_folder or shutil.which("pairpick")
+    program = ["pairpick"] if on_path else [sys.executable, "-m", "pairpick"]
     return " ".join(map(quoted, [*program, *words]))
+
+
+def seen_from(page_folder: Path, path: Path) -> str:
+    """A relative path; or only the last name, where the way there would tell whose files it is."""
+    start, path = page_folder.resolve(), path.resolve()
+    with suppress(ValueError):  # it is on another drive
+        fork = Path(os.path.commonpath([start, path]))
+        through_home = path.is_relative_to(Path.home()) and not fork.is_relative_to(Path.home())
+        # Folders near the top of a disk, such as /home/NAME and /media/NAME, are named for people.
+        from_the_top = len(fork.parts) < 3 and len(path.relative_to(fork).parts) > 1
+        if not (through_home or from_the_top):
+            relative = os.path.relpath(path, start)
+            return f"./{relative}" if relative[0] == "-" else relative
+    return f"PATH/TO/{path.name}"
 
 
 def colmap_cpu_flags() -> tuple[str, str] | None:

@@ -15,6 +15,7 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 
 from pairpick.core.errors import PairpickError, warn
+from pairpick.runtime.inputs import require_unread
 from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.overwriting import require_apart
 
@@ -127,6 +128,7 @@ class Ledger:
             changes: dict[str, str | None] = dict.fromkeys(filter(replaces, self.files))
             changes |= {n: LIVE if live(n) else _digest(stage / n) for n in sorted(staged)}
             require_apart({(self.folder / name).parent for name in changes}, self._photo_folders)
+            require_unread((self.folder / name for name in changes), self.folder)
             self._write(self.path, self.files)
             self._write(self._journal, changes)
         except BaseException:

@@ -89,16 +89,15 @@ def sole_writer(lock: Path, work: str) -> Iterator[None]:
         raise PairpickError(f"Another pairpick is {work}; wait for it to finish.") from error
 
 
-def default_index(images: Sequence[Path], output: Path) -> Path:
-    """Beside the output, unless that is among the photos or the output is no ordinary file."""
-    beside = output.absolute().parent.resolve() / f"{output.name}.pairpick"
-    folders = [(path.parent if path.is_file() else path).resolve() for path in images]
-    if not is_stream(output) and not any(map(beside.is_relative_to, folders)):
-        return beside
-    return cached_index(folders)
+def index_cache() -> Path:
+    return user_cache_path("pairpick") / "indexes"
+
+
+def is_cached(path: Path) -> bool:
+    return path.is_relative_to(index_cache())
 
 
 def cached_index(sources: Sequence[Path]) -> Path:
     """A place in the user's cache for the index of those files and folders."""
     digest = hashlib.sha256(b"\0".join(map(os.fsencode, sources))).hexdigest()[:16]
-    return user_cache_path("pairpick") / "indexes" / digest
+    return index_cache() / digest

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import MANIFEST, is_photo_name
+from pairpick.runtime.inputs import require_unread
 from pairpick.runtime.outputs import is_stream
 
 MARK = "pairpick"  # in the pictures and checkpoints that we write
 HEAD_BYTES = 1 << 16
+_MODEL_PARTS = ("cameras", "images", "points3D", "rigs", "frames")
 
 
 class Kind(NamedTuple):
@@ -21,7 +23,14 @@ class Kind(NamedTuple):
 def _is_text(path: Path, head: bytes) -> bool:
     """A JSON object is some project's file, or our name map; our own JSON is a list."""
     structured = head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
-    return b"\0" not in head and not structured and not is_photo_name(path.name)
+    telemetry = path.suffix.lower() == ".srt"  # a drone keeps a video's positions there
+    return b"\0" not in head and not (structured or telemetry or is_photo_name(path.name))
+
+
+def _is_of_a_model(path: Path) -> bool:
+    """Even a file that is not there yet, since COLMAP would read it with the others."""
+    named = path.stem in _MODEL_PARTS and path.suffix in (".txt", ".bin")
+    return named and all(any(path.parent.glob(f"{part}.*")) for part in _MODEL_PARTS[:2])
 
 
 def _holds_our_descriptors(path: Path, head: bytes) -> bool:
@@ -49,7 +58,6 @@ CHECKPOINT = Kind(
 def require_output(
     path: Path,
     kind: Kind = TEXT,
-    inputs: Iterable[Path | None] = (),
     photo_folders: Iterable[Path] = (),
     index: Path | None = None,
 ) -> None:
@@ -66,10 +74,11 @@ def require_output(
     require_outside(path, photo_folders, index)
     if kind is PICTURE and path.suffix.lower() != ".png":
         raise PairpickError(f"{path} would be a PNG picture; end its name with .png.")
+    if _is_of_a_model(path.resolve()):
+        raise PairpickError(f"{path} is a file of a COLMAP model; write to another name.")
     if not path.exists():
         return
-    if any(given and given.exists() and path.samefile(given) for given in inputs):
-        raise PairpickError(f"{path} is also an input, and would be lost; write to another file.")
+    require_unread([path])
     # The mode too, since root may write anything.
     if not (os.access(path, os.R_OK | os.W_OK) and path.stat().st_mode & 0o222):
         raise PairpickError(f"{path} is write-protected; write to another file, or unprotect it.")

@@ -11,7 +11,6 @@ import numpy as np
 
 from pairpick.core.edges import Edges, encode
 from pairpick.core.errors import PairpickError
-from pairpick.core.names import MANIFEST
 from pairpick.core.records import (
     EVIDENCE,
     FIRM,
@@ -27,7 +26,13 @@ from pairpick.embedding.patches import pooled
 from pairpick.photos.context import Clips
 from pairpick.store import shards
 from pairpick.store.hdf5 import RebuiltIndex, publish, reading
-from pairpick.store.manifest import Manifest, manifest_text, parse_manifest, read_manifest
+from pairpick.store.manifest import (
+    Manifest,
+    manifest_text,
+    parse_manifest,
+    peek_manifest,
+    read_manifest,
+)
 from pairpick_index import Array
 
 T = TypeVar("T")
@@ -234,9 +239,7 @@ def _read_index(folder: Path) -> Index:
 
 def last_build(folder: Path) -> tuple[Manifest, Photos | None] | None:
     """What can still be read of the last build, even in a damaged index."""
-    manifest, photos = None, None
-    with suppress(OSError, PairpickError):
-        manifest = parse_manifest(folder, (folder / MANIFEST).read_bytes())
+    manifest, photos = peek_manifest(folder), None
     catalogs = [manifest.catalog] if manifest else [path.name for path in folder.glob("catalog-*")]
     for catalog in filter(None, catalogs):
         with suppress(PairpickError), reading(folder, catalog) as file:

@@ -11,7 +11,7 @@ from pairpick.core.names import MANIFEST, Renamings
 from pairpick.runtime.outputs import write_lines
 from pairpick.store.hdf5 import DamagedIndex, missing
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 LOCK = "pairpick.lock"
 DINOV2_ID = "dinov2-small:924a4931e1245cad"  # the published weights
 
@@ -37,6 +37,7 @@ class Manifest:
     pair_list: dict[str, Any] = field(default_factory=dict)  # `output` and flags, if from `pairs`
     patches: bool = False  # its network gives them
     quick: bool = False  # nobody chose its network, so a command that needs patches may change it
+    sources: list[str] = field(default_factory=list)  # the inputs below `images`, since version 5
     format_version: int = FORMAT_VERSION
 
     def is_of(self, model_id: str, external_id: str) -> bool:
@@ -67,6 +68,13 @@ def parse_manifest(folder: Path, text: bytes) -> Manifest:
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise DamagedIndex(folder, f"{MANIFEST} can't be read") from error
     return manifest
+
+
+def peek_manifest(folder: Path) -> Manifest | None:
+    """If it can be read, whatever the state of the other files."""
+    with suppress(OSError, PairpickError):
+        return parse_manifest(folder, (folder / MANIFEST).read_bytes())
+    return None
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -61,7 +61,7 @@ function showMarked() {
 
 function startMarks() {
   const refresh = () => (keep(), showMarked());
-  byId("command").textContent = data.command;
+  byId("command").textContent = data.commands.withMarks;
   byId("save").onclick = () => {
     refresh();
     const href = URL.createObjectURL(new Blob([...denied], { type: "text/plain" }));

@@ -10,13 +10,13 @@ function reasonItem({ text, remedy, photos: names }) {
 
 function nextSteps(number, model) {
   const step = (words, command) => [make("p", {}, words), make("pre", {}, command)];
-  if (!data.models) return step("To go on to a model, run in this page's folder:", data.toModel);
+  if (!data.models) return step("To go on to a model, run in this page's folder:", data.commands.toModel);
   if (!data.verdict) return [];
-  if (!model) return step("Do as it says above. Then run in this page's folder:", "pairpick reconstruct -o .");
+  if (!model) return step("Do as it says above. Then run in this page's folder:", data.commands.again);
   const files = make("p", {}, `Beside this page are sparse/${number}, the model for COLMAP and what reads its files; and ${ofModel("points.ply", number)}, the points.`);
   if (model.verdict === "bad") return [files];
   if (data.splat) return [files, ...step("To train a Gaussian splat, run in that folder:", `ns-train splatfacto --data ${ofModel("splat", number)}`)];
-  return [files, ...step("To prepare it for Gaussian splatting, run in that folder:", "pairpick reconstruct -o . --splat")];
+  return [files, ...step("To prepare it for Gaussian splatting, run in that folder:", data.commands.toSplat)];
 }
 
 /** All that follows the model that is shown, if there is one. */

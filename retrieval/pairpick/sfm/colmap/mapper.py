@@ -214,7 +214,7 @@ def _map_with_rigs(pycolmap: Any, copy: Path, job: Job) -> list[Any]:
         return []
     model, row_of = as_arrays(free[0], loose.parent), np.full(max(camera_of) + 1, -1)
     row_of[model.images] = np.arange(len(model))
-    poses = {}
+    poses: dict[int, Array] = {}
     for rig in unposed:
         if fitted := fit_rig(model, row_of, rig.shots, {}):
             keys = [camera_of[image] for image in fitted.shots.max(0).tolist()]

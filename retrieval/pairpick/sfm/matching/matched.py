@@ -60,7 +60,7 @@ class Matched:
         self.take(found.with_findings(cleared, Finding.SOUND))
 
     def take(self, suspects: Suspects) -> None:
-        """The database then hides them, and any pair that is denied or has a mirrored photo."""
+        """The database then hides them, and the denied pairs, and mirrored or excluded photos."""
         self.suspects, update, aside = suspects, self.update, suspects.codes
         if len(self.rules.denied) or update.mirrored.any():  # a user's database keeps those photos
             a, b = outcomes_in(update.database, self.names, update.project).verified
@@ -68,7 +68,8 @@ class Matched:
             aside = np.union1d(
                 aside, encode(a, b)[barred | np.isin(encode(a, b), self.rules.denied)]
             )
-        update.database.set_aside(update.database.pair_ids(self.names, decode(aside)))
+        pairs = update.database.pair_ids(self.names, decode(aside))
+        update.database.set_aside([*pairs, *update.excluded_pairs()])
         update.database.commit()
 
     def recall_cuts(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pairpick.colmap.database import PICTURE, open_database
+from pairpick.colmap.database import PICTURE, open_database, pair_id
 from pairpick.core.edges import Edges, decode, encode
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import ids_by_name
@@ -19,7 +19,7 @@ from pairpick.core.results import Progress
 from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
 from pairpick.photos.features import clear_of
-from pairpick.photos.finding import mask_of
+from pairpick.photos.finding import is_selected, mask_of
 from pairpick.photos.orientation import MIRRORED, MIRRORING, UNMIRROR, turn_as_stored
 from pairpick.photos.reading import PhotoFile, read_picture
 from pairpick.runtime.helper import Helper
@@ -41,6 +41,11 @@ def require_same_photos(project: Path, names: list[str]) -> None:
     if project.exists() and project.stat().st_size:
         with open_database(project) as database:
             theirs, sift_only = database.ids(), database.holds_sift()
+            if database.lacks_descriptors():  # new features would not fit its matches
+                raise PairpickError(
+                    f"{project} has keypoints without descriptors, as hloc writes it, so `match` "
+                    "can't add to it; match the list from `repair` or `pairs` with its own program."
+                )
         if theirs:
             remedy = "Give the database's own photo folder, or a new database."
             ids_by_name(theirs, names, project, remedy)
@@ -260,6 +265,17 @@ class DatabaseUpdate:
         found = outcomes_in(self.database, names, self.project)
         among = np.logical_and(*(present[side] for side in decode(found.codes)))
         return replace(found if among.all() else found.only(found.codes[among]), present=present)
+
+    def excluded_pairs(self) -> list[int]:
+        """The ids of a user's database's verified pairs with a photo that --exclude leaves out."""
+        manifest, names = self.index.manifest, self.database.names()
+        globs = manifest.flags.get("exclude", ())
+        images = {i for i, name in names.items() if is_selected(name, globs, manifest.renamings)}
+        return [
+            pair_id(pair.id_a, pair.id_b)
+            for pair in (self.database.tried_pairs() if images else ())
+            if len(pair.inliers) and images & {pair.id_a, pair.id_b}
+        ]
 
     def pixel(self, photos: Array) -> float:
         """The usual side, in those photos' pixels, of one that features are found at."""

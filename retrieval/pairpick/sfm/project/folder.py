@@ -115,7 +115,8 @@ class Folder:
             self.work.mkdir()
             if not afresh and self.ledger.has(DATABASE) and source.exists():
                 copy_database(source, self.work / DATABASE)
-            for name in [] if afresh else _index_files(self.path):
+            # Even a fresh start needs the index, for the names that --exclude knew its photos by.
+            for name in _index_files(self.path):
                 if not name.endswith(LOCK):
                     link_or_copy(self.path / name, self.work / name)
             write_lines(copied, [stamp.strip()])

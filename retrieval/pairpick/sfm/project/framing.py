@@ -14,7 +14,7 @@ from pairpick.sfm.geometry.frame import (
     onto_cameras,
     root_mean_square,
 )
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.geometry.model import Model, Similarity
 
 FEWEST_SHARED = 3  # photos of an old model, for a new one to be laid onto it
 
@@ -34,6 +34,8 @@ def framed(model: Model, facts: Facts, anchor: Anchor | None, scaled: bool) -> t
         if len(rows) >= FEWEST_SHARED and (
             move := onto_cameras(model, rows, anchor.model, old_rows)
         ):
+            if scaled and anchor.frame.kind == "rig":  # the file's units may have been corrected
+                move = Similarity(1.0, move.rotation, move.shift / move.scale)
             if not fit.clearly_beats(kept := measured(anchor.frame, model.moved(move), facts)):
                 return model.moved(move), kept
             warn("The old model's frame is far from GPS, so the new one has a frame of its own.")

@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.names import is_photo_name
+from pairpick.core.names import NOT_RENAMED, Renamings, is_photo_name
 from pairpick.core.results import Frames, Progress
+from pairpick.photos.finding import common_folder
 from pairpick.photos.video import MARKER, holds_frames_of, recording_of, remove_frames, write_frames
 from pairpick.runtime.overwriting import require_apart, require_outside
 from pairpick.sfm.project.layout import IMAGES, INDEX, PREVIOUS, SPARSE, SPLAT
@@ -65,6 +66,19 @@ def name_inputs(inputs: Sequence[Path], folder: Path, before: dict[str, str]) ->
         free = (choice for choice in choices if _may_hold(folder / IMAGES / choice, path))
         named[next(free, f"{name}-{mark.hexdigest()[:6]}")] = str(path)
     return named
+
+
+def names_in_common_folder(inputs: dict[str, str]) -> Renamings:
+    """What `pairs` would call each input's photos, since the user's lists and globs use that."""
+    folders = {name: Path(path) for name, path in inputs.items() if name and Path(path).is_dir()}
+    if not folders:
+        return NOT_RENAMED
+    root = common_folder(list(folders.values()))
+    below = {
+        f"{n}/": "".join(f"{p}/" for p in path.relative_to(root).parts)
+        for n, path in folders.items()
+    }
+    return {start: [other] for start, other in below.items() if other != start}
 
 
 def _may_hold(place: Path, source: Path) -> bool:

@@ -16,13 +16,16 @@ from pairpick.core.edges import decode
 from pairpick.core.errors import PairpickError, listing
 from pairpick.core.names import Spellings
 from pairpick.core.options import camera_is_given, optional_path, starting_model
-from pairpick.core.remembering import SELECTING
+from pairpick.core.remembering import Flags, files_in, lasting
 from pairpick.core.results import BAD, Changes, Frame, Frames, Progress
 from pairpick.indexing.build import update_index
 from pairpick.indexing.lineage import changes_between
+from pairpick.indexing.remembered import lineage_of, with_paths_as_names
 from pairpick.pairs.rules import Rules, listed_codes, vet_lists
+from pairpick.photos.finding import find_among
 from pairpick.runtime.gpu import find_device
 from pairpick.runtime.helper import Helper
+from pairpick.runtime.inputs import also_reading
 from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.workers import start_workers
 from pairpick.sfm.colmap.arrays import load_models
@@ -33,11 +36,17 @@ from pairpick.sfm.mapping.growth import carried_over
 from pairpick.sfm.mapping.modelling import Modelling
 from pairpick.sfm.matching.lenses import settle_lenses
 from pairpick.sfm.matching.matcher import Matcher
+from pairpick.sfm.matching.shots import read_cameras
 from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.project import version_1
 from pairpick.sfm.project.folder import Folder
 from pairpick.sfm.project.framing import Anchor, framed, measured
-from pairpick.sfm.project.inputs import gather_photos, name_inputs, require_inputs
+from pairpick.sfm.project.inputs import (
+    gather_photos,
+    name_inputs,
+    names_in_common_folder,
+    require_inputs,
+)
 from pairpick.sfm.project.layout import DATABASE, INDEX, PREVIOUS, SPARSE
 from pairpick.sfm.project.numbering import keep_numbers
 from pairpick.sfm.project.record import ProjectRecord, Settings
@@ -97,15 +106,14 @@ class Run:
         if pending and inputs and set(map(str, inputs)) != set(pending.inputs.values()):
             pending = None  # that run was stopped because it was on the wrong photos
         last = pending or folder.record or ProjectRecord({})
-        remembered = last.settings
-        if afresh:  # what was kept out of these photos stays out
-            same = not inputs or not set(map(str, inputs)).isdisjoint(last.inputs.values())
-            remembered = {n: remembered[n] for n in SELECTING if same and n in remembered}
-        settings = given.over(remembered, reset)
         remedy = "put it back, or name the inputs that the project is to have"
         inputs = inputs or require_inputs([*map(Path, last.inputs.values())], folder.path, remedy)
         if not inputs:
             raise PairpickError("There is nothing to reconstruct; give photo folders or videos.")
+        if folders := list(filter(Path.is_dir, inputs)):
+            given = replace(given, build=with_paths_as_names(given.build, folders))
+        settings = given.over(_remembered(folder, last, inputs, afresh), reset)
+        also_reading(files_in(settings.remembered()))
         if camera_is_given(options := settings.match):
             colmap.call(require_camera, starting_model(options), options.camera_params)
         named = name_inputs(inputs, folder.path, last.inputs)
@@ -123,7 +131,10 @@ class Run:
         guarded = self.folder.has_model and not set(before) & set(self.record.inputs.values())
         build, named = self.settings.build, self.folder.path if guarded else None
         read, vet = [*map(Path, self.record.inputs.values())], partial(vet_lists, self.given.pairs)
-        update_index([images], index, build, self.progress, named, within, read, vet)
+        aliases = names_in_common_folder(self.record.inputs)
+        update_index(
+            [images], index, build, self.progress, named, within, read, vet, aliases=aliases
+        )
         opened, published = read_index(index), None
         with suppress(PairpickError):  # there is none, or it is damaged
             published = read_index(self.folder.path / INDEX).photos
@@ -182,8 +193,9 @@ class Run:
         """Keep the models, grow them, or map afresh, whichever is the least that will do."""
         before, old = self.record, self._load(SPARSE) if self.folder.has_model else []
         mapped_with = _digest_settings(before.settings, self._listed(update.index))
-        if update.rig_lenses:  # the rig's file is remembered by its path, and may have been edited
-            mapped_with = _digest([mapped_with, update.rig_lenses])
+        if path := self.settings.match.rig_config:  # it is remembered by path, and may be edited
+            cameras = [(c.prefix, c.pose.tolist(), c.lens) for c in read_cameras(Path(path))]
+            mapped_with = _digest([mapped_with, cameras])
         published = self.folder.record or ProjectRecord({})
         # Version 1 has only its settings to go by.
         formerly = before.mapped_with or _digest_settings(published.settings, ([], []))
@@ -268,6 +280,17 @@ class Run:
     def _listed(self, index: Index) -> object:
         names = index.photos.names
         return Rules(index, self.settings.pairs, np.ones(len(names), bool), names).named(names)
+
+
+def _remembered(folder: Folder, last: ProjectRecord, inputs: Sequence[Path], afresh: bool) -> Flags:
+    """The last run's flags that still hold. Photos that have moved are known by their contents."""
+    flags, same = last.settings, not set(map(str, inputs)).isdisjoint(last.inputs.values())
+    for source in () if same or not flags else filter(Path.is_dir, inputs):
+        if (
+            lineage := lineage_of(folder.path / INDEX, find_among([source]))
+        ) and lineage.is_related:
+            flags, same = lineage.flags_followed(flags), True
+    return lasting(flags, same, overwrite=True) if afresh else flags
 
 
 def _digest_settings(settings: dict[str, object], listed: object) -> str:

@@ -1,0 +1,94 @@
+"""The commands that go on from an index, each on the index's very photos and with its rules.
+
+Each function gives the words after `pairpick`, for `runtime.commands.own_command` to spell.
+"""
+
+import glob
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from pairpick.core.errors import PairpickError
+from pairpick.core.names import NOT_RENAMED, starts_of
+from pairpick.core.remembering import SELECTING, Flags, spelled
+from pairpick.photos.finding import find_among, is_selected
+from pairpick.runtime.outputs import is_cached
+from pairpick.store.catalog import Index
+
+# Of the flags that choose pairs, these say what may be matched. The others only set a budget.
+RULES = ("deny", "allow", "max_gps_distance", "skip_same_shot", "keep_look_alikes")
+_OF_THE_CAPTURE = ("rig", "keep_fixed")
+
+
+def export_words(index: Index, flags: Flags) -> list[object]:
+    """Writes the list of these `flags` again. A list that has no file yet gets a name."""
+    rest = spelled({name: value for name, value in flags.items() if name != "output"})
+    output = Path(flags["output"]) if "output" in flags else "checked-pairs.txt"
+    if is_cached(index.photos.folder) and "output" in flags:  # a page can't name the cache
+        return ["pairs", *_inputs(index), "-o", output, *spelled(_selection(index)), *rest]
+    return ["export", index.photos.folder, "-o", output, *rest]
+
+
+def match_words(index: Index, database: Path, flags: Flags) -> list[object]:
+    """Fills a COLMAP database. An `image_list` among the `flags` leaves the index whole."""
+    rest = _only(flags, (*RULES, "max_pairs", "image_list"))
+    if "image_list" in rest:
+        rest = _selection(index) | rest
+    shared = () if "image_list" in rest else ("--index", index.photos.folder)
+    return ["match", *_inputs(index), "--project", database, *shared, *spelled(rest)]
+
+
+def reconstruct_words(index: Index, flags: Flags, near: Path) -> list[object]:
+    """Makes a project in the folder `near`, or in the nearest one above it that has no photos."""
+    inputs, chosen = _inputs(index), _selection(index) | _only(flags, (*RULES, "image_list"))
+    if any(map(Path.is_file, inputs)):  # `reconstruct` takes only folders
+        inputs = [Path(index.manifest.images)]
+        chosen["include"] = list(map(_exactly, index.photos.names))
+    places = (near.resolve(), *near.resolve().parents)
+    home = next((p for p in places if not any(map(p.is_relative_to, inputs))), near)
+    return ["reconstruct", *inputs, "-o", home / "model", *spelled(chosen)]
+
+
+def takes_whole_folder(index: Index) -> bool:
+    """Whether another program, given the photo folder, would take just what the index has."""
+    return index.manifest.sources == [""] and not _only(index.manifest.flags, SELECTING)
+
+
+def _only(flags: Flags, names: tuple[str, ...]) -> Flags:
+    return {name: flags[name] for name in names if name in flags}
+
+
+def _exactly(name: str) -> str:
+    """The glob that matches only this photo or folder."""
+    return f"/{glob.escape(name).rstrip('/')}"
+
+
+def _inputs(index: Index) -> list[Path]:
+    """The folders and files that were indexed.
+
+    An index before format version 5 has no record of them. The topmost folders in which it has
+    photos then stand in, since the folder that holds them all may hold others too.
+    """
+    root, sources = Path(index.manifest.images), index.manifest.sources
+    if not sources:
+        folders = {name[: name.rfind("/") + 1] for name in index.photos.names}
+        sources = sorted(f for f in folders if len(folders.intersection(starts_of(f))) == 1)
+        # One subfolder alone would change the photos' names, so the folder was given whole.
+        sources = sources if os.path.commonpath(sources) == "" else [""]
+    return [root / source for source in sources]
+
+
+def _selection(index: Index) -> Flags:
+    """The flags with which a new index of the same inputs takes the same photos."""
+    flags, renamings = index.manifest.flags, index.manifest.renamings
+    flags = _only(flags, (*SELECTING, *_OF_THE_CAPTURE))
+    if not (renamings and (globs := flags.get("exclude"))):
+        return flags
+    # A glob may hold only by a folder's earlier name, which a new index would not know.
+    more: dict[str, None] = {}
+    with suppress(PairpickError):  # the photos are not at hand
+        for name in find_among(_inputs(index)).names:
+            if is_selected(name, globs, renamings) and not is_selected(name, globs, NOT_RENAMED):
+                start = next(s for s in starts_of(name) if s and is_selected(s, globs, renamings))
+                more[_exactly(start)] = None
+    return flags | {"exclude": [*globs, *more]}
