@@ -1,5 +1,6 @@
 """Rendered scenes with exact cameras. Each is matched once, and judged under each order."""
 
+import shutil
 from dataclasses import replace
 from unittest import mock
 
@@ -15,6 +16,7 @@ from pairpick.core.edges import decode
 from pairpick.judging.graph import Finding, ViewGraph
 from pairpick.judging.judge import judge
 from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.colmap.mapper import map_pairs
 from pairpick.sfm.colmap.outcomes import outcomes_in
 from pairpick.sfm.mapping.folds import Scrutiny
 from pairpick.sfm.mapping.scene_mapper import SceneMapper
@@ -75,6 +77,28 @@ def test_the_model_has_the_true_cameras(once, name):
     assert len(model) == len(cameras) and verdict == "good"
     misses = pycolmap.estimate_sim3d(model.centres, true) * model.centres - true
     assert np.linalg.norm(misses, axis=1).max() < 0.15  # metres, in a yard of 10
+
+
+def test_a_false_start_on_a_wall_is_mended(once, tmp_path, monkeypatch):
+    """Rounding decides which first photos lead astray, so several are tried."""
+    folder, _, _, cameras = mapped(once, "copies")
+    usual, true = SceneMapper.run, np.array([camera.centre for camera in cameras])
+
+    def worst_miss(centres):
+        return np.linalg.norm(pycolmap.estimate_sim3d(centres, true) * centres - true, axis=1).max()
+
+    def astray(mapper):
+        monkeypatch.setattr(SceneMapper, "run", usual)
+        for image in (15, 7, 9):
+            job = replace(mapper.job(), first_pair=(image, -1))
+            models = mapper.update.colmap.call(map_pairs, job)
+            if sum(map(len, models)) == len(true) and worst_miss(models[0].centres) > 0.5:
+                return models
+        pytest.skip("no start leads astray on this processor")
+
+    monkeypatch.setattr(SceneMapper, "run", astray)
+    result = pairpick.reconstruct([], shutil.copytree(folder / "out", tmp_path / "out"), remap=True)
+    assert worst_miss(np.array([pose.centre for pose in result.poses])) < 0.15
 
 
 def test_one_database_always_gives_one_model(once, tmp_path):

@@ -48,6 +48,7 @@ class Job:
     focals_held: bool = False
     rig_held: bool = False  # its cameras' poses are the user's
     first_angle: float = FIRST_ANGLE
+    first_pair: tuple[int, ...] = ()  # the ids of two images to start from; else COLMAP chooses
     ahead: bool = False  # a model may start from a step straight ahead, which COLMAP avoids
     fewest_points: int = 30  # of the model's, that a photo must see to be placed; as in COLMAP
     # Rows of the model, their fixes in its frame, and the fixes' error. Those far off soon let go.
@@ -80,6 +81,9 @@ def _options(pycolmap: Any, job: Job) -> Any:
     )
     options.mapper.init_min_tri_angle = job.first_angle
     options.mapper.abs_pose_min_num_inliers = job.fewest_points
+    if job.first_pair:  # COLMAP would try it for every further model too
+        options.init_image_id1, options.init_image_id2 = job.first_pair
+        options.multiple_models, options.init_num_trials = False, 1
     if job.ahead:
         options.mapper.init_max_forward_motion = 1.0
     if job.pixel:  # COLMAP's limits are in the files' pixels, however large those are

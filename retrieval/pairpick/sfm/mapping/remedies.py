@@ -17,7 +17,7 @@ from pairpick.sfm.colmap.mapper import register
 from pairpick.sfm.geometry.model import WEAK, Model, model_numbers
 from pairpick.sfm.mapping.scene_mapper import OWN_RUN, SceneMapper, review, with_rest
 from pairpick.sfm.matching.cameras import LENS, Lens
-from pairpick.sfm.matching.lenses import drift_from_exif, part_cameras, zooming
+from pairpick.sfm.matching.lenses import exif_focals, focal_drift, part_cameras, zooming
 from pairpick.sfm.verdict.checks import FOCAL_RATIO, has_usual_focals
 
 BORNE_OUT = 0.9  # of the matches; sound models reach 0.97, and a higher limit maps some twice
@@ -25,6 +25,9 @@ PRECISION_WORTH = 0.1  # of a photo, for e times the observations or the precisi
 PLACED = 0.9  # of a large group's photos; with fewer, the global mapper has failed
 MOST = 0.7  # of a walk's photos; with fewer in its model, the mapper runs again more boldly
 NEAR_SHOTS, IN_ORDER = 3, 0.75  # the latter: of the photos verify with the next, in a true order
+# A model whose focal length is this many times off the known one is mapped once more. A lower ratio
+# would map many sound flights twice, since flat ground hardly fixes the focal length.
+DRIFTED = 1.15
 BRIDGE_POINTS = 20  # to place a photo between two pieces; fewer may join more, less surely
 
 
@@ -88,8 +91,9 @@ def _with_zoom(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
 
 
 def _strays_from_exif(mapper: SceneMapper, models: list[Model]) -> bool:
-    drift = drift_from_exif(mapper.update, models[0]) if models else 1
-    return drift > FOCAL_RATIO and not mapper.zooming
+    if not models or mapper.zooming or not exif_focals(mapper.update, models[0]).all():
+        return False
+    return focal_drift(mapper.update, models[0]) > FOCAL_RATIO
 
 
 def _with_focals_held(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
@@ -100,15 +104,16 @@ def _with_focals_held(mapper: SceneMapper, models: list[Model]) -> list[Model] |
     return mapper.run()
 
 
-def _with_new_seed(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """On flat ground the mapper now and then starts from a plane's other pose, and stays wrong."""
-    if (
-        not models
-        or mapper.zooming
-        or review(mapper.matched, models).share_borne_out() >= BORNE_OUT
-    ):
+def _from_another_start(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    """A first pair that shows one plane fits two poses. From the wrong one the model stays bent:
+    it contradicts its matches, or else its lens runs away to make up for the bend.
+    """
+    if not models or mapper.zooming:
         return None
-    mapper.way = replace(mapper.way, seed=mapper.way.seed + 1)
+    borne_out = review(mapper.matched, models).share_borne_out() >= BORNE_OUT
+    if borne_out and focal_drift(mapper.update, models[0]) < DRIFTED:
+        return None
+    mapper.way = replace(mapper.way, seed=mapper.way.seed + 1, from_depth=True)
     return mapper.run()
 
 
@@ -186,7 +191,7 @@ REMEDIES = (
     # More free parameters always fit more closely, and fewer less so.
     Remedy(_with_zoom, needs=1.005),
     Remedy(_with_focals_held, needs=0.985),
-    Remedy(_with_new_seed),
+    Remedy(_from_another_start),
     Remedy(partial(_with_suspects, NEAR_SHOTS)),
     Remedy(partial(_with_more_matches, False)),
     Remedy(partial(_with_more_matches, True)),

@@ -7,8 +7,9 @@ from itertools import compress
 import numpy as np
 
 from pairpick.colmap.database import MOVER
-from pairpick.core.edges import Edges, components, encode
+from pairpick.core.edges import Edges, components, decode, encode
 from pairpick.geometry.poses import angles_between
+from pairpick.geometry.verifying import Kind
 from pairpick.sfm.colmap.mapper import (
     FIRST_ANGLE,
     Job,
@@ -41,6 +42,7 @@ class Way:
     focals_held: bool = False
     rig_held: bool = False
     globally: bool = True  # for a large group
+    from_depth: bool = False  # start from a wide pair whose matches lie on no plane
     ahead: bool = False  # this and the next are as in `Job`, for a model that is begun afresh
     fewest_points: int = WEAK
 
@@ -97,9 +99,9 @@ class SceneMapper:
         apart = (sizes >= OWN_RUN) & (not self.update.database.rigs())
         runs = np.where(apart[group], group, first if start else sizes.argmax())[edges.a]
         for run in np.unique(runs):
-            job = replace(self.job(own := edges.take(runs == run)), first_angle=self._widest(own))
+            job = self._started(self.job(own := edges.take(runs == run)), own)
             if run == first:
-                yield job, own, start
+                yield replace(job, first_pair=()), own, start
             else:
                 way = self.way
                 yield replace(job, ahead=way.ahead, fewest_points=way.fewest_points), own, None
@@ -111,17 +113,26 @@ class SceneMapper:
         large = len(images) >= max(LARGE, FOR_EACH_CAMERA * len(cameras))
         return large and self.way.globally and not database.rigs()
 
-    def _widest(self, edges: Edges) -> float:
-        """Degrees that some strong pairs reach. Asked for more, COLMAP tries every pair in vain."""
-        sound, angles = self.matched.outcomes.only(encode(*edges)), []
+    def _started(self, job: Job, edges: Edges) -> Job:
+        """With an angle that some strong pairs reach. Asked for more, COLMAP tries every pair."""
+        sound = self.matched.outcomes.only(encode(*edges))
         views = matched_views(self.update.database, self.matched.names, sound)
         strong = np.flatnonzero(sound.inliers >= min(100, sound.inliers.max(initial=1)))
+        angles = np.zeros(len(sound.codes))
         for row in strong[:: 1 + len(strong) // 200].tolist():
             if pose := sound.pose(row):
                 a, b = (view.camera.rays(view.points) for view in views(row))
-                angles.append(np.median(angles_between(a @ pose.rotation.T, b)))
-        reached = np.degrees(np.percentile(angles, 90)) if angles else FIRST_ANGLE
-        return float(np.clip(reached, 3, FIRST_ANGLE))
+                angles[row] = np.degrees(np.median(angles_between(a @ pose.rotation.T, b)))
+        reached = np.percentile(angles[angles > 0], 90) if angles.any() else FIRST_ANGLE
+        job = replace(job, first_angle=float(np.clip(reached, 3, FIRST_ANGLE)))
+        deep = np.isin(sound.kinds, (Kind.CALIBRATED, Kind.UNCALIBRATED))
+        merit = sound.inliers * np.minimum(angles, FIRST_ANGLE) * deep
+        if not (self.way.from_depth and merit.any()):
+            return job
+        [pair] = self.update.id_pairs(decode(sound.codes[[best := merit.argmax()]]))
+        return replace(
+            job, first_pair=tuple(pair), first_angle=min(job.first_angle, angles[best] / 2)
+        )
 
     def try_harder(
         self,

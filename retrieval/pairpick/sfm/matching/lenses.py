@@ -162,11 +162,16 @@ def exif_focals(update: DatabaseUpdate, model: Model) -> Array:
     return np.array([cameras[key].focal * (lenses.get(key) == Lens.EXIF.name) for key in keys])
 
 
-def drift_from_exif(update: DatabaseUpdate, model: Model) -> float:
-    """A ratio of focal lengths, from 1 up. It is 1 unless EXIF gives those of every photo."""
-    if not (expected := exif_focals(update, model)).all():
+def focal_drift(update: DatabaseUpdate, model: Model) -> float:
+    """The ratio, from 1 up, of the model's focal lengths to those known before mapping.
+
+    Those are from EXIF, from the matches or from the user. It is 1 unless every photo had one.
+    """
+    cameras = update.database.cameras()
+    before = [cameras[key] for key in model.camera_of.tolist()]
+    if not all(camera.known for camera in before):
         return 1.0
-    ratios = [model.camera(photo).focal for photo in range(len(model))] / expected
+    ratios = np.array([model.camera(n).focal / camera.focal for n, camera in enumerate(before)])
     return float(np.median(np.maximum(ratios, 1 / ratios)))
 
 
