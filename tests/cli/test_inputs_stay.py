@@ -68,6 +68,7 @@ def test_a_list_does_not_replace_the_one_that_the_index_remembers(pan, tmp_path)
     command = "pairs", pan.images, "--index", tmp_path / "index", "-o"
     ok(*command, tmp_path / "pairs.txt", "--image-list", names)
     assert "also an input" in refused(*command, names)
+    assert "also an input" in refused("export", tmp_path / "index", "-o", names)
 
 
 @pytest.mark.parametrize("change", ["DELETE FROM {}", "UPDATE {} SET rows = 0, data = NULL"])

@@ -164,10 +164,18 @@ def test_the_page_among_the_photos_names_a_model_outside_them(heap, monkeypatch,
 @pytest.mark.slow
 def test_a_project_that_starts_afresh_on_moved_photos_leaves_out_the_same(heap):
     ok("reconstruct", "all", "-o", "m", "--exclude", "private", *FEW)
-    ok("reconstruct", "-o", "m", "--exclude", "family")
+    ok("reconstruct", "-o", "m", "--exclude", "family", "--deny", "wrong.txt")
     (heap / "all").rename(heap / "new")
     ok("reconstruct", "new", "-o", "m", "--overwrite", *FEW)
-    assert in_database(heap / "m/database.db")[0] == WANTED
+    photos, verified = in_database(heap / "m/database.db")
+    assert photos == WANTED and DENIED not in verified
+
+
+def test_hloc_is_given_a_folder_of_only_the_listed_photos(heap):
+    ok(*INDEXED.split(), "--model", "resnet18")
+    said = ok("export", "i", "--format", "hloc", "-o", "p.txt").err
+    words = shlex.split(run_as_printed(said.partition("Next: ")[2]).err.partition("Next: ")[2])
+    assert len(list((heap / words[words.index("--image_dir") + 1]).rglob("*.jpg"))) == len(WANTED)
 
 
 @pytest.mark.slow
@@ -175,5 +183,8 @@ def test_a_photo_that_a_database_has_already_is_kept_from_the_mapper(heap):
     ok("match", "all", "--project", "d.db", *FEW)
     assert any("5.jpg" in pair for pair in in_database(heap / "d.db")[1])
     ok("match", "all", "--project", "d.db", "--exclude", "private", *FEW)
+    assert pairpick.restore("d.db") == 0
+    ok("labels", "--source", "colmap", "--project", "d.db", "-o", "labels.txt")
+    assert "private" not in (heap / "labels.txt").read_text()
     [model] = pairpick.map_database("all", "d.db", "sparse").models
     assert len(model.registered) == 6 and not any("private" in name for name in model.registered)

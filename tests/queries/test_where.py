@@ -120,6 +120,17 @@ def test_an_index_gains_the_positions_in_its_names(tmp_path, monkeypatch):
     save(Image.fromarray(wall_frames([650])[0]), tmp_path / name)
     [position] = pairpick.localise(index, tmp_path / name).positions.values()
     assert (position.latitude - 50) / METRE == pytest.approx(300, abs=25)
+    ok(
+        "evaluate",
+        index,
+        "--queries",
+        tmp_path / "asked",
+        "--within-metres",
+        25,
+        "-o",
+        tmp_path / "e",
+    )
+    assert json.loads((tmp_path / "e/metrics.json").read_text())["recall"]["1"] == 1
 
 
 def test_a_match_keeps_its_geotag_however_it_is_copied():

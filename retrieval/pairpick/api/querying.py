@@ -62,7 +62,7 @@ def localise(
     if output:
         require_output(output)
     if sheet:
-        require_output(sheet, PICTURE, [Path(opened.manifest.images), *paths])
+        require_output(sheet, PICTURE, [Path(opened.manifest.images), *filter(Path.is_dir, paths)])
     records: dict[str, Record] = {}
     if paths:
         from pairpick.queries.answering import open_answerer
@@ -104,7 +104,9 @@ def _registered(index: Index, options: QueryOptions) -> Array | None:
 def _require_readable(answers: Answers) -> None:
     if answers.skipped and not answers.asked:
         first = answers.skipped[0]
-        remedy = "give a box inside it" if "--box" in first.reason else "give a readable photo"
+        remedy = (
+            "give a box inside it" if "--box" in first.reason else "give a readable photo or video"
+        )
         raise PairpickError(f"{first.name}: {first.reason}; {remedy}.")
 
 

@@ -131,12 +131,12 @@ def map_database(
     from pairpick.sfm.colmap.mapper import Job, map_into
     from pairpick.sfm.colmap.outcomes import outcomes_in
     from pairpick.sfm.mapping.model_files import poses_of, summary_of
-    from pairpick.sfm.verdict.assessing import without_model
+    from pairpick.sfm.verdict.assessing import TRY_RECONSTRUCT, without_model
 
     require_pycolmap()
     images, project, folder = Path(images).absolute(), Path(project), Path(output)
     with open_database(project) as database:
-        known = list(database.ids())
+        known = list(database.wanted_names().values())
         if not (names := [name for name in known if (images / name).is_file()]) and known:
             raise PairpickError(f"{images} has no {known[0]!r}; give the database's photo folder.")
         outcomes = outcomes_in(database, names, project)
@@ -161,7 +161,7 @@ def map_database(
             sparse=str(folder),
             images=str(images),
             poses=poses_of(models[0], None) if models else [],
-            reasons=[] if models else [without_model(outcomes, "")],
+            reasons=[] if models else [without_model(outcomes, "", TRY_RECONSTRUCT)],
         )
         return _require_model(result)
 
@@ -258,7 +258,9 @@ def restore(project: PathName) -> int:
     with open_database(Path(project)) as database:
         database.names()  # refuses a file of another kind, before it is opened for writing
     with write_database(Path(project)) as writer:
-        return writer.put_back()
+        count = writer.put_back() - len(writer.excluded_pairs())
+        writer.set_aside([])
+        return count
 
 
 @public

@@ -27,6 +27,7 @@ STILL_ASIDE = "pair_id IN (SELECT pair_id FROM two_view_geometries WHERE rows = 
 NOTES, ORIGINS = "pairpick_notes", "pairpick_origins"
 PICTURE = "picture"  # the topic of the notes that hold each image's `Extracted.picture`
 MOVER = "mover"  # and of those with the outline of something that moves in an image
+EXCLUDED = "excluded"  # and of those on the images that --exclude left out after they were matched
 _WATERMARK = 7  # a two-view geometry that the mappers ignore
 
 
@@ -79,6 +80,20 @@ class Database:
 
     def names(self) -> dict[int, str]:
         return dict(self._connection.execute("SELECT image_id, name FROM images"))
+
+    def wanted_names(self) -> dict[int, str]:
+        """Without the images that the user has excluded since they were matched."""
+        excluded = self.notes(EXCLUDED)
+        return {image: name for image, name in self.names().items() if image not in excluded}
+
+    def excluded_pairs(self) -> list[int]:
+        """The ids of the verified pairs with such an image."""
+        excluded = self.notes(EXCLUDED).keys()
+        return [
+            pair_id(pair.id_a, pair.id_b)
+            for pair in (self.tried_pairs() if excluded else ())
+            if len(pair.inliers) and excluded & {pair.id_a, pair.id_b}
+        ]
 
     def ids(self) -> dict[str, int]:
         return {name: image for image, name in self.names().items()}

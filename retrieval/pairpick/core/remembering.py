@@ -62,7 +62,7 @@ def over(given: Flags, remembered: Flags, reset: Collection[str], known: Collect
 
 def lasting(remembered: Flags, same_photos: bool, overwrite: bool) -> Flags:
     """Those of the flags that still hold, for a run on the same photos or on others."""
-    kept = [ADDS_UP] if not same_photos else SELECTING if overwrite else remembered
+    kept = [ADDS_UP] if not same_photos else (*SELECTING, "deny") if overwrite else remembered
     return {name: value for name, value in remembered.items() if name in kept}
 
 

@@ -37,7 +37,7 @@ def _bounds(points: Array) -> list[float]:
 def _of_database(path: Path, boxes: bool) -> Iterator[Label]:
     """The strength is the inlier count, and 0 for a pair that was tried and failed."""
     with open_database(path) as database:
-        names, keypoints = database.names(), lru_cache(1024)(database.keypoints)
+        names, keypoints = database.wanted_names(), lru_cache(1024)(database.keypoints)
         for pair in database.tried_pairs():
             if pair.id_a in names and pair.id_b in names:
                 sides = zip((pair.id_a, pair.id_b), pair.inliers.T, strict=True)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,23 +38,15 @@ def measure_recall(
 ) -> Recalled:
     """A query without a true photo is a stranger, and one that can't be read is a miss."""
     asked, no_flags = choose_photos(queries)[0], QueryOptions(root=queries)
+    paths = [queries / name for name in asked]
+    true = truth.true_photos(queries, asked, index.photos)
     with open_answerer(index, no_flags) as answerer:
-
-        @cache
-        def answers(options: QueryOptions) -> tuple[Answers, dict[str, Record]]:
-            return answerer.answer([queries / name for name in asked], options, progress)
-
-        def positions() -> Array:
-            read, unknown = answers(no_flags)[1], (np.nan, np.nan)
-            return np.array([read[n].facts["position"] if n in read else unknown for n in asked])
-
-        true = truth.true_photos(asked, index.photos, positions)
         # Asked apart, since what `query` answers with no flags is no mere start of a longer list.
-        usual = _rankings(answers(no_flags)[0], true) if index.manifest.rerank else None
-        answers.cache_clear()  # the records are large
-        deep, records = answers(
-            replace(no_flags, k=max(DEPTH, *map(len, true.values())), min_chance=0)
-        )
+        usual = None
+        if index.manifest.rerank:
+            usual = _rankings(answerer.answer(paths, no_flags, progress)[0], true)
+        depth = max(DEPTH, *map(len, true.values()))
+        deep, records = answerer.answer(paths, replace(no_flags, k=depth, min_chance=0), progress)
         ranked = _rankings(deep, true)
         ranks = _true_ranks(ranked, true, records, answerer.within)
     folders = defaultdict(list)

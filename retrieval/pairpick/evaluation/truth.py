@@ -1,6 +1,6 @@
 """Which indexed photos are true for each query: by labels, by frame numbers, or by GPS."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +9,10 @@ import numpy as np
 from pairpick.core.errors import PairpickError, warn
 from pairpick.evaluation.frame_numbers import frame_numbers
 from pairpick.evaluation.labels import read_query_labels
+from pairpick.photos import exif
 from pairpick.photos.context import in_space
+from pairpick.photos.decoding import read_tags
 from pairpick.store.catalog import Photos
-from pairpick_index import Array
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,9 @@ class Truth:
             raise PairpickError("--within and --within-metres are distances; give 0 or more.")
 
     def true_photos(
-        self, queries: Sequence[str], photos: Photos, positions: Callable[[], Array]
+        self, folder: Path, queries: Sequence[str], photos: Photos
     ) -> dict[str, set[str]]:
-        """Empty for a stranger. A query whose truth can't be told is left out.
-
-        `positions` gives the queries' (n, 2) degrees. It reads them all, so it is called last.
-        """
+        """Empty for a stranger. A query whose truth can't be told is left out."""
         if self.labels:
             true: dict[str, set[str]] = {query: set() for query in queries}
             for query, photo in zip(
@@ -43,13 +41,12 @@ class Truth:
                 true[queries[query]].add(photos.names[photo])
             return true
         if self.frames is not None:
-            what, most = "a number in its name", float(self.frames)
+            what, unit, most = "a number in its name", "frames", float(self.frames)
             own, theirs = (side[:, None] for side in frame_numbers(queries, photos.names))
         else:
-            what, most = "a geotag", self.metres or 0
+            what, unit, most = "a geotag", "m", self.metres or 0
             theirs = in_space(photos.facts["position"])
-            nowhere = np.full((len(queries), 2), np.nan)
-            own = in_space(positions() if np.isfinite(theirs).any() else nowhere)
+            own = in_space(np.array([exif.position(read_tags(folder / name)) for name in queries]))
         true = {
             query: {
                 photos.names[n]
@@ -60,8 +57,8 @@ class Truth:
         }
         if not any(true.values()):
             raise PairpickError(
-                f"No query is within {most:g} of an indexed photo; each of both needs {what}, or "
-                "else give --truth."
+                f"No query is within {most:g} {unit} of an indexed photo; see that each query and "
+                f"each photo has {what}, or give --truth."
             )
         if len(true) < len(queries):
             warn(f"{len(queries) - len(true):,} of the queries are left out, for lack of {what}.")

@@ -20,7 +20,7 @@ from pairpick.core.names import ABSENT, SUFFIXES
 from pairpick.core.options import LEARNED, SIFT, ExportOptions, PairOptions
 from pairpick.core.remembering import Flags, chosen, options_of, spelled
 from pairpick.core.results import Verdict
-from pairpick.pairs.next_steps import match_words, takes_whole_folder
+from pairpick.pairs.next_steps import export_words, match_words, takes_whole_folder
 from pairpick.pairs.projects import ids_in_project
 from pairpick.pairs.safe_names import link_photos, safe_names
 from pairpick.pairs.selection import Selection, select_pairs, verdict_on
@@ -201,14 +201,18 @@ def next_command(
     command = FORMATS[options.format].command.format(
         make="mkdir" if os.name == "nt" else "mkdir -p", **{k: quoted(v) for k, v in words.items()}
     )
+    # The extractors of COLMAP and hloc would take every photo of the folder, and no mask.
+    whole = options.safe_names or (takes_whole_folder(index) and not options.image_list)
+    if options.format == "hloc" and not (whole or options.prefix or options.strip_prefix):
+        linked = replace(options, safe_names=path.with_name(f"{path.stem}-photos"))
+        return own_command(*export_words(index, list_flags(path, linked, choice)))
     if options.format != "colmap":
         return command
     flags = colmap_cpu_flags()
     # Names with another prefix are for a database that the user makes from another folder.
     if options.project or options.prefix or options.strip_prefix or not pairs:
         return command + (flags[1] if flags else "")
-    # COLMAP's own extractor would take every photo of the folder, and no mask.
-    if flags and not options.image_list and (options.safe_names or takes_whole_folder(index)):
+    if flags and whole:
         extract = (
             f"colmap feature_extractor --database_path database.db --image_path {quoted(images)}"
         )

@@ -23,7 +23,7 @@ def reading_only(paths: Iterable[Path]) -> Iterator[None]:
 
 def also_reading(paths: Iterable[Path]) -> None:
     """For inputs that were not named this time, such as the files that an index remembers."""
-    _inputs.set((*_inputs.get(), *paths))
+    _inputs.set(tuple(dict.fromkeys((*_inputs.get(), *paths))))
 
 
 def require_unread(targets: Iterable[Path], output_folder: Path | None = None) -> None:

@@ -21,9 +21,11 @@ from pairpick.core.records import (
     FixedContent,
     Pooling,
 )
+from pairpick.core.remembering import files_in
 from pairpick.embedding.fc7 import through_fc7
 from pairpick.embedding.patches import pooled
 from pairpick.photos.context import Clips
+from pairpick.runtime.inputs import also_reading
 from pairpick.store import shards
 from pairpick.store.hdf5 import RebuiltIndex, publish, reading
 from pairpick.store.manifest import (
@@ -191,6 +193,7 @@ def _read_index(folder: Path) -> Index:
             f"The index {folder} is empty or unfinished; wait for its build, or run "
             "`build-index` on it."
         )
+    also_reading(files_in(manifest.flags))  # its next build needs them, so no output may take them
     with reading(folder, manifest.catalog) as file:
         photos = _photos_in(folder, file)
         count, version = len(photos), manifest.format_version

@@ -185,9 +185,9 @@ class Writer(Database):
         )
 
     def set_aside(self, pairs: Sequence[int]) -> None:
-        """Hide just these pairs, by their ids, from every mapper."""
+        """Hide just these pairs, by their ids, and those of excluded images, from every mapper."""
         self.put_back()
-        if pairs:
+        if pairs := [*pairs, *self.excluded_pairs()]:
             chosen = f"FROM two_view_geometries WHERE pair_id IN ({', '.join(map(str, pairs))})"
             self._connection.execute(f"CREATE TABLE {SET_ASIDE} AS SELECT * {chosen}")
             for pair in pairs:  # empty rather than absent, so that COLMAP counts it as tried

@@ -68,8 +68,8 @@ class Matched:
             aside = np.union1d(
                 aside, encode(a, b)[barred | np.isin(encode(a, b), self.rules.denied)]
             )
-        pairs = update.database.pair_ids(self.names, decode(aside))
-        update.database.set_aside([*pairs, *update.excluded_pairs()])
+        update.note_excluded()
+        update.database.set_aside(update.database.pair_ids(self.names, decode(aside)))
         update.database.commit()
 
     def recall_cuts(self) -> None:

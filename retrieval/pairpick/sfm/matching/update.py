@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pairpick.colmap.database import PICTURE, open_database, pair_id
+from pairpick.colmap.database import EXCLUDED, PICTURE, open_database
 from pairpick.core.edges import Edges, decode, encode
 from pairpick.core.errors import PairpickError
 from pairpick.core.names import ids_by_name
@@ -266,16 +266,13 @@ class DatabaseUpdate:
         among = np.logical_and(*(present[side] for side in decode(found.codes)))
         return replace(found if among.all() else found.only(found.codes[among]), present=present)
 
-    def excluded_pairs(self) -> list[int]:
-        """The ids of a user's database's verified pairs with a photo that --exclude leaves out."""
-        manifest, names = self.index.manifest, self.database.names()
-        globs = manifest.flags.get("exclude", ())
-        images = {i for i, name in names.items() if is_selected(name, globs, manifest.renamings)}
-        return [
-            pair_id(pair.id_a, pair.id_b)
-            for pair in (self.database.tried_pairs() if images else ())
-            if len(pair.inliers) and images & {pair.id_a, pair.id_b}
-        ]
+    def note_excluded(self) -> None:
+        """A user's database keeps such a photo, so every command that reads it must be told."""
+        manifest = self.index.manifest
+        self.database.forget_notes(EXCLUDED)
+        for image, name in self.database.names().items():
+            if is_selected(name, manifest.flags.get("exclude", ()), manifest.renamings):
+                self.database.note(EXCLUDED, image, "")
 
     def pixel(self, photos: Array) -> float:
         """The usual side, in those photos' pixels, of one that features are found at."""

@@ -35,6 +35,7 @@ BLANK, UNREAD, DENIED = "blank", "could not be read", "has no pair that the flag
 ALONE, OUTSIDE = "matches no other photo", "matches only photos outside the model"
 TOO_FEW = "shares too few points with the model to be placed"
 ONE_PLACE = ", which shows the same place in a way that SIFT can't match"
+TRY_RECONSTRUCT = "Run `pairpick reconstruct` on the photos, which tries other starts, or add more."
 _REMEDIES = {
     UNREAD: "Check the files, and copy them again.",
     MIRRORED: UNMIRROR,
@@ -150,7 +151,7 @@ def on_growth(fit: Fit, frame: Frame) -> Iterator[Reason]:
         yield Reason("grown", DOUBTFUL, text, "Run again with --remap.", [])
 
 
-def without_model(outcomes: Outcomes, flags: str) -> Reason:
+def without_model(outcomes: Outcomes, flags: str, remedy: str = "Add such photos.") -> Reason:
     text = f"No model could be made of the {count(int(outcomes.present.sum()), 'photo')}"
     if flags:
         return Reason("no model", BAD, f"{text}.", f"Run again without {flags}.", [])
@@ -158,7 +159,7 @@ def without_model(outcomes: Outcomes, flags: str) -> Reason:
         text += ": the camera only turned on the spot, so there is no depth."
         return Reason("depth", BAD, text, "Take photos from spots further apart.", [])
     text += ": it takes three or more that overlap well, taken from different spots."
-    return Reason("no model", BAD, text, "Add such photos.", [])
+    return Reason("no model", BAD, text, remedy, [])
 
 
 def left_out(
