@@ -1,39 +1,57 @@
-"""Fit an answer's score and chance, and test each set under weights fitted without it."""
+"""Fit an answer's score and chance, and test each set under weights fitted without it.
 
+usage: scripts/benchmark fit_places [PLOT.png]
+
+The score orders the answers that the chance is fitted on. So run this again after changing it.
+"""
+
+import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 from places import PLACES, STRANGERS, folder_of, index_of, photos_in
-from scenes import print_table
+from scenes import CACHE, SCENES, print_table
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from pairpick import QueryOptions
-from pairpick.comparison.chances import likeness, place_chances
+from pairpick.comparison.chances import (
+    CHECK_WEIGHTS,
+    OF_PATCHES,
+    PATCH_WEIGHTS,
+    PLACE_WEIGHTS,
+    SCORE_WEIGHTS,
+    likeness,
+    place_chances,
+)
 from pairpick.core.records import SAME_PLACE
 from pairpick.queries.answering import open_answerer
 from pairpick.runtime.workers import one_thread_each
 from pairpick.store.catalog import read_index
-from pairpick.training.calibrating import Examples, examples_of, fit_chance
+from pairpick.training.calibrating import ANSWERS, NO_CALIBRATION, Answered, Examples, misfit
 from pairpick_index import Array
 
-# Each query's weight in the score's fit. The tower's truth is a whole floor, and not a view.
-RANKED = {"gardens": 1.0, "holidays": 1.0, "wxbs": 1.0, "tower": 0.25}
 # Sets that share photos are left out together.
 SOURCE = {"half": "gardens", "bonnet": "gardens", "pages": "holidays", "watermark": "holidays"}
-SLIGHT = 0.002  # the pull towards the present weights, which only steadies the fit
+SLIGHT = 0.003  # the pull of the weights towards zero, which only steadies the fit
+QUICK = 0.25  # the weight of each query's copy without patches, which stands for a quick index
+UNRELATED = "conch", "university"  # scenes of which every set is also asked a few photos
+BANDS = 0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1.01
 
 
 class Asked(NamedTuple):
     """One query's compared photos."""
 
     set: str
+    own: bool  # it is one of the set's queries, and not an unrelated photo
     likeness: Array
     true: Array
     known: bool
     examples: Examples
+    quick: Examples
 
 
 def asked(name: str) -> list[Asked]:
@@ -41,61 +59,102 @@ def asked(name: str) -> list[Asked]:
     for query, photo in map(str.split, (folder / "truth.txt").open()):
         truth[query].append(index.photos.names.index(photo))
     queries, found = photos_in(folder / "queries"), []
+    # So that a large set weighs only a little more than a small one.
+    weight = (100 / len(queries)) ** 0.7
+    queries += [("", path) for s in UNRELATED for _, path in photos_in(SCENES[s].images)[::50]]
     with open_answerer(index, QueryOptions()) as answerer, one_thread_each():
         readings = answerer.describer.readings([Path(path).read_bytes() for _, path in queries])
         records = [reading.record for reading in readings if reading.record]
         ranked = answerer.queries(records, np.ones(len(index.photos), bool), 20)
         for (query, _), own in zip(queries, ranked, strict=True):
-            true = np.array(truth[query], int)
-            examples = examples_of(own, true, answerer.within.places)
-            # So that a large set weighs only a little more than a small one.
-            examples.weights[:] *= (100 / len(queries)) ** 0.7
-            labels = np.isin(own.compared.edges.a, true)
-            found.append(Asked(name, likeness(own.compared), labels, len(true) > 0, examples))
+            true, photos = np.array(truth[query], int), own.compared.edges.a
+            order = np.argsort(-own.compared["check"], kind="stable")[:ANSWERS]
+            by_check = Answered(photos[order], own.measures[order])
+            by_check.measures[:, :OF_PATCHES] = np.nan
+            both = [
+                Examples.of(a, true, answerer.within.places) for a in (Answered.of(own), by_check)
+            ]
+            for examples, share in zip(both, (1, QUICK), strict=True):
+                examples.weights[:] *= weight * share
+            facts = bool(query), likeness(own.compared), np.isin(photos, true), len(true) > 0
+            found.append(Asked(name, *facts, *both))
     return found
 
 
 def fit_score(queries: list[Asked]) -> Array:
     """So that a softmax over each query's scores falls on its true photos."""
-    known = [query for query in queries if query.true.any() and query.set in RANKED]
-    shares = [RANKED[query.set] for query in known]
+    known = [query for query in queries if query.true.any() and query.set not in STRANGERS]
 
-    def loss(weights: Array) -> float:
-        scores = [query.likeness @ weights for query in known]
-        misses = [logsumexp(s) - logsumexp(s[q.true]) for s, q in zip(scores, known, strict=True)]
-        return float(np.dot(shares, misses) + 0.01 * weights @ weights)
+    def loss(weights: Array) -> tuple[float, Array]:
+        total, slope = 0.01 * weights @ weights, 0.02 * weights
+        for query in known:
+            for sign, measures in ((1, query.likeness), (-1, query.likeness[query.true])):
+                total += sign * (level := logsumexp(scores := measures @ weights))
+                slope += sign * np.exp(scores - level) @ measures
+        return float(total), slope
 
-    return minimize(loss, np.zeros(known[0].likeness.shape[1]), method="L-BFGS-B").x
-
-
-def recall(queries: list[Asked], weights: Array) -> float:
-    known = (query for query in queries if query.known)
-    return float(np.mean([query.true[(query.likeness @ weights).argmax()] for query in known]))
+    return minimize(loss, np.zeros(len(SCORE_WEIGHTS)), jac=True, method="L-BFGS-B").x
 
 
-def honesty(queries: list[Asked], weights: Array) -> list[float | str]:
+def fit_chance(queries: list[Asked]) -> Array:
+    """What is to be added to the present weights, which only start the search."""
+    examples = Examples.join([part for query in queries for part in (query.examples, query.quick)])
+
+    def loss(calibration: Array) -> tuple[float, Array]:
+        (value, slope), weights = misfit(calibration, examples), PLACE_WEIGHTS + calibration
+        return value + SLIGHT * weights @ weights, slope + 2 * SLIGHT * weights
+
+    return minimize(loss, np.zeros(len(PLACE_WEIGHTS)), jac=True).x
+
+
+def first_answers(queries: list[Asked], calibration: Array) -> tuple[Array, Array]:
+    """Their chances, and which are right."""
+    firsts = Examples.join([Examples(*(column[:1] for column in q.examples)) for q in queries])
+    return place_chances(firsts.measures, calibration), firsts.true > 0
+
+
+def honesty(queries: list[Asked], calibration: Array) -> list[float | str]:
     """Of first answers: the known queries answered rightly, and the strangers refused."""
-    firsts = np.array([query.examples.measures[0] for query in queries])
-    answered, known = (
-        place_chances(firsts, weights) >= SAME_PLACE,
-        np.array([q.known for q in queries]),
+    chances, right = first_answers(queries, calibration)
+    answered, known = chances >= SAME_PLACE, np.array([query.known for query in queries])
+    refused = "" if known.all() else float(np.mean(~answered[~known]))
+    return [float((answered & right)[known].mean()), refused]
+
+
+def draw(curves: dict[str, list[tuple[Array, Array]]], path: str) -> None:
+    axes = (figure := Figure((5.6, 4.2), layout="constrained")).subplots()
+    axes.plot([0, 1], [0, 1], ":", color="grey", label="As promised")
+    for label, parts in curves.items():
+        chances, right = map(np.concatenate, zip(*parts, strict=True))
+        bands = np.unique(band := np.digitize(chances, BANDS))[:, None] == band
+        points = [(chances[own].mean(), right[own].mean()) for own in bands]
+        axes.plot(*np.transpose(points), "o-", label=f"{label}: {len(right):,} queries")
+    axes.set(xlabel="Chance of the first answer", ylabel="Share of those that is right")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+def main(everyone: list[Asked], plot: str) -> None:
+    rows, curves = [], defaultdict[str, list[tuple[Array, Array]]](list)
+    for name in dict.fromkeys(query.set for query in everyone):
+        own, source = [q for q in everyone if q.set == name and q.own], SOURCE.get(name, name)
+        others = [query for query in everyone if SOURCE.get(query.set, query.set) != source]
+        score, chance = fit_score(others), fit_chance(others)
+        recall = np.mean([q.true[(q.likeness @ score).argmax()] for q in own if q.known])
+        rows.append([name, *honesty(own, NO_CALIBRATION), *honesty(own, chance), float(recall)])
+        curves["The tower" if name == "tower" else "All other sets"] += [first_answers(own, chance)]
+    without = ["Fitted without it: right", "Refused", "Recall@1"]
+    print_table(["Set", "Right", "Refused", *without], rows)
+    draw(curves, plot)
+    weights = iter(
+        np.r_[fit_score(everyone), PLACE_WEIGHTS + fit_chance(everyone)].round(2).tolist()
     )
-    right = answered & [query.examples.true[0] for query in queries]
-    return [float(right[known].mean()), "" if known.all() else float(np.mean(~answered[~known]))]
-
-
-def fitted(queries: list[Asked]) -> tuple[Array, Array]:
-    return fit_score(queries), fit_chance(Examples.join([q.examples for q in queries]), SLIGHT, 1)
+    for table in (SCORE_WEIGHTS, PATCH_WEIGHTS, CHECK_WEIGHTS):
+        print({name: next(weights) for name in table})
 
 
 if __name__ == "__main__":
     names = [*sorted(path.name for path in PLACES.iterdir() if path.is_dir()), *STRANGERS]
-    everyone, rows = [query for name in names for query in asked(name)], []
-    for name in names:
-        own, source = [query for query in everyone if query.set == name], SOURCE.get(name, name)
-        score, chance = fitted([q for q in everyone if SOURCE.get(q.set, q.set) != source])
-        rows.append([name, *honesty(own, np.empty(0)), *honesty(own, chance), recall(own, score)])
-    without = ["Fitted without it: right", "Refused", "Recall@1"]
-    print_table(["Set", "Right", "Refused", *without], rows)
-    for name, weights in zip(("SCORE_WEIGHTS", "PLACE_WEIGHTS"), fitted(everyone), strict=True):
-        print(f"\n{name} =", tuple(weights.round(1).tolist()))
+    plot = sys.argv[1] if sys.argv[1:] else str(CACHE / "chance.png")
+    main([query for name in names for query in asked(name)], plot)

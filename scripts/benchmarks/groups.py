@@ -1,6 +1,6 @@
 """Are the groups right? Each scene alone, all in one folder, and a heap of two scenes and strays.
 
-Also each scene's ROC AUC before and after fc7 is fitted.
+Also each scene's ROC AUC before and after fc7 is fitted, in an index from `build-index`.
 """
 
 import shutil
@@ -24,6 +24,7 @@ def alone(scene: Scene, scratch: Path) -> list[object]:
         joined.merge(*pair)
     largest = max(joined.subsets(), key=len)
     held = max(len(largest.intersection(group)) for group in verdict.members)
+    pairpick.build_index(scene.images, scratch / scene.name)
     metrics = pairpick.evaluate(scratch / scene.name, scene.verified, scratch / "curves")
     aucs = (part["roc_auc"] for part in (metrics["before_fit"], metrics, metrics["pair_score"]))
     return [scene.name, verdict.groups, len(largest), held / len(largest), *aucs]

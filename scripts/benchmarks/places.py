@@ -1,6 +1,6 @@
 """Queries and pair lists on sets whose truth owes nothing to SIFT.
 
-usage: scripts/benchmark places [recall|geotags|walks|details|lists|cost ...]
+usage: scripts/benchmark places [recall|geotags|walks|details|lists|shortlists|cost ...]
 """
 
 import json
@@ -22,11 +22,16 @@ from scenes import CACHE, DATA, SCENES, mixed_folder, print_table
 
 import pairpick
 from pairpick import BuildOptions, ExportOptions, Match, QueryOptions
+from pairpick.core.edges import Edges
+from pairpick.core.records import SAME_PLACE
 from pairpick.core.results import silent
+from pairpick.embedding.fc7 import POOLED_WIDTH, fit_fc7, narrowing, through_fc7
+from pairpick.embedding.patches import embedding_of
 from pairpick.photos import exif
 from pairpick.photos.context import metres_apart
 from pairpick.photos.decoding import read_tags
 from pairpick.queries.answering import open_answerer
+from pairpick.ranking.ranker import COMPARED
 from pairpick.store.catalog import Index, Places, read_index
 
 PLACES = DATA / "places"
@@ -202,6 +207,43 @@ def lists(scratch: Path) -> None:
     print(f"Ten scenes: {np.mean(ends[:, 0] != ends[:, 1]):.2%} of {len(ends)} pairs cross scenes")
 
 
+def shortlists(scratch: Path) -> None:
+    """The second half of gardens by night, among all other photos, under three fc7s."""
+    photos = [
+        p
+        for n in ("gardens", "tower", "holidays")
+        for p in photos_in(PLACES / n / "index", f"{n}/")
+    ]
+    photos += (p for name, scene in SCENES.items() for p in photos_in(scene.images, f"{name}/"))
+    pairpick.build_index(linked(CACHE / "places/crowd", photos), CACHE / "places/crowd.index")
+    index, night = read_index(CACHE / "places/crowd.index"), sorted(NIGHT.iterdir())
+    first, half = index.photos.names.index("gardens/000.jpg"), len(night) // 2
+    embeddings, rows = index.photos.embeddings(index.pooling), []
+    with open_answerer(index, QueryOptions()) as answerer:
+        records = list(answerer.described({str(path): path for path in night}, silent)[0].values())
+    asked = np.array([embedding_of(record, index.pooling) for record in records])
+    axes, count = narrowing(embeddings, None), len(embeddings)
+    near = [(first + n + step, count + n) for n in range(half) for step in range(-min(n, 2), 3)]
+    inputs = through_fc7(np.r_[embeddings, asked], axes)
+    trained = axes @ fit_fc7(inputs, np.arange(count), Edges(*np.transpose(near)), POOLED_WIDTH)
+    random = np.random.default_rng(0).standard_normal(index.fc7.shape, np.float32)
+    for name, fc7 in (("random", random), ("fitted", index.fc7), ("trained", trained)):
+        vectors = through_fc7(embeddings, fc7)
+        with open_answerer(
+            replace(index, fc7=fc7, pooled_vectors=vectors), QueryOptions()
+        ) as answerer:
+            ranked = [
+                query.ranked for query in answerer.queries(records[half:], index.distinct, 10)
+            ]
+        frames = first + np.arange(half, len(night))[:, None]
+        true = np.abs(np.argsort(-through_fc7(asked[half:], fc7) @ vectors.T) - frames) <= 2
+        right = np.abs([[found.photos[0]] for found in ranked] - frames)[:, 0] <= 2
+        answered = right & [found.chances[0] >= SAME_PLACE for found in ranked]
+        shares = true[:, 0], true[:, :COMPARED].any(1), right, answered
+        rows.append([name, *(float(share.mean()) for share in shares)])
+    print_table([f"fc7, among {count}", "Nearest vector", "Compared", "First", "Answered"], rows)
+
+
 def made_up(index: Index, count: int) -> Index:
     """The index with further photos, whose vectors are random and whose records are its own."""
     own, photos, random = len(index.photos), index.photos, np.random.default_rng(0)
@@ -248,7 +290,9 @@ def cost(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (recall, geotags, walks, details, lists, cost)}
+    parts = {
+        part.__name__: part for part in (recall, geotags, walks, details, lists, shortlists, cost)
+    }
     if set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
     for chosen in sys.argv[1:] or parts:

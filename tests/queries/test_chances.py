@@ -2,12 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
 from commands import ok, refused
 from pictures import mural, save, strip
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 import pairpick
+from pairpick.comparison.chances import CHECK_WEIGHTS, PATCH_WEIGHTS
+from pairpick.embedding.checkpoints import migrated_calibration
 
 
 def lettered(photo):
@@ -57,6 +60,38 @@ def test_a_tie_between_places_is_unmatched_and_names_them(tmp_path):
     assert status["status"] == "unmatched" and status["reason"].count("/a.jpg") >= 2
     answers = map(json.loads, ok(*asked, "--min-chance", 0).out.splitlines())
     assert not any(answer["verified"] for answer in answers)
+
+
+def test_an_unmatched_query_names_its_best_photo_and_says_how_sure_that_is(pan, tmp_path):
+    save(Image.new("RGB", (320, 240), "white"), tmp_path / "q/blank.jpg")
+    save(Image.open(pan.images / "f05.jpg").crop((40, 0, 320, 240)), tmp_path / "q/known.jpg")
+    said = ok("query", pan.index, tmp_path / "q", "--json", "--status")
+    blank = json.loads(said.out.splitlines()[-2])
+    assert blank["reason"].startswith("no indexed photo shows this place")
+    assert blank["best"] in blank["reason"] and blank["reason"] in said.err
+    assert blank["best_chance"] < 0.1
+    dim = Image.open(tmp_path / "q/known.jpg").filter(ImageFilter.GaussianBlur(6))
+    with pairpick.open_index(pan.index) as index:
+        answers = index.answer(dim, min_chance=1)
+    assert answers.reasons["#0"].startswith("unsure") and answers.best["#0"].image in (
+        "f05.jpg",
+        "f06.jpg",
+    )
+
+
+def test_a_quick_index_never_says_that_the_place_is_absent(pan, tmp_path):
+    ok("pairs", pan.images, "-o", tmp_path / "p", "--index", tmp_path / "index")
+    said = ok("query", tmp_path / "index", save(mural(70), tmp_path / "q.jpg")).err
+    assert "build-index" in said and "shows this place" not in said
+
+
+def test_an_older_calibration_keeps_what_the_labels_added():
+    former = np.array([2.5, 1.2, 1.3, 17.5, -9.5, -17.7, -2.6, 2.0, 1.2, -2.7])
+    assert not migrated_calibration(former).any()
+    stricter = migrated_calibration(former - np.eye(10)[6] - np.eye(10)[9])
+    assert stricter.tolist() == pytest.approx(
+        [-(n == "constant") for n in (*PATCH_WEIGHTS, *CHECK_WEIGHTS)]
+    )
 
 
 def test_evaluate_counts_strangers_and_takes_the_truth_from_frame_numbers(pan, tmp_path):

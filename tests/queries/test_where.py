@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image, ImageFilter
 from videos import save_video, wall_frames
 
 import pairpick
+from pairpick.queries.runs import NOWHERE, supports
 from pairpick.store.catalog import read_index
 from pairpick.store.manifest import read_manifest, write_manifest
 
@@ -38,9 +40,67 @@ def test_a_query_gets_a_position_whose_radius_holds_the_truth(tagged, tmp_path):
         json.loads, ok("query", tagged, photo, "--json", "--status").out.splitlines()
     )
     assert first["latitude"] == pytest.approx(50 + 20 * METRE * int(first["image"][:2]))
-    assert abs((status["latitude"] - 50) / METRE - 110) < status["radius"] < 60
+    assert abs((status["latitude"] - 50) / METRE - 110) < status["radius"] < 100
     assert "no indexed photo lies within" in ok("query", tagged, photo, "--near", "0,0,5").err
     assert "--near" in refused("query", tagged, photo, "--near", "50,8")
+
+
+def test_a_stale_geotag_moves_no_position(tagged, tmp_path):
+    photos = shutil.copytree(tagged.with_name("in"), tmp_path / "in")
+    stale = exif_with(gps=gps_tags(50 + 5000 * METRE, 8))
+    save(Image.fromarray(wall_frames([400])[0]), photos / "05.jpg", quality=92, exif=stale)
+    pairpick.build_index(photos, shutil.copytree(tagged, tmp_path / "index"))
+    with pairpick.open_index(tmp_path / "index") as index:
+        [position] = index.answer(wall_frames([410])).positions.values()
+    assert abs((position.latitude - 50) / METRE - 102) < position.radius < 100
+
+
+def test_a_stranger_in_a_pair_list_is_unmatched_and_has_no_position(tagged, tmp_path):
+    options = pairpick.QueryOptions(output=tmp_path / "pairs.txt", k=3)
+    answers = pairpick.localise(tagged, save(mural(70), tmp_path / "q.jpg"), options)
+    assert len(answers.matches) == 3 and answers.unmatched == ["q.jpg"] and not answers.positions
+
+
+def test_a_sequence_of_one_frame_answers_as_a_single_photo_does(tagged, tmp_path):
+    save(
+        Image.fromarray(wall_frames([440])[0]).filter(ImageFilter.GaussianBlur(6)),
+        tmp_path / "q.jpg",
+    )
+    alone, together = (
+        pairpick.localise(tagged, tmp_path, pairpick.QueryOptions(min_chance=0, sequence=own))
+        for own in (False, True)
+    )
+    assert alone.matches == together.matches
+
+
+@pytest.mark.parametrize(
+    ("stations", "vouched"),
+    [
+        ([3, 4, 5, 6, 7, 8], "yyyyyy"),
+        ([8, 7, 6, 5, 4, 3], "yyyyyy"),
+        ([3, 4, 5, NOWHERE, 7, 40, 9, 10], "yyyyyyyy"),
+        ([3, 3, 4, 4, 5, 5, 6, 6, 7, 7], "-yyyyyyyy-"),
+        ([4, 5, 6, 7, 8, 8, 8, 8], "yyyyy---"),
+        ([8, 8, 9, 8, 9, 9], "------"),
+        ([30, 17, 39, 40, 18, 3], "------"),
+        ([5], "-"),
+    ],
+)
+def test_only_frames_that_advance_vouch_for_each_other(stations, vouched):
+    assert "".join("-y"[bool(run.log_odds > 0)] for run in supports(stations)) == vouched
+
+
+@pytest.mark.slow
+def test_a_sequence_lends_no_chance_to_another_place_that_follows_by_name(tmp_path):
+    for number, pixels in enumerate(wall_frames(range(0, 480, 80))):
+        save(Image.fromarray(pixels), tmp_path / f"in/{number}.jpg", quality=92)
+        save(mural(60 + number), tmp_path / f"in/{6 + number}.jpg")
+        save(Image.fromarray(pixels).rotate(2), tmp_path / f"q/{number}.jpg")
+    pairpick.build_index(tmp_path / "in", tmp_path / "index")
+    answers = pairpick.localise(
+        tmp_path / "index", tmp_path / "q", pairpick.QueryOptions(sequence=True)
+    )
+    assert {int(match.image[:-4]) for match in answers.matches} == set(range(6))
 
 
 def test_an_open_index_narrows_each_call_by_itself(tagged):

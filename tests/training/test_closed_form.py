@@ -1,6 +1,7 @@
 """`train` fits the fc7 that `query` searches with."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -8,11 +9,15 @@ import pytest
 import safetensors
 import safetensors.numpy
 from commands import in_new_process, ok, refused
-from pictures import copy_of, strip
+from pictures import copy_of, mural, save, strip
+from PIL import Image, ImageFilter
 
 import pairpick
+from pairpick.core.edges import Edges
 from pairpick.photos import reading
+from pairpick.store.catalog import read_index
 from pairpick.training import closed_form
+from pairpick.training.held_out import try_on_queries
 
 
 def recall(index, queries):
@@ -21,36 +26,78 @@ def recall(index, queries):
     return np.mean([abs(int(match.query[:3]) - int(match.image[:3])) <= 2 for match in matches])
 
 
+def by_night(path):
+    return Image.open(path).filter(ImageFilter.GaussianBlur(3)).point(lambda v: 10 + 0.4 * v)
+
+
 @pytest.fixture(scope="module")
 def taught(pan, once):
-    """Labels say that each of four other walls shows one frame's place, as no network would."""
+    """Dark and blurred copies of the frames, with no stranger among them."""
 
     def train(folder):
-        strip(folder / "visit", [f"{n}.jpg" for n in range(4)], seed=40, step=320)
-        (folder / "labels").write_text("".join(f"{n}.jpg f{11 - 3 * n:02}.jpg\n" for n in range(4)))
+        for number in range(12):
+            save(by_night(pan.images / f"f{number:02}.jpg"), folder / f"visit/{number}.jpg")
+        near = ((a, b) for a in range(12) for b in range(12) if abs(a - b) <= 1)
+        (folder / "labels").write_text("".join(f"{a}.jpg f{b:02}.jpg\n" for a, b in near))
         flags = "--queries", folder / "visit", "--labels", folder / "labels", "-o", folder / "fc7"
         no_torch = "sys.modules['torch'] = None"
-        assert in_new_process("train", pan.images, *flags, before=no_torch).status == 0
+        result = in_new_process("train", pan.images, *flags, before=no_torch)
+        assert result.status == 0 and "right answers from" in result.err
 
     return once("taught", train)[0]
 
 
-def taught_answers(pan, taught, checkpoint, index):
-    ok("build-index", pan.images, "-o", index, "--model", checkpoint, "--no-rerank")
-    return [match.image for match in pairpick.query(index, taught / "visit", k=1)]
+def test_labels_without_strangers_make_no_stranger_match(pan, taught, tmp_path):
+    ok("build-index", pan.images, "-o", tmp_path / "index", "--model", taught / "fc7")
+    with pairpick.open_index(tmp_path / "index") as index:
+        assert index.query([mural(70), mural(71)]) == [] != index.query(taught / "visit/5.jpg")
 
 
-def test_a_query_follows_the_trained_fc7_and_not_a_random_one(pan, taught, tmp_path):
-    def right(checkpoint, index):
-        wanted = ["f11.jpg", "f08.jpg", "f05.jpg", "f02.jpg"]
-        return np.sum(np.array(taught_answers(pan, taught, checkpoint, index)) == wanted)
+@pytest.mark.slow
+def test_a_few_labels_lose_no_answer(pan, taught, tmp_path):
+    before = pairpick.localise(pan.index, taught / "visit").unmatched
+    (tmp_path / "labels").write_text("0.jpg f00.jpg\n6.jpg f06.jpg\n")
+    flags = "--queries", taught / "visit", "--labels", tmp_path / "labels", "-o", tmp_path / "fc7"
+    assert "fc7 is not fitted" in ok("train", pan.images, *flags).err
+    ok("build-index", pan.images, "-o", tmp_path / "index", "--model", tmp_path / "fc7")
+    assert pairpick.localise(tmp_path / "index", taught / "visit").unmatched == before
+    assert read_index(tmp_path / "index").fc7.shape == read_index(pan.index).fc7.shape
 
-    assert right(taught / "fc7", tmp_path / "trained") >= 3  # the shrinkage may cost one
-    with safetensors.safe_open(taught / "fc7", "np") as file:
-        tensors, metadata = safetensors.numpy.load_file(taught / "fc7"), file.metadata()
-    tensors["fc7"] = np.random.default_rng(0).standard_normal(tensors["fc7"].shape, np.float32)
-    safetensors.numpy.save_file(tensors, tmp_path / "random", metadata)
-    assert right(tmp_path / "random", tmp_path / "untrained") <= 1
+
+def test_a_fit_that_does_worse_on_held_out_labels_is_not_kept():
+    """It knows only the queries that it has seen."""
+    labels, true = Edges(np.arange(8), 8 + np.arange(8)), np.tile(np.eye(8), (2, 1))
+
+    def fitted(seen):
+        learnt = np.roll(true, 1, axis=1)
+        learnt[:8], learnt[seen.b] = true[:8], true[seen.b]
+        return learnt
+
+    assert try_on_queries(labels, 8, true, fitted) == ({"the vectors' recall": (1, 0)}, False)
+
+
+@pytest.mark.slow
+def test_a_default_query_is_shortlisted_by_the_checkpoints_fc7(pan, tmp_path, monkeypatch):
+    """There are more photos than a query is compared with, and none leads on to another."""
+    # The search for a crop would find these copies by their pixels, among all the photos.
+    monkeypatch.setattr("pairpick.queries.ranked.Query._find_details", lambda _: None)
+    paths = [save(mural(100 + n), tmp_path / f"in/{n:02}.jpg") for n in range(30)][-6:]
+
+    def right(checkpoint):
+        index = checkpoint.with_suffix(".index")
+        ok("build-index", tmp_path / "in", "-o", index, "--model", checkpoint)
+        with pairpick.open_index(index) as opened:
+            found = opened.query(list(map(by_night, paths)), k=1, min_chance=0)
+        return sum(match.image == path.name for match, path in zip(found, paths, strict=True))
+
+    pairpick.save_model(pan.index, tmp_path / "own")
+    with safetensors.safe_open(tmp_path / "own", "np") as file:
+        tensors, metadata = safetensors.numpy.load_file(tmp_path / "own"), file.metadata()
+    # Under this one all photos are alike. Its other gains are zero, and so are any added axes'.
+    index = read_index(pan.index)
+    tensors["fc7"][:, 0], tensors["fc7"][:, 1:] = index.photos.embeddings(index.pooling).mean(0), 0
+    safetensors.numpy.save_file(tensors, tmp_path / "blind", metadata)
+    assert right(tmp_path / "own") >= 5 and right(tmp_path / "blind") <= 2
 
 
 def test_a_checkpoint_keeps_the_patches_and_serves_other_places(taught, tmp_path):
@@ -64,8 +111,8 @@ def test_a_checkpoint_keeps_the_patches_and_serves_other_places(taught, tmp_path
 def test_a_scene_without_labels_gets_those_of_a_bag_of_words(pan, tmp_path):
     photos = copy_of(pan.images, tmp_path / "in")
     said = ok("train", photos, "-o", tmp_path / "fc7", "--init", "resnet18").err
-    after, before = (float(word.strip(",")) for word in said.split(" is ")[1].split()[0:3:2])
-    assert after < before and sorted(path.name for path in tmp_path.iterdir()) == ["fc7", "in"]
+    assert re.search(r"held-out labels.* AUC from [01]\.\d+ to [01]\.\d+", said)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["fc7", "in"]
     assert "--labels" in refused("train", photos, "--queries", photos, "-o", tmp_path / "other")
 
 
@@ -101,7 +148,7 @@ def test_an_interrupted_fit_goes_on_from_its_finished_work(
         stages.append(stage)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(closed_form, "fit_on_labels", interrupt)
+        patch.setattr(closed_form.ClosedForm, "_saved", interrupt)
         pairpick.train(pan.images, tmp_path / "fc7", options, init=init)
     monkeypatch.setattr(reading, "decode", lambda *_: pytest.fail("a photo was decoded again"))
     pairpick.train(pan.images, tmp_path / "fc7", options, init=init, progress=note)

@@ -91,7 +91,7 @@ def train(
     usual = DEFAULT_NETWORK if recipe.closed_form and not weights else QUICK_NETWORK
     network = identify(find_network(str(init or usual), weights))
     if recipe.closed_form:
-        from pairpick.training.closed_form import fit_checkpoint, fit_on_queries
+        from pairpick.training.closed_form import ClosedForm
 
         if recipe != RECIPES["tuned"]:
             warn(
@@ -99,11 +99,10 @@ def train(
             )
         with working_folder(output) as folder:
             sources = [with_bow_labels(source, folder, progress) for source in sources]
+            fit = ClosedForm(network, folder, options.device, progress, tell)
             if queries:
-                return fit_on_queries(
-                    sources[0], queries, network, output, folder, options.device, progress, tell
-                )
-            return fit_checkpoint(sources, network, output, folder, options.device, progress, tell)
+                return fit.on_queries(sources[0], queries, output)
+            return fit.on_scenes(sources, output)
     from pairpick.training.epochs import run_epochs
 
     state = run_epochs(

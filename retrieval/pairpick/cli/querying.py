@@ -99,6 +99,8 @@ def _statuses(answers: Answers) -> Iterator[dict[str, Any]]:
     for name in answers.asked:
         status = "unmatched" if name in unmatched else "matched"
         facts: dict[str, Any] = {"status": status, "reason": answers.reasons.get(name, "")}
+        if best := answers.best.get(name):
+            facts |= {"best": best.image, "best_chance": best.chance}
         if name in answers.seconds:
             facts["seconds"] = answers.seconds[name]
         position = answers.positions.get(name)

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from pairpick.comparison.evidence import Evidence
 from pairpick.comparison.mirrors import strengths
-from pairpick.comparison.places import UNRELATED, Places, levels_of, partners_of, rival_levels
+from pairpick.comparison.places import Places, above_noise, levels_of, partners_of, rival_levels
 from pairpick.core.edges import Edges, components, look_up, ranks
 from pairpick.core.records import (
     BY_CHANCE,
@@ -24,12 +24,28 @@ from pairpick.geometry.linear import unit
 from pairpick.photos.context import Clips
 from pairpick_index import Array
 
-# For the columns of `likeness`, `place_measures` and `sift_measures`. `scripts/benchmark
-# fit_places` fits the first two, and `scripts/benchmark fit_chance` the last. The check's weight
-# in the score is half as much again as fitted, which tells like floors apart.
-SCORE_WEIGHTS = (8.6, 4.2, 13.7, 3.9, 4.8)
-PLACE_WEIGHTS = (2.5, 1.2, 1.3, 17.5, -9.5, -17.7, -2.6, 2.0, 1.2, -2.7)
-OF_PATCHES = 7  # the first so many of those are the patches', and the rest the check's
+# Each weight stands beside the name of its measure. `scripts/benchmark fit_places` fits these three
+# tables, and `scripts/benchmark fit_chance` the weights for `sift_measures`.
+SCORE_WEIGHTS = {
+    "token": 7.44,
+    "aligned": 2.68,
+    "resemblance": 15.04,
+    "faint check": 3.21,
+    "firm check": 5.19,
+}
+PATCH_WEIGHTS = {
+    "aligned over rivals": 1.28,
+    "aligned": 2.14,
+    "resemblance": 16.01,
+    "token": -7.07,
+    "like places": -26.41,
+    "check": 1.23,
+    "constant": -1.92,
+}
+CHECK_WEIGHTS = {"check over rivals": 1.77, "check over impostors": 0.92, "constant": -2.02}
+# For the columns of `place_measures`, of which the first OF_PATCHES are the patches'.
+PLACE_WEIGHTS = np.array([*PATCH_WEIGHTS.values(), *CHECK_WEIGHTS.values()])
+OF_PATCHES = len(PATCH_WEIGHTS)
 SIFT_WEIGHTS = (
     *(1.51, -0.6, 0.19, 2.42, -0.03, -0.48, 1.4, 0.94, 1.4, 0.89, -1.08, -0.26, 0.03, -4.74),
 )
@@ -43,48 +59,53 @@ def likeness(evidence: Evidence) -> Array:
     check = np.maximum(strengths(evidence.rows), 0)
     # Where SIFT verifies some photo, it leaves a trace on every true one. By night, that is noise.
     matchable = evidence.best_of_photo(check) >= CONFIDENT
-    columns = (
-        evidence["token"],
-        np.log(evidence["aligned"] + 0.05),
-        evidence["resemblance"],
-        matchable * np.clip((check - 2) / (BY_CHANCE - 2), 0, 1),
-        np.log(np.maximum(check / FIRM, 1)),
-    )
-    return np.column_stack(columns)
+    measures = {
+        "token": evidence["token"],
+        "aligned": levels_of(evidence.rows)[:, 0],
+        "resemblance": evidence["resemblance"],
+        "faint check": matchable * np.clip((check - 2) / (BY_CHANCE - 2), 0, 1),
+        "firm check": np.log(np.maximum(check / FIRM, 1)),
+    }
+    return np.column_stack([measures[name] for name in SCORE_WEIGHTS])
 
 
 def scores_of(evidence: Evidence) -> Array:
     """Higher for a nearer view of one place; NaN unless patches were compared."""
-    return likeness(evidence) @ SCORE_WEIGHTS
+    return likeness(evidence) @ list(SCORE_WEIGHTS.values())
 
 
 def place_measures(rows: Array, rivals: Array, impostors: Array) -> Array:
-    """(pairs, len(PLACE_WEIGHTS)), given the levels of each pair's rivals and impostors."""
-    (aligned, check), impostors = levels_of(rows).T, np.fmax(impostors, UNRELATED)
-    others_check, one = np.maximum(rivals, impostors)[:, 1], np.ones(len(rows))
-    by_patches = (
-        aligned - rivals[:, 0],
-        aligned - impostors[..., 0],
-        aligned,
-        rows["resemblance"],
+    """(pairs, len(PLACE_WEIGHTS)), given each pair's `rival_levels` and `usual_impostors`."""
+    aligned, check = levels_of(rows).T
+    measures = {
+        "aligned over rivals": aligned - rivals[:, 0],
+        "aligned": aligned,
+        "resemblance": rows["resemblance"],
         # A like token without like patches is another place of the same kind.
-        np.maximum(rows["token"], ONE_KIND),
-        # Where other places pass even the check, patches can't tell them apart.
-        np.maximum(others_check - np.log(BY_CHANCE / 4), 0),
-        one,
-    )
-    return np.column_stack([*by_patches, check - others_check, check, one])
+        "token": np.maximum(rows["token"], ONE_KIND),
+        # Where a scene's other places usually pass even the check, patches can't tell them apart.
+        "like places": np.maximum(impostors - above_noise(BY_CHANCE), 0),
+        # Even a check that proves nothing by itself bears the patches out.
+        "check": check,
+        "check over rivals": check - rivals[:, 1],
+        "check over impostors": above_noise(np.exp(check)) - impostors,
+        "constant": np.ones(len(rows)),
+    }
+    return np.column_stack([measures[name] for name in (*PATCH_WEIGHTS, *CHECK_WEIGHTS)])
 
 
-def proofs(measures: Array, weights: Array) -> Array:
-    """(2, pairs) the chances that the patches prove the place, and that the check does."""
-    terms = np.split(measures * (weights if weights.size else PLACE_WEIGHTS), [OF_PATCHES], axis=1)
+def proofs(measures: Array, calibration: Array) -> Array:
+    """(2, pairs) the chances that the patches prove the place, and that the check does.
+
+    A `calibration` is added to the weights, unless it is empty.
+    """
+    weights = PLACE_WEIGHTS + (calibration if calibration.size else 0)
+    terms = np.split(measures * weights, [OF_PATCHES], axis=1)
     return np.nan_to_num(expit([part.sum(1) for part in terms]))
 
 
-def place_chances(measures: Array, weights: Array) -> Array:
-    """With the default weights, if none are given."""
-    return (1 - np.prod(1 - proofs(measures, weights), axis=0)).astype(np.float32)
+def place_chances(measures: Array, calibration: Array) -> Array:
+    return (1 - np.prod(1 - proofs(measures, calibration), axis=0)).astype(np.float32)
 
 
 def own_chances(evidence: Evidence, places: Places, found: Findings) -> Array:
@@ -96,15 +117,15 @@ def own_chances(evidence: Evidence, places: Places, found: Findings) -> Array:
     chances = np.where(compared := ~np.isnan(evidence["token"]), np.float32(0), np.float32("nan"))
     evidence, numbers = evidence.take(compared), np.flatnonzero(compared)
     levels = levels_of(evidence.rows)
-    # A pair may itself be its photos' best impostor, so the collection's usual one stands in.
-    usual = np.quantile(found.impostors, 0.25, axis=0)
+    # A pair may itself be its photos' best impostor, so a low one of the collection stands in.
+    usual = np.quantile(found.impostors, 0.25)
     visits = np.where(np.bincount(found.visits)[found.visits] >= VISIT, found.visits, -1)
     for photo, rows, partners in partners_of(evidence):
         apart, visit = ~places.together(np.r_[photo, partners]), visits[partners]
         rivals = rival_levels(
             levels[rows], apart[1:, 1:] & apart[0, 1:] & (visit[:, None] == visit)
         )
-        measures = place_measures(evidence.rows[rows], rivals, usual)
+        measures = place_measures(evidence.rows[rows], rivals, np.full(len(rows), usual))
         chances[numbers[rows]] += place_chances(measures, found.calibration) / 2
     return chances
 

@@ -14,7 +14,7 @@ from scipy.sparse import csgraph
 from pairpick.comparison.evidence import Evidence
 from pairpick.comparison.mirrors import strengths
 from pairpick.core.edges import Edges, adjacency, best_per_photo, decode, encode
-from pairpick.core.records import FIRM
+from pairpick.core.records import BY_CHANCE, FIRM
 from pairpick_index import Array
 
 # A check that like corridors and facades hardly reach. A lower one links them as one place; with a
@@ -24,13 +24,25 @@ LINKS = 16  # a photo's best are kept; more widen a place in a dense video, and 
 STANDS_OUT = 3.0  # in score over a photo's other impostors, for a second visit to its place
 FEW = 8  # photos; of no more, most may truly show a query's place
 # The levels, in patches and in the check, that even unrelated photos of other collections reach.
-UNRELATED = np.array([-2.5, 0], np.float32)
+UNRELATED = np.array([-2.5, np.log(2)], np.float32)
+NOISE = 4.0  # the check that a photo's best impostor reaches, even where no places look alike
+# Of unrelated photos' best matches in an index, about nine in ten stay under this level in patches.
+RELATED = -2.0
 
 
 def levels_of(rows: Array) -> Array:
     """(pairs, 2) for rows of EVIDENCE: the logarithms of the match in patches, and of the check."""
-    both = np.log(rows["aligned"] + 0.05), np.log(np.maximum(strengths(rows) / 4, 1))
-    return np.column_stack(both)
+    return np.column_stack([np.log(rows["aligned"] + 0.05), np.log(np.maximum(strengths(rows), 1))])
+
+
+def above_noise(checks: Array | float) -> Array:
+    """The logarithm of how many times NOISE a check is; 0 for any below."""
+    return np.log(np.maximum(np.divide(checks, NOISE), 1))
+
+
+def are_related(rows: Array) -> Array:
+    """(pairs,) bool: the two photos match better than unrelated ones do."""
+    return (levels_of(rows)[:, 0] > RELATED) | (strengths(rows) > BY_CHANCE)
 
 
 def are_linked(evidence: Evidence) -> Array:
@@ -45,13 +57,19 @@ class Places:
     """
 
     def __init__(self, links: Array, leaders: Array) -> None:
-        self._leaders, count = leaders, len(leaders)
+        self.leaders, count = leaders, len(leaders)
         steps = adjacency(decode(links), np.ones(len(links)), count)
         self.steps = sparse.csr_array(steps + sparse.eye_array(count, dtype="f4"))
 
     def around(self, photos: Array) -> sparse.csr_array:
         """(len(photos), all photos), nonzero within two links."""
-        return self.steps[self._leaders[photos]] @ self.steps
+        return self.steps[self.leaders[photos]] @ self.steps
+
+    def with_photo(self, photo: int) -> Array:
+        """(all photos,) bool: those that show its place."""
+        return (self.around(np.array([photo])) @ self.steps @ self.steps).toarray()[0][
+            self.leaders
+        ] > 0
 
     def together(self, photos: Array) -> Array:
         """(len(photos), len(photos)) bool."""
@@ -92,21 +110,24 @@ def find_links(evidence: Evidence, scores: Array, leaders: Array) -> Array:
 
 
 def find_impostors(evidence: Evidence, places: Places) -> Array:
-    """(photos, 2) the best levels of each photo's impostors, as a mean over the photos around it.
-
-    A photo may lack impostors only because they were taken for its own place, as like floors are.
-    So its check is no lower than the median of all the photos that are linked with it.
-    """
-    levels, best = levels_of(evidence.rows), np.tile(UNRELATED, (evidence.count, 1))
+    """(photos,) each one's best impostor's check `above_noise`, as a mean of the photos around."""
+    levels, best = above_noise(strengths(evidence.rows)), np.zeros(evidence.count)
     for photo, rows, partners in partners_of(evidence):
         elsewhere = ~places.together(np.r_[photo, partners])[0, 1:]
-        best[photo] = np.fmax.reduce(np.r_[[UNRELATED], levels[rows[elsewhere]]])
+        best[photo] = levels[rows[elsewhere]].max(initial=0)
     weights = places.around(np.arange(evidence.count)).sign()
-    around = (weights @ best / weights.sum(1)[:, None]).astype(np.float32)
-    scene = csgraph.connected_components(places.steps, directed=False)[1]
-    usual = np.asarray(ndimage.median(around[:, 1], scene, np.arange(scene.max() + 1)))
-    around[:, 1] = np.maximum(around[:, 1], usual[scene])
-    return around
+    return (weights @ best / weights.sum(1)).astype(np.float32)
+
+
+def usual_impostors(impostors: Array, places: Places) -> Array:
+    """(photos,) the median of `find_impostors` over all the photos that each one is linked with.
+
+    A photo's own would mislead. It may lack impostors only because they were taken for its own
+    place, as like floors are. And a few like doors make no corridor a building of like floors.
+    """
+    scene = csgraph.connected_components(places.steps, directed=False)[1][places.leaders]
+    numbers, scene = np.unique(scene, return_inverse=True)
+    return np.array(ndimage.median(np.nan_to_num(impostors), scene, np.arange(len(numbers))))[scene]
 
 
 def rival_levels(levels: Array, rivals: Array) -> Array:

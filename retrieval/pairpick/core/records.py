@@ -172,8 +172,8 @@ class Findings:
     place_links: (
         Array  # sorted codes of the pairs that surely show one place; see comparison.places
     )
-    impostors: Array  # (photos, 2) float32: the levels that other places reach around each; or NaN
-    calibration: Array  # the chance's weights, from a checkpoint; or empty for the default ones
+    impostors: Array  # (photos,) float32: how well other places match around each; or NaN
+    calibration: Array  # from a checkpoint: what is added to the chance's weights; or empty
     changed: int  # photos added or removed since fc7 was fitted
     pooled_vectors: Array  # (photos, width) float16 after fc7; empty without patches
     evidence: Array  # EVIDENCE of every pair that was nominated, which a growing index goes on from

@@ -179,14 +179,16 @@ class Answers:
     asked: list[str]  # every query photo that could be read
     skipped: list[Skipped]
     device: str
-    # All three are by the queries' names.
+    # The rest are by the queries' names.
     reasons: dict[str, str] = field(default_factory=dict)  # why one is unmatched
     positions: dict[str, Position] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)  # of a frame, into its video
+    best: dict[str, Match] = field(default_factory=dict)  # of an unmatched one, if it has any
 
     @property
     def unmatched(self) -> list[str]:
-        matched = {match.query for match in self.matches}
+        """For a pair list, even these have their best photos among `matches`."""
+        matched = {match.query for match in self.matches} - self.reasons.keys()
         return [name for name in self.asked if name not in matched]
 
 
@@ -372,8 +374,10 @@ class Labelled:
 class Trained:
     """What a training run did."""
 
-    margin: float
+    margin: float | None  # this and the next are of the paper's recipe
     history: list[dict[str, float | None]]  # each `epoch`, with `loss` and `validation_roc_auc`
+    # Of the default recipe: each figure on held-out labels, before the fit and after it.
+    held_out: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

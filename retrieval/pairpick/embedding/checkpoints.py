@@ -14,8 +14,9 @@ from pairpick.core.records import Pooling
 from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
-CHECKPOINT_VERSION, CHECKPOINT_KEY = 2, "pairpick"
+CHECKPOINT_VERSION, CHECKPOINT_KEY = 3, "pairpick"
 FITTED = "fc7"  # the kind that holds only what follows a trunk; version 1 lacks it
+_FORMER_WEIGHTS = np.array([2.5, 1.2, 1.3, 17.5, -9.5, -17.7, -2.6, 2.0, 1.2, -2.7])
 _MAKERS = {"overlap head": "train-overlap"}
 
 
@@ -80,4 +81,21 @@ def read_layers(path: Path) -> Layers:
     if not all(np.isfinite(tensors.get(name, np.nan)).all() for name in names):
         raise PairpickError(f"The checkpoint {path} is damaged; train it again.")
     fc7, calibration, *pooling = map(tensors.__getitem__, names)
+    if facts["format_version"] < 3:
+        calibration = migrated_calibration(calibration)
     return Layers(Pooling(*pooling) if pooling else None, fc7, calibration)
+
+
+def migrated_calibration(weights: Array) -> Array:
+    """From the whole weights in a checkpoint of version 2, or an index of version 4.
+
+    What the labels had added to each default weight goes to the measure that is most like its own.
+    """
+    if len(weights) != len(_FORMER_WEIGHTS):
+        return np.empty(0)
+    over_rivals, over_impostors, aligned, *kept, constant, over_others, check, check_constant = (
+        weights - _FORMER_WEIGHTS
+    )
+    # An impostor's level in patches is about -1.5, and is no longer measured.
+    by_patches = over_rivals, aligned + over_impostors, *kept, 0, constant + 1.5 * over_impostors
+    return np.array([*by_patches, over_others, check, check_constant])

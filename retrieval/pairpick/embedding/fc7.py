@@ -12,10 +12,9 @@ from pairpick.geometry.linear import principal_axes, scatter, spanning_axes, uni
 from pairpick_index import Array
 
 WIDTH = 128  # of fc7; wider tells more places apart, and takes longer to search in step
-SHRINKAGE = 0.3  # of the mean variance, added in every direction; less overfits the few pairs
-# Pooled patches serve queries from other visits too, of which one visit's pairs teach nothing.
-POOLED_SHRINKAGE = 3.0
-LABELS_SHRINKAGE = 1.0  # as SHRINKAGE, for labelled pairs
+# This share of the mean variance is added in every direction. Less overfits the few pairs. More
+# lowers the ROC curve, and puts no more true photos on a query's shortlist.
+SHRINKAGE = 0.3
 POOLED_WIDTH = 256  # a search's time grows in step; fewer drop true photos from the shortlist
 UNKNOWN = 0.3  # of the photos' variance lies outside an fc7 that was trained on other places
 FEWEST_PAIRS = 20  # with fewer, the trunk's own vectors do as well
@@ -24,9 +23,7 @@ WIDEST_INPUT = 512  # a wider trunk is cut to this by PCA first, since the fit's
 NO_FC7 = np.empty((0, 0), np.float32)
 
 
-def fit_fc7(
-    embeddings: Array, members: Array, matching: Edges, shrinkage: float = SHRINKAGE
-) -> Array:
+def fit_fc7(embeddings: Array, members: Array, matching: Edges, width: int = WIDTH) -> Array:
     """(trunk's width, fc7's). It has no bias, so it may come before or after normalising."""
     if len(matching.a) < FEWEST_PAIRS:
         return NO_FC7
@@ -38,22 +35,10 @@ def fit_fc7(
         basis = spanning_axes(rows, WIDEST_INPUT)
     a, b = matching.take(np.arange(0, len(matching.a), -(-len(matching.a) // MOST_PAIRS)))
     apart, together = (scatter(x @ basis) for x in (spread, embeddings[a] - embeddings[b]))
-    even = whitening(together, shrinkage)
-    layer = basis @ even @ principal_axes(even @ apart @ even, WIDTH)[1]
+    even = whitening(together, SHRINKAGE)
+    layer = basis @ even @ principal_axes(even @ apart @ even, width)[1]
     # In place of a bias, take out the direction that all photos share.
     return (layer - np.outer(mean, mean @ layer) / max(mean @ mean, 1e-12)).astype(np.float32)
-
-
-def fit_on_labels(embeddings: Array, indexed: int, matching: Edges) -> Array:
-    """(width, up to POOLED_WIDTH): shrinks the directions in which matching photos differ.
-
-    The first `indexed` photos are those to be searched. What only the queries show, such as the
-    dark, lies outside their axes, and is dropped.
-    """
-    axes = narrowing(embeddings[:indexed], None)
-    a, b = matching.take(np.arange(0, len(matching.a), -(-len(matching.a) // MOST_PAIRS)))
-    vectors = through_fc7(embeddings, axes)
-    return (axes @ whitening(scatter(vectors[a] - vectors[b]), LABELS_SHRINKAGE)).astype(np.float32)
 
 
 def narrowing(embeddings: Array, trained: Array | None) -> Array:

@@ -27,7 +27,7 @@ from pairpick.photos.finding import mask_of
 from pairpick.photos.given import as_photo, name_photos, sequence_of, with_frames
 from pairpick.photos.reading import Wanted, decoded_area
 from pairpick.queries.narrowing import searched
-from pairpick.queries.positions import position_of
+from pairpick.queries.positions import Positions, position_of
 from pairpick.queries.ranked import Query
 from pairpick.queries.sequences import Follower, Route, follow
 from pairpick.ranking.queries import QueryRanker, Searchable
@@ -101,6 +101,7 @@ class Answerer:
         self._sketches = self.index.photos.column("sketches")
         self._options, self._workers, self._usable = options, workers, usable
         self._targets, self._route = self._one_of_each(usable), Route(within)
+        self._geotags = Positions(within.points, within)
         self._past: tuple[Path | None, Follower | None] = None, None
         self._following = threading.Lock()
         self._own = read_descriptors(Path(options.descriptors)) if options.descriptors else None
@@ -127,18 +128,20 @@ class Answerer:
             keys = [record.facts["key"] for record in records.values()]
             usable &= ~np.isin(self.index.photos.facts["key"], keys)
         line = SAME_PLACE if options.min_chance is None else options.min_chance
-        # The matcher that reads a pair list judges for itself.
-        least = (options.min_chance or 0) if options.output else line
+        # The matcher that reads a pair list judges for itself, so the list has a line of its own.
+        listed = (options.min_chance or 0) if options.output else line
         answers = Answers([], list(records), skipped, self.describer.device)
         with one_thread_each():
             asked = self.ask(photos, records, usable, options, live)
             for done, (name, query) in enumerate(zip(records, asked, strict=True), 1):
-                answers.matches.extend(own := self._matches(name, query, usable, least, options))
-                if not own:
-                    nothing = "no indexed photo lies within --near"
-                    answers.reasons[name] = query.why_unmatched(line) if usable.any() else nothing
-                elif position := position_of(query.ranked, self.within, least):
-                    answers.positions[name] = position
+                answers.matches.extend(own := self._matches(name, query, usable, listed, options))
+                if own and (~(query.ranked.chances < line)).any():
+                    if position := position_of(query.ranked, self._geotags, line):
+                        answers.positions[name] = position
+                elif best := self._matches(name, query, usable, 0, QueryOptions(k=1)):
+                    answers.best[name], answers.reasons[name] = best[0], query.why_unmatched(line)
+                else:
+                    answers.reasons[name] = "no indexed photo lies within --near"
                 if hasattr(photos[name], "seconds"):
                     answers.seconds[name] = photos[name].seconds
                 progress("Checking pairs", done, len(records))

@@ -10,10 +10,10 @@ from pairpick.comparison.duplicates import same_picture
 from pairpick.comparison.mirrors import are_flipped, strengths
 from pairpick.comparison.overlaps import estimate
 from pairpick.comparison.patches import carried
-from pairpick.comparison.places import levels_of, rival_levels
+from pairpick.comparison.places import are_related, levels_of, rival_levels
 from pairpick.core.edges import encode, look_up
 from pairpick.core.errors import listing
-from pairpick.core.records import BY_CHANCE, CONFIDENT, FIRM
+from pairpick.core.records import BY_CHANCE, CONFIDENT, FIRM, LIKELY
 from pairpick.queries.details import CloseUp, Detail, cut_from
 from pairpick.ranking.nominate import similarity
 from pairpick.ranking.queries import QueryRanker, Searchable
@@ -38,6 +38,7 @@ class Ranked(NamedTuple):
     mirrored: Array
     verified: Array  # the check is confident, and tells the photo from its rivals
     unrivalled: Array  # the chance that each would have, were the query's other places not indexed
+    related: Array  # it matches the query better than unrelated photos do
 
 
 class Query:
@@ -85,15 +86,22 @@ class Query:
         return carried(self._in.patches_of(photo), self._patches, points)
 
     def why_unmatched(self, least: float) -> str:
-        found, names = self.ranked, self._in.index.photos.names
-        alike = found.photos[(found.unrivalled >= least) | (found.checks >= CONFIDENT)]
-        if not len(alike):
-            return "no indexed photo shows this place"
-        together, places = self._in.places.together(alike), [0]
+        """It ends with the best photo and its chance, so the query must have one."""
+        found, index = self.ranked, self._in.index
+        names, sure = index.photos.names, (found.unrivalled >= least) | (found.checks >= CONFIDENT)
+        together, places = self._in.places.together(alike := found.photos[sure]), [0]
         places += (row for row in range(1, len(alike)) if not together[row, places].any())
         if len(places) > 1:
-            return f"several places match it alike: {listing((names[n] for n in alike[places]), 5)}"
-        return f"it matches {names[alike[0]]!r}, but no better than other places do"
+            why = f"several places match it alike: {listing((names[n] for n in alike[places]), 5)}"
+        elif found.related.any() or found.chances[0] >= LIKELY:
+            why = "unsure"
+        elif index.pooling:
+            why = "no indexed photo shows this place"
+        else:  # without patches, a photo by night or from another side looks unrelated too
+            why = "SIFT matches it with no indexed photo"
+        best = f"the best is {names[found.photos[0]]!r}, with a chance of {found.chances[0]:.2f}"
+        advice = "; `pairpick build-index` on this quick index finds more" * index.manifest.quick
+        return f"{why}; {best}{advice}"
 
     def _in_order(self) -> Ranked:
         if self.record.features is None:
@@ -106,6 +114,7 @@ class Query:
                 nothing > 0,
                 nothing > 0,
                 nothing + np.nan,
+                nothing == 0,
             )
         evidence = self.compared
         if self._in.index.pooling:
@@ -116,10 +125,10 @@ class Query:
         index, levels = self._in.index, levels_of(evidence.rows)
         rivals = rival_levels(levels, ~self._in.places.together(photos))
         self.compared = evidence
-        self.measures = place_measures(evidence.rows, rivals, index.impostors[photos])
+        self.measures = place_measures(evidence.rows, rivals, self._in.impostors[photos])
         scores, chances = scores_of(evidence), place_chances(self.measures, index.calibration)
         alone = rival_levels(levels, np.zeros((len(photos),) * 2, bool))
-        alone = place_measures(evidence.rows, alone, index.impostors[photos])
+        alone = place_measures(evidence.rows, alone, self._in.impostors[photos])
         unrivalled = place_chances(alone, index.calibration)
         verified = (checks >= CONFIDENT) & (levels[:, 1] > rivals[:, 1] + np.log(TELLING))
         if not self._in.index.pooling:
@@ -133,9 +142,9 @@ class Query:
         sketches[mirrored] = sketches[mirrored, :, ::-1]
         same = same_picture(self.record.sketch, sketches)
         found = photos, scores + SAME_PICTURE * same, np.maximum(chances, same), checks, mirrored
-        return best_first(
-            Ranked(*found, verified | (same & (checks >= CONFIDENT)), np.maximum(unrivalled, same))
-        )
+        verified |= same & (checks >= CONFIDENT)
+        related = are_related(evidence.rows) | same
+        return best_first(Ranked(*found, verified, np.maximum(unrivalled, same), related))
 
     def _find_details(self) -> None:
         """A query that shows a small part of a photo has too little of it for the check."""
@@ -166,7 +175,7 @@ class Query:
             *(part[~np.isin(found.photos, list(self._details))] for part in found), strict=True
         )
         sure = [
-            (n, DETAIL + detail.fit, 0.99, FIRM, False, True, 0.99)
+            (n, DETAIL + detail.fit, 0.99, FIRM, False, True, 0.99, True)
             for n, detail in self._details.items()
         ]
         self.ranked = best_first(Ranked(*map(np.array, zip(*sure, *rest, strict=True))))

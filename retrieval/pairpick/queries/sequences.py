@@ -1,19 +1,23 @@
 """Answer the frames of a sequence together: a camera moves on smoothly through the index.
 
-A hidden Markov model follows it. Its state is an indexed photo and a gait, or else outside the
-index. So a frame's neighbours settle a tie, and carry it while it is blurred or blocked.
+A hidden Markov model follows it, and puts each frame's photos in a new order. Its state is an
+indexed photo and a gait, or else outside the index. It would find a smooth way through strangers
+too, so it raises no chance. That takes a run of frames that advance, as `runs` finds them.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit, logit
 
 from pairpick.core.edges import look_up
 from pairpick.photos.context import Clips
 from pairpick.queries.ranked import Ranked, best_first
+from pairpick.queries.runs import NOWHERE, Support, supports
 from pairpick.ranking.queries import Searchable
 from pairpick_index import Array
 
@@ -29,6 +33,9 @@ BLOCKED, OUTSIDE, SUREST = 0.03, 0.5, 30.0
 SOFTNESS = 3.0  # of score, for a factor of e; less trusts each frame's own order more
 KEPT = 256  # photos, of each belief
 FAINT = 1e-3  # the chance from which a photo that a frame doesn't match itself is listed
+BESIDE = 2  # photos each side of a run's way, which may show a frame's place as well
+CARRIED = 0.3  # the chance of a frame that a run skips, before the run's own evidence is added
+REMEMBERED = 32  # frames of a live sequence; no run gains more from earlier ones
 
 
 class Belief(NamedTuple):
@@ -44,6 +51,14 @@ class Route:
 
     def __init__(self, within: Searchable) -> None:
         self._within, self.count = within, len(within.index.photos)
+        self.places = within.places
+
+    @cached_property
+    def stations(self) -> Array:
+        """(photos,) how many distinct photos lie before each one. Two clips lie far apart."""
+        index = self._within.index
+        clip = Clips.of(index.photos.names, False).clip.astype(np.int64)
+        return (np.cumsum(index.distinct) + clip * 2 * self.count + 100 * clip)[index.leaders]
 
     @cached_property
     def steps(self) -> list[sparse.csr_array]:
@@ -65,17 +80,13 @@ class Route:
             for gait in GAITS
         ]
 
-    @cached_property
-    def any_step(self) -> sparse.csr_array:
-        """(from, to), nonzero where some gait leads."""
-        return sum(self.steps[1:], self.steps[0])
-
 
 class Follower:
     """The belief after the frames so far."""
 
     def __init__(self, route: Route) -> None:
         self._route, self._inside, self._outside = route, np.zeros((len(GAITS), route.count)), 0.0
+        self.stations = deque[int](maxlen=REMEMBERED)  # of the last frames' best photos
 
     def see(self, frame: Ranked) -> Belief:
         """Returns what was expected of the frame."""
@@ -84,6 +95,7 @@ class Follower:
         chances = inside.sum(0)
         best = np.sort(np.argpartition(-chances, min(KEPT, len(chances)) - 1)[:KEPT])
         expected, odds = Belief(best, chances[best], self._outside), _odds(frame)
+        self.stations.append(_station_of(frame, self._route))
         self._inside = BLOCKED * inside
         self._inside[:, frame.photos] += (inside[:, frame.photos] + JUMP / len(GAITS)) * odds
         outside = OUTSIDE * (self._outside + JUMP)
@@ -101,39 +113,59 @@ def _odds(frame: Ranked) -> Array:
     return sure * np.exp((frame.scores - frame.scores[0]) / SOFTNESS)
 
 
+def _station_of(frame: Ranked, route: Route) -> int:
+    return int(route.stations[frame.photos[0]]) if frame.related[:1].any() else NOWHERE
+
+
 def follow(
     frames: Sequence[Ranked], usable: Array, route: Route, past: Follower | None
 ) -> list[Ranked]:
     """Each frame's photos in their new order. Given a `past`, it goes on from that alone."""
-    forward, backward = past or Follower(route), Follower(route)
-    beliefs = [[forward.see(frame)] for frame in frames]
-    for own, frame in zip(beliefs[::-1], frames[::-1], strict=True) if past is None else ():
-        own.append(backward.see(frame))
-    return [_weighed(frame, own, usable, route) for frame, own in zip(frames, beliefs, strict=True)]
+    if past:
+        beliefs, runs = [], []
+        for frame in frames:
+            beliefs.append([past.see(frame)])
+            runs.append(supports(list(past.stations))[-1])
+    else:
+        forward, backward = Follower(route), Follower(route)
+        later = [backward.see(frame) for frame in frames[::-1]][::-1]
+        beliefs = [[forward.see(frame), own] for frame, own in zip(frames, later, strict=True)]
+        runs = supports([_station_of(frame, route) for frame in frames])
+    return [
+        _vouched_for(_reordered(frame, own, usable), run, route)
+        for frame, own, run in zip(frames, beliefs, runs, strict=True)
+    ]
 
 
-def _weighed(frame: Ranked, beliefs: list[Belief], usable: Array, route: Route) -> Ranked:
+def _reordered(frame: Ranked, beliefs: list[Belief], usable: Array) -> Ranked:
+    """A photo's score falls as far as the other frames expect it less than the likeliest one."""
+    if not len(frame.photos):
+        return frame
     others = np.setdiff1d(np.concatenate([belief.photos for belief in beliefs]), frame.photos)
-    photos = np.r_[frame.photos, others[usable[others]]].astype(int)
-    odds = np.pad(_odds(frame), (0, added := len(photos) - len(frame.photos)))
+    photos, own = np.r_[frame.photos, others[usable[others]]].astype(int), len(frame.photos)
     expected = np.array([look_up(belief.photos, belief.chances, photos) for belief in beliefs])
+    prior, odds = np.prod(expected + JUMP, axis=0), _odds(frame)
     # A jump lands only on a photo that the frame matches, but the next one may start from any.
-    carried = np.prod(expected + JUMP, axis=0) - JUMP ** len(beliefs)
-    weights = odds * np.prod(expected + JUMP, axis=0) + BLOCKED * np.maximum(carried, 0)
-    weights /= weights.sum() + OUTSIDE * np.prod([belief.outside + JUMP for belief in beliefs])
-    # The chance of showing one place is that of the camera being within a step of the photo.
-    beside = route.any_step[photos][:, photos].toarray() > 0
-    chances = np.minimum(beside @ weights, 1)
-    checks, mirrored, verified = (np.pad(part, (0, added)) for part in frame[3:6])
-    scores = np.log(np.maximum(weights, 1e-300))
-    rows = (np.arange(len(photos)) < len(frame.photos)) | (weights >= FAINT)
-    found = (
-        photos,
-        scores,
-        chances,
-        checks,
-        mirrored,
-        verified,
-        np.pad(frame.unrivalled, (0, added)),
-    )
+    blocked = BLOCKED * (prior - JUMP ** len(beliefs)).clip(0) / max(odds[0], 1e-3)
+    likeness = np.r_[
+        (frame.scores - frame.scores[0]) / SOFTNESS, np.full(len(photos) - own, -np.inf)
+    ]
+    with np.errstate(divide="ignore"):
+        weights = np.logaddexp(likeness + np.log(prior), np.log(blocked)) - np.log(prior.max())
+    rows = (np.arange(len(photos)) < own) | (weights >= weights.max() + np.log(FAINT))
+    padded = Ranked(*(np.pad(column, (0, len(photos) - own)) for column in frame))
+    found = padded._replace(photos=photos, scores=frame.scores[0] + SOFTNESS * weights)
     return best_first(Ranked(*(column[rows] for column in found)))
+
+
+def _vouched_for(frame: Ranked, run: Support, route: Route) -> Ranked:
+    """The run raises the first photo if that lies on its way, and the like photos beside that."""
+    stations = route.stations[frame.photos]
+    on_the_way = (run.low - BESIDE <= stations) & (stations <= run.high + BESIDE)
+    if run.log_odds <= 0 or not on_the_way[0]:
+        return frame
+    raised = on_the_way & frame.related & route.places.together(frame.photos)[0]
+    raised[0], chances = True, frame.chances.copy()
+    chances[0] = max(chances[0], CARRIED * run.skipped)
+    chances[raised] = expit(logit(chances[raised]) + run.log_odds)
+    return frame._replace(chances=chances)

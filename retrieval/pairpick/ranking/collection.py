@@ -31,7 +31,7 @@ from pairpick.core.records import (
 )
 from pairpick.core.results import Progress
 from pairpick.embedding.checkpoints import Layers
-from pairpick.embedding.fc7 import NO_FC7, POOLED_SHRINKAGE, SHRINKAGE, narrowing, through_fc7
+from pairpick.embedding.fc7 import NO_FC7, narrowing, through_fc7
 from pairpick.embedding.patches import FITTED_PHOTOS, fit_pooling
 from pairpick.photos.context import Clips
 from pairpick.photos.reading import PhotoFile
@@ -66,6 +66,11 @@ class Pairing:
     def rerank(self) -> bool:
         return self.options.rerank is not False
 
+    @property
+    def _trained_fc7(self) -> Array | None:
+        """A checkpoint has none if its labels did not improve on the index's own."""
+        return self.trained.fc7 if self.trained and self.trained.fc7.size else None
+
     def run(self) -> tuple[Findings, Candidates]:
         photos, count = self.photos, len(self.photos)
         self.progress("Searching", 0, 1)
@@ -89,7 +94,7 @@ class Pairing:
             pooling=pooling,
             fc7=fc7,
             place_links=np.empty(0, np.int64),
-            impostors=np.full((count, 2), np.nan, np.float32),
+            impostors=np.zeros(count, np.float32),
             calibration=self.trained.calibration if self.trained else np.empty(0),
             changed=0,
             pooled_vectors=self._to_store(embeddings),
@@ -109,7 +114,7 @@ class Pairing:
 
     def _embedded(self) -> tuple[Pooling | None, Array, Array]:
         """The pooling; as much of fc7 as needs no checked pairs; and the embeddings after both."""
-        photos, trained = self.photos, self.trained.fc7 if self.trained else None
+        photos, trained = self.photos, self._trained_fc7
         if self.earlier:
             pooling, fc7 = self.earlier.index.pooling, self.earlier.index.fc7
             if pooling:
@@ -124,7 +129,7 @@ class Pairing:
                 sample = np.arange(0, len(photos), -(-len(photos) // FITTED_PHOTOS))
                 pooling = fit_pooling(photos.patches(sample))
             embeddings = photos.embeddings(pooling)
-        fc7 = narrowing(embeddings, trained) if pooling or self.trained else NO_FC7
+        fc7 = narrowing(embeddings, trained) if pooling or trained is not None else NO_FC7
         return pooling, fc7, through_fc7(embeddings, fc7)
 
     def _to_store(self, vectors: Array) -> Array:
@@ -192,9 +197,8 @@ class Pairing:
         clips = Clips.of(photos.names, bool(self.options.rig)).take(leaders)
         evidence = Evidence(count, earlier.evidence if earlier else None)
         evidence = evidence.take(np.logical_and(*np.isin(evidence.edges, members)))
-        settled, fitting = encode(*evidence.confident), not (earlier or self.trained)
-        shrinkage = (POOLED_SHRINKAGE if found.pooling else SHRINKAGE) if fitting else None
-        collection = Collection(photos.facts, embeddings, clips, members, asking, near, shrinkage)
+        settled, fitting = encode(*evidence.confident), not earlier and self._trained_fc7 is None
+        collection = Collection(photos.facts, embeddings, clips, members, asking, near, fitting)
         patches_of = (
             patch_reader(photos, found.pooling, found.fixed.common) if found.pooling else None
         )

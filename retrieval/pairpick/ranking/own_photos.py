@@ -39,7 +39,7 @@ class Collection:
     members: Array  # the photos that are paired for themselves
     asking: Array  # those of them that have yet to look for partners
     nearest: Neighbours  # of those, by the embeddings
-    shrinkage: float | None  # for fitting fc7; None if the embeddings have been through theirs
+    fitting: bool  # fc7 is to be fitted; otherwise the embeddings have been through theirs
 
 
 class OwnRanker(Ranker):
@@ -58,7 +58,7 @@ class OwnRanker(Ranker):
 
     def nearest(self, round: int) -> Neighbours:
         photos = self._photos
-        if round == 1 or (round in FITTING_ROUNDS and photos.shrinkage):
+        if round == 1 or (round in FITTING_ROUNDS and photos.fitting):
             self.fit()
             self._shortlist = self._searcher.among(
                 self.vectors, photos.members, self.asking, SHORTLIST
@@ -66,10 +66,8 @@ class OwnRanker(Ranker):
         return self._shortlist
 
     def fit(self) -> None:
-        if shrinkage := (photos := self._photos).shrinkage:
-            self.fc7 = fit_fc7(
-                photos.embeddings, photos.members, self.evidence.confident, shrinkage
-            )
+        if (photos := self._photos).fitting:
+            self.fc7 = fit_fc7(photos.embeddings, photos.members, self.evidence.confident)
             self.vectors = through_fc7(photos.embeddings, self.fc7)
 
     def by_context(self) -> list[Nomination]:
@@ -94,9 +92,10 @@ class OwnRanker(Ranker):
 
     def to_compare(self, shortlist: Neighbours) -> Array:
         """A pair that SIFT is sure of needs no second opinion."""
-        visits = find_visits(self.evidence)
+        photos, visits = self._photos, find_visits(self.evidence)
+        # By the embeddings, since the pairs of one visit teach fc7 nothing about another.
         across = across_visits(
-            self.vectors, self._photos.members, self.asking, visits, self._searcher
+            photos.embeddings, photos.members, self.asking, visits, self._searcher
         )
         near = from_lists(shortlist.ids[:, :COMPARED], self.asking)
         linked = self.evidence["code"][are_linked(self.evidence)]

@@ -12,7 +12,7 @@ from pairpick.comparison.common import without_common
 from pairpick.comparison.evidence import PATH_PARTNERS, Evidence
 from pairpick.comparison.mirrors import are_flipped, strengths
 from pairpick.comparison.patches import patch_reader
-from pairpick.comparison.places import Places
+from pairpick.comparison.places import Places, usual_impostors
 from pairpick.core.edges import Edges, adjacency, encode, from_lists
 from pairpick.core.records import BY_CHANCE, Nominator, Record
 from pairpick.embedding.fc7 import through_fc7
@@ -33,6 +33,7 @@ class Searchable:
         photos, count = index.photos, len(index.photos)
         self.points = in_space(photos.facts["position"])
         self.places, pooling = Places(index.place_links, index.leaders), index.pooling
+        self.impostors = usual_impostors(index.impostors, self.places)
         self.patches_of = patch_reader(photos, pooling, index.fixed.common) if pooling else None
         known = Evidence(count)
         known.note(encode(index.candidates.a, index.candidates.b), check=index.candidates.check)

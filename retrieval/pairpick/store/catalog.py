@@ -22,6 +22,7 @@ from pairpick.core.records import (
     Pooling,
 )
 from pairpick.core.remembering import files_in
+from pairpick.embedding.checkpoints import migrated_calibration
 from pairpick.embedding.fc7 import through_fc7
 from pairpick.embedding.patches import pooled
 from pairpick.photos.context import Clips
@@ -218,6 +219,9 @@ def _read_index(folder: Path) -> Index:
         common = Common(*(stored(f"common/{name}", part) for name, part in none._asdict().items()))
         masks, mask_of = stored("fixed_masks", masks), stored("fixed_mask_of", mask_of)
         firm = encode(columns["a"], columns["b"])[columns["check"] >= FIRM]
+        # Before version 5, the impostors' level in patches stands before that in the check.
+        impostors = stored("impostors", np.zeros(count, np.float32))
+        calibration = stored("calibration", np.empty(0))
         return Index(
             originals=originals,
             leaders=stored("leaders", originals),
@@ -226,8 +230,8 @@ def _read_index(folder: Path) -> Index:
             projection=file["projection"][()],
             fixed=FixedContent(masks, mask_of, common),
             place_links=stored("place_links", np.sort(firm)),
-            impostors=stored("impostors", np.full((count, 2), np.nan, np.float32)),
-            calibration=stored("calibration", np.empty(0)),
+            impostors=impostors if impostors.ndim == 1 else impostors[:, 1],
+            calibration=calibration if version >= 5 else migrated_calibration(calibration),
             look_alikes=stored("look_alikes", np.empty(0, np.int64)),
             pooling=pooling,
             fc7=fc7,

@@ -1,137 +1,213 @@
-"""Fit fc7 on labelled pairs, after a network that stays as it is. Needs no torch."""
+"""Fit fc7 and the chance on labels, after a network that stays as it is. Needs no torch."""
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from pairpick.core.edges import Edges, decode, encode
+from pairpick.core.edges import Edges, decode
 from pairpick.core.errors import PairpickError, count
 from pairpick.core.options import BuildOptions, QueryOptions
-from pairpick.core.records import DESCRIPTION, Record
-from pairpick.core.results import Progress, Skipped, Trained
+from pairpick.core.records import CONFIDENT, DESCRIPTION, Record
+from pairpick.core.results import Progress, Trained
 from pairpick.embedding.checkpoints import Layers
-from pairpick.embedding.describing import Describer
-from pairpick.embedding.fc7 import fit_on_labels, through_fc7
-from pairpick.embedding.networks import Network
-from pairpick.embedding.patches import FITTED_PHOTOS, embedding_of, fit_pooling
-from pairpick.evaluation.labels import read_labels, read_query_labels, sample_pairs
+from pairpick.embedding.fc7 import (
+    FEWEST_PAIRS,
+    NO_FC7,
+    POOLED_WIDTH,
+    fit_fc7,
+    narrowing,
+    through_fc7,
+)
+from pairpick.embedding.networks import Network, find_network
+from pairpick.embedding.patches import embedding_of
+from pairpick.evaluation.labels import read_labels, read_query_labels
 from pairpick.indexing.build import update_index
-from pairpick.photos.finding import choose_photos
-from pairpick.photos.reading import Wanted
+from pairpick.photos.finding import choose_photos, common_folder
 from pairpick.queries.answering import Answerer, open_answerer
-from pairpick.runtime.workers import one_thread_each, start_workers
-from pairpick.store.catalog import read_index
-from pairpick.training.calibrating import ANSWERS, Examples, examples_of, fit_chance
+from pairpick.runtime.workers import one_thread_each
+from pairpick.store.catalog import Index, read_index
+from pairpick.training.calibrating import (
+    ANSWERS,
+    NO_CALIBRATION,
+    Answered,
+    Examples,
+    fit_chance,
+    with_doubts,
+)
+from pairpick.training.held_out import Fitted, Trial, try_chance, try_on_pairs, try_on_queries
 from pairpick.training.keeping import KeptArrays, kept_readings
 from pairpick.training.resuming import fit_folder
 from pairpick.training.saving import save_layers
 from pairpick.training.scenes import Source
 from pairpick_index import Array
 
-
-class Lessons(NamedTuple):
-    """The readable photos of all scenes."""
-
-    records: list[Record]
-    matching: Edges
+LEFT_OUT = 32  # indexed photos are asked without their place; each takes as long as a query
+LEFT_OUT_WEIGHT = 0.25  # of such a photo; being of the same visit, it matches better than a query
 
 
-def fit_checkpoint(
-    sources: Sequence[Source],
-    network: Network,
-    output: Path,
-    working: Path,
-    device: str,
-    progress: Progress,
-    tell: Callable[[str], None],
-) -> Trained:
-    network = network.trunk or network.as_in(DESCRIPTION)
-    records, matching = _described(sources, network, working, device, progress, tell)
-    progress("Fitting fc7", 0, 1)
-    pooling, stored = None, [record.patches for record in records if record.patches is not None]
-    with one_thread_each():
-        if stored:
-            pooling = fit_pooling(stored[:: -(-len(stored) // FITTED_PHOTOS)])
-        embeddings = np.array([embedding_of(record, pooling) for record in records])
-    layers = Layers(pooling, fit_on_labels(embeddings, len(records), matching), np.empty(0))
-    progress("Fitting fc7", 1, 1)
-    return _saved(network, layers, embeddings, matching, output, tell)
+@dataclass
+class ClosedForm:
+    """One run of `train`. It keeps an index of the photos, and its other work, in `working`."""
 
+    network: Network
+    working: Path
+    device: str
+    progress: Progress
+    tell: Callable[[str], None]
 
-def fit_on_queries(
-    source: Source,
-    queries: Path,
-    network: Network,
-    output: Path,
-    working: Path,
-    device: str,
-    progress: Progress,
-    tell: Callable[[str], None],
-) -> Trained:
-    """Also fits the chance, to what a plain index of the photos answers. Any query without a label
-    is a stranger to it.
-    """
-    assert source.labels
-    network = network.trunk or network.as_in(DESCRIPTION)
-    asked, names = choose_photos(queries)[0], choose_photos(source.images)[0]
-    labelled = read_query_labels(source.labels, asked, names)
-    strangers = count(len(asked) - len(set(labelled.a.tolist())), "stranger")
-    tell(f"{source.images}: {count(len(labelled.a), 'matching pair')}, and {strangers}")
-    weights = () if network.published else network.files
-    options = BuildOptions(model=network.name, weights=weights, device=device)
-    folder = fit_folder(working, network.id, network.external_id, source.images.resolve())
-    update_index([source.images], folder / "index", options, progress)
-    index, records = read_index(folder / "index"), dict[str, Record]()
-    for entry in (Skipped(**own) for own in index.manifest.skipped):
-        tell(f"  skipped {entry.name}: {entry.reason}")
-    with open_answerer(index, QueryOptions(device=device)) as answerer, one_thread_each():
-        files = [queries / name for name in asked]
-        for row, reading in enumerate(kept_readings(answerer.describer, files, folder / "queries")):
-            if reading.record:
-                records[asked[row]] = reading.record
-            else:
-                tell(f"  skipped {asked[row]}: {reading.failure}")
-            progress("Describing photos", row + 1, len(asked))
+    def __post_init__(self) -> None:
+        self.network = self.network.trunk or self.network.as_in(DESCRIPTION)
+        self._figures: dict[str, tuple[float, float]] = {}
+
+    def on_scenes(self, sources: Sequence[Source], output: Path) -> Trained:
+        """Each photo is a query to the others, and the fit must beat the network's own vectors.
+
+        The labels are read before any slow work.
+        """
+        root, ends = common_folder([source.images for source in sources]), []
+        for source in sources:
+            assert source.labels
+            names, start = choose_photos(source.images)[0], common_folder([source.images])
+            named = np.array([(start / name).relative_to(root).as_posix() for name in names])
+            ends.append(named[np.array(decode(read_labels(source.labels, names).codes))])
+            self.tell(f"{source.images}: {count(ends[-1].shape[1], 'matching pair')}")
+        index = self._indexed(sources, self.network, rerank=False)
+        matching = _readable(Edges(*(_rows(side, index.photos.names) for side in np.hstack(ends))))
+        embeddings = index.photos.embeddings(index.pooling)
+        fc7 = self._fc7(index, embeddings, matching, partial(try_on_pairs, matching))
+        return self._saved(output, Layers(index.pooling, fc7, NO_CALIBRATION))
+
+    def on_queries(self, source: Source, queries: Path, output: Path) -> Trained:
+        """Both fits must beat what an index finds without labels."""
+        assert source.labels
+        asked, names = choose_photos(queries)[0], choose_photos(source.images)[0]
+        labels = read_query_labels(source.labels, asked, names)
+        self.tell(f"{queries}: {len(set(labels.a.tolist())):,} of {len(asked):,} have labels")
+        index, options = self._indexed([source], self.network), QueryOptions(device=self.device)
+        with open_answerer(index, options) as answerer:
+            records = self._described(answerer, queries, asked)
         photo, query = _rows(names, index.photos.names), _rows(asked, list(records))
-        matching = _readable(Edges(photo[labelled.b], query[labelled.a]))
-        examples = _examples(answerer, [*records.values()], matching, folder / "examples", progress)
-        pooling, indexed = index.pooling, len(index.photos)
-        embeddings = np.r_[
-            index.photos.embeddings(pooling), [embedding_of(r, pooling) for r in records.values()]
+        matching, indexed = _readable(Edges(photo[labels.b], query[labels.a])), len(index.photos)
+        own = [embedding_of(record, index.pooling) for record in records.values()]
+        embeddings = np.r_[index.photos.embeddings(index.pooling), own]
+        pairs = Edges(matching.a, indexed + matching.b)
+        fc7 = self._fc7(index, embeddings, pairs, partial(try_on_queries, pairs, indexed))
+        layers = Layers(index.pooling, fc7, NO_CALIBRATION)
+        if fc7.size:  # the chance must suit the index that this fc7 gives
+            path = self._folder / f"fc7-{hashlib.sha256(fc7.tobytes()).hexdigest()[:16]}"
+            if not path.exists():
+                save_layers(path, self.network, DESCRIPTION, layers, {})
+            index = self._indexed([source], find_network(str(path.absolute())))
+        with open_answerer(index, options) as answerer, one_thread_each():
+            calibration = self._calibration(answerer, list(records.values()), matching)
+        return self._saved(output, layers._replace(calibration=calibration))
+
+    def _indexed(self, sources: Sequence[Source], network: Network, rerank: bool = True) -> Index:
+        """Its folder then takes the other finished work too."""
+        folders, own = [source.images for source in sources], network.trunk or network.published
+        model = network.files[0] if network.trunk else network.name
+        options = BuildOptions(
+            model=model, weights=() if own else network.files, rerank=rerank, device=self.device
+        )
+        settings = network.id, network.external_id, rerank, *map(Path.resolve, folders)
+        self._folder = fit_folder(self.working, *settings)
+        update_index(folders, self._folder / "index", options, self.progress)
+        index = read_index(self._folder / "index")
+        for entry in () if network.trunk else index.manifest.skipped:
+            self.tell(f"  skipped {entry['name']}: {entry['reason']}")
+        return index
+
+    def _described(self, answerer: Answerer, folder: Path, names: list[str]) -> dict[str, Record]:
+        records, files = {}, [folder / name for name in names]
+        for row, reading in enumerate(kept_readings(answerer.describer, files, self._folder)):
+            if reading.record:
+                records[names[row]] = reading.record
+            else:
+                self.tell(f"  skipped {names[row]}: {reading.failure}")
+            self.progress("Describing photos", row + 1, len(names))
+        return records
+
+    def _fc7(
+        self,
+        index: Index,
+        embeddings: Array,
+        matching: Edges,
+        trial: Callable[[Array, Fitted], Trial],
+    ) -> Array:
+        """The fit that an index makes on its confident pairs, made on the `matching` ones."""
+        if len(matching.a) < FEWEST_PAIRS:
+            self.tell(f"fc7 is not fitted, since that takes {FEWEST_PAIRS} labelled pairs.")
+            return NO_FC7
+        indexed, own = len(index.photos), index.candidates.take(index.candidates.check >= CONFIDENT)
+        axes = narrowing(embeddings[:indexed], None) if index.pooling else NO_FC7
+        inputs, members = through_fc7(embeddings, axes), np.flatnonzero(index.distinct)
+        before = through_fc7(inputs, fit_fc7(inputs, members, Edges(own.a, own.b)))
+
+        def fitted(seen: Edges) -> Array:
+            return through_fc7(inputs, fit_fc7(inputs, members, seen, POOLED_WIDTH))
+
+        if not self._is_kept("fc7", trial(before, fitted)):
+            return NO_FC7
+        layer = fit_fc7(inputs, members, matching, POOLED_WIDTH)
+        return axes @ layer if axes.size else layer
+
+    def _calibration(self, answerer: Answerer, records: list[Record], matching: Edges) -> Array:
+        index, places, nothing = answerer.index, answerer.within.places, np.empty(0, int)
+        queries = [
+            Examples.of(answered, matching.a[matching.b == row], places)
+            for row, answered in enumerate(self._answered(answerer, records, index.distinct))
         ]
-    matching = Edges(matching.a, indexed + matching.b)
-    fc7, calibration = (
-        fit_on_labels(embeddings, indexed, matching),
-        fit_chance(examples),
-    )
-    return _saved(network, Layers(pooling, fc7, calibration), embeddings, matching, output, tell)
+        labelled = np.isin(np.arange(len(records)), matching.b)
+        # An indexed photo that is asked without its own place is a stranger that needs no label.
+        photos, left_out = np.flatnonzero(index.distinct), []
+        share = LEFT_OUT_WEIGHT * min(1, labelled.sum() / LEFT_OUT)
+        names = {index.photos.names[n]: n for n in photos[:: -(-len(photos) // LEFT_OUT)]}
+        for name, record in self._described(
+            answerer, Path(index.manifest.images), [*names]
+        ).items():
+            elsewhere = index.distinct & ~places.with_photo(names[name])
+            for answered in (
+                self._answered(answerer, [record], elsewhere) if elsewhere.any() else ()
+            ):
+                own = Examples.of(answered, nothing, places)
+                left_out.append(own._replace(weights=own.weights * share))
+        queries = with_doubts(queries, labelled)
+        if not self._is_kept("The chance", try_chance(queries, labelled, left_out)):
+            return NO_CALIBRATION
+        return fit_chance(Examples.join([*queries, *left_out]))
 
+    def _answered(self, answerer: Answerer, records: list[Record], among: Array) -> list[Answered]:
+        """Each is kept on disk, and serves again while the query and the photos `among` stay."""
+        kept = KeptArrays(self._folder)
+        searched = hashlib.sha256(answerer.index.photos.facts["key"][among].tobytes()).digest()
+        keys = [hashlib.sha256(searched + r.facts["key"].tobytes()).digest() for r in records]
+        left = [row for row, key in enumerate(keys) if key not in kept]
+        ranked = answerer.queries([records[row] for row in left], among, ANSWERS)
+        for done, (row, query) in enumerate(zip(left, ranked, strict=True), 1):
+            kept[keys[row]] = Answered.of(query)._asdict()
+            if len(records) > 1:
+                self.progress("Checking pairs", done, len(left))
+        return [Answered(**kept[key]) for key in keys]
 
-def _examples(
-    answerer: Answerer, records: list[Record], matching: Edges, folder: Path, progress: Progress
-) -> Examples:
-    """Those in `folder` serve again while the indexed photos, the query and its labels stay."""
-    facts, kept = answerer.index.photos.facts, KeptArrays(folder)
-    indexed = hashlib.sha256(facts["key"].tobytes()).digest()
-    true = [matching.a[matching.b == row] for row in range(len(records))]
-    keys = [
-        hashlib.sha256(indexed + record.facts["key"].tobytes() + own.tobytes()).digest()
-        for record, own in zip(records, true, strict=True)
-    ]
-    left = [row for row, key in enumerate(keys) if key not in kept]
-    ranked = answerer.queries([records[row] for row in left], ~facts["blank"], ANSWERS)
-    for done, (row, query) in enumerate(zip(left, ranked, strict=True), 1):
-        kept[keys[row]] = examples_of(query, true[row], answerer.within.places)._asdict()
-        progress("Checking pairs", done, len(left))
-    return Examples.join([Examples(**kept[key]) for key in keys])
+    def _is_kept(self, what: str, trial: Trial) -> bool:
+        self._figures |= trial.figures
+        told = (f"{name} from {old:.3f} to {new:.3f}" for name, (old, new) in trial.figures.items())
+        outcome = "kept" if trial.helps else "not kept, since it does not help"
+        self.tell(f"{what} is {outcome}. On held-out labels: {', '.join(told) or 'no figure'}.")
+        return trial.helps
+
+    def _saved(self, output: Path, layers: Layers) -> Trained:
+        save_layers(output, self.network, DESCRIPTION, layers, {"held_out": self._figures})
+        return Trained(None, [], self._figures)
 
 
 def _rows(names: Sequence[str], among: Sequence[str]) -> Array:
     row_of = {name: row for row, name in enumerate(among)}
-    return np.array([row_of.get(name, -1) for name in names])
+    return np.array([row_of.get(name, -1) for name in names], int)
 
 
 def _readable(matching: Edges) -> Edges:
@@ -139,66 +215,3 @@ def _readable(matching: Edges) -> Edges:
     if not len((matching := matching.take(np.minimum(*matching) >= 0)).a):
         raise PairpickError("No labelled pair has two photos that can be read; check the files.")
     return matching
-
-
-def _saved(
-    network: Network,
-    layers: Layers,
-    embeddings: Array,
-    matching: Edges,
-    output: Path,
-    tell: Callable[[str], None],
-) -> Trained:
-    (before, _), (loss, margin) = (
-        _contrastive_loss(vectors, matching)
-        for vectors in (embeddings, through_fc7(embeddings, layers.fc7))
-    )
-    tell(
-        f"Fitted fc7 after {network.name}: the loss on these pairs is {loss:.4f}, from {before:.4f}"
-    )
-    history: list[dict[str, float | None]] = [
-        {"epoch": 0, "loss": loss, "validation_roc_auc": None}
-    ]
-    save_layers(output, network, DESCRIPTION, layers, {"history": history})
-    return Trained(margin, history)
-
-
-def _described(
-    sources: Sequence[Source],
-    network: Network,
-    working: Path,
-    device: str,
-    progress: Progress,
-    tell: Callable[[str], None],
-) -> Lessons:
-    """The labels are read first, so that a fault in them costs no time."""
-    files, codes = list[Path](), list[Array]()
-    for source in sources:
-        assert source.labels
-        names, start = choose_photos(source.images)[0], len(files)
-        files += (source.images / name for name in names)
-        a, b = decode(read_labels(source.labels, names).codes)
-        codes.append(encode(start + a, start + b))
-        tell(f"{source.images}: {count(len(codes[-1]), 'matching pair')}")
-    records, row = list[Record](), np.full(len(files), -1)
-    with start_workers() as workers:
-        describer = Describer(network, device, Wanted(DESCRIPTION, features=False), workers)
-        folder = fit_folder(working, network.id, network.external_id, DESCRIPTION)
-        for number, reading in enumerate(kept_readings(describer, files, folder)):
-            if reading.record:
-                row[number] = len(records)
-                records.append(reading.record)
-            else:
-                tell(f"  skipped {files[number]}: {reading.failure}")
-            progress("Describing photos", number + 1, len(files))
-    return Lessons(records, _readable(Edges(*row[np.array(decode(np.concatenate(codes)))])))
-
-
-def _contrastive_loss(vectors: Array, matching: Edges) -> tuple[float, float]:
-    """The paper's loss, with as many other pairs as matching ones; and its margin."""
-    positives = np.unique(encode(*matching))
-    pairs = sample_pairs(positives, len(vectors), 1.0, np.random.default_rng(0), most=2000)
-    distances = np.linalg.norm(vectors[pairs.a] - vectors[pairs.b], axis=1)
-    margin = 2 * float(distances.mean()) if len(distances) else 0.0
-    errors = np.where(pairs.labels, distances, np.maximum(margin - distances, 0))
-    return float(np.sum(errors**2)) / (2 * max(1, len(errors))), margin

@@ -25,7 +25,7 @@ from pairpick.photos.features import grey_thumbnail
 from pairpick.photos.given import decode_given, name_photos, with_frames
 from pairpick.photos.orientation import MIRRORED, MIRRORING, points_upright
 from pairpick.queries.answering import Answerer, open_answerer
-from pairpick.queries.positions import among
+from pairpick.queries.positions import Positions
 from pairpick.queries.ranked import Query
 from pairpick.runtime.commands import own_command
 from pairpick.runtime.helper import Helper
@@ -133,6 +133,10 @@ class Locator:
         self._photos, self._images = answerer.index.photos, Path(answerer.index.manifest.images)
         # (sites, photos) each indexed photo's row in each model, or -1.
         self._rows = np.array([site.model.rows_of(self._photos.names) for site in sites])
+        self._centres = [
+            Positions(np.r_[site.model.centres, np.full((1, 3), np.nan)][rows], answerer.within)
+            for site, rows in zip(sites, self._rows, strict=True)
+        ]
 
     def locate(self, given: Any, progress: Progress, live: bool) -> Iterator[Pose]:
         """In the order given. `live` is as in `Answerer.ask`."""
@@ -180,9 +184,8 @@ class Locator:
             return failure
         number = int(np.argmax(self._rows[:, found.photos[0]] >= 0))
         model, rows = self._sites[number].model, self._rows[number]
-        centres = np.r_[model.centres, np.full((1, 3), np.nan)][rows]
-        circle = among(found, centres, self._answerer.within, SAME_PLACE)
-        assert circle
+        if (circle := self._centres[number].circle(found, SAME_PLACE)) is None:
+            return failure
         radius = np.nan_to_num(circle[1], nan=model.depths[rows[found.photos[0]]])
         return replace(failure, model=number, near=Near(circle[0].tolist(), float(radius)))
 
