@@ -143,6 +143,14 @@ def test_a_sequence_carries_a_blurred_frame_and_leaves_a_stretch_outside(tagged,
     assert found == {number: place for number, place in enumerate(way) if place is not None}
 
 
+@pytest.mark.slow
+def test_a_sharp_photo_of_another_place_is_not_carried(tagged, tmp_path):
+    for number, pixels in enumerate(wall_frames(range(10, 810, 80))):
+        save(mural(60) if number == 5 else Image.fromarray(pixels), tmp_path / f"{number}.jpg")
+    answers = pairpick.localise(tagged, tmp_path, pairpick.QueryOptions(sequence=True))
+    assert answers.unmatched == ["5.jpg"]
+
+
 def test_a_view_across_a_panoramas_seam_finds_it(tmp_path):
     for number in range(3):
         save(mural(30 + number, 1280, 640), tmp_path / f"in/{number}.jpg", quality=92)

@@ -58,7 +58,7 @@ def test_a_few_labels_lose_no_answer(pan, taught, tmp_path):
     before = pairpick.localise(pan.index, taught / "visit").unmatched
     (tmp_path / "labels").write_text("0.jpg f00.jpg\n6.jpg f06.jpg\n")
     flags = "--queries", taught / "visit", "--labels", tmp_path / "labels", "-o", tmp_path / "fc7"
-    assert "fc7 is not fitted" in ok("train", pan.images, *flags).err
+    assert "Nothing is kept" in ok("train", pan.images, *flags).err
     ok("build-index", pan.images, "-o", tmp_path / "index", "--model", tmp_path / "fc7")
     assert pairpick.localise(tmp_path / "index", taught / "visit").unmatched == before
     assert read_index(tmp_path / "index").fc7.shape == read_index(pan.index).fc7.shape

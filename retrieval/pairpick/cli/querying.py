@@ -57,6 +57,8 @@ def query(index: Path, photos: tuple[Path, ...], as_json: bool, **given: Any) ->
     if as_json or not options.output:
         _print(answers, as_json, options.status)
     else:
+        if options.status:
+            _print_statuses(answers, as_json)
         say(f"Wrote {count(len(answers.matches), 'pair')} to {options.output}")
     show_skipped(answers.skipped)
     for name in answers.unmatched[:SHOWN_FILES]:
@@ -87,7 +89,12 @@ def _print(answers: Answers, as_json: bool, with_status: bool) -> None:
             click.echo(json.dumps(match._asdict()))
     elif answers.matches:
         show_table(Match._fields[:5], map(_match_row, answers.matches))
-    for status in _statuses(answers) if with_status else ():
+    if with_status:
+        _print_statuses(answers, as_json)
+
+
+def _print_statuses(answers: Answers, as_json: bool) -> None:
+    for status in _statuses(answers):
         words = [status[key] for key in ("query", "status", "reason") if status[key]]
         if "radius" in status:
             words.append("{latitude:.6f}, {longitude:.6f} ± {radius:g} m".format(**status))

@@ -4,7 +4,6 @@ Each function gives the words after `pairpick`, for `runtime.commands.own_comman
 """
 
 import glob
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,7 +24,7 @@ def export_words(index: Index, flags: Flags) -> list[object]:
     rest = spelled({name: value for name, value in flags.items() if name != "output"})
     output = Path(flags["output"]) if "output" in flags else "checked-pairs.txt"
     if is_cached(index.photos.folder) and "output" in flags:  # a page can't name the cache
-        return ["pairs", *_inputs(index), "-o", output, *spelled(_selection(index)), *rest]
+        return ["pairs", *index.inputs(), "-o", output, *spelled(_selection(index)), *rest]
     return ["export", index.photos.folder, "-o", output, *rest]
 
 
@@ -35,12 +34,12 @@ def match_words(index: Index, database: Path, flags: Flags) -> list[object]:
     if "image_list" in rest:
         rest = _selection(index) | rest
     shared = () if "image_list" in rest else ("--index", index.photos.folder)
-    return ["match", *_inputs(index), "--project", database, *shared, *spelled(rest)]
+    return ["match", *index.inputs(), "--project", database, *shared, *spelled(rest)]
 
 
 def reconstruct_words(index: Index, flags: Flags, near: Path) -> list[object]:
     """Makes a project in the folder `near`, or in the nearest one above it that has no photos."""
-    inputs, chosen = _inputs(index), _selection(index) | _only(flags, (*RULES, "image_list"))
+    inputs, chosen = index.inputs(), _selection(index) | _only(flags, (*RULES, "image_list"))
     if any(map(Path.is_file, inputs)):  # `reconstruct` takes only folders
         inputs = [Path(index.manifest.images)]
         chosen["include"] = list(map(_exactly, index.photos.names))
@@ -63,21 +62,6 @@ def _exactly(name: str) -> str:
     return f"/{glob.escape(name).rstrip('/')}"
 
 
-def _inputs(index: Index) -> list[Path]:
-    """The folders and files that were indexed.
-
-    An index before format version 5 has no record of them. The topmost folders in which it has
-    photos then stand in, since the folder that holds them all may hold others too.
-    """
-    root, sources = Path(index.manifest.images), index.manifest.sources
-    if not sources:
-        folders = {name[: name.rfind("/") + 1] for name in index.photos.names}
-        sources = sorted(f for f in folders if len(folders.intersection(starts_of(f))) == 1)
-        # One subfolder alone would change the photos' names, so the folder was given whole.
-        sources = sources if os.path.commonpath(sources) == "" else [""]
-    return [root / source for source in sources]
-
-
 def _selection(index: Index) -> Flags:
     """The flags with which a new index of the same inputs takes the same photos."""
     flags, renamings = index.manifest.flags, index.manifest.renamings
@@ -87,7 +71,7 @@ def _selection(index: Index) -> Flags:
     # A glob may hold only by a folder's earlier name, which a new index would not know.
     more: dict[str, None] = {}
     with suppress(PairpickError):  # the photos are not at hand
-        for name in find_among(_inputs(index)).names:
+        for name in find_among(index.inputs()).names:
             if is_selected(name, globs, renamings) and not is_selected(name, globs, NOT_RENAMED):
                 start = next(s for s in starts_of(name) if s and is_selected(s, globs, renamings))
                 more[_exactly(start)] = None

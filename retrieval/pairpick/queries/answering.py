@@ -16,7 +16,7 @@ from pairpick.comparison.check import Checker
 from pairpick.comparison.fixed import free_features
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import QueryOptions, as_paths, optional_path
-from pairpick.core.records import SAME_PLACE, THUMBNAIL_AREAS, Record
+from pairpick.core.records import LIKELY, SAME_PLACE, THUMBNAIL_AREAS, Record
 from pairpick.core.results import Answers, Match, Progress, Skipped, silent
 from pairpick.embedding.describing import Describer
 from pairpick.embedding.descriptors import descriptors_of, read_descriptors
@@ -136,7 +136,7 @@ class Answerer:
             for done, (name, query) in enumerate(zip(records, asked, strict=True), 1):
                 answers.matches.extend(own := self._matches(name, query, usable, listed, options))
                 if own and (~(query.ranked.chances < line)).any():
-                    if position := position_of(query.ranked, self._geotags, line):
+                    if position := position_of(query.ranked, self._geotags, max(line, LIKELY)):
                         answers.positions[name] = position
                 elif best := self._matches(name, query, usable, 0, QueryOptions(k=1)):
                     answers.best[name], answers.reasons[name] = best[0], query.why_unmatched(line)
@@ -173,8 +173,7 @@ class Answerer:
             with self._following:
                 if live and self._past[0] != key:
                     self._past = key, Follower(self._route)
-                ranked = [query.ranked for query in frames]
-                ranked = follow(ranked, targets, self._route, self._past[1] if live else None)
+                ranked = follow(frames, targets, self._route, self._past[1] if live else None)
             for query, found in zip(frames, ranked, strict=True):
                 query.ranked, query.followed = found, True
             yield from frames

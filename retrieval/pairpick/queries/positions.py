@@ -55,10 +55,10 @@ class Positions:
         )
 
     def _radius(self, photo: int, check: float) -> float:
-        """From the pairs that match about as well: of the photo's own group, if it has any."""
+        """From the pairs that match about as well: of the photo's own group, if it has enough."""
         spacing = self._spacing
         start, end = spacing.groups.searchsorted(spacing.group[photo] + np.arange(2))
-        own = slice(start, end) if end > start else slice(None)
+        own = slice(start, end) if end - start >= LIKE_PAIRS // 3 else slice(None)
         if not len(unlike := np.abs(spacing.levels[own] - np.log(max(check, 1)))):
             return np.nan
         like = np.argpartition(unlike, min(LIKE_PAIRS, len(unlike)) - 1)[:LIKE_PAIRS]

@@ -17,6 +17,7 @@ from pairpick.core.records import BY_CHANCE, CONFIDENT, FIRM, LIKELY
 from pairpick.queries.details import CloseUp, Detail, cut_from
 from pairpick.ranking.nominate import similarity
 from pairpick.ranking.queries import QueryRanker, Searchable
+from pairpick.runtime.commands import own_command
 from pairpick_index import Array
 
 WELL_PLACED, CERTAIN = 2 * CONFIDENT, 0.95  # a check, or a chance, that needs no further search
@@ -100,8 +101,10 @@ class Query:
         else:  # without patches, a photo by night or from another side looks unrelated too
             why = "SIFT matches it with no indexed photo"
         best = f"the best is {names[found.photos[0]]!r}, with a chance of {found.chances[0]:.2f}"
-        advice = "; `pairpick build-index` on this quick index finds more" * index.manifest.quick
-        return f"{why}; {best}{advice}"
+        if not index.manifest.quick:
+            return f"{why}; {best}"
+        completing = own_command("build-index", *index.inputs(), "-o", index.photos.folder)
+        return f"{why}; {best}; this is a quick index, which finds more after `{completing}`"
 
     def _in_order(self) -> Ranked:
         if self.record.features is None:

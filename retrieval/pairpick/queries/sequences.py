@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 
 from pairpick.core.edges import look_up
 from pairpick.photos.context import Clips
-from pairpick.queries.ranked import Ranked, best_first
+from pairpick.queries.ranked import Query, Ranked, best_first
 from pairpick.queries.runs import NOWHERE, Support, supports
 from pairpick.ranking.queries import Searchable
 from pairpick_index import Array
@@ -35,6 +35,8 @@ KEPT = 256  # photos, of each belief
 FAINT = 1e-3  # the chance from which a photo that a frame doesn't match itself is listed
 BESIDE = 2  # photos each side of a run's way, which may show a frame's place as well
 CARRIED = 0.3  # the chance of a frame that a run skips, before the run's own evidence is added
+UNSEEN, FEW_FEATURES = 0.8, 64  # the most that a frame gets which has too few features to match
+OVERRULING = 0.3  # in chance; without a run, a photo that is so much likelier stays the first
 REMEMBERED = 32  # frames of a live sequence; no run gains more from earlier ones
 
 
@@ -118,9 +120,10 @@ def _station_of(frame: Ranked, route: Route) -> int:
 
 
 def follow(
-    frames: Sequence[Ranked], usable: Array, route: Route, past: Follower | None
+    queries: Sequence[Query], usable: Array, route: Route, past: Follower | None
 ) -> list[Ranked]:
     """Each frame's photos in their new order. Given a `past`, it goes on from that alone."""
+    frames = [query.ranked for query in queries]
     if past:
         beliefs, runs = [], []
         for frame in frames:
@@ -132,8 +135,8 @@ def follow(
         beliefs = [[forward.see(frame), own] for frame, own in zip(frames, later, strict=True)]
         runs = supports([_station_of(frame, route) for frame in frames])
     return [
-        _vouched_for(_reordered(frame, own, usable), run, route)
-        for frame, own, run in zip(frames, beliefs, runs, strict=True)
+        _with_run(query, _reordered(query.ranked, own, usable), run, route)
+        for query, own, run in zip(queries, beliefs, runs, strict=True)
     ]
 
 
@@ -158,14 +161,26 @@ def _reordered(frame: Ranked, beliefs: list[Belief], usable: Array) -> Ranked:
     return best_first(Ranked(*(column[rows] for column in found)))
 
 
-def _vouched_for(frame: Ranked, run: Support, route: Route) -> Ranked:
-    """The run raises the first photo if that lies on its way, and the like photos beside that."""
-    stations = route.stations[frame.photos]
-    on_the_way = (run.low - BESIDE <= stations) & (stations <= run.high + BESIDE)
-    if run.log_odds <= 0 or not on_the_way[0]:
+def _with_run(query: Query, frame: Ranked, run: Support, route: Route) -> Ranked:
+    """The run raises the first photo if that lies on its way, and the like photos beside that.
+
+    It lowers the photos of other places as far. `frame` is the query's photos in their new order.
+    """
+    if not len(frame.photos):
         return frame
-    raised = on_the_way & frame.related & route.places.together(frame.photos)[0]
-    raised[0], chances = True, frame.chances.copy()
+    stations, features = route.stations[frame.photos], query.record.features
+    on_the_way = (run.low - BESIDE <= stations) & (stations <= run.high + BESIDE)
+    # A sharp frame that resembles nothing there shows some other place.
+    blurred = features is None or len(features.keypoints) < FEW_FEATURES
+    if run.log_odds <= 0 or not (on_the_way[0] and (frame.related[0] or blurred)):
+        overruled = frame.chances.max() > frame.chances[0] + OVERRULING
+        return query.ranked if overruled else frame
+    here = route.places.together(frame.photos)[0]
+    change = run.log_odds * (1.0 * (here & on_the_way & frame.related) - ~(here | on_the_way))
+    chances = frame.chances.copy()
     chances[0] = max(chances[0], CARRIED * run.skipped)
-    chances[raised] = expit(logit(chances[raised]) + run.log_odds)
+    chances = expit(logit(chances) + change).astype(np.float32)
+    chances[0] = (
+        chances[0] if frame.related[0] else min(UNSEEN, expit(logit(CARRIED) + run.log_odds))
+    )
     return frame._replace(chances=chances)

@@ -1,5 +1,6 @@
 """The catalog: which photos an index holds now, where their records are, and the candidates."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from pairpick.core.edges import Edges, encode
 from pairpick.core.errors import PairpickError
+from pairpick.core.names import starts_of
 from pairpick.core.records import (
     EVIDENCE,
     FIRM,
@@ -130,6 +132,20 @@ class Index(Findings):
         """
         clips = Clips.of(self.photos.names, self.manifest.rig).take(self.leaders)
         return (clips.within_scenes(joined) if joined else clips).gaps(edges)
+
+    def inputs(self) -> list[Path]:
+        """The folders and files that were indexed.
+
+        An index before format version 5 has no record of them. The topmost folders in which it has
+        photos then stand in, since the folder that holds them all may hold others too.
+        """
+        root, sources = Path(self.manifest.images), self.manifest.sources
+        if not sources:
+            folders = {name[: name.rfind("/") + 1] for name in self.photos.names}
+            sources = sorted(f for f in folders if len(folders.intersection(starts_of(f))) == 1)
+            # One subfolder alone would change the photos' names, so the folder was given whole.
+            sources = sources if os.path.commonpath(sources) == "" else [""]
+        return [root / source for source in sources]
 
     def require_chances(self, use: str = "--min-chance") -> None:
         if not self.manifest.rerank or np.isnan(self.candidates.chance).any():

@@ -38,7 +38,14 @@ from pairpick.training.calibrating import (
     fit_chance,
     with_doubts,
 )
-from pairpick.training.held_out import Fitted, Trial, try_chance, try_on_pairs, try_on_queries
+from pairpick.training.held_out import (
+    FEWEST_QUERIES,
+    Fitted,
+    Trial,
+    try_chance,
+    try_on_pairs,
+    try_on_queries,
+)
 from pairpick.training.keeping import KeptArrays, kept_readings
 from pairpick.training.resuming import fit_folder
 from pairpick.training.saving import save_layers
@@ -87,6 +94,10 @@ class ClosedForm:
         asked, names = choose_photos(queries)[0], choose_photos(source.images)[0]
         labels = read_query_labels(source.labels, asked, names)
         self.tell(f"{queries}: {len(set(labels.a.tolist())):,} of {len(asked):,} have labels")
+        if len(set(labels.a.tolist())) < FEWEST_QUERIES:
+            self.tell(f"Nothing can be tried on fewer than {FEWEST_QUERIES} labelled queries.")
+            pooling = self._indexed([source], self.network, rerank=False).pooling
+            return self._saved(output, Layers(pooling, NO_FC7, NO_CALIBRATION))
         index, options = self._indexed([source], self.network), QueryOptions(device=self.device)
         with open_answerer(index, options) as answerer:
             records = self._described(answerer, queries, asked)
@@ -176,6 +187,11 @@ class ClosedForm:
                 own = Examples.of(answered, nothing, places)
                 left_out.append(own._replace(weights=own.weights * share))
         queries = with_doubts(queries, labelled)
+        strangers = np.sum(~labelled & [query.true[0] < 0.5 for query in queries])
+        self.tell(
+            f"Strangers: {strangers:,} of the queries without a label, and "
+            f"{count(len(left_out), 'indexed photo')} asked without their own place"
+        )
         if not self._is_kept("The chance", try_chance(queries, labelled, left_out)):
             return NO_CALIBRATION
         return fit_chance(Examples.join([*queries, *left_out]))
@@ -201,6 +217,8 @@ class ClosedForm:
         return trial.helps
 
     def _saved(self, output: Path, layers: Layers) -> Trained:
+        if not (layers.fc7.size or layers.calibration.size):
+            self.tell("Nothing is kept, so this checkpoint does no more than a plain index.")
         save_layers(output, self.network, DESCRIPTION, layers, {"held_out": self._figures})
         return Trained(None, [], self._figures)
 

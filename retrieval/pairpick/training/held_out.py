@@ -15,6 +15,7 @@ from pairpick.core.records import SAME_PLACE
 from pairpick.training.calibrating import NO_CALIBRATION, Examples, fit_chance
 from pairpick_index import Array
 
+FEWEST_QUERIES = 10  # with labels; a fit would pass the trial on fewer by luck
 PARTS = 4  # more leave each fit more labels, and take longer in step
 MOST_TRIED = 250  # queries of a part, for the vectors' recall; more no longer change it
 OTHER_PAIRS = 20_000  # that are drawn for the ROC curve; likewise
@@ -95,4 +96,4 @@ def try_chance(queries: Sequence[Examples], labelled: Array, left_out: Sequence[
     # ones gain. An indexed photo is no true query, so refusing more of those makes up for nothing.
     worth = (firsts.true - SAME_PLACE) * firsts.weights * (kinds < 2)
     no_bolder = after[kinds == 2].sum() <= before[kinds == 2].sum()
-    return Trial(figures, bool(worth @ after >= worth @ before and no_bolder))
+    return Trial(figures, bool(worth @ after > worth @ before and no_bolder))
