@@ -38,11 +38,15 @@ def commands_on(page):
 
 
 def run_as_printed(text):
-    words = shlex.split(text)
+    if text.startswith("colmap"):  # it matches a list, and takes in no photo of its own
+        assert "feature_extractor" not in text
+        return None
+    first, _, rest = text.partition(" && ")
+    words = shlex.split(first)
     assert words[0] == "pairpick" or words[:3] == [sys.executable, "-m", "pairpick"], text
     result = attempt(*words[1 if words[0] == "pairpick" else 3 :])
     assert result.status in (0, 3), result.err  # so few photos may give a bad model
-    return result
+    return run_as_printed(rest) if rest else result
 
 
 def in_database(path):
@@ -133,10 +137,7 @@ def test_each_printed_command_takes_the_same_photos_and_rules(heap, command):
         (page.parent / "deny.txt").write_text(f"{names}/0.jpg {names}/1.jpg\n")  # as it is saved
         with chdir(page.parent):
             assert len(list(map(run_as_printed, commands_on(page).values()))) >= 2
-    while printed := re.search(r"^Next: (.*)", result.err, re.MULTILINE):
-        if printed[1].startswith("colmap"):  # it matches the list, which is checked below
-            assert "feature_extractor" not in printed[1]
-            break
+    while result and (printed := re.search(r"^Next: (.*)", result.err, re.MULTILINE)):
         result = run_as_printed(printed[1])
 
     for database in heap.rglob("*.db"):

@@ -1,7 +1,11 @@
+import json
 import os
 import shlex
 import shutil
+import subprocess
+import sys
 import time
+from contextlib import chdir
 
 import numpy as np
 import pytest
@@ -64,6 +68,17 @@ class Page:
             points = [{"x": x, "y": y, "id": n} for n, (x, y) in enumerate(fingers)]
             self.tell("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
             time.sleep(0.03)
+
+
+def run_shown(page, selector, folder):
+    with chdir(folder):
+        return [attempt(*shlex.split(line)[1:]) for line in page.text(selector).split(" && ")]
+
+
+def save_marks(page, folder):
+    page.tell("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(folder)})
+    page.click("#save")
+    WebDriverWait(page.driver, 10, 0.05).until(lambda _: (folder / "deny.txt").exists())
 
 
 @pytest.fixture(scope="module")
@@ -141,9 +156,7 @@ def test_the_questions_that_people_bring(page, heap, tmp_path, kind, screen):
     page.click("#mark")
     page.click("#pair-close")
     page.click("#close")
-    page.tell("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
-    page.click("#save")
-    WebDriverWait(page.driver, 10, 0.05).until(lambda _: (tmp_path / "deny.txt").exists())
+    save_marks(page, tmp_path)
     command = shlex.split(page.text("#command"))
     assert command[-2:] == ["--deny", "deny.txt"]
     assert ("match" if kind == "verified" else "export") in command
@@ -162,6 +175,60 @@ def test_the_next_deny_file_keeps_the_pairs_of_the_last(page, heap, tmp_path, co
     ok(command, *start[command], tmp_path / "r.html", "--deny", tmp_path / "deny.txt")
     page.open(tmp_path / "r.html")
     assert page.run("return [...denied]") == ['"yard/0.jpg"\t"yard/1.jpg"\n']
+
+
+@pytest.mark.parametrize("index", [(), ("--index", "index")])
+def test_a_lists_page_names_it_and_shows_a_mark_as_applied(page, tmp_path, monkeypatch, index):
+    monkeypatch.chdir(tmp_path)
+    strip(tmp_path / "in", [f"{n}.jpg" for n in range(3)])
+    ok("pairs", "in", "-o", "mine.txt", "--report", "r.html", *index)
+    page.open(tmp_path / "r.html")
+    assert "shows the list mine.txt" in page.text("#next") and "mine.txt" in page.text("#next pre")
+    assert str(tmp_path) not in (tmp_path / "r.html").read_text()
+    page.run("mark(0, true)")
+    save_marks(page, tmp_path)
+    page.click("#marked button")  # the file still holds the pair
+    assert page.all("#save")[0].is_displayed() and "save it again" in page.text("#saving")
+    page.run("mark(0, true)")
+    assert not any(result.status for result in run_shown(page, "#command", tmp_path))
+    page.open(tmp_path / "r.html")
+    assert page.text("#marked small").startswith("Applied")
+    assert len(pairs_in(tmp_path / "mine.txt")) == 2
+
+
+@pytest.fixture
+def street(data, page, tmp_path):
+    """Every second photo of three like houses, with the page on their model open."""
+    (tmp_path / "in").mkdir()
+    for path in sorted((data / "posed/street/images").iterdir())[::2]:
+        shutil.copy(path, tmp_path / "in")
+    attempt("reconstruct", tmp_path / "in", "-o", tmp_path / "out")
+    page.open(tmp_path / "out/report.html")
+    assert not page.text("h1").startswith("The model is good")
+    return data / "posed/street"
+
+
+@pytest.mark.slow
+def test_photos_between_like_houses_mend_the_fold_as_the_page_says(page, street, tmp_path):
+    assert "Add photos between" in page.text("#reasons")
+    shutil.copytree(street / "images", tmp_path / "in", dirs_exist_ok=True)
+    run_shown(page, "#next pre", tmp_path / "out")
+    page.open(tmp_path / "out/report.html")
+    assert page.text("h1") == "The model is good. All 19 photos are in it"
+    judge = sys.executable, street.parents[1] / "score-model", street, tmp_path / "out/sparse/0"
+    assert json.loads(subprocess.check_output(judge))["right"] > 0.97
+
+
+@pytest.mark.slow
+def test_one_mark_parts_two_places_and_the_next_page_says_so(page, street, tmp_path):
+    first, second = page.run("const [q] = data.questions; return [q.first, q.second]")
+    page.click(".question input")
+    save_marks(page, tmp_path / "out")
+    assert len(pairs_in(tmp_path / "out/deny.txt")) == len(first) * len(second) > 1
+    run_shown(page, "#command", tmp_path / "out")
+    page.open(tmp_path / "out/report.html")
+    assert "the pairs that you denied" in page.text("#reasons")
+    assert "SIFT" not in page.text("header") and "Nothing" not in page.text("#lists")
 
 
 def test_marks_from_another_tab_or_report_are_kept_shown_and_undone(page, heap, tmp_path):
@@ -199,7 +266,7 @@ def test_a_page_shows_each_of_two_models(page, two_scenes, screen):
     page.open(two_scenes / "out/report.html", screen)
     assert page.text("h1") == "2 places have a model each: 6 photos, good; 4 photos, good"
     assert "sparse/1" in page.text("#models") and "--splat" in page.text("#next")
-    assert page.text("#joins") == "None."
+    assert page.text("#joins") == "None." and page.text("#cards strong") == "Group A: 6 photos"
     page.click("#models .card:nth-child(2)")
     assert [card.text for card in page.all("#held .card")] == [f"b/{n}0.jpg" for n in range(1, 5)]
     assert "Points of model 1" in page.text("#figures") and "points-1.ply" in page.text("#next")
@@ -231,16 +298,7 @@ def test_a_denied_pair_is_not_shown_as_verified_and_the_terminal_names_its_file(
     page.open(out / "report.html")
     assert page.text("#marked small").startswith("Applied")
     assert page.run("return partnersOf(0).map((pair) => otherOf(pair, 0))").count(1) == 0
-    ok(
-        "report",
-        out / "index",
-        "--project",
-        out / "database.db",
-        "--deny",
-        deny,
-        "-o",
-        tmp_path / "r.html",
-    )
+    ok("report", out / "index", "--project", out / "database.db", "-o", tmp_path / "r.html")
     page.open(tmp_path / "r.html")
     assert page.run("return pairsOf[0].filter(isDenied).map(standing)") == [
         "denied, so it is left out"
@@ -266,6 +324,10 @@ def test_on_a_phone_a_tick_leads_to_save_and_the_panel_keeps_the_focus(page, hea
 def test_another_programs_model_lists_the_photos_that_it_lacks(page, built, tmp_path):
     out = built[0] / "out"
     ok("report", out / "index", "--sparse", out / "sparse/0", "-o", tmp_path / "r.html")
+    page.open(tmp_path / "r.html")
+    assert page.run("return byId('verdict').className") == "doubtful"  # as its project calls it
+    model = shutil.copytree(out / "sparse/0", tmp_path / "model")
+    ok("report", out / "index", "--sparse", model, "-o", tmp_path / "r.html")
     page.open(tmp_path / "r.html")
     assert page.text("h1").startswith("8 of 9") and "cap.jpg" in page.text(".left-out")
 

@@ -11,6 +11,7 @@ from PIL import Image
 from videos import save_video
 
 import pairpick
+from pairpick.geometry.cameras import Camera
 
 
 def in_truth(small):
@@ -59,15 +60,63 @@ def test_a_name_that_the_pose_file_cannot_hold_is_refused_first(small, tmp_path)
     assert "white space" in refused("locate", tmp_path / "none", photo, "-o", tmp_path / "poses")
 
 
-def test_any_colmap_model_serves_with_its_photos_and_a_known_lens(small, tmp_path, monkeypatch):
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("pairpick.sfm.project.locating.cached_index", lambda _: tmp_path / "index")
-    model = shutil.copytree(small / "out/sparse/0", tmp_path / "model")
-    assert "--images" in refused("locate", model, small / "more")
+
+
+def test_bare_poses_in_ecef_serve_with_shrunk_photos_and_are_triangulated_once(
+    small, tmp_path, own_cache
+):
+    model, shift = pycolmap.Reconstruction(small / "out/sparse/0"), np.array([4e6, 6e5, 4.8e6])
+    for point in list(model.points3D):
+        model.delete_point3D(point)
+    for camera in model.cameras.values():
+        camera.rescale(2.0)
+    model.transform(in_truth(small))
+    model.transform(pycolmap.Sim3d(1.0, pycolmap.Rotation3d(), shift))
+    (folder := tmp_path / "model").mkdir()
+    model.write(folder)
+    assert "--images" in refused("locate", folder, small / "more")
+    cameras, photos = render(8)
+    full, stages = save(Image.fromarray(photos[2]), tmp_path / "full.jpg"), [set(), set()]
+    for own in stages:
+        poses = pairpick.locate(
+            folder,
+            [small / "more/2.jpg", full],
+            pairpick.LocateOptions(images=small / "images"),
+            output=tmp_path / "poses.txt",
+            progress=lambda stage, *_, own=own: own.add(stage),
+        )
+    assert "Finding features" in stages[0] - stages[1]
+    assert poses[1].focal == pytest.approx(2 * poses[0].focal)  # each has the model's own lens
+    for pose, line in zip(poses, (tmp_path / "poses.txt").read_text().splitlines(), strict=True):
+        assert np.linalg.norm(pose.centre - shift - cameras[2].centre) < 0.05
+        w, x, y, z, *rest = map(float, line.split()[1:])
+        hloc = pycolmap.Rigid3d(pycolmap.Rotation3d([x, y, z, w]), rest)
+        assert np.linalg.norm(hloc.inverse().translation - pose.centre) < 1e-4
+
+
+def test_a_known_lens_is_used_as_it_is(small):
     lens = "--camera-model", "SIMPLE_PINHOLE", "--camera-params", "280,160,120"
-    said = ok("locate", model, small / "more/2.jpg", "--images", small / "images", *lens, "--json")
-    pose = json.loads(said.out)
+    pose = json.loads(ok("locate", small / "out", small / "more/2.jpg", *lens, "--json").out)
     assert pose["focal"] == 280
     assert np.linalg.norm(in_truth(small) * pose["centre"] - render(8)[0][2].centre) < 0.15
+
+
+def test_a_tagged_panorama_is_located_as_one(small, tmp_path):
+    """The sphere is black, but for what one photo saw of it."""
+    cameras, photos = render(8)
+    size = 2400, 1200
+    pixels = np.stack(np.meshgrid(*(np.arange(side) + 0.5 for side in size)), -1).reshape(-1, 2)
+    rays = Camera.panorama(size).rays(pixels).reshape(*size[::-1], 3)
+    places = 560 * rays[..., :2] / np.maximum(rays[..., 2:], 1e-3) + (319.5, 239.5)
+    sphere = cv2.remap(photos[2], places.clip(-9, 999).astype("f4"), None, cv2.INTER_LINEAR)
+    xmp = b'<x:xmpmeta><rdf:Description GPano:ProjectionType="equirectangular"/></x:xmpmeta>'
+    path = save(Image.fromarray(sphere), tmp_path / "sphere.jpg", quality=95, xmp=xmp)
+    [pose] = pairpick.locate(small / "out", path)
+    assert pose.focal == pytest.approx(size[0] / (2 * np.pi))
+    assert np.linalg.norm(in_truth(small) * pose.centre - cameras[2].centre) < 0.2
 
 
 def test_a_turned_photo_has_one_pose_as_a_path_an_image_or_a_video(small, tmp_path):
@@ -97,10 +146,11 @@ def test_a_camera_model_without_figures_is_fitted(small, tmp_path):
     assert "camera model" in refused("locate", small / "out", path, "--camera-model", "wide")
 
 
-def test_a_model_without_photos_or_points_is_refused(small, tmp_path):
-    bare = pycolmap.Reconstruction(small / "out/sparse/0")
-    for point in list(bare.points3D):
-        bare.delete_point3D(point)
-    for model, cause in ((pycolmap.Reconstruction(), "no photos"), (bare, "no points")):
-        model.write(tmp_path)
-        assert cause in refused("locate", tmp_path, small / "more", "--images", small / "images")
+def test_a_model_without_photos_or_of_another_shape_is_refused(small, tmp_path, own_cache):
+    turned, folder = pycolmap.Reconstruction(small / "out/sparse/0"), tmp_path / "model"
+    for camera in turned.cameras.values():
+        camera.width, camera.height = camera.height, camera.width
+    folder.mkdir()
+    for model, cause in ((pycolmap.Reconstruction(), "no photos"), (turned, "is 240x320")):
+        model.write(folder)
+        assert cause in refused("locate", folder, small / "more", "--images", small / "images")

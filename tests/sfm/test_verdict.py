@@ -14,7 +14,7 @@ from pairpick.sfm.verdict.measures import Pairs
 TRUE = flight()
 
 
-def reasons(model, truth=TRUE, turns=False, exif_focal=900.0, flags=""):
+def reasons(model, truth=TRUE, turns=False, exif_focal=900.0, flags="", in_part=lambda a, _: a < 0):
     """The matches and the GPS are those of `truth`."""
     a, b = np.nonzero(np.triu(truth.shared.toarray() > 60, 1))
 
@@ -24,7 +24,7 @@ def reasons(model, truth=TRUE, turns=False, exif_focal=900.0, flags=""):
         return View(PLAIN, one.pixels[first], 1.0), View(PLAIN, two.pixels[second], 1.0)
 
     inliers = truth.shared.toarray()[a, b].astype(int)
-    pairs = Pairs(Edges(a, b), inliers, np.full(len(a), turns), b - a == 1, views)
+    pairs = Pairs(Edges(a, b), inliers, np.full(len(a), turns), b - a == 1, in_part(a, b), views)
     fit = find_frame(model, facts(truth, truth.centres))
     found = Assessment(model, pairs, fit, 1.0, np.full(len(model), exif_focal), flags).reasons()
     return {reason.check: reason for reason in found}
@@ -58,10 +58,19 @@ def test_a_camera_in_the_wrong_place_is_contradicted_and_jumps():
     assert found["jumps"].photos == ["10.jpg", "11.jpg", "12.jpg"]
 
 
+def test_matches_to_a_second_copy_are_no_fault_of_the_model():
+    """Photo 11's pairs are all contradicted, but it is as if they matched on one object alone."""
+    centres = TRUE.centres.copy()
+    centres[11] += (30, 0, 0)
+    moved = replace(TRUE, centres=centres)
+    assert "pairs" in reasons(moved)
+    assert "pairs" not in reasons(moved, in_part=lambda a, b: (a == 11) | (b == 11))
+
+
 def test_error_towards_the_edge_an_unlikely_focal_length_and_a_bow_are_noticed():
     radius = np.linalg.norm(TRUE.observations.pixels - (500, 375), axis=1) / 625
     edged = replace(TRUE, observations=TRUE.observations._replace(errors=0.3 + 2 * radius**4))
     assert reasons(edged).keys() == {"edge"}
     assert reasons(TRUE, exif_focal=2000.0).keys() == {"focal"}
     bow = np.outer((TRUE.centres[:, 1] - 42) ** 2 / 25, (0, 0, 1))
-    assert "gps" in reasons(replace(TRUE, centres=TRUE.centres + bow))
+    assert "is bowed by" in reasons(replace(TRUE, centres=TRUE.centres + bow))["bowed"].text

@@ -8,6 +8,7 @@ import numpy as np
 from pairpick.api.boundary import public
 from pairpick.core.errors import PairpickError
 from pairpick.core.options import ExportOptions, PairOptions, PathName, optional_path
+from pairpick.core.remembering import chosen
 from pairpick.core.results import Groups, Progress, silent
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.inputs import also_reading
@@ -30,40 +31,36 @@ def write_report(
     """Write one offline page on an index's pairs, on what a COLMAP `project` verified, and on the
     model in `sparse`.
     """
-    from pairpick.pairs.next_steps import export_words, match_words
+    from pairpick.pairs.next_steps import export_words, match_words, with_report
     from pairpick.pairs.pair_list import as_listed, choose_pairs, written_names
-    from pairpick.pairs.rules import listed_codes
     from pairpick.report.contents import Topic
     from pairpick.report.model import standing_contents
     from pairpick.report.page import write_page
     from pairpick.sfm.colmap.arrays import load_model
     from pairpick.sfm.matching.suspects import read_verified
+    from pairpick.sfm.project.record import RECORD, is_record, recorded_verdict
 
-    opened, pairs, database = (
-        read_index(Path(index)),
-        pairs or PairOptions(),
-        optional_path(project),
-    )
-    pairs, flags = as_listed(opened, pairs)
+    opened, asked, page = read_index(Path(index)), pairs or PairOptions(), Path(output)
+    (pairs, flags), database = as_listed(opened, asked), optional_path(project)
     also_reading(pairs.files())
-    require_output(Path(output))
+    require_output(page)
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     selection, names = choose_pairs(opened, pairs, naming), written_names(opened, naming)
-    outcomes, suspects, models = None, None, None
-    words = export_words(opened, flags)
+    topic, words = Topic(selection, [], flags=flags), export_words(opened, flags)
     if database:
-        outcomes, _, suspects = read_verified(database, names, opened, pairs, progress)
-        if not (prefix or strip_prefix):
-            words = match_words(opened, database, flags)
-    if sparse is not None:
+        outcomes, rules, suspects = read_verified(database, names, opened, pairs, progress)
+        topic = replace(topic, outcomes=outcomes, suspects=suspects, denied=rules.denied)
+        if is_record(database.parent / RECORD):
+            words = ["reconstruct", "-o", database.parent]
+        elif not (prefix or strip_prefix):
+            words = match_words(opened, database, flags, for_page=True)
+    own_flags = chosen(asked) | chosen(naming)
+    if folder := optional_path(sparse):
         with Helper("COLMAP") as colmap:
-            model = standing_contents(
-                colmap.call(load_model, Path(sparse)), opened, names, Path(sparse)
-            )
-        models = [model]
-    denied = listed_codes(pairs.deny, opened.photos.names, opened.manifest.renamings)
-    topic = Topic(selection, words, outcomes, suspects, models, denied=denied, flags=flags)
-    write_page(topic, Path(output), progress)
+            model = standing_contents(colmap.call(load_model, folder), opened, names, folder)
+        topic = replace(topic, models=[model], verdict=recorded_verdict(folder))
+        own_flags["sparse"] = str(folder.absolute())
+    write_page(replace(topic, commands=with_report(words, opened, page, own_flags)), page, progress)
 
 
 @public
@@ -96,16 +93,18 @@ def write_groups(
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     names = written_names(opened, naming)
     if database:
-        outcomes, _, suspects = read_verified(database, names, opened, pairs)
+        outcomes, rules, suspects = read_verified(database, names, opened, pairs)
         if len(outcomes.codes) == 0:
             raise PairpickError(
                 f"{database} has no matched pairs; match it, or leave out --project."
             )
+        outcomes = outcomes.only(np.setdiff1d(outcomes.codes, denied := rules.denied))
         groups, edges = outcomes.groups(opened.originals), outcomes.verified
         edges = edges.take(np.argsort(-outcomes.inliers[outcomes.inliers > 0], kind="stable"))
         edges = edges.take(~np.isin(encode(*edges), suspects.codes))
     else:
         selection = choose_pairs(opened, pairs, naming)
         groups, edges = photo_groups(selection), Edges(selection.pairs.a, selection.pairs.b)
+        denied = selection.denied
     found = write_group_files(Path(output), names, groups, edges)
-    return replace(found, same_place=same_places(opened, groups))
+    return replace(found, same_place=same_places(opened, groups, denied))

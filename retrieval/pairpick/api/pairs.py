@@ -152,7 +152,7 @@ def write_pairs(
     progress: Progress = silent,
 ) -> Verdict:
     """`build_index` and `export_pairs` in one. By default the index is kept beside the output."""
-    from pairpick.pairs.next_steps import export_words
+    from pairpick.pairs.next_steps import export_words, with_report
     from pairpick.pairs.pair_list import (
         choose_pairs,
         kind_written,
@@ -161,7 +161,7 @@ def write_pairs(
         with_matcher,
         write_list,
     )
-    from pairpick.pairs.rules import listed_codes, vet_lists
+    from pairpick.pairs.rules import vet_lists
 
     pairs, options = pairs or PairOptions(), options or ExportOptions()
     given, output, page = as_paths(images), Path(output), optional_path(report)
@@ -187,7 +187,8 @@ def write_pairs(
         from pairpick.report.contents import Topic
         from pairpick.report.page import write_page
 
-        selection, command = choose_pairs(opened, pairs, options), export_words(opened, flags)
-        denied = listed_codes(pairs.deny, opened.photos.names, opened.manifest.renamings)
-        write_page(Topic(selection, command, denied=denied, flags=flags), page, progress)
+        denying = {"deny": flags["deny"]} if "deny" in flags else {}
+        commands = with_report(export_words(opened, flags), opened, page, denying)
+        topic = Topic(choose_pairs(opened, pairs, options), commands, flags=flags)
+        write_page(topic, page, progress)
     return replace(write_list(opened, output, pairs, options), changes=updated.changes)

@@ -252,7 +252,7 @@ def match(
 @public
 def restore(project: PathName) -> int:
     """Put the pairs set aside as look-alikes back into a COLMAP database. Returns how many."""
-    from pairpick.colmap.database import open_database
+    from pairpick.colmap.database import DENIED, open_database
     from pairpick.sfm.colmap.writing import write_database
 
     with open_database(Path(project)) as database:
@@ -260,6 +260,7 @@ def restore(project: PathName) -> int:
     with write_database(Path(project)) as writer:
         count = writer.put_back() - len(writer.excluded_pairs())
         writer.set_aside([])
+        writer.forget_notes(DENIED)
         return count
 
 

@@ -128,6 +128,7 @@ def restore(project: Path) -> None:
 @flags.path("--rig-config", "COLMAP's rig file: which photos are one shot, and the cameras' poses.")
 @flags.as_json
 @flags.matching
+@flags.flag("--hold-camera", "Keep the lens of --camera-params as it is, while mapping.")
 @flags.seed
 @flags.building
 def reconstruct(

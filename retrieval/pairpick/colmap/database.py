@@ -28,6 +28,7 @@ NOTES, ORIGINS = "pairpick_notes", "pairpick_origins"
 PICTURE = "picture"  # the topic of the notes that hold each image's `Extracted.picture`
 MOVER = "mover"  # and of those with the outline of something that moves in an image
 EXCLUDED = "excluded"  # and of those on the images that --exclude left out after they were matched
+DENIED = "denied"  # and of those on the pairs that are set aside because the user denied them
 _WATERMARK = 7  # a two-view geometry that the mappers ignore
 
 

@@ -166,6 +166,7 @@ class MatchOptions:
     camera_model: str = "auto"  # or one of COLMAP's
     camera_params: Sequence[float] = ()  # in COLMAP's order for the model
     rig_config: PathName | None = None  # COLMAP's rig file; for `reconstruct` alone
+    hold_camera: bool = False  # keep `camera_params` as they are; likewise
 
     def __post_init__(self) -> None:
         object.__setattr__(

@@ -27,6 +27,7 @@ _PATHS = {
     "only_new",
     "project",
     "safe_names",
+    "sparse",
     "write_masks",
 }
 _RIVALS = {"k": "max_pairs", "max_pairs": "k", "descriptors": "model", "model": "descriptors"}

@@ -94,6 +94,13 @@ class Camera:
             params[layout.focals + 2] = distortion
         return replace(self, params=tuple(params))
 
+    def resized(self, size: tuple[int, int]) -> "Camera":
+        """For the same photo at another size."""
+        x, y = (new / old for new, old in zip(size, self.size, strict=True))
+        scales = [[x, y], [(x + y) / 2, x, y], [x, y, x, y]][LAYOUTS[self.model].focals]
+        scaled = (value * scale for value, scale in zip(self.params, scales, strict=False))
+        return replace(self, size=size, params=(*scaled, *self.params[len(scales) :]))
+
     def rays(self, pixels: Array) -> Array:
         """(n, 2) to (n, 3) unit."""
         if self.family == PANORAMA:

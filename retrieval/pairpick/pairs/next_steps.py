@@ -28,12 +28,20 @@ def export_words(index: Index, flags: Flags) -> list[object]:
     return ["export", index.photos.folder, "-o", output, *rest]
 
 
-def match_words(index: Index, database: Path, flags: Flags) -> list[object]:
+def with_report(words: list[object], index: Index, page: Path, flags: Flags) -> list[list[object]]:
+    """The command, and what then brings `page` up to date. The `flags` are those of `report`."""
+    if words[0] == "pairs" and flags.keys() <= {"deny"}:
+        return [[*words, "--report", page]]
+    return [words, ["report", index.photos.folder, "-o", page, *spelled(flags)]]
+
+
+def match_words(index: Index, database: Path, flags: Flags, for_page: bool = False) -> list[object]:
     """Fills a COLMAP database. An `image_list` among the `flags` leaves the index whole."""
     rest = _only(flags, (*RULES, "max_pairs", "image_list"))
-    if "image_list" in rest:
-        rest = _selection(index) | rest
-    shared = () if "image_list" in rest else ("--index", index.photos.folder)
+    # A page can't name the cache.
+    if "image_list" in rest or (for_page and is_cached(index.photos.folder)):
+        return ["match", *index.inputs(), "--project", database, *spelled(_selection(index) | rest)]
+    shared = "--index", index.photos.folder
     return ["match", *index.inputs(), "--project", database, *shared, *spelled(rest)]
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress, islice, repeat
 from pathlib import Path
 from posixpath import dirname
@@ -25,7 +26,7 @@ from pairpick.pairs.projects import ids_in_project
 from pairpick.pairs.safe_names import link_photos, safe_names
 from pairpick.pairs.selection import Selection, select_pairs, verdict_on
 from pairpick.runtime import overwriting
-from pairpick.runtime.commands import colmap_cpu_flags, own_command, quoted
+from pairpick.runtime.commands import colmap_cpu_flags, own_command, quoted, seen_from
 from pairpick.runtime.outputs import is_stream, write_bytes, write_lines
 from pairpick.runtime.overwriting import require_output
 from pairpick.store.catalog import Index
@@ -185,9 +186,12 @@ def next_command(
     index: Index,
     pairs: int,
     names: Sequence[str],
+    page_folder: Path | None = None,
 ) -> str:
-    """What reads a list of so many `pairs`, among these `names`."""
-    project, images = options.project or "database.db", options.safe_names or index.manifest.images
+    """What reads a list of so many `pairs`, among these `names`; for a page, from its folder."""
+    project = Path(options.project or Path(page_folder or "", "database.db"))
+    images = Path(options.safe_names or index.manifest.images)
+    pairpick = partial(own_command, page_folder=page_folder)
     words = {
         "pairs": path,
         "absolute": path.absolute(),
@@ -198,6 +202,10 @@ def next_command(
         "beside": Path(project).with_name("matches.putative.bin"),  # OpenMVG's features lie there
         "partners": min(HLOC_PARTNERS, len(names) - 1),
     }
+    if page_folder:
+        paths = {key: word for key, word in words.items() if isinstance(word, Path)}
+        words |= {key: seen_from(page_folder, word) for key, word in paths.items()}
+        words["absolute"] = f"PATH/TO/{path.name}"
     command = FORMATS[options.format].command.format(
         make="mkdir" if os.name == "nt" else "mkdir -p", **{k: quoted(v) for k, v in words.items()}
     )
@@ -205,7 +213,7 @@ def next_command(
     whole = options.safe_names or (takes_whole_folder(index) and not options.image_list)
     if options.format == "hloc" and not (whole or options.prefix or options.strip_prefix):
         linked = replace(options, safe_names=path.with_name(f"{path.stem}-photos"))
-        return own_command(*export_words(index, list_flags(path, linked, choice)))
+        return pairpick(*export_words(index, list_flags(path, linked, choice)))
     if options.format != "colmap":
         return command
     flags = colmap_cpu_flags()
@@ -213,16 +221,13 @@ def next_command(
     if options.project or options.prefix or options.strip_prefix or not pairs:
         return command + (flags[1] if flags else "")
     if flags and whole:
-        extract = (
-            f"colmap feature_extractor --database_path database.db --image_path {quoted(images)}"
-        )
+        extract = f"colmap feature_extractor --database_path database.db --image_path {quoted(words['images'])}"
         return f"{extract}{flags[0]} && {command}{flags[1]}"
     listed: Flags = {"allow": [str(path)], "max_pairs": pairs}
     if options.safe_names:  # that folder has only the list's photos, under names of its own
-        return own_command("match", Path(images), "--project", project, *spelled(listed))
-    return own_command(
-        *match_words(index, Path(project), chosen(choice) | chosen(options) | listed)
-    )
+        return pairpick("match", images, "--project", project, *spelled(listed))
+    listed = chosen(choice) | chosen(options) | listed
+    return pairpick(*match_words(index, project, listed, for_page=bool(page_folder)))
 
 
 def write_descriptors(index: Index, names: Sequence[str], present: Array, path: Path) -> None:

@@ -55,6 +55,7 @@ class Selection:
     roles: Array  # (pairs,) Role values
     old: Array  # codes of the pairs that --only-new left out
     look_alikes: Candidates  # those set aside, best score first
+    denied: Array  # codes of the pairs that --deny left out
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -191,7 +192,7 @@ def select_pairs(
         leading = encode(leaders[pairs.a], leaders[pairs.b])
         pairs.chance[:] = look_up(encode(known.a, known.b), known.chance, leading)
         pairs.chance[leaders[pairs.a] == leaders[pairs.b]] = 1
-    return Selection(index, present, pairs, roles[rows[~old]], rules.old, look_alikes)
+    return Selection(index, present, pairs, roles[rows[~old]], rules.old, look_alikes, rules.denied)
 
 
 def _unasked_budget(index: Index, present: Array) -> int:
@@ -271,11 +272,15 @@ def photo_groups(selection: Selection) -> Array:
     return number_by_size(components(decode(codes), len(selection.present)), index.originals)
 
 
-def same_places(index: Index, groups: Array) -> list[list[int]]:
-    """Of `groups`, those that show one place, and yet are not joined."""
+def same_places(index: Index, groups: Array, denied: Array) -> list[list[int]]:
+    """Of `groups`, those that show one place, and yet are not joined.
+
+    Where one of the codes `denied` lies between two groups, it is the user who has parted them.
+    """
     alone = groups.max(initial=0) + 1 + np.arange(len(groups))
     group = np.unique(np.where(groups < 0, alone, groups), return_inverse=True)[1]
-    pairs = index.candidates
+    pairs, (a, b) = index.candidates, decode(denied)
+    pairs = pairs.take(~np.isin(encode(group[pairs.a], group[pairs.b]), encode(group[a], group[b])))
     place = places_of(pairs.take(np.minimum(groups[pairs.a], groups[pairs.b]) >= 0), group)
     found: dict[int, list[int]] = {}
     for number, at in np.unique(np.column_stack([groups, place])[groups >= 0], axis=0).tolist():
@@ -298,5 +303,5 @@ def verdict_on(selection: Selection, command: str = "") -> Verdict:
         look_alikes=[(names[a], names[b]) for a, b in zip(aside.a, aside.b, strict=True)],
         index=str(selection.index.photos.folder),
         unlisted=[names[n] for n in np.flatnonzero(~listed)],
-        same_place=same_places(selection.index, groups),
+        same_place=same_places(selection.index, groups, selection.denied),
     )

@@ -26,6 +26,8 @@ def down(tags: Tags) -> Array:
     for pitch_name, roll_name, level in _ANGLES:
         if math.isfinite(pitch := math.radians(_number(xmp(tags, pitch_name)) - level)):
             roll = math.radians(np.nan_to_num(_number(xmp(tags, roll_name))))
+            if not (level or pitch or roll) and _number(xmp(tags, "GimbalYawDegree")) == 0:
+                continue  # as with a fix at (0, 0), all three zeros mean that none was measured
             if str(tags.get("Make")).lower().startswith("sensefly"):
                 roll = -roll
             # A gimbal keeps level. A camera that is fixed to an aircraft banks with it.

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,15 @@ import numpy as np
 
 from pairpick.comparison.overlaps import stored_estimates
 from pairpick.core.edges import Edges, decode, encode, look_up, spanning_forest
+from pairpick.core.options import ExportOptions, PairOptions
 from pairpick.core.records import LIKELY
-from pairpick.core.remembering import Flags
+from pairpick.core.remembering import Flags, options_of
 from pairpick.core.results import JOIN_VISITS, Progress, Reconstruction, frame_sentence
 from pairpick.geometry.earth import to_metres
 from pairpick.judging.graph import Finding
 from pairpick.pairs.budget import Role
 from pairpick.pairs.next_steps import reconstruct_words
+from pairpick.pairs.pair_list import next_command, written_names
 from pairpick.pairs.selection import Selection, photo_groups, reason, same_places, trusted
 from pairpick.photos.context import metres_apart
 from pairpick.report import pictures
@@ -40,14 +43,18 @@ class Topic:
     """What a report is on: a list, and then what a database verified and what was mapped."""
 
     selection: Selection
-    command: Sequence[object]  # the words after `pairpick` that make it again; a path is a Path
+    # The commands that make the list or the model again, and then the page. Each has the words
+    # after `pairpick`, and a path is a Path.
+    commands: Sequence[Sequence[object]]
     outcomes: Outcomes | None = None
     suspects: Suspects | None = None
     models: list[dict[str, Any]] | None = None  # from `model_contents`
     result: Reconstruction | None = None
-    denied: Array | None = None  # codes of the pairs in the lists that the user gave
+    denied: Array | None = None  # codes, where a database knows of more than the selection
     stored: pictures.Pictures | None = None
     flags: Flags = field(default_factory=dict)  # those that chose the list
+    contradicted: Array | None = None  # codes of the verified pairs that the cameras contradict
+    verdict: str = ""  # without a `result`, what the model's project calls it
 
 
 def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, Any]:
@@ -57,7 +64,7 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
     outcomes = topic.outcomes if topic.outcomes and len(topic.outcomes.codes) else None
     suspects = encode(selection.look_alikes.a, selection.look_alikes.b)
     suspects = topic.suspects.codes if outcomes and topic.suspects else suspects
-    denied = np.empty(0, np.int64) if topic.denied is None else topic.denied
+    denied = selection.denied if topic.denied is None else topic.denied
     pairs, edges, holds, groups = _pairs(selection, outcomes, suspects, denied)
     strength = np.array(pairs["inliers"] or pairs["scores"])
     order = np.argsort(-strength, kind="stable")
@@ -75,15 +82,20 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
     loops = np.flatnonzero((selection.roles == Role.LOOP) & holds[: len(selection)])
     loops = loops[np.argsort(-strength[loops], kind="stable")][:SHOWN]
     by_code = np.argsort(codes := encode(*edges))
-    suspected = by_code[np.searchsorted(codes[by_code], suspects)]
-    undecided, findings = suspected[:0], {}
+
+    def rows_of(wanted: Array) -> Array:
+        return by_code[np.searchsorted(codes[by_code], wanted)]
+
+    suspected, findings, questions = rows_of(suspects), {}, []
+    contradicted = rows_of(suspects[:0] if topic.contradicted is None else topic.contradicted)
     if outcomes and topic.suspects:
-        undecided = by_code[np.searchsorted(codes[by_code], topic.suspects.undecided)]
+        questions = [own._replace(pairs=rows_of(own.pairs)) for own in topic.suspects.questions()]
         why = look_up(topic.suspects.pairs.codes, topic.suspects.found.findings, suspects)
         findings = {
             row: Finding(n).name for row, n in zip(suspected.tolist(), why.tolist(), strict=True)
         }
-    shown = np.r_[undecided[:SHOWN], suspected[:SHOWN], joins, loops]
+    undecided = np.concatenate([suspected[:0], *(question.pairs for question in questions)])
+    shown = np.r_[undecided[:SHOWN], contradicted[:SHOWN], suspected[:SHOWN], joins, loops]
     boxed = shown[: len(shown) * index.manifest.rerank]
     in_galleries = np.r_[np.column_stack(edges.take(shown)).ravel(), np.flatnonzero(groups < 0)]
     with start_workers() as workers:
@@ -100,6 +112,7 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
         "store": hashlib.sha256(os.fsencode(index.manifest.images)).hexdigest()[:16],
         "date": date.today().isoformat(),
         "commands": _commands(topic, home),
+        "list": seen_from(home, Path(topic.flags["output"])) if "output" in topic.flags else "",
         "names": photos.names,
         "previews": pictures.previews(index),
         "pictures": large,
@@ -123,6 +136,11 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
         "loops": loops.tolist(),
         "suspects": suspected.tolist(),
         "undecided": undecided.tolist(),
+        "questions": [
+            {name: own.tolist() for name, own in question._asdict().items()}
+            for question in questions
+        ],
+        "contradicted": contradicted.tolist(),
         "findings": findings,
         "points": points,
         "boxes": {
@@ -136,26 +154,40 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
         "models": topic.models
         and [model | _verdict_on(result, number) for number, model in enumerate(topic.models)],
         "total": result.photos if result else int(selection.present.sum()),
-        "samePlace": same_places(index, groups),
+        "samePlace": same_places(index, groups, denied),
         "joinVisits": JOIN_VISITS,
         "splat": bool(result and result.splat),
         "leftOut": list(map(asdict, result.left_out)) if result else [],
         "verdict": result and result.verdict,
+        "projectVerdict": topic.verdict,
         "reasons": list(map(asdict, result.reasons)) if result else [],
     }
 
 
 def _commands(topic: Topic, home: Path) -> dict[str, str]:
     """Those that the page shows, each to be run in its folder."""
-    marks = "--deny", home / "deny.txt"
-    words: dict[str, Sequence[object]] = {"withMarks": [*topic.command, *marks]}
-    if any(isinstance(w, Path) and w.resolve() == marks[1].resolve() for w in topic.command):
-        words["withMarks"] = topic.command
+    (selection, flags), marks = (topic.selection, topic.flags), home / "deny.txt"
+
+    def spelled(*words: object) -> str:
+        return own_command(*words, page_folder=home)
+
+    def with_marks(words: Sequence[object]) -> str:
+        has = any(isinstance(word, Path) and word.resolve() == marks.resolve() for word in words)
+        return spelled(*words) if has else spelled(*words, "--deny", marks)
+
+    commands = {"withMarks": " && ".join(map(with_marks, topic.commands))}
     if topic.result:
-        words |= {"again": topic.command, "toSplat": [*topic.command, "--splat"]}
-    else:
-        words["toModel"] = reconstruct_words(topic.selection.index, topic.flags, home)
-    return {name: own_command(*own, page_folder=home) for name, own in words.items()}
+        [words] = topic.commands
+        return commands | {"again": spelled(*words), "toSplat": spelled(*words, "--splat")}
+    if "output" in flags and not topic.outcomes:
+        options, choice = options_of(ExportOptions, flags), options_of(PairOptions, flags)
+        names = list(compress(written_names(selection.index, options), selection.present))
+        path, index = Path(flags["output"]), selection.index
+        if names:
+            commands["useList"] = next_command(
+                options, choice, path, index, len(selection), names, home
+            )
+    return commands | {"toModel": spelled(*reconstruct_words(selection.index, flags, home))}
 
 
 def _verdict_on(result: Reconstruction | None, number: int) -> dict[str, Any]:

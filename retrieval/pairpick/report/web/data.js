@@ -17,6 +17,10 @@ const modelOf = (photo) => data.models?.findIndex((model) => model.cameras.some(
 /** As the project's folder names a model's file. */
 const ofModel = (name, number) => (number ? name.replace(/\.|$/, `-${number}$&`) : name);
 
+const letters = (group) => (group < 26 ? "" : letters(Math.floor(group / 26) - 1)) + String.fromCharCode(65 + (group % 26));
+/** Beside models, which have their folders' numbers, groups go by letters. */
+const groupName = (group) => (data.models ? letters(group) : `${group + 1}`);
+
 const members = [];
 for (const photo of photos) if (data.groups[photo] >= 0) (members[data.groups[photo]] ??= []).push(photo);
 const alone = photos.filter((photo) => data.groups[photo] < 0 && !absent.has(photo));
@@ -49,6 +53,7 @@ function standing(pair) {
   if (isDenied(pair)) return "denied, so it is left out";
   if (suspects.has(pair)) return `suspected look-alike${FINDINGS[data.findings[pair]] ?? ""}`;
   if (data.undecided.includes(pair)) return `in question, with ${number(data.inliers[pair])} matches`;
+  if (data.contradicted.includes(pair)) return `verified, by ${number(data.inliers[pair])} matches that the cameras contradict`;
   if (isCopy(pair)) return "the same picture";
   if (data.inliers[pair] > 0) return `verified, by ${number(data.inliers[pair])} matches`;
   if (data.inliers[pair] === 0) return "failed to verify";

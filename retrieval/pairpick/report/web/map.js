@@ -70,7 +70,7 @@ function draw() {
   for (const [group, own] of (members.length > 1 ? members.slice(0, LABELLED_GROUPS) : []).entries()) {
     const [x, y] = own.map(onScreen).reduce((top, spot) => (spot[1] < top[1] ? spot : top));
     dot([x, y - 17], 10, card, colour(group, tone));
-    Object.assign(pen, { fillStyle: ink }).fillText(group + 1, x, y - 16);
+    Object.assign(pen, { fillStyle: ink }).fillText(groupName(group), x, y - 16);
   }
   if (spots[chosen.photo]) {
     for (const pair of partnersOf(chosen.photo)) link(pair, ink, 1.5);
@@ -92,7 +92,7 @@ function showRuler() {
   const length = roundLength(120 * perPixel);
   byId("scale").textContent = metres(length);
   byId("scale").style.width = `${length / perPixel}px`;
-  byId("scaled").textContent = members.length > 1 && data.groups[nearest] >= 0 ? `for group ${data.groups[nearest] + 1}` : "";
+  byId("scaled").textContent = members.length > 1 && data.groups[nearest] >= 0 ? `for group ${groupName(data.groups[nearest])}` : "";
 }
 
 function showLegend() {

@@ -10,6 +10,10 @@ const applied = new Set(data.denied.map(lineOf)); // the pairs that this run was
 const denied = new Set(); // the lines of the next deny.txt, which replaces the last
 const UNDONE = "-"; // before a line that was taken back
 let changes = new Set();
+const questionBoxes = new Map(); // each checkbox that stands for many lines, and those lines
+const SAVED = `${STORE} saved`;
+let saved = null; // the text of the deny.txt that was saved last
+const denyText = () => [...denied].sort().join("");
 
 /** Applies one change to what is kept now, which another tab may have added to. */
 function keep(change = () => {}) {
@@ -17,6 +21,7 @@ function keep(change = () => {}) {
     changes = new Set(JSON.parse(localStorage.getItem(STORE)) ?? []);
     change(changes);
     localStorage.setItem(STORE, JSON.stringify([...changes]));
+    saved = localStorage.getItem(SAVED);
   } catch {
     change(changes); // a browser may keep nothing for a local file
   }
@@ -27,13 +32,12 @@ function keep(change = () => {}) {
   }
 }
 
-function markLine(line, wrong) {
-  const [now, before] = wrong ? [line, UNDONE + line] : [UNDONE + line, line];
-  keep((lines) => lines.add(now).delete(before));
+function markLines(lines, wrong) {
+  keep((kept) => lines.forEach((line) => (wrong ? kept.add(line).delete(UNDONE + line) : kept.add(UNDONE + line).delete(line))));
   showMarked();
 }
 
-const mark = (pair, wrong) => markLine(denyLine(pair), wrong);
+const mark = (pair, wrong) => markLines([denyLine(pair)], wrong);
 
 function markCard(line) {
   const [ends, wrong] = [photosIn(line), denied.has(line)];
@@ -44,7 +48,7 @@ function markCard(line) {
     make("span", { className: "row" }, ...ends.map((photo) => picture(photo))),
     ends.map((photo) => data.names[photo]).join(" ↔ "),
     make("small", {}, state),
-    make("button", { onclick: () => markLine(line, !wrong) }, wrong ? "Undo" : "Keep it denied"),
+    make("button", { onclick: () => markLines([line], !wrong) }, wrong ? "Undo" : "Keep it denied"),
   );
 }
 
@@ -56,15 +60,22 @@ function showMarked() {
   byId("marked-title").textContent = `Marked as wrong (${number(lines.length)})`;
   fill(byId("marked"), lines, markCard);
   byId("unsaved").hidden = lines.every((line) => applied.has(line) && denied.has(line));
-  byId("saving").hidden = !denied.size && !applied.size;
+  byId("outdated").hidden = saved === null || saved === denyText();
+  byId("saving").hidden = !denied.size && !applied.size && byId("outdated").hidden;
+  for (const [box, own] of questionBoxes) box.checked = own.every((line) => denied.has(line));
 }
 
 function startMarks() {
   const refresh = () => (keep(), showMarked());
   byId("command").textContent = data.commands.withMarks;
   byId("save").onclick = () => {
-    refresh();
-    const href = URL.createObjectURL(new Blob([...denied], { type: "text/plain" }));
+    keep();
+    saved = denyText();
+    try {
+      localStorage.setItem(SAVED, saved);
+    } catch {} // then it is known only until the page is closed
+    showMarked();
+    const href = URL.createObjectURL(new Blob([saved], { type: "text/plain" }));
     make("a", { href, download: "deny.txt" }).click();
   };
   byId("to-save").onclick = () => {

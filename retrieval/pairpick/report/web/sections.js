@@ -10,13 +10,15 @@ function reasonItem({ text, remedy, photos: names }) {
 
 function nextSteps(number, model) {
   const step = (words, command) => [make("p", {}, words), make("pre", {}, command)];
-  if (!data.models) return step("To go on to a model, run in this page's folder:", data.commands.toModel);
-  if (!data.verdict) return [];
-  if (!model) return step("Do as it says above. Then run in this page's folder:", data.commands.again);
+  const useList = data.commands.useList ? step(`This page shows the list ${data.list}. To use it, run in this page's folder:`, data.commands.useList) : [];
+  if (!data.models) return [...useList, ...step("To go on to a model with pairpick, run in this page's folder:", data.commands.toModel)];
+  if (!data.verdict) return data.projectVerdict && data.projectVerdict !== "good" ? [note("The project's own report.html gives the reasons.")] : [];
+  const again = data.verdict === "good" ? [] : step("Do as it says above. Then run in this page's folder:", data.commands.again);
+  if (!model) return again;
   const files = make("p", {}, `Beside this page are sparse/${number}, the model for COLMAP and what reads its files; and ${ofModel("points.ply", number)}, the points.`);
-  if (model.verdict === "bad") return [files];
-  if (data.splat) return [files, ...step("To train a Gaussian splat, run in that folder:", `ns-train splatfacto --data ${ofModel("splat", number)}`)];
-  return [files, ...step("To prepare it for Gaussian splatting, run in that folder:", data.commands.toSplat)];
+  if (model.verdict === "bad") return [...again, files];
+  if (data.splat) return [...again, files, ...step("To train a Gaussian splat, run in that folder:", `ns-train splatfacto --data ${ofModel("splat", number)}`)];
+  return [...again, files, ...step("To prepare it for Gaussian splatting, run in that folder:", data.commands.toSplat)];
 }
 
 /** All that follows the model that is shown, if there is one. */
@@ -52,7 +54,7 @@ function adviceOnPairs(apart = data.total - largest) {
   return [
     data.project ? "This is verified, on full-size matches." : "This is expected, from thumbnails; nothing has been matched yet.",
     whole && apart > 0 && `${number(apart)} ${apart === 1 ? "is" : "are"} apart from the rest.`,
-    ...data.samePlace.map((own) => `Groups ${own.map((group) => group + 1).join(", ")} show one place, which SIFT can't join. ${data.joinVisits}`),
+    ...data.samePlace.map((own) => `Groups ${own.map(groupName).join(", ")} show one place, which SIFT can't join. ${data.joinVisits}`),
     !whole && sizes.length > 1 && !data.samePlace.length && `They seem to be different places, so each ${piece} stands alone.`,
     data.undecided.length && "Parts of the scene look alike, and nothing tells them apart, so the model may be folded.",
   ];
@@ -65,10 +67,11 @@ function showVerdict() {
   let headline = `${share} photos ${state}`;
   if (!sizes.length) headline = data.models ? "No model could be made" : "No two photos seem to overlap";
   else if (!whole && sizes.length > 1) headline = `The photos fall into ${sizes.length} ${piece}s, of ${listed}`;
-  if (data.verdict && sizes.length) headline = `The model is ${data.verdict}. ${share} photos are in it`;
+  const verdict = data.verdict || data.projectVerdict;
+  if (verdict && sizes.length) headline = `The model is ${verdict}. ${share} photos are in it`;
   const scenes = data.verdict ? data.models.filter(({ verdict }) => verdict) : [];
   if (scenes.length > 1) headline = `${scenes.length} places have a model each: ${scenes.map(({ cameras, verdict }) => `${count(cameras.length, "photo")}, ${verdict}`).join("; ")}`;
-  Object.assign(byId("verdict"), { textContent: headline, className: data.verdict || (whole && !data.undecided.length ? "" : "split") });
+  Object.assign(byId("verdict"), { textContent: headline, className: verdict || (!whole || data.undecided.length ? "split" : data.models ? "unjudged" : "") });
   byId("reasons").append(...data.reasons.map(reasonItem));
   byId("source").textContent = `${data.folder}, ${data.date}`;
   document.title = `${headline}: pairpick`;
@@ -81,7 +84,7 @@ function groupCard(group) {
   return make(
     "button",
     { className: "card", onclick: () => choose({ group }) },
-    make("strong", {}, key(colour(group)), `Group ${group + 1}: ${count(own.length, "photo")}`),
+    make("strong", {}, key(colour(group)), `Group ${groupName(group)}: ${count(own.length, "photo")}`),
     make("span", { className: "row" }, ...[...sample].map((photo) => picture(photo))),
     make("small", {}, `${data.names[own[0]]} to ${data.names[own.at(-1)]}`),
   );
@@ -98,6 +101,23 @@ function joinCard(pair) {
   return make("div", {}, pairCard(pair), make("button", { className: "hanging", onclick }, `${words}: show on the map`));
 }
 
+/** One mark denies every pair between the two sides, so that the next run tries no other instead. */
+function questionCard({ first, second, pairs }) {
+  const lines = first.flatMap((a) => second.map((b) => lineOf([Math.min(a, b), Math.max(a, b)])));
+  const box = make("input", { type: "checkbox", onchange: () => markLines(lines, box.checked) });
+  questionBoxes.set(box, lines);
+  return make(
+    "div",
+    { className: "question" },
+    make("h3", {}, "In question: do these two sets of photos show one place, or two like places?"),
+    ...titled("One side", first, photoCard, "gallery photos", 2 * FIRST_CARDS),
+    ...titled("The other side", second, photoCard, "gallery photos", 2 * FIRST_CARDS),
+    ...titled("The pairs that join them", pairs, pairCard, "gallery", FIRST_CARDS),
+    make("p", {}, "Photos taken between the two sides would settle it, and keep the model in one piece."),
+    make("label", {}, box, " They are two places: deny every pair between them"),
+  );
+}
+
 function showSections() {
   const guesses = data.a.slice(0, data.chosen).filter((a, pair) => data.groups[a] !== data.groups[data.b[pair]] && !(data.inliers[pair] >= 0)).length;
   byId("between").textContent =
@@ -112,7 +132,8 @@ function showSections() {
   for (const id of ["cards", "suspects", "loops"]) if (!byId(id).children.length) byId(id).append("None.");
   if (!data.joins.length) byId("joins").append(wanting.length ? "No single pair is a weak join." : "None.");
 
-  byId("in-question").append(...titled("In question: do both photos show one place?", data.undecided, pairCard, "gallery", FIRST_CARDS));
+  byId("in-question").append(...data.questions.map(questionCard));
+  byId("contradicted").append(...titled("Pairs that the cameras contradict", data.contradicted, pairCard, "gallery", FIRST_CARDS));
 
   const thin = members.flat().filter((photo) => data.leaders[photo] === photo && partnersOf(photo).length <= FEW_PARTNERS);
   byId("needy").append(
@@ -132,8 +153,8 @@ function showSections() {
     ["Not in the project", data.absent, photoLink],
   ].flatMap((list) => titled(...list, "names", 2 * FIRST_CARDS));
   // A model from elsewhere comes with no reasons.
-  const unplaced = data.models && !data.verdict ? photos.filter((photo) => !absent.has(photo)).map((photo) => ({ name: data.names[photo], reason: "not in the model" })) : data.leftOut;
-  lists.unshift(...titled("Left out of the model", unplaced.filter(({ name }) => photoNamed.has(name) && modelOf(photoNamed.get(name)) < 0), leftOutCard, "gallery left-out", 2 * FIRST_CARDS));
+  const unplaced = data.models && !data.verdict ? photos.filter((photo) => !absent.has(photo) && modelOf(photo) < 0).map((photo) => ({ name: data.names[photo], reason: "not in the model" })) : data.leftOut;
+  lists.unshift(...titled("Left out of the model", unplaced.filter(({ name }) => photoNamed.has(name)), leftOutCard, "gallery left-out", 2 * FIRST_CARDS));
   byId("lists").append(...(lists.length ? lists : ["Nothing."]));
   for (const button of document.querySelectorAll("nav button")) {
     const heading = byId(button.dataset.to).querySelector("h2");
@@ -141,9 +162,9 @@ function showSections() {
   }
 }
 
-startMarks();
 showVerdict();
 showSections();
+startMarks();
 startMap();
 startModel();
 startSelection();

@@ -60,7 +60,7 @@ function showPhoto(photo) {
   const strength = (pair) => (data.project ? data.inliers[pair] : data.scores[pair]);
   const [group, partners] = [data.groups[photo], partnersOf(photo).sort((x, y) => strength(y) - strength(x))];
   const others = pairsOf[photo].filter((pair) => !partners.includes(pair));
-  const home = make("button", { onclick: () => choose({ group }) }, key(colour(group)), `Group ${group + 1}`);
+  const home = make("button", { onclick: () => choose({ group }) }, key(colour(group)), `Group ${groupName(group)}`);
   const leftOut = data.leftOut.find((entry) => entry.name === data.names[photo]);
   const camera = data.models?.[modelOf(photo)]?.cameras.find((found) => found.photo === photo);
   byId("title").textContent = data.names[photo];
@@ -77,7 +77,7 @@ function showPhoto(photo) {
 }
 
 function showGroup(group) {
-  byId("title").replaceChildren(key(colour(group)), `Group ${group + 1}`);
+  byId("title").replaceChildren(key(colour(group)), `Group ${groupName(group)}`);
   byId("details").replaceChildren(...titled("Photos", members[group], photoCard, "gallery photos"));
   fit(members[group]);
 }

@@ -46,6 +46,7 @@ class Job:
     seed: int
     pixel: float | None = None  # the side, in the files' pixels, of one that features were found at
     focals_held: bool = False
+    lenses_held: bool = False  # their distortion too, since the user has calibrated them
     rig_held: bool = False  # its cameras' poses are the user's
     first_angle: float = FIRST_ANGLE
     first_pair: tuple[int, ...] = ()  # the ids of two images to start from; else COLMAP chooses
@@ -53,6 +54,8 @@ class Job:
     fewest_points: int = 30  # of the model's, that a photo must see to be placed; as in COLMAP
     # Rows of the model, their fixes in its frame, and the fixes' error. Those far off soon let go.
     gps: tuple[Array, Array, float] | None = None
+    centres_free: bool = False  # the principal points are adjusted too, which only good fixes allow
+    cameras_held: bool = False  # poses and lenses are another program's, so only points are found
 
     @property
     def ends(self) -> Array:
@@ -66,7 +69,9 @@ def _options(pycolmap: Any, job: Job) -> Any:
         random_seed=job.seed,
         num_threads=THREADS,
         extract_colors=False,
-        ba_refine_focal_length=not job.focals_held,
+        ba_refine_focal_length=not (job.focals_held or job.lenses_held),
+        ba_refine_extra_params=not job.lenses_held,
+        ba_refine_principal_point=job.centres_free,
         ba_refine_sensor_from_rig=not job.rig_held,
         # The whole model is adjusted each time it grows by this factor (COLMAP: 1.1). Larger is
         # quicker, and lets more drift build up.
@@ -84,6 +89,9 @@ def _options(pycolmap: Any, job: Job) -> Any:
     if job.first_pair:  # COLMAP would try it for every further model too
         options.init_image_id1, options.init_image_id2 = job.first_pair
         options.multiple_models, options.init_num_trials = False, 1
+    if job.cameras_held:
+        options.triangulation.ignore_two_view_tracks = False
+        options.max_extra_param = np.inf  # COLMAP would take a strong calibrated term for a fault
     if job.ahead:
         options.mapper.init_max_forward_motion = 1.0
     if job.pixel:  # COLMAP's limits are in the files' pixels, however large those are
@@ -169,7 +177,8 @@ def map_globally(job: Job) -> list[Model]:
         own.track_required_tracks_per_view = GLOBAL_TRACKS
         own.track_max_num_views_per_track = GLOBAL_VIEWS
         own.skip_retriangulation, own.ba_num_iterations = True, 1
-        own.bundle_adjustment.refine_focal_length = not job.focals_held
+        own.bundle_adjustment.refine_focal_length = not (job.focals_held or job.lenses_held)
+        own.bundle_adjustment.refine_extra_params = not job.lenses_held
         own.bundle_adjustment.ceres.solver_options.max_num_iterations = 15
         own.bundle_adjustment.ceres.loss_function_scale = job.pixel or 1
         found = pycolmap.ReconstructionManager()
@@ -324,8 +333,9 @@ def triangulate(
             mapper.triangulate_image(triangulation, image)
         mapper.complete_and_merge_tracks(triangulation)
         mapper.filter_points(limits)
-        _adjust(pycolmap, job, model, mapper.reconstruction, _robust(pycolmap, job), new)
-        mapper.filter_points(limits)
+        if not job.cameras_held:
+            _adjust(pycolmap, job, model, mapper.reconstruction, _robust(pycolmap, job), new)
+            mapper.filter_points(limits)
         progress("Adding points", len(images), len(images))
         found = as_arrays(mapper.reconstruction, scratch)
         return found if rest is None else found.with_points_of(rest)

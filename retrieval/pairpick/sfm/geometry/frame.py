@@ -23,6 +23,8 @@ MEASURED_ERROR, HELD_ERROR = math.radians(2), math.radians(5)  # of up, by senso
 LEVEL = 0.004  # the weight of "the camera looks level" against "its x axis is level"
 PLANAR = 0.1  # of their width; cameras in so thin a layer were flown at one height
 FIT_FLOOR = 0.5  # metres; fixes that fit a model more closely are trusted no further
+FEWEST_FOR_BOW = 12  # fixes; a surface of six terms would pass through fewer by chance
+BOWED = 5.0  # times the fixes' error; a lower limit would take their slow drift for a bow
 UP = np.array([0.0, 0.0, 1.0])
 
 
@@ -43,6 +45,12 @@ class Fixes(NamedTuple):
     origin: Array  # latitude, longitude and altitude
     error: float  # metres
     with_heights: bool
+    stated: float  # that error as the receiver gave it, where it is under LEAST_ERROR too
+
+    @property
+    def by_rtk(self) -> bool:
+        """Such a fix's altitude is as good as the rest of it."""
+        return self.with_heights and self.stated <= LEAST_ERROR
 
     @property
     def height(self) -> float:
@@ -60,6 +68,11 @@ class Fit(NamedTuple):
     fixes: Fixes | None = None
     misses: Array = np.empty(0)  # of each fix, in metres, after the best fit
     in_metres: bool = False
+    bow: float = 0.0  # metres; see `_bow`
+
+    @property
+    def is_bowed(self) -> bool:
+        return bool(self.fixes and self.bow > BOWED * self.fixes.error)
 
     @property
     def error(self) -> float | None:
@@ -87,10 +100,9 @@ def usable_fixes(facts: Facts) -> Fixes | None:
     metres = to_metres(places, places[0])
     reach = np.linalg.norm(metres - np.median(metres, axis=0), axis=1)
     origin, near = places[reach.argmin()], reach <= STRAY * np.percentile(reach, 70)
-    stated = np.maximum(np.nan_to_num(facts.gps_errors[rows], nan=GPS_ERROR), LEAST_ERROR)
-    fixes = Fixes(
-        rows[near], to_metres(places[near], origin), origin, float(np.median(stated)), with_heights
-    )
+    stated = float(np.median(np.nan_to_num(facts.gps_errors[rows], nan=GPS_ERROR)))
+    metres = to_metres(places[near], origin)
+    fixes = Fixes(rows[near], metres, origin, max(stated, LEAST_ERROR), with_heights, stated)
     return (
         fixes if near.sum() >= FEWEST_FIXES and fixes.spread > WELL_BEYOND * fixes.error else None
     )
@@ -107,7 +119,7 @@ def find_frame(model: Model, facts: Facts, gps: bool = True) -> Fit:
     if extents[2] < PLANAR * extents[1] and abs(ways[2] @ up) > math.cos(2 * HELD_ERROR):
         up, doubt = _up(axes, facts.downs, ways[:2])
     move, misses = _onto_gps(centres, fixes, up, doubt)
-    if fixes.with_heights:
+    if fixes.with_heights and not fixes.by_rtk:
         level = np.column_stack([fixes.metres[:, :2], np.full(len(centres), fixes.height)])
         without = fixes._replace(metres=level, with_heights=False)
         flat = _onto_gps(centres, without, up, doubt)
@@ -115,7 +127,20 @@ def find_frame(model: Model, facts: Facts, gps: bool = True) -> Fit:
             fixes, (move, misses) = without, flat
     if np.median(misses) > MOST_MISFIT * fixes.spread:
         return Fit(_standing(model, _up(axes, facts.downs)[0]), fixes, misses)
-    return Fit(move, fixes, misses, in_metres=True)
+    return Fit(move, fixes, misses, True, _bow(move(centres), fixes))
+
+
+def _bow(centres: Array, fixes: Fixes) -> float:
+    """From the lowest to the highest of a smooth surface through the cameras' misses in height.
+
+    It is 0 unless that surface explains most of the misses, as it does not those of noisy fixes.
+    """
+    if not fixes.with_heights or len(centres) < FEWEST_FOR_BOW:
+        return 0.0
+    (x, y), misses = (fixes.metres[:, :2] / fixes.spread).T, (centres - fixes.metres)[:, 2]
+    terms = np.column_stack([x**0, x, y, x * x, x * y, y * y])
+    smooth = terms @ np.linalg.lstsq(terms, misses)[0]
+    return float(np.ptp(smooth)) if np.std(misses - smooth) < np.std(misses) / 2 else 0.0
 
 
 def _heights_hold(offsets: Array, flat_misses: Array, upright: float, doubt: float) -> bool:
@@ -154,8 +179,9 @@ def _up(axes: Array, downs: Array, level: Array | None = None) -> tuple[Array, f
     measured = -np.einsum("ni,nij->nj", downs, axes)[np.isfinite(downs[:, 0])]
     if len(measured) >= len(axes) / 2:
         up = _unit(np.median(measured, axis=0))
-        # Some drones write the same angles whatever the gimbal does.
-        if np.median(off := angles_between(measured, up)) < 2 * HELD_ERROR:
+        # True tags point one way in the model, however the cameras turn. Some drones write the same
+        # angles whatever the gimbal does.
+        if np.median(off := angles_between(measured, up)) < 2 * MEASURED_ERROR:
             return _unit(measured[off <= 2 * np.median(off) + 1e-6].mean(0)), MEASURED_ERROR
     # People tilt a camera up and down, but keep its x axis level.
     right, (top, back), weights = axes[:, 0], -axes[:, 1:].mean(0), np.ones(len(axes))

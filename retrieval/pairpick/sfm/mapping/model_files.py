@@ -83,7 +83,8 @@ def write_hloc_poses(poses: Sequence[Pose], path: Path) -> None:
     def line(pose: Pose) -> str:
         turn = Rotation.from_matrix(pose.rotation)
         numbers = *turn.as_quat(scalar_first=True), *-turn.apply(pose.centre)
-        return " ".join([pose.name, *(f"{number:.9g}" for number in numbers)])
+        # In ECEF, a quaternion that is rounded to nine digits moves the camera by centimetres.
+        return " ".join([pose.name, *(f"{number:.17g}" for number in numbers)])
 
     write_lines(path, map(line, placed))
 

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from pairpick.core.edges import from_lists
+from pairpick.core.edges import decode, from_lists
 from pairpick.core.options import PairOptions
 from pairpick.sfm.colmap.mapper import map_packed, packed
 from pairpick.sfm.geometry.frame import Fit, find_frame
 from pairpick.sfm.geometry.model import Model
 from pairpick.sfm.mapping.points import add_colours, add_points
-from pairpick.sfm.mapping.remedies import map_scene
+from pairpick.sfm.mapping.remedies import Remedy, grow_scene, improved, map_scene
 from pairpick.sfm.mapping.rigging import Rigging
 from pairpick.sfm.mapping.scene_mapper import SceneMapper, Way, review
+from pairpick.sfm.mapping.straightening import on_gps
 from pairpick.sfm.matching.matched import ENOUGH, Matched
 from pairpick.sfm.matching.movers import drop_movers
 from pairpick.sfm.matching.scenes import find_scenes
@@ -24,6 +25,7 @@ from pairpick_index import Array
 
 ENOUGH_TO_JOIN = 6  # partners of a photo that joins a model, and so moves no other camera
 SAMPLED = 200  # observations a photo; more take longer, and say the same
+CLEARLY = 1.005  # times the grown model's score, for a fresh one to be worth moving the cameras
 FEW = 0.2  # of the photos; where more are added, they must hold each other as in a first run
 
 
@@ -36,6 +38,7 @@ class Modelling:
         self.rig = None if path is None else read_rig(Path(path), self._names)
         self.scenes = np.zeros(len(self._names), int)
         self.zooming: list[str] = []  # as a `SceneMapper`'s, for all scenes
+        self.unmoved: list[Model] = []  # the old models whose cameras growth has left in place
         self._focals_held = np.zeros(len(self._names), bool)
         self._rig_held = self.rig is not None and bool(np.isfinite(self.rig.poses).all())
 
@@ -56,10 +59,16 @@ class Modelling:
         return self._reviewed(models)
 
     def grow(
-        self, old: list[Model], zooming: Sequence[str], new: Array, lost: Array
+        self,
+        old: list[Model],
+        good: Sequence[bool],
+        zooming: Sequence[str],
+        new: Array,
+        lost: Array,
     ) -> list[Model]:
         """Register other photos into each scene's largest model, whose cameras stay where they are.
 
+        If that model was not `good`, the scene is mapped afresh too, and the better one is kept.
         A scene without a model is mapped, if it has some of the photos marked `new`, or some
         that have `lost` their model.
         """
@@ -69,11 +78,30 @@ class Modelling:
         few = asking.sum() < FEW * len(asking)
         self.matched.match(self.matched.outcomes, asking, ENOUGH_TO_JOIN if few else ENOUGH)
         for scene in self._find_scenes():
-            if own := [model for model in old if scene[photos_of(self.update.index, model)[0]]]:
-                models += self._mapper(scene).grown(own, new)
+            rows = [n for n, own in enumerate(old) if scene[photos_of(self.update.index, own)[0]]]
+            if rows:
+                models += self._grown(scene, [old[n] for n in rows], good[rows[0]], new)
             elif (new | lost)[scene].any():
                 models += map(self._finished, self._mapped([scene]))
         return self._reviewed(models)
+
+    def _grown(self, scene: Array, old: list[Model], good: bool, added: Array) -> list[Model]:
+        update, mapper = self.update, self._mapper(scene)
+        model, *rest = grow_scene(mapper, old, added)
+        if (new := ~np.isin(model.names, old[0].names)).any():
+            model = add_colours(update, add_points(update, mapper.job(), model, new), new)
+        models = grown = [model, *rest]
+        if not good:
+            models = improved(mapper, grown, [Remedy(self._afresh, needs=CLEARLY)])
+        self.unmoved += old if models is grown else []
+        return models
+
+    def _afresh(self, mapper: SceneMapper, _: list[Model]) -> list[Model]:
+        """Without the cuts that the old model called for."""
+        folding = self.matched.folding
+        self.matched.folding = folding[~mapper.scene[decode(folding).a]]
+        self.matched.judge()
+        return list(map(self._finished, self._mapped([mapper.scene])))
 
     def resume(self, models: list[Model], zooming: Sequence[str]) -> None:
         """For models that are up to date."""
@@ -114,14 +142,14 @@ class Modelling:
         return models
 
     def _finished(self, model: Model) -> Model:
-        job, model = self._mapper(self._scene_of(model)).on_gps(model)
+        job, model = on_gps(self._mapper(self._scene_of(model)), model)
         return add_colours(self.update, add_points(self.update, job, model))
 
     def best_fit(self, model: Model) -> Fit:
         """To GPS, were all its cameras free to move. A sample of its points tells."""
         step = 1 + len(model.observations.point) // (SAMPLED * len(model))
         sample = model.only(np.ones(len(model), bool), step)
-        freed = self._mapper(self._scene_of(model)).on_gps(sample)[1]
+        freed = on_gps(self._mapper(self._scene_of(model)), sample, may_change=False)[1]
         return find_frame(freed, facts_of(self.update, freed))
 
     def _reviewed(self, models: list[Model]) -> list[Model]:

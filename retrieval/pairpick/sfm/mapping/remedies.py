@@ -4,7 +4,7 @@ A remedy returns new models, or None if it finds its fault absent. It may change
 run, the cameras and the pairs. The loop undoes that, unless the new models have the higher score.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -15,10 +15,12 @@ from pairpick.core.edges import Edges, components
 from pairpick.judging.graph import Finding
 from pairpick.sfm.colmap.mapper import register
 from pairpick.sfm.geometry.model import WEAK, Model, model_numbers
-from pairpick.sfm.mapping.scene_mapper import OWN_RUN, SceneMapper, review, with_rest
+from pairpick.sfm.mapping.scene_mapper import OWN_RUN, SceneMapper, review
 from pairpick.sfm.matching.cameras import LENS, Lens
-from pairpick.sfm.matching.lenses import exif_focals, focal_drift, part_cameras, zooming
-from pairpick.sfm.verdict.checks import FOCAL_RATIO, has_usual_focals
+from pairpick.sfm.matching.lenses import focal_drift, part_cameras, stated_focals, zooming
+from pairpick.sfm.matching.suspects import Suspects
+from pairpick.sfm.verdict.checks import has_usual_focals
+from pairpick_index import Array
 
 BORNE_OUT = 0.9  # of the matches; sound models reach 0.97, and a higher limit maps some twice
 PRECISION_WORTH = 0.1  # of a photo, for e times the observations or the precision
@@ -28,14 +30,18 @@ NEAR_SHOTS, IN_ORDER = 3, 0.75  # the latter: of the photos verify with the next
 # A model whose focal length is this many times off the known one is mapped once more. A lower ratio
 # would map many sound flights twice, since flat ground hardly fixes the focal length.
 DRIFTED = 1.15
+# From this ratio it is mapped with the focal length held. That is well under the verdict's limit,
+# so that no last adjustment takes a model over that untried.
+RUNAWAY = 1.25
+REFUTED = 1.05  # times the error, with EXIF's focal length held; flat ground fits it as well as any
 BRIDGE_POINTS = 20  # to place a photo between two pieces; fewer may join more, less surely
 
 
-def score(mapper: SceneMapper, models: list[Model]) -> float:
+def score(mapper: SceneMapper, models: list[Model], suspects: Suspects) -> float:
     """About the number of photos that are rightly placed. Those of the largest count twice."""
     if not models:
         return 0.0
-    found, total = review(mapper.matched, models), 0.0
+    found, total = review(mapper.matched, models, suspects), 0.0
     for number, (model, folded) in enumerate(zip(models, found.folded, strict=True)):
         observations = np.bincount(model.observations.photo, minlength=len(model))
         precision = mapper.update.pixel(mapper.scene) / max(model.mean_error, 1e-3)
@@ -90,18 +96,24 @@ def _with_zoom(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
     return mapper.run()
 
 
-def _strays_from_exif(mapper: SceneMapper, models: list[Model]) -> bool:
-    if not models or mapper.zooming or not exif_focals(mapper.update, models[0]).all():
-        return False
-    return focal_drift(mapper.update, models[0]) > FOCAL_RATIO
-
-
 def _with_focals_held(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """Over flat ground, or with a rolling shutter, the focal length can run away from EXIF's."""
-    if not _strays_from_exif(mapper, models):
+    """Over flat ground, or with a rolling shutter, the focal length can run away from the stated
+    one. If the model fits clearly worse with it held there, it is EXIF that was wrong.
+    """
+    update = mapper.update
+    if not models or mapper.zooming or not stated_focals(update, models[0]).all():
+        return None
+    if focal_drift(update, models[0]) < RUNAWAY or mapper.way.focals_held:
         return None
     mapper.way = replace(mapper.way, focals_held=True)
-    return mapper.run()
+    held, lenses = mapper.run(), update.database.notes(LENS)
+    if held and has_usual_focals(models[0]).all():
+        fitting = (np.median(own[0].observations.errors) for own in (held, models))
+        if next(fitting) > REFUTED * next(fitting):
+            for camera in (key for key in models[0].cameras if lenses[key] == Lens.EXIF.name):
+                update.database.note(LENS, camera, Lens.CORRECTED.name)
+            return None
+    return held
 
 
 def _from_another_start(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
@@ -190,8 +202,8 @@ REMEDIES = (
     Remedy(_boldly),
     # More free parameters always fit more closely, and fewer less so.
     Remedy(_with_zoom, needs=1.005),
-    Remedy(_with_focals_held, needs=0.985),
     Remedy(_from_another_start),
+    Remedy(_with_focals_held, needs=0.985),
     Remedy(partial(_with_suspects, NEAR_SHOTS)),
     Remedy(partial(_with_more_matches, False)),
     Remedy(partial(_with_more_matches, True)),
@@ -202,28 +214,52 @@ REMEDIES = (
 )
 
 
-def map_scene(mapper: SceneMapper) -> list[Model]:
-    """Largest first."""
-    models, matched, database = mapper.run(), mapper.matched, mapper.update.database
-    best = score(mapper, models)
-    for remedy in REMEDIES:
+def improved(mapper: SceneMapper, models: list[Model], remedies: Sequence[Remedy]) -> list[Model]:
+    """The one loop. It returns the very list that it was given, if no remedy has helped."""
+    matched, database, best = mapper.matched, mapper.update.database, None
+    for remedy in remedies:
         for _ in range(remedy.times):
-            way, cameras, outcomes = mapper.way, database.camera_ids(), matched.outcomes
-            pairs = matched.folding, matched.cleared, matched.suspects
-            tried = remedy.attempt(mapper, models)
-            if tried and (reached := score(mapper, tried)) > remedy.needs * best:
-                models, best = tried, reached
-                continue
+            way, images, cameras = mapper.way, database.camera_ids(), database.cameras()
+            outcomes, pairs = matched.outcomes, (matched.folding, matched.cleared, matched.suspects)
+            if tried := remedy.attempt(mapper, models):
+                # Only now, since a large model that grows by a few photos is slow to score.
+                best = score(mapper, models, pairs[2]) if best is None else best
+                if (reached := score(mapper, tried, matched.suspects)) > remedy.needs * best:
+                    models, best = tried, reached
+                    continue
             mapper.way, (matched.folding, matched.cleared, suspects) = way, pairs
-            for image, camera in cameras.items():
+            for key, _ in database.cameras().items() - cameras.items():
+                if key in cameras:
+                    database.add_camera(cameras[key], replacing=key)
+            for image, camera in images.items():
                 database.set_camera(image, camera)
             if matched.outcomes is outcomes and matched.suspects is not suspects:
                 matched.take(suspects)  # new matches stay, and so does their judgement
             database.commit()
             break
-    if _strays_from_exif(mapper, models) and has_usual_focals(models[0]).all():
-        for camera in models[0].cameras:  # the model was worse with EXIF's focal length
-            database.note(LENS, camera, Lens.CORRECTED.name)
-    matched.note_cuts()
-    matched.take(review(matched, models).findings())
     return models
+
+
+def map_scene(mapper: SceneMapper) -> list[Model]:
+    """Largest first."""
+    models = improved(mapper, mapper.run(), REMEDIES)
+    mapper.matched.note_cuts()
+    mapper.matched.take(review(mapper.matched, models).findings())
+    return models
+
+
+def grow_scene(mapper: SceneMapper, old: list[Model], added: Array) -> list[Model]:
+    """With more photos in the first model. Only those `added` try harder, as the others have."""
+
+    def registered(models: list[Model]) -> list[Model]:
+        return with_rest(mapper.update.colmap.call(register, mapper.job(), models[0]), models[1:])
+
+    def harder(more_features: bool, _: SceneMapper, models: list[Model]) -> list[Model] | None:
+        gained = mapper.try_harder(models, more_features, old[0].names, added)
+        return registered(models) if gained else None
+
+    return improved(mapper, registered(old), [Remedy(partial(harder, n)) for n in (False, True)])
+
+
+def with_rest(largest: Model, others: list[Model]) -> list[Model]:
+    return [largest, *(other for other in others if not set(other.names) <= set(largest.names))]

@@ -13,25 +13,21 @@ from pairpick.geometry.verifying import Kind
 from pairpick.sfm.colmap.mapper import (
     FIRST_ANGLE,
     Job,
-    adjust_to_gps,
     map_globally,
     map_pairs,
-    register,
 )
-from pairpick.sfm.geometry.frame import find_frame
 from pairpick.sfm.geometry.model import WEAK, Model, model_numbers
-from pairpick.sfm.mapping.points import add_colours, add_points
 from pairpick.sfm.mapping.review import Review
 from pairpick.sfm.matching.matched import Matched
+from pairpick.sfm.matching.suspects import Suspects
 from pairpick.sfm.matching.views import matched_views
-from pairpick.sfm.verdict.assessing import facts_of, photos_of
+from pairpick.sfm.verdict.assessing import photos_of
 from pairpick_index import Array
 
 OWN_RUN = 5  # photos of a group that is mapped by itself; smaller ones would make many runs
 # From so many photos the global mapper goes first, if each camera has so many. It is quicker, and
 # less sure.
 LARGE, FOR_EACH_CAMERA = 500, 20
-GPS_FLOOR = 0.3  # metres; fixes that are held more tightly would bend a sound model
 
 
 @dataclass(frozen=True)
@@ -47,10 +43,11 @@ class Way:
     fewest_points: int = WEAK
 
 
-def review(matched: Matched, models: Sequence[Model]) -> Review:
+def review(matched: Matched, models: Sequence[Model], suspects: Suspects | None = None) -> Review:
+    """Against the present suspects, unless others are given."""
     names = matched.update.database.names()
     hidden = {names[image] for image in matched.update.database.notes(MOVER)}
-    return Review(matched.suspects, models, matched.names, hidden)
+    return Review(suspects or matched.suspects, models, matched.names, hidden)
 
 
 class SceneMapper:
@@ -69,7 +66,8 @@ class SceneMapper:
         own, way = int(np.sum(self.scene & self.matched.outcomes.present)), self.way
         pairs = self.update.database.pair_ids(self.matched.names, edges or self.edges)
         pixel = self.update.pixel(self.scene)
-        return Job(self.update.project, pairs, own, way.seed, pixel, way.focals_held, way.rig_held)
+        held = way.focals_held, self.update.options.hold_camera, way.rig_held
+        return Job(self.update.project, pairs, own, way.seed, pixel, *held)
 
     def first_jobs(self) -> list[Job]:
         """What `run` will first ask of the incremental mapper, and may be `done` beforehand."""
@@ -146,26 +144,3 @@ class SceneMapper:
         numbers = model_numbers(models, self.matched.names)
         numbers[np.isin(self.matched.names, list(weak - set(settled)))] = -1
         return self.matched.try_harder(numbers, self.scene, more_features, added)
-
-    def grown(self, old: list[Model], added: Array) -> list[Model]:
-        """`added` marks the new photos. The others have tried harder with each other before."""
-        model = self.update.colmap.call(register, self.job(), old[0])
-        for more_features in (False, True):
-            if self.try_harder([model, *old[1:]], more_features, old[0].names, added):
-                model = self.update.colmap.call(register, self.job(), model)
-        if (new := ~np.isin(model.names, old[0].names)).any():
-            model = add_colours(self.update, add_points(self.update, self.job(), model, new), new)
-        return with_rest(model, old[1:])
-
-    def on_gps(self, model: Model) -> tuple[Job, Model]:
-        """Held against bowing by GPS, where that is of use; and a job that keeps it so."""
-        fit, job = find_frame(model, facts_of(self.update, model)), self.job()
-        if fit.in_metres and (fixes := fit.fixes) and fixes.with_heights:
-            error = max(GPS_FLOOR, float(np.median(fit.misses)))
-            job = replace(job, gps=(fixes.rows, fixes.metres, error))
-            model = self.update.colmap.call(adjust_to_gps, job, model.moved(fit.move))
-        return job, model
-
-
-def with_rest(largest: Model, others: list[Model]) -> list[Model]:
-    return [largest, *(other for other in others if not set(other.names) <= set(largest.names))]

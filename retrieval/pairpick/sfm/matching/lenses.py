@@ -155,11 +155,17 @@ def zooming(update: DatabaseUpdate, job: Job, model: Model) -> dict[str, float]:
     return focals
 
 
-def exif_focals(update: DatabaseUpdate, model: Model) -> Array:
-    """(n,) pixels, where EXIF gave the focal length and the matches let it stand; else 0."""
+def stated_focals(update: DatabaseUpdate, model: Model) -> Array:
+    """(n,) pixels, where the user gave the focal length, or EXIF did and it stands; else 0."""
     lenses, cameras = update.database.notes(LENS), update.database.cameras()
-    keys = model.camera_of.tolist()
-    return np.array([cameras[key].focal * (lenses.get(key) == Lens.EXIF.name) for key in keys])
+    options = dict(zip(update.index.photos.names, update.photo_options, strict=True))
+    return np.array(
+        [
+            cameras[key].focal
+            * bool(lenses.get(key) == Lens.EXIF.name or options[name].camera_params)
+            for name, key in zip(model.names, model.camera_of.tolist(), strict=True)
+        ]
+    )
 
 
 def focal_drift(update: DatabaseUpdate, model: Model) -> float:

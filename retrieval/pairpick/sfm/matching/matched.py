@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pairpick.colmap.database import DENIED
 from pairpick.core.edges import Edges, decode, encode, look_up
 from pairpick.core.options import PairOptions
 from pairpick.core.records import Features
@@ -62,12 +63,14 @@ class Matched:
     def take(self, suspects: Suspects) -> None:
         """The database then hides them, and the denied pairs, and mirrored or excluded photos."""
         self.suspects, update, aside = suspects, self.update, suspects.codes
+        update.database.forget_notes(DENIED)
         if len(self.rules.denied) or update.mirrored.any():  # a user's database keeps those photos
             a, b = outcomes_in(update.database, self.names, update.project).verified
             barred = update.mirrored[a] | update.mirrored[b]
-            aside = np.union1d(
-                aside, encode(a, b)[barred | np.isin(encode(a, b), self.rules.denied)]
-            )
+            denied = np.isin(encode(a, b), self.rules.denied)
+            aside = np.union1d(aside, encode(a, b)[barred | denied])
+            for pair in update.database.pair_ids(self.names, (a[denied], b[denied])):
+                update.database.note(DENIED, pair, "")
         update.note_excluded()
         update.database.set_aside(update.database.pair_ids(self.names, decode(aside)))
         update.database.commit()

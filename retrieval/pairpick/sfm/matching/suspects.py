@@ -3,21 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csgraph
 
-from pairpick.colmap.database import Database, open_database
-from pairpick.core.edges import Edges, decode
+from pairpick.colmap.database import DENIED, Database, open_database
+from pairpick.core.edges import Edges, adjacency, components, decode
 from pairpick.core.options import PairOptions
 from pairpick.core.results import LookAlikes, Progress, silent
 from pairpick.judging.graph import Finding, Judgement, ViewGraph
-from pairpick.judging.judge import judge
+from pairpick.judging.judge import DISAGREEING, judge
 from pairpick.pairs.rules import Rules
 from pairpick.photos.context import metres_apart
 from pairpick.sfm.colmap.outcomes import Outcomes, outcomes_in
 from pairpick.sfm.matching.views import matched_views
 from pairpick.store.catalog import Index
 from pairpick_index import Array
+
+MOST_QUESTIONS = 24  # undecided pairs that are followed up; nobody would look through more
+
+
+class Question(NamedTuple):
+    """Two groups of photos that match each other, and may show two like places."""
+
+    first: Array
+    second: Array
+    pairs: Array  # codes of the verified pairs between them that are not set aside
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,43 @@ class Suspects:
     @property
     def undecided(self) -> Array:
         return self._strongest_first(self.found.findings == Finding.UNDECIDED)
+
+    @property
+    def only_in_part(self) -> Array:
+        """Codes of the pairs that disagree around their matches, and hold no photo in place."""
+        partly = self.found.missing > DISAGREEING
+        partly[self.found.skeleton] = False
+        return self.pairs.codes[partly]
+
+    def questions(self, photos: Array | None = None) -> list[Question]:
+        """For the undecided pairs, or those among `photos`: the places that may be two.
+
+        If such a pair is wrong, the least trusted step on the skeleton's way between its photos is
+        in doubt, and so is every other pair across that step.
+        """
+        graph, found, tree = self.graph, self.found, self.found.skeleton
+        rows = np.flatnonzero(found.findings == Finding.UNDECIDED)
+        if photos is not None:
+            rows = rows[np.isin(graph.a[rows], photos) & np.isin(graph.b[rows], photos)]
+        steps = adjacency(Edges(graph.a[tree], graph.b[tree]), 1.0 + tree, graph.photos)
+        doubted: dict[int, None] = {}
+        for row in rows[np.argsort(-graph.strength[rows], kind="stable")][:MOST_QUESTIONS]:
+            before = csgraph.breadth_first_order(steps, graph.a[row])[1]
+            photo, way = graph.b[row], []
+            while before[photo] >= 0:
+                way.append(round(steps[before[photo], photo]) - 1)
+                photo = before[photo]
+            doubted[min(way or [int(row)], key=lambda step: found.trust[step])] = None
+        return [self._across(step) for step in doubted]
+
+    def _across(self, step: int) -> Question:
+        graph, rest = self.graph, self.found.skeleton[self.found.skeleton != step]
+        side = components(Edges(graph.a[rest], graph.b[rest]), graph.photos)
+        first, second = (side == side[end[step]] for end in (graph.a, graph.b))
+        across = (first[graph.a] & second[graph.b]) | (second[graph.a] & first[graph.b])
+        ends = np.union1d(graph.a[across], graph.b[across])
+        kept = self._strongest_first(across & ~self.found.contradicted)
+        return Question(ends[first[ends]], ends[second[ends]], kept)
 
     @property
     def edges(self) -> Edges:
@@ -92,4 +141,7 @@ def read_verified(
     with open_database(project) as database:
         outcomes = outcomes_in(database, names, project)
         rules = Rules(index, choice, outcomes.present, names)
+        # The database's last run may have been denied pairs too.
+        noted = np.isin(database.pair_ids(names, decode(outcomes.codes)), [*database.notes(DENIED)])
+        rules.denied = np.union1d(rules.denied, outcomes.codes[noted])
         return outcomes, rules, suspects_in(database, names, index, outcomes, rules, progress)

@@ -51,8 +51,8 @@ def framed(model: Model, facts: Facts, anchor: Anchor | None, scaled: bool) -> t
 
 def measured(frame: Frame, model: Model, facts: Facts) -> Frame:
     """With the distance from GPS of a model that is in that frame already."""
-    if not frame.origin:
-        return frame
+    if not frame.origin:  # then it is the distance after the best fit
+        return replace(frame, gps_error=find_frame(model, facts).error)
     return replace(
         frame, gps_error=root_mean_square(gps_misses(model, facts, np.array(frame.origin)))
     )

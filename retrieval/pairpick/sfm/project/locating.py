@@ -37,7 +37,8 @@ from pairpick.sfm.matching.matcher import find_in
 from pairpick.sfm.matching.views import AREA
 from pairpick.sfm.project.folder import find_record, open_ledger
 from pairpick.sfm.project.layout import DATABASE, INDEX, SPARSE
-from pairpick.sfm.project.sites import TOO_FEW, NewPhoto, Site, from_database, from_photos
+from pairpick.sfm.project.sites import TOO_FEW, NewPhoto, Site
+from pairpick.sfm.project.triangulating import with_own_points
 from pairpick.store.catalog import Index, read_index
 from pairpick_index import Array
 
@@ -86,7 +87,7 @@ def _of_project(folder: Path, options: LocateOptions, colmap: Helper) -> tuple[I
     loading = colmap.submit(load_models, folder / SPARSE)
     index, models = read_index(folder / INDEX), loading.result()
     return index, [
-        Site(model, Frame(**frame), from_database(folder / DATABASE, model), options, colmap)
+        Site(model, folder / DATABASE, Frame(**frame), options, colmap)
         for model, frame in zip(models, record.frames(len(models)), strict=False)
     ]
 
@@ -99,13 +100,9 @@ def _of_model(
     colmap: Helper,
     progress: Progress,
 ) -> tuple[Index, list[Site]]:
-    """Its photos are indexed once, in the user's cache."""
+    """Its photos are indexed and triangulated once, in the user's cache."""
     _require_photos(folder, colmap)
-    if not len((model := colmap.call(load_model, folder)).points):
-        raise PairpickError(
-            f"The model {folder} has no points to place a photo by; run COLMAP's "
-            "point_triangulator on it."
-        )
+    model = colmap.call(load_model, folder)
     if missing := [name for name in model.names if not (images / name).is_file()]:
         raise PairpickError(
             f"{images} lacks {listing(missing, 3)} of the model; give --images the folder that "
@@ -115,14 +112,8 @@ def _of_model(
     write_lines(listed := place.with_suffix(".txt"), model.names)
     update_index([images], place, BuildOptions(image_list=listed, device=device), progress)
     index = read_index(place)
-    names, sizes = index.photos.names, index.photos.facts["size"].tolist()
-    for name, size, row in zip(names, sizes, model.rows_of(names), strict=True):
-        if row >= 0 and tuple(size) != model.camera(row).size:
-            raise PairpickError(
-                f"{images / name} has another size than its camera in the model; give --images "
-                "the very photos that were mapped."
-            )
-    return index, [Site(model, None, from_photos(images, model), options, colmap)]
+    own, database = with_own_points(model, index, place, device, colmap, progress)
+    return index, [Site(own, database, None, options, colmap, list(model.cameras.values()))]
 
 
 class Locator:

@@ -82,6 +82,7 @@ def publish(
     record = replace(
         run.record, frame=frame, other_frames=others, verdict=result.verdict, zooming=zooming
     )
+    record = replace(record, verdicts=[model.verdict for model in result.models])
     # A bad model never pushes a better one out of previous/.
     retiring = mapped.changed and folder.has_model
     retiring &= before.verdict != BAD or before.previous.get("verdict", BAD) == BAD

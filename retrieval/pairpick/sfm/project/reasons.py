@@ -38,9 +38,7 @@ def judge_run(run: Run, mapped: Mapped) -> Judged:
         return Judged(
             wrong or [assessing.without_model(modelling.matched.outcomes, flags)], left_out, [], {}
         )
-    assessments = [
-        assessing.assess(update, modelling.matched.sound(), model, flags) for model in models
-    ]
+    assessments = [assessing.assess(modelling.matched, model, flags) for model in models]
     scene_of = dict(zip(index.photos.names, modelling.scenes.tolist(), strict=True))
     mains = {scene_of[model.names[0]]: n for n, model in reversed(list(enumerate(models)))}
     by_model = {}

@@ -12,8 +12,9 @@ from pairpick.core.options import BuildOptions, MatchOptions, PairOptions
 from pairpick.core.remembering import ONE_RUN, Flags, chosen, options_of, over
 from pairpick.indexing.remembered import lasting_weights
 from pairpick.runtime.outputs import write_lines
+from pairpick.sfm.project.layout import PREVIOUS, SPARSE
 
-FORMAT_VERSION = 3  # the folder without a record counts as 1
+FORMAT_VERSION = 4  # the folder without a record counts as 1
 RECORD = "project.json"
 
 
@@ -54,6 +55,7 @@ class ProjectRecord:
     mapped_from: str = ""  # and one of the photos
     frame: dict[str, Any] = field(default_factory=lambda: {"kind": "kept"})
     verdict: str = ""
+    verdicts: list[str] = field(default_factory=list)  # each model's, since version 4
     zooming: list[str] = field(default_factory=list)  # photos whose one camera can't hold them
     other_frames: list[dict[str, Any]] = field(default_factory=list)  # of sparse/1 and so on
     denied: list[list[str]] = field(default_factory=list)  # the pairs in the `deny` lists
@@ -90,3 +92,17 @@ def read_record(folder: Path) -> ProjectRecord:
         raise PairpickError(
             f"{folder / RECORD} can't be read; run with the inputs and --overwrite."
         ) from error
+
+
+def recorded_verdict(model: Path) -> str:
+    """What its project calls the model in that folder; empty if it is no project's."""
+    folder = model.resolve()
+    folder, number = (folder.parent, int(folder.name)) if folder.name.isdecimal() else (folder, 0)
+    if not is_record(folder.parent / RECORD):
+        return ""
+    record = read_record(folder.parent)
+    verdicts = {
+        SPARSE: record.verdicts or [record.verdict],
+        PREVIOUS: [record.previous.get("verdict", "")],
+    }
+    return "".join(verdicts.get(folder.name, [])[number : number + 1])

@@ -17,7 +17,7 @@ from pairpick.core.errors import PairpickError, listing
 from pairpick.core.names import Spellings
 from pairpick.core.options import camera_is_given, optional_path, starting_model
 from pairpick.core.remembering import Flags, files_in, lasting
-from pairpick.core.results import BAD, Changes, Frame, Frames, Progress
+from pairpick.core.results import BAD, DOUBTFUL, Changes, Frame, Frames, Progress
 from pairpick.indexing.build import update_index
 from pairpick.indexing.lineage import changes_between
 from pairpick.indexing.remembered import lineage_of, with_paths_as_names
@@ -60,12 +60,15 @@ _MAPPING = {
         "cameras",
         "camera_model",
         "camera_params",
+        "hold_camera",
         "seed",
         "keep_fixed",
         "rig_config",
     ),
     *("k", "max_pairs", "min_chance", "max_gps_distance", "skip_same_shot", "keep_look_alikes"),
 }
+
+NOTHING_TO_HOLD = "--hold-camera needs a lens to hold; add --camera-params, or --reset hold-camera."
 
 
 class Mapped(NamedTuple):
@@ -116,6 +119,8 @@ class Run:
         also_reading(files_in(settings.remembered()))
         if camera_is_given(options := settings.match):
             colmap.call(require_camera, starting_model(options), options.camera_params)
+        if options.hold_camera and not (options.camera_params or options.rig_config):
+            raise PairpickError(NOTHING_TO_HOLD)
         named = name_inputs(inputs, folder.path, last.inputs)
         record = replace(folder.record or last, inputs=named, settings=settings.remembered())
         if afresh or (pending and not pending.frame):
@@ -225,7 +230,9 @@ class Run:
             new = ~np.isin(update.index.photos.facts["key"], [b"", *self.had.values()])
             mapped = [self.had.get(name, b"") for model in old for name in model.names]
             lost = np.isin(update.index.photos.facts["key"], mapped)
-            models = modelling.grow(kept, before.zooming, new, lost)
+            verdicts = before.verdicts or [before.verdict] * len(old)
+            good = [verdicts[_number_of(model, old)] not in (DOUBTFUL, BAD) for model in kept]
+            models, kept = modelling.grow(kept, good, before.zooming, new, lost), modelling.unmoved
         else:
             models, kept = modelling.map_afresh(), []
         photos = update.index.photos
@@ -241,8 +248,8 @@ class Run:
         for model in models:
             facts, images = facts_of(update, model), model.images
             if any(np.isin(own.images, images).all() for own in kept):
-                number = max(range(len(old)), key=lambda n: np.isin(images, old[n].images).sum())
-                placed.append((model, measured(Frame(**frames[number]), model, facts)))
+                frame = Frame(**frames[_number_of(model, old)])
+                placed.append((model, measured(frame, model, facts)))
             else:
                 shared = [len(set(anchor.model.names) & set(model.names)) for anchor in anchors]
                 # One of several scenes that is new has no frame to keep, and is no misfit.
@@ -280,6 +287,11 @@ class Run:
     def _listed(self, index: Index) -> object:
         names = index.photos.names
         return Rules(index, self.settings.pairs, np.ones(len(names), bool), names).named(names)
+
+
+def _number_of(model: Model, old: list[Model]) -> int:
+    """Of the old model that it goes on from."""
+    return max(range(len(old)), key=lambda n: np.isin(model.images, old[n].images).sum())
 
 
 def _remembered(folder: Folder, last: ProjectRecord, inputs: Sequence[Path], afresh: bool) -> Flags:

@@ -1,13 +1,12 @@
 """One model, with descriptors of its points, in which a new photo's camera can be found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from pairpick.colmap.database import open_database
 from pairpick.core.errors import PairpickError
@@ -27,7 +26,6 @@ from pairpick.photos.orientation import (
     upright_size,
 )
 from pairpick.photos.projection import fit_projection, unit_vectors
-from pairpick.photos.reading import PhotoFile
 from pairpick.runtime.helper import Helper
 from pairpick.sfm.colmap.cameras import plain_camera
 from pairpick.sfm.colmap.resection import resect
@@ -35,20 +33,15 @@ from pairpick.sfm.geometry.crops import allowing_for_crop
 from pairpick.sfm.geometry.model import Model, Observations
 from pairpick.sfm.mapping.model_files import pose_at
 from pairpick.sfm.matching.cameras import GUESSED_FOCAL
-from pairpick.sfm.matching.matcher import CACHED_PHOTOS, SAMPLE_PHOTOS, find_in_file
+from pairpick.sfm.matching.matcher import CACHED_PHOTOS, SAMPLE_PHOTOS
 from pairpick.sfm.matching.views import pixel_of
 from pairpick_index import Array
 
 FEWEST_INLIERS = 20  # chance reaches about half of this among look-alike textures
 CAMERAS = 2  # of the model's, of the photo's size, are tried before its focal length is left free
 WINDOW = 0.05  # of the frame, around where patches put a point; wider holds more wrong features
-# In a model of another program, a feature this many pixels from an observation describes it.
-SAME_KEYPOINT, OWN_FEATURES = 1.5, 8000
 TOO_FEW = "shares too few points with the model"
 CROPPED = "may be cut off-centre, and shows too little depth to tell"
-
-# For a row of the model, those of its observations that have descriptors, and the descriptors.
-Describing = Callable[[int], tuple[Observations, Array]]
 
 
 class NewPhoto(NamedTuple):
@@ -56,43 +49,27 @@ class NewPhoto(NamedTuple):
     features: Features
 
 
-def from_database(path: Path, model: Model) -> Describing:
-    def described(row: int) -> tuple[Observations, Array]:
-        with open_database(path, unchanging=True) as database:
-            descriptors = database.features(int(model.images[row])).descriptors
-        if (seen := model.seen_by(row)).keypoint.max(initial=0) >= len(descriptors):
-            raise PairpickError(f"{path} is not the model's; run `reconstruct` again.")
-        return seen, descriptors[seen.keypoint]
-
-    return described
-
-
-def from_photos(images: Path, model: Model) -> Describing:
-    """A model holds no descriptors, and its database may be gone or hold another kind."""
-
-    @lru_cache(SAMPLE_PHOTOS)
-    def described(row: int) -> tuple[Observations, Array]:
-        seen, camera, path = model.seen_by(row), model.camera(row), images / model.names[row]
-        if (found := find_in_file(PhotoFile(path), OWN_FEATURES)) is None:
-            raise PairpickError(f"{path} can't be read; give --images the model's own photos.")
-        keypoints, descriptors = found.features
-        reach = SAME_KEYPOINT * pixel_of(camera)
-        gaps, rows = KDTree(seen.pixels).query(keypoints[:, :2], distance_upper_bound=reach)
-        return seen.take(rows[np.isfinite(gaps)]), descriptors[np.isfinite(gaps)]
-
-    return described
-
-
 class Site:
     def __init__(
         self,
         model: Model,
+        database: Path,
         frame: Frame | None,
-        described: Describing,
         options: LocateOptions,
         colmap: Helper,
+        full_size: Sequence[Camera] = (),
     ) -> None:
+        """`full_size` has further cameras to try, where the model's photos are shrunk copies."""
         self.model, self._frame, self._options, self._colmap = model, frame, options, colmap
+        self._full_size = full_size
+
+        def described(row: int) -> tuple[Observations, Array]:
+            with open_database(database, unchanging=True) as opened:
+                descriptors = opened.features(int(model.images[row])).descriptors
+            if (seen := model.seen_by(row)).keypoint.max(initial=0) >= len(descriptors):
+                raise PairpickError(f"{database} is not the model's; run `reconstruct` again.")
+            return seen, descriptors[seen.keypoint]
+
         sample = range(0, len(model), -(-len(model) // SAMPLE_PHOTOS))
         self._projection = fit_projection(np.concatenate([described(n)[1][::4] for n in sample]))
 
@@ -134,6 +111,7 @@ class Site:
         if len(pairs := np.unique(pairs, axis=0)) < FEWEST_INLIERS:
             return Pose(name, reason=TOO_FEW)
         known = [model.camera(row) for row in (*partners, *range(len(model)))]
+        known += self._full_size
         # A model of a turned video has its frames upright, so its cameras serve only in that frame.
         sizes, upright = {own.size for own in known}, upright_size(photo.size, photo.orientation)
         turned = not options.camera_params and photo.size not in sizes and upright in sizes
@@ -144,7 +122,9 @@ class Site:
         )
         shares = new.features.keypoints[pairs[:, 0], :2].astype(float) / photo.size
         pixels, points = points_upright(shares, orientation) * size, model.points[pairs[:, 1]]
-        fixed, free = self._cameras(known, size, tagged)
+        middle = points.mean(0)  # in UTM or ECEF, the solver would lose its digits
+        points = points - middle
+        fixed, free = self._cameras(known, size, tagged, exif.is_panorama(photo.tags, size))
         pixel = pixel_of(free or fixed[0])
         best = self._colmap.call(resect, pixels, points, fixed, free, pixel)
         if best is None or len(np.unique(pixels[best.fitting], axis=0)) < FEWEST_INLIERS:
@@ -155,20 +135,22 @@ class Site:
                 return Pose(name, reason=CROPPED)
         inliers = len(np.unique(pixels[best.fitting], axis=0))
         rotation = axes_as_stored(orientation) @ best.rotation
-        pose = pose_at(name, rotation, best.centre, best.camera, self._frame, inliers)
+        pose = pose_at(name, rotation, best.centre + middle, best.camera, self._frame, inliers)
         if orientation == 1:
             return pose
-        middle = points_as_stored(best.camera.matrix[:2, 2] / size, orientation) * photo.size
-        return replace(pose, principal_point=middle.tolist())
+        principal = points_as_stored(best.camera.matrix[:2, 2] / size, orientation) * photo.size
+        return replace(pose, principal_point=principal.tolist())
 
     def _cameras(
-        self, known: list[Camera], size: tuple[int, int], tagged: float
+        self, known: list[Camera], size: tuple[int, int], tagged: float, panorama: bool
     ) -> tuple[list[Camera], Camera | None]:
         """Those to try as they are, and one to be fitted. `tagged` is a focal length, or 0."""
         options, model = self._options, starting_model(self._options)
         if options.camera_params:
             return [Camera(model, size, tuple(options.camera_params), True)], None
-        if (family := LAYOUTS[model].family) == PANORAMA:
+        if (family := LAYOUTS[model].family) == PANORAMA or (
+            panorama and options.camera_model == "auto"
+        ):
             return [Camera.panorama(size)], None
         alike = (
             own for own in known if own.size == size and options.camera_model in ("auto", own.model)

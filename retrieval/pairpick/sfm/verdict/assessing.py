@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pairpick.core.edges import Edges, decode
+from pairpick.core.edges import Edges, components, decode, encode
 from pairpick.core.errors import count
 from pairpick.core.options import MatchOptions, PairOptions
 from pairpick.core.results import BAD, DOUBTFUL, JOIN_VISITS, Frame, Reason, Skipped
@@ -21,7 +21,8 @@ from pairpick.sfm.colmap.outcomes import Outcomes
 from pairpick.sfm.geometry.frame import Facts, Fit, find_frame
 from pairpick.sfm.geometry.model import Model, model_numbers
 from pairpick.sfm.matching.cameras import LENS, Lens
-from pairpick.sfm.matching.lenses import exif_focals
+from pairpick.sfm.matching.lenses import stated_focals
+from pairpick.sfm.matching.matched import Matched
 from pairpick.sfm.matching.matcher import FEATURES
 from pairpick.sfm.matching.suspects import Suspects
 from pairpick.sfm.matching.update import DatabaseUpdate
@@ -34,6 +35,7 @@ from pairpick_index import Array
 BLANK, UNREAD, DENIED = "blank", "could not be read", "has no pair that the flags allow"
 ALONE, OUTSIDE = "matches no other photo", "matches only photos outside the model"
 TOO_FEW = "shares too few points with the model to be placed"
+PARTED = "parted from the rest by the pairs that you denied"
 ONE_PLACE = ", which shows the same place in a way that SIFT can't match"
 TRY_RECONSTRUCT = "Run `pairpick reconstruct` on the photos, which tries other starts, or add more."
 _REMEDIES = {
@@ -75,8 +77,9 @@ def limiting_flags(options: MatchOptions, pairs: PairOptions) -> str:
     return f"{' or '.join(given)} (pass {resets})" if given else ""
 
 
-def assess(update: DatabaseUpdate, sound: Outcomes, model: Model, flags: str) -> Assessment:
-    """`sound` has the pairs that the mapper was given."""
+def assess(matched: Matched, model: Model, flags: str) -> Assessment:
+    """Against the pairs that the mapper was given."""
+    update, sound, suspects = matched.update, matched.sound(), matched.suspects
     index, photos = update.index, photos_of(update.index, model)
     row_of = np.full(len(index.photos), -1)
     row_of[photos] = np.arange(len(photos))
@@ -88,10 +91,11 @@ def assess(update: DatabaseUpdate, sound: Outcomes, model: Model, flags: str) ->
         sound.inliers,
         sound.kinds == Kind.TURN,
         index.shots_apart(edges) == 1,
+        np.isin(sound.codes, suspects.only_in_part),
         matched_views(update.database, index.photos.names, sound),
     )
     fit = find_frame(model, facts_of(update, model))
-    return Assessment(model, pairs, fit, update.pixel(photos), exif_focals(update, model), flags)
+    return Assessment(model, pairs, fit, update.pixel(photos), stated_focals(update, model), flags)
 
 
 def chosen_cameras(update: DatabaseUpdate, model: Model) -> list[str]:
@@ -121,14 +125,18 @@ def wrong_flags(update: DatabaseUpdate, zooming: Sequence[str]) -> Iterator[Reas
 
 
 def on_look_alikes(suspects: Suspects, index: Index, model: Model) -> Iterator[Reason]:
-    held, undecided = set(model.names), suspects.named(index.photos.names).undecided
-    if pairs := [pair for pair in undecided if held.issuperset(pair)]:
+    if questions := suspects.questions(photos_of(index, model)):
+        sizes = " and ".join(count(len(side), "photo") for side in questions[0][:2])
+        more = f" So may {count(len(questions) - 1, 'more such pair')} of groups." * (
+            len(questions) > 1
+        )
+        photos = np.unique(np.concatenate([side for own in questions for side in own[:2]]))
         yield Reason(
             "look-alikes",
             DOUBTFUL,
-            f"The model may be folded: {count(len(pairs), 'pair')} may show two like places.",
-            "Look at them in the report, mark the wrong ones or add photos between, and run again.",
-            list(dict.fromkeys(name for pair in pairs for name in pair)),
+            f"The model may be folded: {sizes} may show two like places.{more}",
+            "Add photos between them, or mark them in the report as two places, and run again.",
+            [index.photos.names[photo] for photo in photos],
         )
 
     inside = np.isin(suspects.graph.a, photos_of(index, model))
@@ -179,9 +187,18 @@ def left_out(
         scenes[photos_of(index, model)[0]]: n for n, model in reversed(list(enumerate(models)))
     }
     # Models of one scene that no verified pair joins, and yet whose photos overlap.
-    visits = same_places(index, number)
+    visits = same_places(index, number, rules.denied)
+    # Those that a denied pair would join to the largest model of their scene.
+    piece = components(decode(np.setdiff1d(encode(*outcomes.verified), rules.denied)), len(names))
+    ends = np.hstack([denied := decode(rules.denied), denied[::-1]])
+    mains = np.isin(number, list(first.values()))
+    parted = np.isin(piece, piece[ends[0, mains[ends[1]]]]) & ~np.isin(piece, piece[mains])
 
     def why(photo: int) -> str:
+        if parted[photo] and outcomes.present[photo]:
+            return (
+                f"in the smaller model {number[photo]}, {PARTED}" if number[photo] > 0 else PARTED
+            )
         if number[photo] > 0:
             largest = first[scenes[photo]]
             if any({largest, number[photo]} <= set(own) for own in visits):
@@ -211,6 +228,8 @@ def on_left_out(index: Index, photos: Sequence[Skipped], flags: str) -> Iterator
         remedy = _REMEDIES.get(cause, _REMEDIES[OUTSIDE])
         if cause.endswith(ONE_PLACE):
             remedy = JOIN_VISITS
+        elif cause.endswith(PARTED):
+            remedy = "If they do show one place, add photos between them, or undo those marks."
         elif cause == DENIED:
             remedy = "Loosen --deny or --max-gps-distance."
         elif flags and cause not in (UNREAD, MIRRORED):

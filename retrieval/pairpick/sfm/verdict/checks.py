@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pairpick.core.edges import Edges
 from pairpick.core.errors import count
 from pairpick.core.results import BAD, DOUBTFUL, GOOD, Reason
 from pairpick.geometry.cameras import PERSPECTIVE
@@ -22,7 +23,7 @@ OUTWEIGHED = 0.4  # of a photo's matches; so many are not a few repeated windows
 JUMP = 12.0  # times the usual step, between photos that match at least as well as usual
 RIM_RATIO, RIM_ERROR = 1.8, 0.6  # times the error in the middle, and in pixels of the features
 USUAL_FOCALS = 0.25, 12.0  # longer sides
-FOCAL_RATIO = 1.5  # to the one in EXIF; over flat ground, a sound model is off by up to a third
+FOCAL_RATIO = 1.35  # to the stated one; over flat ground, a sound model is off by up to a third
 GPS_MISS = 6.0  # times the fixes' own error
 
 
@@ -32,7 +33,7 @@ class Assessment:
     pairs: Pairs
     fit: Fit
     pixel: float  # the side, in the files' pixels, of one that features were found at
-    exif_focals: Array  # (n,) pixels, or 0
+    stated_focals: Array  # (n,) pixels, by EXIF or by the user; or 0
     flags: str = ""  # those of the user's that may have cost matches, such as "--max-pairs"
 
     @cached_property
@@ -83,14 +84,32 @@ class Assessment:
             text = "The model has two photos, and no third to check them by."
             yield Reason("points", BAD, text, "Add photos that overlap both.", self.model.names)
 
+    @cached_property
+    def _against(self) -> Array:
+        """(pairs,) bool. The model is right to ignore the matches to a second copy of an object."""
+        strong = (self.pairs.inliers >= STRONG) & ~self.pairs.in_part
+        return measures.contradicted(self.model, self.pairs) & strong
+
+    @cached_property
+    def _outweighed(self) -> Array:
+        inliers = self.pairs.inliers
+        counting = inliers * (self._against | ~self.pairs.in_part)
+        return self._per_photo(inliers * self._against) > OUTWEIGHED * self._per_photo(counting)
+
+    @property
+    def contradicted(self) -> Edges:
+        """By the model's rows: the contradicted pairs of the photos that a reason names for it."""
+        a, b = edges = self.pairs.edges
+        return edges.take(
+            self._against & (self._outweighed[a] | self._outweighed[b] | self.pairs.next_shot)
+        )
+
     def _agreement(self) -> Iterator[Reason]:
-        model, pairs = self.model, self.pairs
-        against = measures.contradicted(model, pairs) & (pairs.inliers >= STRONG)
-        outweighed = self._per_photo(pairs.inliers * against)
-        remedy = "Look at them in the report, mark any pair of two places as wrong, and run again."
+        model, pairs, against = self.model, self.pairs, self._against
+        remedy = "The report lists those pairs. Mark any that shows two places, and run again."
         yield from self._on(
             "pairs",
-            outweighed > OUTWEIGHED * self._per_photo(pairs.inliers),
+            self._outweighed,
             "The cameras contradict many of the verified matches of {}.",
             remedy,
         )
@@ -115,25 +134,41 @@ class Assessment:
             text = f"The error is {rim / middle:.1f} times as large at the frame's edge as within."
             remedy = "Try --camera-model OPENCV, or OPENCV_FISHEYE for a very wide lens."
             yield Reason("edge", DOUBTFUL, text, remedy, [])
-        focals = np.array([camera.focal for camera in cameras])
-        unlikely = ~has_usual_focals(model)
-        ratios = np.where(self.exif_focals > 0, focals / np.maximum(self.exif_focals, 1), 1)
-        unlikely |= np.maximum(ratios, 1 / ratios) > FOCAL_RATIO
         yield from self._on(
             "focal",
-            unlikely & plain & ~self.without_depth,
-            "The focal length of {} is unlikely, or far from the one in EXIF.",
+            ~has_usual_focals(model) & ~self.without_depth,
+            "The focal length of {} is one that no usual lens has.",
             "Give it with --camera-params, or try --cameras single if one lens took them all.",
         )
+        focals, stated = np.array([camera.focal for camera in cameras]), self.stated_focals
+        ratios = np.where(stated > 0, focals / np.maximum(stated, 1), 1)
+        ran = (np.maximum(ratios, 1 / ratios) > FOCAL_RATIO) & plain & ~self.without_depth
+        if len(rows := np.flatnonzero(ran & has_usual_focals(model))):
+            yield Reason(
+                "focal",
+                DOUBTFUL,
+                f"The focal length of {count(len(rows), 'photo')} has run from "
+                f"{np.median(stated[rows]):,.0f} to {np.median(focals[rows]):,.0f} pixels.",
+                "If you know the lens, give it with --camera-params and --hold-camera.",
+                [model.names[row] for row in rows],
+            )
 
     def _gps(self) -> Iterator[Reason]:
         fixes, misses = self.fit.fixes, self.fit.misses
-        if fixes and np.median(misses) > GPS_MISS * fixes.error:
+        if fixes and self.fit.is_bowed:
+            yield Reason(
+                "bowed",
+                DOUBTFUL,
+                f"The model is bowed by {self.fit.bow:.1f} m against its GPS positions.",
+                "Add some oblique photos, or give the lens by --camera-params and --hold-camera.",
+                [],
+            )
+        elif fixes and np.median(misses) > GPS_MISS * fixes.error:
             worst = fixes.rows[np.argsort(-misses)[: len(misses) // 2]]
             yield Reason(
                 "gps",
                 DOUBTFUL,
-                f"Half of the cameras are over {np.median(misses):.0f} m from their GPS positions.",
+                f"Half of the cameras are over {np.median(misses):.1f} m from their GPS positions.",
                 "Compare the model with the map in the report. Either it is bent, or the GPS is.",
                 [self.model.names[photo] for photo in worst],
             )

@@ -23,6 +23,7 @@ class Pairs(NamedTuple):
     inliers: Array
     turns: Array  # bool: the camera only turned
     next_shot: Array  # bool: one photo follows the other
+    in_part: Array  # bool: they match on one part of what both show, as two copies of an object do
     views: Callable[[int], tuple[View, View]]  # a row's matches
 
 
