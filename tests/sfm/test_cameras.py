@@ -1,8 +1,9 @@
 import struct
 
 import numpy as np
+import pycolmap
 import pytest
-from commands import ok
+from commands import ok, refused
 from databases import rows
 from pictures import as_stored, copy_of, encoded, exif_with, mural, save
 from PIL import ExifTags, Image
@@ -106,3 +107,13 @@ def test_keypoints_have_the_angles_of_the_pixels_as_stored(tmp_path, orientation
     nearest = (tagged.descriptors.astype(int) @ plain.descriptors.T.astype(int)).argmax(1)
     turns = np.exp(1j * (tagged.keypoints[:, 3] - plain.keypoints[nearest, 3]))
     assert np.median(np.abs(np.angle(turns))) < 0.1
+
+
+def test_a_held_camera_keeps_its_lens_and_a_free_one_does_not(small, tmp_path):
+    command = "reconstruct", small / "images", "-o", tmp_path / "out", "--max-features", 500
+    assert "--camera-params" in refused(*command, "--hold-camera")
+    lens = "--camera-model", "SIMPLE_RADIAL", "--camera-params", "290,160,120,0.01"
+    for flags in (lens, ("--hold-camera",)):
+        ok(*command, *flags)
+        [camera] = pycolmap.Reconstruction(tmp_path / "out/sparse/0").cameras.values()
+        assert (camera.params.tolist() == [290, 160, 120, 0.01]) == ("--hold-camera" in flags)

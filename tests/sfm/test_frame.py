@@ -84,6 +84,15 @@ def test_a_straight_line_of_flight_does_not_roll_the_model():
     assert fit.move.scale * ASKEW.scale == pytest.approx(1, abs=0.03)
 
 
+def test_gimbal_tags_that_stay_the_same_while_the_cameras_turn_do_not_tilt_the_model():
+    headings, random = np.linspace(0, 50, 8), np.random.default_rng(0)
+    centres = [(90 * np.sin(h), -90 * np.cos(h), 40) for h in np.radians(headings)]
+    rotations = [looking(heading, -21) for heading in headings]
+    model = model_of(centres, rotations, random.normal(0, (20, 20, 3), (300, 3)))
+    level = facts(model, noisy(model.centres, 0.2))._replace(downs=np.tile([0.0, 1, 0], (8, 1)))
+    assert tilt(find_frame(model.moved(ASKEW), level)) < 3
+
+
 def test_fixes_without_altitudes_give_scale_and_north_but_no_tilt():
     model = flight()
     known = facts(model, model.centres, downs=True)

@@ -14,7 +14,15 @@ from pairpick.sfm.verdict.measures import Pairs
 TRUE = flight()
 
 
-def reasons(model, truth=TRUE, turns=False, exif_focal=900.0, flags="", in_part=lambda a, _: a < 0):
+def reasons(
+    model,
+    truth=TRUE,
+    turns=False,
+    exif_focal=900.0,
+    flags="",
+    in_part=lambda a, _: a < 0,
+    error=np.nan,
+):
     """The matches and the GPS are those of `truth`."""
     a, b = np.nonzero(np.triu(truth.shared.toarray() > 60, 1))
 
@@ -25,7 +33,7 @@ def reasons(model, truth=TRUE, turns=False, exif_focal=900.0, flags="", in_part=
 
     inliers = truth.shared.toarray()[a, b].astype(int)
     pairs = Pairs(Edges(a, b), inliers, np.full(len(a), turns), b - a == 1, in_part(a, b), views)
-    fit = find_frame(model, facts(truth, truth.centres))
+    fit = find_frame(model, facts(truth, truth.centres, error=error))
     found = Assessment(model, pairs, fit, 1.0, np.full(len(model), exif_focal), flags).reasons()
     return {reason.check: reason for reason in found}
 
@@ -73,4 +81,7 @@ def test_error_towards_the_edge_an_unlikely_focal_length_and_a_bow_are_noticed()
     assert reasons(edged).keys() == {"edge"}
     assert reasons(TRUE, exif_focal=2000.0).keys() == {"focal"}
     bow = np.outer((TRUE.centres[:, 1] - 42) ** 2 / 25, (0, 0, 1))
-    assert "is bowed by" in reasons(replace(TRUE, centres=TRUE.centres + bow))["bowed"].text
+    assert {"gps", "bowed"} & reasons(replace(TRUE, centres=TRUE.centres + bow)).keys()
+    domed = replace(TRUE, centres=TRUE.centres + 1.3 * bow / np.ptp(bow[:, 2]))
+    assert "is bowed by 1.3 m" in reasons(domed, error=0.02)["bowed"].text
+    assert reasons(domed) == {}  # ordinary fixes can't tell

@@ -221,7 +221,8 @@ def next_command(
     if options.project or options.prefix or options.strip_prefix or not pairs:
         return command + (flags[1] if flags else "")
     if flags and whole:
-        extract = f"colmap feature_extractor --database_path database.db --image_path {quoted(words['images'])}"
+        extract = "colmap feature_extractor --database_path database.db --image_path "
+        extract += quoted(words["images"])
         return f"{extract}{flags[0]} && {command}{flags[1]}"
     listed: Flags = {"allow": [str(path)], "max_pairs": pairs}
     if options.safe_names:  # that folder has only the list's photos, under names of its own
