@@ -159,7 +159,7 @@ def test_the_questions_that_people_bring(page, heap, tmp_path, kind, screen):
     save_marks(page, tmp_path)
     command = shlex.split(page.text("#command"))
     assert command[-2:] == ["--deny", "deny.txt"]
-    assert ("match" if kind == "verified" else "export") in command
+    assert ("match" if kind == "verified" else "pairs") in command
     ok("export", heap / "index", "-o", tmp_path / "p", "--deny", tmp_path / "deny.txt")
     lost = unordered(pairs_in(heap / "pairs.txt")) - unordered(pairs_in(tmp_path / "p"))
     assert lost == {frozenset(wrong)}
@@ -223,9 +223,12 @@ def test_photos_between_like_houses_mend_the_fold_as_the_page_says(page, street,
 def test_one_mark_parts_two_places_and_the_next_page_says_so(page, street, tmp_path):
     first, second = page.run("const [q] = data.questions; return [q.first, q.second]")
     page.click(".question input")
+    page.click("#undo-all")
+    assert page.run("return denied.size") == 0
+    page.click(".question input")
     save_marks(page, tmp_path / "out")
     assert len(pairs_in(tmp_path / "out/deny.txt")) == len(first) * len(second) > 1
-    run_shown(page, "#command", tmp_path / "out")
+    run_shown(page, "#next pre", tmp_path / "out")  # which now names the saved file
     page.open(tmp_path / "out/report.html")
     assert "the pairs that you denied" in page.text("#reasons")
     assert "SIFT" not in page.text("header") and "Nothing" not in page.text("#lists")

@@ -112,8 +112,8 @@ def test_keypoints_have_the_angles_of_the_pixels_as_stored(tmp_path, orientation
 def test_a_held_camera_keeps_its_lens_and_a_free_one_does_not(small, tmp_path):
     command = "reconstruct", small / "images", "-o", tmp_path / "out", "--max-features", 500
     assert "--camera-params" in refused(*command, "--hold-camera")
-    lens = "--camera-model", "SIMPLE_RADIAL", "--camera-params", "290,160,120,0.01"
+    lens = "--camera-model", "SIMPLE_RADIAL", "--camera-params", "281,160,120,0.001"
     for flags in (lens, ("--hold-camera",)):
         ok(*command, *flags)
         [camera] = pycolmap.Reconstruction(tmp_path / "out/sparse/0").cameras.values()
-        assert (camera.params.tolist() == [290, 160, 120, 0.01]) == ("--hold-camera" in flags)
+        assert (camera.params.tolist() == [281, 160, 120, 0.001]) == ("--hold-camera" in flags)

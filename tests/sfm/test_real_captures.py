@@ -49,3 +49,13 @@ def test_a_drone_whose_gimbal_tags_are_zero_is_level_and_growth_measures_it_agai
     stored = json.loads((tmp_path / "out/sparse/frame.json").read_text())
     assert stored["gps_error"] == after.frame.gps_error
     np.testing.assert_allclose(after.poses[0].centre, before.poses[0].centre, atol=1e-6)
+
+
+def test_a_lens_that_internet_photos_measured_wrongly_costs_no_model(data, tmp_path):
+    result = pairpick.reconstruct(data / "scenes/church/images", tmp_path)
+    assert len(result.models[0].registered) >= 15
+
+
+def test_a_phone_whose_exif_has_the_wrong_focal_length_is_not_doubted(data, tmp_path):
+    result = pairpick.reconstruct(data / "scenes/lund/images", tmp_path)
+    assert result.verdict == "good" and "contradict EXIF" in result.cameras[0]

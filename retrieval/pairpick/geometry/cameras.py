@@ -94,6 +94,11 @@ class Camera:
             params[layout.focals + 2] = distortion
         return replace(self, params=tuple(params))
 
+    def has_shape(self, size: tuple[int, int]) -> bool:
+        """Whether its photo could have been resized so, with each side rounded to a pixel."""
+        (width, height), (other_width, other_height) = self.size, size
+        return abs(width * other_height - height * other_width) <= max(width + height, sum(size))
+
     def resized(self, size: tuple[int, int]) -> "Camera":
         """For the same photo at another size."""
         x, y = (new / old for new, old in zip(size, self.size, strict=True))

@@ -22,10 +22,14 @@ _OF_THE_CAPTURE = ("rig", "keep_fixed")
 def export_words(index: Index, flags: Flags) -> list[object]:
     """Writes the list of these `flags` again. A list that has no file yet gets a name."""
     rest = spelled({name: value for name, value in flags.items() if name != "output"})
+    folder = index.photos.folder
     output = Path(flags["output"]) if "output" in flags else "checked-pairs.txt"
-    if is_cached(index.photos.folder) and "output" in flags:  # a page can't name the cache
-        return ["pairs", *index.inputs(), "-o", output, *spelled(_selection(index)), *rest]
-    return ["export", index.photos.folder, "-o", output, *rest]
+    # `pairs` makes its own list again, so that the index goes on knowing that list's flags.
+    own = flags.get("output", "") == index.manifest.pair_list.get("output")
+    if "output" not in flags or not (is_cached(folder) or (own and "image_list" not in flags)):
+        return ["export", folder, "-o", output, *rest]
+    named = () if is_cached(folder) else ("--index", folder)  # a page can't name the cache
+    return ["pairs", *index.inputs(), "-o", output, *named, *spelled(_selection(index)), *rest]
 
 
 def with_report(words: list[object], index: Index, page: Path, flags: Flags) -> list[list[object]]:

@@ -9,6 +9,8 @@ const marked = new Set(); // of this report's pairs
 const applied = new Set(data.denied.map(lineOf)); // the pairs that this run was denied
 const denied = new Set(); // the lines of the next deny.txt, which replaces the last
 const UNDONE = "-"; // before a line that was taken back
+// A model that no project keeps is not made again by this page's command.
+const APPLIED = data.models && !data.verdict && !data.projectVerdict ? "Applied to the pairs. Map again for the model to follow." : "Applied: this run left it out.";
 let changes = new Set();
 const questionBoxes = new Map(); // each checkbox that stands for many lines, and those lines
 const SAVED = `${STORE} saved`;
@@ -37,11 +39,12 @@ function markLines(lines, wrong) {
   showMarked();
 }
 
+const hasNewMarks = () => denied.size !== applied.size || [...denied].some((line) => !applied.has(line));
 const mark = (pair, wrong) => markLines([denyLine(pair)], wrong);
 
 function markCard(line) {
   const [ends, wrong] = [photosIn(line), denied.has(line)];
-  const state = !wrong ? "Still denied: save, and run again, to undo it." : applied.has(line) ? "Applied: this run left it out." : "Not applied yet.";
+  const state = !wrong ? "Still denied: save, and run again, to undo it." : applied.has(line) ? APPLIED : "Not applied yet.";
   return make(
     "div",
     { className: `card marked ${applied.has(line) && wrong ? "applied" : ""}` },
@@ -62,7 +65,15 @@ function showMarked() {
   byId("unsaved").hidden = lines.every((line) => applied.has(line) && denied.has(line));
   byId("outdated").hidden = saved === null || saved === denyText();
   byId("saving").hidden = !denied.size && !applied.size && byId("outdated").hidden;
+  byId("undo-all").hidden = denied.size < 2;
+  showNextSteps();
   for (const [box, own] of questionBoxes) box.checked = own.every((line) => denied.has(line));
+}
+
+function goToSave() {
+  choose({});
+  byId("save").scrollIntoView({ block: "center" });
+  byId("save").focus();
 }
 
 function startMarks() {
@@ -78,11 +89,8 @@ function startMarks() {
     const href = URL.createObjectURL(new Blob([saved], { type: "text/plain" }));
     make("a", { href, download: "deny.txt" }).click();
   };
-  byId("to-save").onclick = () => {
-    choose({});
-    byId("save").scrollIntoView({ block: "center" });
-    byId("save").focus();
-  };
+  byId("to-save").onclick = goToSave;
+  byId("undo-all").onclick = () => markLines([...denied], false);
   window.onstorage = window.onfocus = refresh;
   refresh();
 }

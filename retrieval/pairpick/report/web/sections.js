@@ -10,6 +10,7 @@ function reasonItem({ text, remedy, photos: names }) {
 
 function nextSteps(number, model) {
   const step = (words, command) => [make("p", {}, words), make("pre", {}, command)];
+  if (hasNewMarks()) return [...step("Your marks are not applied yet. Save deny.txt beside this page, then run in its folder:", data.commands.withMarks), make("button", { onclick: goToSave }, "Go to Save")];
   const useList = data.commands.useList ? step(`This page shows the list ${data.list}. To use it, run in this page's folder:`, data.commands.useList) : [];
   if (!data.models) return [...useList, ...step("To go on to a model with pairpick, run in this page's folder:", data.commands.toModel)];
   if (!data.verdict) return data.projectVerdict && data.projectVerdict !== "good" ? [note("The project's own report.html gives the reasons.")] : [];
@@ -21,13 +22,18 @@ function nextSteps(number, model) {
   return [...again, files, ...step("To prepare it for Gaussian splatting, run in that folder:", data.commands.toSplat)];
 }
 
+let modelForSteps = 0;
+function showNextSteps(number = modelForSteps) {
+  byId("next").replaceChildren(...nextSteps((modelForSteps = number), data.models?.[number]));
+}
+
 /** All that follows the model that is shown, if there is one. */
 function showFacts(shownNumber) {
   const [{ total }, model] = [data, data.models?.[shownNumber]];
   const masked = data.fixed ? [`An overlay or border that is fixed in the frame was masked in ${count(data.fixed, "photo")}.`] : [];
   const way = [...(model?.lenses ?? []).slice(0, 3).map((words) => `Camera: ${words}.`), model?.rig && `Rig: ${model.rig}.`, model?.frame && `Frame: ${model.frame}.`];
   byId("advice").textContent = [...(data.verdict ? way : adviceOnPairs()), ...masked].filter(Boolean).join(" ");
-  byId("next").replaceChildren(...nextSteps(shownNumber, model));
+  showNextSteps(shownNumber);
   const of = data.models?.length > 1 ? ` of model ${shownNumber}` : "";
   const figures = [
     ["Photos", total],
@@ -115,6 +121,7 @@ function questionCard({ first, second, pairs }) {
     ...titled("The pairs that join them", pairs, pairCard, "gallery", FIRST_CARDS),
     make("p", {}, "Photos taken between the two sides would settle it, and keep the model in one piece."),
     make("label", {}, box, " They are two places: deny every pair between them"),
+    make("p", {}, make("button", { onclick: goToSave }, "Go to Save")),
   );
 }
 
@@ -153,7 +160,7 @@ function showSections() {
     ["Not in the project", data.absent, photoLink],
   ].flatMap((list) => titled(...list, "names", 2 * FIRST_CARDS));
   // A model from elsewhere comes with no reasons.
-  const unplaced = data.models && !data.verdict ? photos.filter((photo) => !absent.has(photo) && modelOf(photo) < 0).map((photo) => ({ name: data.names[photo], reason: "not in the model" })) : data.leftOut;
+  const unplaced = data.models && !data.verdict ? photos.filter((photo) => !absent.has(photo) && modelOf(photo) < 0).map((photo) => ({ name: data.names[photo], reason: data.groups[photo] < 0 ? `has no ${LIKELY} partner` : "not placed by the mapper" })) : data.leftOut;
   lists.unshift(...titled("Left out of the model", unplaced.filter(({ name }) => photoNamed.has(name)), leftOutCard, "gallery left-out", 2 * FIRST_CARDS));
   byId("lists").append(...(lists.length ? lists : ["Nothing."]));
   for (const button of document.querySelectorAll("nav button")) {

@@ -39,7 +39,6 @@ class Modelling:
         self.scenes = np.zeros(len(self._names), int)
         self.zooming: list[str] = []  # as a `SceneMapper`'s, for all scenes
         self.unmoved: list[Model] = []  # the old models whose cameras growth has left in place
-        self._focals_held = np.zeros(len(self._names), bool)
         self._rig_held = self.rig is not None and bool(np.isfinite(self.rig.poses).all())
 
     def map_afresh(self) -> list[Model]:
@@ -123,7 +122,7 @@ class Modelling:
         return np.isin(self.scenes, self.scenes[photos_of(self.update.index, model)])
 
     def _mapper(self, scene: Array) -> SceneMapper:
-        way = Way(self._seed, bool(self._focals_held[scene].any()), self._rig_held)
+        way = Way(self._seed, rig_held=self._rig_held)
         return SceneMapper(self.matched, scene, way)
 
     def _mapped(self, scenes: list[Array]) -> list[Model]:
@@ -135,9 +134,8 @@ class Modelling:
             for done, ((mapper, job), own) in enumerate(zip(jobs, found, strict=True), 1):
                 mapper.done.append((job, own))
                 self.update.progress("Mapping scenes", done, len(jobs))
-        for scene, mapper in zip(scenes, mappers, strict=True):
+        for mapper in mappers:
             models += map_scene(mapper)
-            self._focals_held[scene] = mapper.way.focals_held
             self.zooming += mapper.zooming
         return models
 

@@ -15,42 +15,21 @@ from pairpick.core.edges import Edges, components
 from pairpick.judging.graph import Finding
 from pairpick.sfm.colmap.mapper import register
 from pairpick.sfm.geometry.model import WEAK, Model, model_numbers
+from pairpick.sfm.mapping.exif_focal import check_exif_focal
 from pairpick.sfm.mapping.scene_mapper import OWN_RUN, SceneMapper, review
-from pairpick.sfm.matching.cameras import LENS, Lens
-from pairpick.sfm.matching.lenses import focal_drift, part_cameras, stated_focals, zooming
-from pairpick.sfm.matching.suspects import Suspects
-from pairpick.sfm.verdict.checks import has_usual_focals
+from pairpick.sfm.mapping.scoring import BORNE_OUT, score
+from pairpick.sfm.matching.cameras import LENS
+from pairpick.sfm.matching.lenses import focal_drift, forget_measured_lenses, part_cameras, zooming
 from pairpick_index import Array
 
-BORNE_OUT = 0.9  # of the matches; sound models reach 0.97, and a higher limit maps some twice
-PRECISION_WORTH = 0.1  # of a photo, for e times the observations or the precision
 PLACED = 0.9  # of a large group's photos; with fewer, the global mapper has failed
 MOST = 0.7  # of a walk's photos; with fewer in its model, the mapper runs again more boldly
+FAILED = 1 / 3  # of a group's photos; with fewer in its model, its lens is doubted
 NEAR_SHOTS, IN_ORDER = 3, 0.75  # the latter: of the photos verify with the next, in a true order
 # A model whose focal length is this many times off the known one is mapped once more. A lower ratio
 # would map many sound flights twice, since flat ground hardly fixes the focal length.
 DRIFTED = 1.15
-# From this ratio it is mapped with the focal length held. That is well under the verdict's limit,
-# so that no last adjustment takes a model over that untried.
-RUNAWAY = 1.25
-REFUTED = 1.05  # times the error, with EXIF's focal length held; flat ground fits it as well as any
 BRIDGE_POINTS = 20  # to place a photo between two pieces; fewer may join more, less surely
-
-
-def score(mapper: SceneMapper, models: list[Model], suspects: Suspects) -> float:
-    """About the number of photos that are rightly placed. Those of the largest count twice."""
-    if not models:
-        return 0.0
-    found, total = review(mapper.matched, models, suspects), 0.0
-    for number, (model, folded) in enumerate(zip(models, found.folded, strict=True)):
-        observations = np.bincount(model.observations.photo, minlength=len(model))
-        precision = mapper.update.pixel(mapper.scene) / max(model.mean_error, 1e-3)
-        worth = (1 + np.minimum(model.held / WEAK, 1)) / 2
-        worth += PRECISION_WORTH * np.log1p(observations * precision / WEAK)
-        worth /= 2 - has_usual_focals(model)
-        own = model_numbers(models, model.names) == number
-        total += worth[own].sum() * (1 - folded / len(model)) * (1 if number else 2)
-    return total * min(1, found.share_borne_out() / BORNE_OUT)
 
 
 def _placed(mapper: SceneMapper, models: list[Model]) -> tuple[int, int]:
@@ -85,6 +64,14 @@ def _boldly(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
     return mapper.run()
 
 
+def _from_unmeasured_lens(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
+    """The few pairs that a lens was measured by may have misled, as those of several cameras do."""
+    placed, photos = _placed(mapper, models)
+    if placed >= FAILED * photos or not forget_measured_lenses(mapper.update, mapper.scene):
+        return None
+    return mapper.run()
+
+
 def _with_zoom(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
     update = mapper.update
     if not models or not (focals := zooming(update, mapper.job(), models[0])):
@@ -94,26 +81,6 @@ def _with_zoom(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
         return None
     part_cameras(update, focals, mapper.scene)
     return mapper.run()
-
-
-def _with_focals_held(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """Over flat ground, or with a rolling shutter, the focal length can run away from the stated
-    one. If the model fits clearly worse with it held there, it is EXIF that was wrong.
-    """
-    update = mapper.update
-    if not models or mapper.zooming or not stated_focals(update, models[0]).all():
-        return None
-    if focal_drift(update, models[0]) < RUNAWAY or mapper.way.focals_held:
-        return None
-    mapper.way = replace(mapper.way, focals_held=True)
-    held, lenses = mapper.run(), update.database.notes(LENS)
-    if held and has_usual_focals(models[0]).all():
-        fitting = (np.median(own[0].observations.errors) for own in (held, models))
-        if next(fitting) > REFUTED * next(fitting):
-            for camera in (key for key in models[0].cameras if lenses[key] == Lens.EXIF.name):
-                update.database.note(LENS, camera, Lens.CORRECTED.name)
-            return None
-    return held
 
 
 def _from_another_start(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
@@ -200,10 +167,10 @@ class Remedy(NamedTuple):
 REMEDIES = (
     Remedy(_incrementally),
     Remedy(_boldly),
-    # More free parameters always fit more closely, and fewer less so.
+    Remedy(_from_unmeasured_lens),
+    # More free parameters always fit a little more closely.
     Remedy(_with_zoom, needs=1.005),
     Remedy(_from_another_start),
-    Remedy(_with_focals_held, needs=0.985),
     Remedy(partial(_with_suspects, NEAR_SHOTS)),
     Remedy(partial(_with_more_matches, False)),
     Remedy(partial(_with_more_matches, True)),
@@ -220,6 +187,7 @@ def improved(mapper: SceneMapper, models: list[Model], remedies: Sequence[Remedy
     for remedy in remedies:
         for _ in range(remedy.times):
             way, images, cameras = mapper.way, database.camera_ids(), database.cameras()
+            lenses = database.notes(LENS)
             outcomes, pairs = matched.outcomes, (matched.folding, matched.cleared, matched.suspects)
             if tried := remedy.attempt(mapper, models):
                 # Only now, since a large model that grows by a few photos is slow to score.
@@ -231,6 +199,7 @@ def improved(mapper: SceneMapper, models: list[Model], remedies: Sequence[Remedy
             for key, _ in database.cameras().items() - cameras.items():
                 if key in cameras:
                     database.add_camera(cameras[key], replacing=key)
+                    database.note(LENS, key, lenses.get(key, ""))
             for image, camera in images.items():
                 database.set_camera(image, camera)
             if matched.outcomes is outcomes and matched.suspects is not suspects:
@@ -243,6 +212,8 @@ def improved(mapper: SceneMapper, models: list[Model], remedies: Sequence[Remedy
 def map_scene(mapper: SceneMapper) -> list[Model]:
     """Largest first."""
     models = improved(mapper, mapper.run(), REMEDIES)
+    if models:
+        check_exif_focal(mapper, models[0])
     mapper.matched.note_cuts()
     mapper.matched.take(review(mapper.matched, models).findings())
     return models

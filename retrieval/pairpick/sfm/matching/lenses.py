@@ -181,6 +181,22 @@ def focal_drift(update: DatabaseUpdate, model: Model) -> float:
     return float(np.median(np.maximum(ratios, 1 / ratios)))
 
 
+def forget_measured_lenses(update: DatabaseUpdate, scene: Array) -> bool:
+    """Whether the scene had any. Each goes back to the focal length in EXIF, or to a guess."""
+    database, measured = update.database, (Lens.MEASURED.name, Lens.CORRECTED.name)
+    ids, camera_of, lenses = database.ids(), database.camera_ids(), database.notes(LENS)
+    names, cameras = update.index.photos.names, database.cameras()
+    photo_of = {camera_of.get(ids.get(names[n], 0), 0): n for n in np.flatnonzero(scene).tolist()}
+    keys = [key for key in photo_of if lenses.get(key) in measured]
+    for key, photo in ((key, photo_of[key]) for key in keys):
+        path, tags = update.files[photo].path, update.tags[photo]
+        first = first_camera(path, cameras[key].size, tags, update.options, update.colmap)
+        database.add_camera(first, replacing=key)
+        database.note(LENS, key, (Lens.EXIF if first.known else Lens.GUESSED).name)
+    database.commit()
+    return bool(keys)
+
+
 def part_cameras(update: DatabaseUpdate, focals: dict[str, float], scene: Array) -> None:
     """Give its own camera to each photo of the scene that shares one with those in `focals`."""
     database = update.database

@@ -103,6 +103,8 @@ def _of_model(
     """Its photos are indexed and triangulated once, in the user's cache."""
     _require_photos(folder, colmap)
     model = colmap.call(load_model, folder)
+    if not images.is_dir():
+        raise PairpickError(f"{images} is no folder; give --images the model's photo folder.")
     if missing := [name for name in model.names if not (images / name).is_file()]:
         raise PairpickError(
             f"{images} lacks {listing(missing, 3)} of the model; give --images the folder that "
@@ -113,7 +115,7 @@ def _of_model(
     update_index([images], place, BuildOptions(image_list=listed, device=device), progress)
     index = read_index(place)
     own, database = with_own_points(model, index, place, device, colmap, progress)
-    return index, [Site(own, database, None, options, colmap, list(model.cameras.values()))]
+    return index, [Site(own, database, None, options, colmap)]
 
 
 class Locator:

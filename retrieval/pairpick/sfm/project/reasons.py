@@ -35,9 +35,10 @@ def judge_run(run: Run, mapped: Mapped) -> Judged:
     # Where a flag is the cause, the model's other faults follow from it.
     wrong = list(assessing.wrong_flags(update, modelling.zooming))
     if not models:
-        return Judged(
-            wrong or [assessing.without_model(modelling.matched.outcomes, flags)], left_out, [], {}
-        )
+        if run.settings.match.camera_params and not flags:
+            flags = "--camera-params, or see that they are in the order of the --camera-model"
+        reason = assessing.without_model(modelling.matched.outcomes, flags)
+        return Judged(wrong or [reason], left_out, [], {})
     assessments = [assessing.assess(modelling.matched, model, flags) for model in models]
     scene_of = dict(zip(index.photos.names, modelling.scenes.tolist(), strict=True))
     mains = {scene_of[model.names[0]]: n for n, model in reversed(list(enumerate(models)))}
@@ -45,10 +46,15 @@ def judge_run(run: Run, mapped: Mapped) -> Judged:
     for number in sorted(mains.values()):
         # A photo whose scene has no model, or that could not be read, counts against the first.
         own = [photo for photo in left_out if mains.get(scene_of.get(photo.name, -1), 0) == number]
-        found = [reason for reason in wrong if set(reason.photos) & set(models[number].names)] or [
+        found = [reason for reason in wrong if set(reason.photos) & set(models[number].names)]
+        found = found or [
             *assessments[number].reasons(),
             *assessing.on_look_alikes(modelling.matched.suspects, index, models[number]),
         ]
+        if found and run.settings.match.hold_camera:
+            text = "The lens is held, and a wrong one causes such faults."
+            remedy = "Check --camera-params against the photos' size, or pass --reset hold-camera."
+            found.append(Reason("camera", DOUBTFUL, text, remedy, []))
         if (frame := mapped.frames[number]).origin and frame.gps_error != assessments[
             number
         ].fit.error:

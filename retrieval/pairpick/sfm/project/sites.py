@@ -1,6 +1,6 @@
 """One model, with descriptors of its points, in which a new photo's camera can be found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -39,6 +39,7 @@ from pairpick_index import Array
 
 FEWEST_INLIERS = 20  # chance reaches about half of this among look-alike textures
 CAMERAS = 2  # of the model's, of the photo's size, are tried before its focal length is left free
+SAME_FOCAL = 0.05  # EXIF is often off by this share; more would take in other lenses
 WINDOW = 0.05  # of the frame, around where patches put a point; wider holds more wrong features
 TOO_FEW = "shares too few points with the model"
 CROPPED = "may be cut off-centre, and shows too little depth to tell"
@@ -57,11 +58,8 @@ class Site:
         frame: Frame | None,
         options: LocateOptions,
         colmap: Helper,
-        full_size: Sequence[Camera] = (),
     ) -> None:
-        """`full_size` has further cameras to try, where the model's photos are shrunk copies."""
         self.model, self._frame, self._options, self._colmap = model, frame, options, colmap
-        self._full_size = full_size
 
         def described(row: int) -> tuple[Observations, Array]:
             with open_database(database, unchanging=True) as opened:
@@ -111,7 +109,6 @@ class Site:
         if len(pairs := np.unique(pairs, axis=0)) < FEWEST_INLIERS:
             return Pose(name, reason=TOO_FEW)
         known = [model.camera(row) for row in (*partners, *range(len(model)))]
-        known += self._full_size
         # A model of a turned video has its frames upright, so its cameras serve only in that frame.
         sizes, upright = {own.size for own in known}, upright_size(photo.size, photo.orientation)
         turned = not options.camera_params and photo.size not in sizes and upright in sizes
@@ -152,9 +149,12 @@ class Site:
             panorama and options.camera_model == "auto"
         ):
             return [Camera.panorama(size)], None
-        alike = (
-            own for own in known if own.size == size and options.camera_model in ("auto", own.model)
-        )
+        known = [own for own in known if options.camera_model in ("auto", own.model)]
+        # A photo of another size may be a shrunk or a full copy, unless its focal length differs.
+        resized = (own.resized(size) for own in dict.fromkeys(known) if own.has_shape(size))
+        alike = [own for own in known if own.size == size] or [
+            own for own in resized if not tagged or abs(tagged / own.focal - 1) < SAME_FOCAL
+        ]
         free = self._colmap.call(plain_camera, model, size)
         focal = tagged or GUESSED_FOCAL[family] * max(size)
         return list(dict.fromkeys(alike))[:CAMERAS], free.with_lens(focal)

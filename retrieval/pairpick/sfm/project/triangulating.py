@@ -75,8 +75,7 @@ def _for_photos(given: Model, index: Index) -> Model:
     for row, name in enumerate(model.names):
         camera, (width, height) = model.camera(row), sizes[name]
         full_width, full_height = camera.size
-        # Shrinking rounds each side by less than a pixel.
-        if abs(width * full_height - height * full_width) > full_width + full_height:
+        if not camera.has_shape((width, height)):
             raise PairpickError(
                 f"{name} is {width}x{height}, and its camera in the model is {full_width}x"
                 f"{full_height}; give --images the photos that were mapped, whole and not turned."
