@@ -28,6 +28,7 @@ from pairpick.comparison.chances import (
     place_chances,
 )
 from pairpick.core.records import SAME_PLACE
+from pairpick.core.results import silent
 from pairpick.queries.answering import open_answerer
 from pairpick.runtime.workers import one_thread_each
 from pairpick.store.catalog import read_index
@@ -63,8 +64,8 @@ def asked(name: str) -> list[Asked]:
     weight = (100 / len(queries)) ** 0.7
     queries += [("", path) for s in UNRELATED for _, path in photos_in(SCENES[s].images)[::50]]
     with open_answerer(index, QueryOptions()) as answerer, one_thread_each():
-        readings = answerer.describer.readings([Path(path).read_bytes() for _, path in queries])
-        records = [reading.record for reading in readings if reading.record]
+        given = {str(row): Path(path).read_bytes() for row, (_, path) in enumerate(queries)}
+        records = list(answerer.described(given, silent)[0].values())
         ranked = answerer.queries(records, np.ones(len(index.photos), bool), 20)
         for (query, _), own in zip(queries, ranked, strict=True):
             true, photos = np.array(truth[query], int), own.compared.edges.a

@@ -279,7 +279,7 @@ def cost(scratch: Path) -> None:
         with open_answerer(made_up(read_index(index), count), QueryOptions()) as answerer:
             for _, path in held:
                 start = time.perf_counter()
-                list(answerer.describer.readings([path.read_bytes()]))
+                answerer.described({"": path.read_bytes()}, silent)
                 describing.append(time.perf_counter() - start)
                 answerer.answer(path, QueryOptions(), silent)
                 asking.append(time.perf_counter() - start - describing[-1])

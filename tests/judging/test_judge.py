@@ -15,6 +15,7 @@ from pairpick.colmap.database import open_database
 from pairpick.core.edges import decode
 from pairpick.judging.graph import Finding, ViewGraph
 from pairpick.judging.judge import judge
+from pairpick.runtime.workers import start_workers
 from pairpick.sfm.colmap.arrays import load_model
 from pairpick.sfm.colmap.mapper import map_pairs
 from pairpick.sfm.colmap.outcomes import outcomes_in
@@ -67,7 +68,8 @@ def judged(folder, order, **changes):
     graph = ViewGraph(
         len(names), a, b, pairs.inliers, shots, unknown, views.__getitem__, pairs.pose
     )
-    return graph, judge(replace(graph, a=number[a], b=number[b], **changes))
+    with start_workers() as workers:
+        return graph, judge(replace(graph, a=number[a], b=number[b], **changes), workers)
 
 
 @pytest.mark.parametrize("name", [scene for scene in SCENES if NARROW not in scene.values])

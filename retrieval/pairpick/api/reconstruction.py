@@ -213,7 +213,7 @@ def match(
         with (
             sole_writer(folder / "match.lock", f"matching {project}"),
             write_database(project) as database,
-            start_workers() as workers,
+            start_workers(photos=len(opened.photos)) as workers,
         ):
             device = find_device(build.device)
             matcher = Matcher(workers, device, options.max_features, share=ONLY_SHARE)

@@ -1,12 +1,13 @@
 """Local features made compact for matching, in a temporary file rather than in memory."""
 
+import secrets
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -66,12 +67,38 @@ def mirror_images(slots: Array, projection: Array) -> Array:
     return images
 
 
+class SlotsInFile(NamedTuple):
+    """Where another process on this machine finds some slots."""
+
+    path: Path
+    slot: np.dtype[np.void]
+    numbers: Array
+
+    def read(self) -> Array:
+        with self.path.open("rb", buffering=0) as file:
+            return _read_slots(file, self.slot, self.numbers)
+
+
+def _read_slots(file: IO[bytes], slot: np.dtype[np.void], numbers: Array) -> Array:
+    slots = np.empty(len(numbers), slot)
+    for number, target in zip(numbers.tolist(), slots.reshape(-1, 1), strict=True):
+        file.seek(number * slot.itemsize)
+        file.readinto(target.view(np.uint8))  # type: ignore[attr-defined]
+    return slots
+
+
 class Bank:
     """Slots by number. `source` gives the features of those not yet filled, as `Photos` would."""
 
     def __init__(
-        self, file: IO[bytes], slot: np.dtype[np.void], projection: Array, source: Source
+        self,
+        file: IO[bytes],
+        slot: np.dtype[np.void],
+        projection: Array,
+        source: Source,
+        path: Path | None,
     ) -> None:
+        self._path = path
         self._file, self._slot, self.projection, self._source = file, slot, projection, source
         self._filled: set[int] = set()
         self._lock = threading.RLock()
@@ -84,15 +111,16 @@ class Bank:
                 self._file.seek(int(lacking[place]) * self._slot.itemsize)
                 self._file.write(compact(features, self.projection, self._slot).tobytes())
                 self._filled.add(int(lacking[place]))
+            self._file.flush()
 
     def read(self, numbers: Array) -> Array:
-        slots = np.empty(len(numbers), self._slot)
         with self._lock:
             self.fill(numbers)
-            for number, target in zip(numbers.tolist(), slots.reshape(-1, 1), strict=True):
-                self._file.seek(number * self._slot.itemsize)
-                self._file.readinto(target.view(np.uint8))  # type: ignore[attr-defined]
-        return slots
+            return _read_slots(self._file, self._slot, numbers)
+
+    def for_worker(self, numbers: Array) -> Array | SlotsInFile:
+        """Of filled slots: where they are, or if the file has no name, the slots themselves."""
+        return SlotsInFile(self._path, self._slot, numbers) if self._path else self.read(numbers)
 
 
 @dataclass(frozen=True)
@@ -110,6 +138,9 @@ class WithQueries:
     def fill(self, numbers: Array) -> None:
         self.bank.fill(numbers[numbers < self.first])
 
+    def for_worker(self, numbers: Array) -> Array:
+        return self.read(numbers)
+
     def read(self, numbers: Array) -> Array:
         slots, stored = np.empty(len(numbers), self.slots.dtype), numbers < self.first
         slots[stored] = self.bank.read(numbers[stored])
@@ -121,5 +152,11 @@ class WithQueries:
 def open_bank(
     source: Source, projection: Array, folder: Path | None = None, slot: np.dtype[np.void] = SLOT
 ) -> Iterator[Bank]:
-    with tempfile.TemporaryFile(dir=folder, prefix=".", suffix=PARTIAL_SUFFIX) as file:
-        yield Bank(file, slot, projection, source)
+    """The file has a name only in an index's `folder`, whose next build clears leftovers."""
+    path = folder and folder / f".{secrets.token_hex(6)}{PARTIAL_SUFFIX}"
+    try:
+        with path.open("x+b") if path else tempfile.TemporaryFile() as file:
+            yield Bank(file, slot, projection, source, path)
+    finally:
+        if path:
+            path.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pairpick.comparison.bank import UNIT, Bank, WithQueries, mirror_images
+from pairpick.comparison.bank import UNIT, Bank, SlotsInFile, WithQueries, mirror_images
 from pairpick.core.edges import Edges
 from pairpick.core.options import ACCELERATORS
 from pairpick.core.records import CONFIDENT
@@ -144,31 +144,42 @@ def check_pairs(
     return Checked.join(in_batches(check, len(a), GPU_BATCH if device else CPU_BATCH))
 
 
-Task = tuple[Array, Array, Array]  # slots, and each pair's two rows in them
+class Task(NamedTuple):
+    """Some pairs, with just the features that they need."""
+
+    slots: Array | SlotsInFile
+    ends: Array  # (2, pairs) rows of the slots
+    projection: Array | None  # given if each second photo is to be mirrored
+
+    def load(self) -> tuple[Array, Array, Array]:
+        """The slots, and each pair's two rows in them."""
+        slots = self.slots.read() if isinstance(self.slots, SlotsInFile) else self.slots
+        a, b = self.ends
+        if self.projection is None:
+            return slots, a, b
+        seconds, b = np.unique(b, return_inverse=True)
+        return np.r_[slots, mirror_images(slots[seconds], self.projection)], a, b + len(slots)
 
 
 def tasks(
-    bank: Bank | WithQueries, edges: Edges, size: int, mirrored: bool = False
+    bank: Bank | WithQueries, edges: Edges, size: int, mirrored: bool = False, remote: bool = False
 ) -> Iterator[Task]:
-    """`size` pairs at a time, each task with just the features that it needs."""
+    """`size` pairs at a time. A `remote` worker can't read the bank, so it is sent the features."""
+    bank.fill(np.concatenate(edges))
     for start in range(0, len(edges.a), size):
         ends = np.stack([edges.a[start : start + size], edges.b[start : start + size]])
         members, rows = np.unique(ends, return_inverse=True)
-        a, b = rows.reshape(ends.shape)
-        slots = bank.read(members)
-        if mirrored:
-            seconds, b = np.unique(b, return_inverse=True)
-            slots, b = np.r_[slots, mirror_images(slots[seconds], bank.projection)], b + len(slots)
-        yield slots, a, b
+        slots = bank.read(members) if remote else bank.for_worker(members)
+        yield Task(slots, rows.reshape(ends.shape), bank.projection if mirrored else None)
 
 
-def _run(task: Task, keeping: float) -> Checked:
-    return check_pairs(*task, keeping)
+def _run(task: Task, keeping: float, device: str = "") -> Checked:
+    return check_pairs(*task.load(), keeping, device)
 
 
 @dataclass(frozen=True)
 class Checker:
-    """Hands pair checks to the threads, the cluster or the GPU."""
+    """Hands pair checks to the workers or the GPU."""
 
     bank: Bank | WithQueries
     workers: Workers
@@ -179,7 +190,6 @@ class Checker:
     def check(self, edges: Edges, stage: str = "Checking pairs", mirrored: bool = False) -> Checked:
         """If `mirrored`, each first photo against the second's mirror image."""
         results: Iterator[Checked]
-        self.bank.fill(np.concatenate(edges))
         if self.device in ACCELERATORS:
             results = map(self._run_on_gpu, tasks(self.bank, edges, GPU_PAIRS, mirrored))
         else:
@@ -191,13 +201,14 @@ class Checker:
         return Checked.join(parts)
 
     def _run_on_workers(self, edges: Edges, mirrored: bool) -> Iterator[Checked]:
-        # A few pairs, as one query has, are still shared among the threads.
-        share = max(CPU_BATCH // 2, -(-len(edges.a) // self.workers.threads()))
+        # A few pairs, as one query has, are still shared among the workers.
+        share = max(CPU_BATCH // 2, -(-len(edges.a) // self.workers.count()))
         size = REMOTE_PAIRS if self.workers.remote else min(LOCAL_PAIRS, share)
         with one_thread_each():
             yield from self.workers.map(
-                partial(_run, keeping=self.keeping), tasks(self.bank, edges, size, mirrored)
+                partial(_run, keeping=self.keeping),
+                tasks(self.bank, edges, size, mirrored, self.workers.remote),
             )
 
     def _run_on_gpu(self, task: Task) -> Checked:
-        return torch_helper().call(check_pairs, *task, self.keeping, self.device)
+        return torch_helper().call(_run, task, self.keeping, self.device)

@@ -1,31 +1,114 @@
 """How well two photos' patches match."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
 
 import numpy as np
 
 from pairpick.comparison.common import without_common
+from pairpick.core.edges import Edges
 from pairpick.core.records import GRID, Common, Pooling
+from pairpick.core.results import Progress
 from pairpick.embedding.patches import Patches, shortened
-from pairpick.store.catalog import Photos
+from pairpick.runtime.workers import Workers, one_thread_each, start_workers
+from pairpick.store.catalog import Photos, Places
+from pairpick.store.hdf5 import reading
+from pairpick.store.shards import read_patches
 from pairpick_index import Array
 
 MATCHING = 0.3  # the cosine that unrelated patches reach
 AROUND = 2  # patches each way, whose matches must lie alike for a match to count
 SMOOTHING = 1.5  # patches; more evens out wrong matches, and blurs the edge of a near object
-CACHED = 1024  # photos' patches, at 130 kB each
+CACHED = 256  # photos' patches in each process, at 130 kB each
+COMPARED_AT_ONCE = 128  # pairs in one task
 
 _CELLS = np.stack(np.divmod(np.arange(GRID**2), GRID)).astype(np.int8)  # (2, patches): row, column
 _NEAR = np.isin(np.abs(_CELLS[:, :, None] - _CELLS[:, None]).max(0), range(1, AROUND + 1))
 
 
-def patch_reader(photos: Photos, pooling: Pooling, common: Common) -> Callable[[int], Patches]:
-    @lru_cache(CACHED)
-    def patches_of(photo: int) -> Patches:
-        return without_common(shortened(photos.patches(np.array([photo]))[0], pooling), common)
+Place = tuple[str, int] | Array  # a shard and a row in it; or a query's patches, as they are stored
 
-    return patches_of
+
+class _Reader:
+    """Keeps the patches that it has read last. A worker process keeps one from task to task."""
+
+    def __init__(self, token: str, folder: Path, pooling: Pooling, common: Common) -> None:
+        self._made_from = token, folder, pooling, common
+
+        def ready(stored: Array) -> Patches:
+            return without_common(shortened(stored, pooling), common)
+
+        @lru_cache(CACHED)
+        def from_shard(shard: str, row: int) -> Patches:
+            with reading(folder, shard) as file:
+                return ready(read_patches(file, np.array([row]))[0])
+
+        self._ready, self._from_shard = ready, from_shard
+
+    def __call__(self, place: Place) -> Patches:
+        return self._from_shard(*place) if isinstance(place, tuple) else self._ready(place)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _workers_reader, self._made_from
+
+
+_readers: dict[str, _Reader] = {}  # in a worker process, which ends with its command
+
+
+def _workers_reader(token: str, *rest: Any) -> _Reader:
+    if token not in _readers:
+        _readers[token] = _Reader(token, *rest)
+    return _readers[token]
+
+
+@dataclass(frozen=True)
+class PatchSource:
+    """The patches of an index's photos, and of any `queries`, which are numbered after them."""
+
+    places: Places
+    reader: _Reader
+    queries: Sequence[Array] = ()
+
+    @classmethod
+    def of(cls, photos: Photos, pooling: Pooling, common: Common) -> "PatchSource":
+        return cls(photos.patch_places, _Reader(token_hex(8), photos.folder, pooling, common))
+
+    def __call__(self, photo: int) -> Patches:
+        return self.reader(self._place(photo))
+
+    def _place(self, photo: int) -> Place:
+        shards, rows = self.places
+        if photo >= len(rows):
+            return self.queries[photo - len(rows)]
+        return shards[rows[photo, 0]], int(rows[photo, 1])
+
+    def compare(self, edges: Edges, flipped: Array, workers: Workers, progress: Progress) -> Array:
+        """(pairs, 3) as from `compare`. Where `flipped`, the second photo is mirrored."""
+        order = np.argsort(edges.b, kind="stable")  # so that a task needs few of the queries
+        pairs, found = np.column_stack([*edges, flipped])[order], np.empty((len(order), 3))
+        parts = np.array_split(pairs, max(workers.count(), len(pairs) // COMPARED_AT_ONCE))
+        tasks = (({n: self._place(n) for n in np.unique(p[:, :2]).tolist()}, p) for p in parts)
+        # The patches are in this machine's index, so a cluster can't help.
+        with one_thread_each(), start_workers() if workers.remote else nullcontext(workers) as near:
+            done = 0
+            for part in near.map(partial(_compare_pairs, self.reader), tasks):
+                found[order[done : done + len(part)]] = part
+                progress("Comparing patches", done := done + len(part), len(pairs))
+        return found
+
+
+def _compare_pairs(reader: _Reader, task: tuple[dict[int, Place], Array]) -> Array:
+    (places, pairs), second = task, lru_cache(1)(lambda photo: reader(task[0][photo]))
+    found = [
+        compare(second(b).mirrored() if flip else second(b), reader(places[a]))
+        for a, b, flip in pairs.tolist()
+    ]
+    return np.reshape(found, (-1, 3))
 
 
 def _matched(a: Patches, b: Patches) -> tuple[Array, Array, Array, Array, Array]:

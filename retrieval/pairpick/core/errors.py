@@ -8,6 +8,14 @@ from collections.abc import Iterable
 class PairpickError(Exception):
     """Something that the user can put right. The message is one line: the cause and the remedy."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """It may come from a worker, and a subclass's constructor does not take the message."""
+        return _restored, (type(self), *self.args), vars(self)
+
+
+def _restored(kind: type[PairpickError], *args: object) -> PairpickError:
+    return kind.__new__(kind, *args)
+
 
 class PairpickWarning(UserWarning):
     """Something that the user should know, though the work goes on. One line, as for an error."""

@@ -1,78 +1,125 @@
 """The one way from photos to their records, for an index's own photos and for queries."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain, islice
+from typing import TypeVar
 
 import numpy as np
 
-from pairpick.embedding.networks import OWN_DESCRIPTORS, Network
+from pairpick.embedding.networks import OWN_DESCRIPTORS, Network, as_input
 from pairpick.embedding.patches import packed
-from pairpick.embedding.runner import runner_for
+from pairpick.embedding.runner import Runner, runner_for
+from pairpick.photos.decoding import Unreadable
 from pairpick.photos.features import resized
-from pairpick.photos.reading import Photo, Reading, Wanted, read_photo
+from pairpick.photos.reading import Photo, PhotoFile, Reading, Wanted, file_key, read_photo
 from pairpick.runtime.helper import keep_freed_memory
-from pairpick.runtime.workers import Workers, one_thread_each
+from pairpick.runtime.workers import Workers, one_thread_each, own_thread, start_workers
+from pairpick_index import Array
 
-# Photos at once. More spare a GPU or a scheduler, and lose more to a kill.
+T = TypeVar("T")
+Outputs = dict[str, Array]  # a network's, with a row for each photo that it was given
+
+# Photos in one batch. A larger batch keeps a GPU or a cluster's scheduler busier, but more work is
+# lost if the run is killed.
 BATCHES = {"cpu": 1, "cuda": 32, "cluster": 16}
 
 
 class Describer:
-    def __init__(self, network: Network, device: str, wanted: Wanted, workers: Workers) -> None:
-        self._network, self._device, self._wanted, self._workers = network, device, wanted, workers
-        # The runner is started once here, and not by each thread.
-        local = not workers.remote and network.name != OWN_DESCRIPTORS
+    def __init__(self, network: Network, device: str, wanted: Wanted, remote: bool = False) -> None:
+        """With `remote` workers, each finds its own device."""
+        self._network, self._device, self._wanted, self._remote = network, device, wanted, remote
+        # It is started here first, so that only one process makes its 8-bit graph.
+        local = not remote and network.name != OWN_DESCRIPTORS
         self._runner = runner_for(network, device) if local else None
 
     @property
     def device(self) -> str:
         """Where the network runs."""
-        if self._workers.remote:
+        if self._remote:
             return "cluster"
         return self._runner.device if self._runner else "cpu"
 
-    def readings(self, photos: Sequence[Photo], known: Container[bytes] = ()) -> Iterator[Reading]:
-        """One for each, in order. Files whose key is `known` are not decoded."""
-        network, workers, size = (self._network, self._device), self._workers, BATCHES[self.device]
-        read = partial(_read, *network, self._wanted, () if workers.remote else known)
-        with one_thread_each():
-            if self.device == "cuda":  # every core decodes the next batches while the GPU works
-                decoded = workers.map(read, photos, ahead=3 * size)
-                while batch := list(islice(decoded, size)):
-                    yield from _embedded(*network, batch)
-            else:
-                batches = (photos[start : start + size] for start in range(0, len(photos), size))
-                yield from chain.from_iterable(
-                    workers.map(partial(_whole, *network, read), batches)
-                )
+    def readings(
+        self, photos: Iterable[Photo], workers: Workers, known: Container[bytes] = ()
+    ) -> Iterator[Reading]:
+        """One for each, in order. Files whose key is `known` are not decoded, but on a cluster."""
+        with one_thread_each(), ExitStack() as stack:
+            tasks: Iterable[Photo | Reading] = photos
+            if known and not self._remote:  # on threads, which hash side by side and share `known`
+                tasks = stack.enter_context(start_workers()).map(partial(_if_new, known), photos)
+            if self._runner and self.device == "cuda":
+                yield from self._through_gpu(self._runner, tasks, workers)
+                return
+            # A worker process must not try a GPU that has failed here.
+            device = "cpu" if self._runner and workers.apart else self._device
+            work = partial(_describe, self._network, device, self._wanted)
+            yield from chain.from_iterable(workers.map(work, _batches(tasks, BATCHES[self.device])))
+
+    def _through_gpu(
+        self, runner: Runner, photos: Iterable[Photo | Reading], workers: Workers
+    ) -> Iterator[Reading]:
+        """The workers decode and pack, one thread stacks batches, and one only feeds the GPU."""
+
+        def stack(batch: list[Reading]) -> tuple[list[Reading], Array | None]:
+            pixels = [reading.pixels for reading in batch if reading.pixels is not None]
+            return batch, as_input(pixels) if pixels else None
+
+        def feed(task: tuple[list[Reading], Array | None]) -> tuple[list[Reading], Outputs]:
+            return _without_pixels(task[0]), {} if task[1] is None else runner.feed(task[1])
+
+        size = BATCHES["cuda"]
+        with own_thread() as stacker, own_thread() as feeder:
+            decoded = workers.map(partial(_read, runner.size, self._wanted), photos, 3 * size)
+            fed = feeder.map(feed, stacker.map(stack, _batches(decoded, size)))
+            yield from chain.from_iterable(workers.map(partial(_with_outputs, self._network), fed))
 
 
-def _read(
-    network: Network, device: str, wanted: Wanted, known: Container[bytes], photo: Photo
-) -> Reading:
-    """With its pixels at the network's size."""
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    waiting = iter(items)
+    while batch := list(islice(waiting, size)):
+        yield batch
+
+
+def _if_new(known: Container[bytes], photo: Photo) -> Photo | Reading:
+    """The photo; or, if it has been described before, a reading with just its key."""
+    with suppress(Unreadable, OSError):  # `read_photo` says what is wrong with it
+        if isinstance(photo, PhotoFile) and (key := file_key(photo)) in known:
+            return Reading(key)
+    return photo
+
+
+def _read(size: tuple[int, int] | None, wanted: Wanted, photo: Photo | Reading) -> Reading:
+    """Reads a photo, and resizes its pixels to the `size` of the network's input."""
     keep_freed_memory()
-    if (
-        reading := read_photo(photo, wanted, known)
-    ).pixels is None or network.name == OWN_DESCRIPTORS:
+    reading = photo if isinstance(photo, Reading) else read_photo(photo, wanted)
+    if reading.pixels is None or size is None:
         return reading
-    return reading._replace(pixels=resized(reading.pixels, runner_for(network, device).size))
+    return reading._replace(pixels=resized(reading.pixels, size))
 
 
-def _whole(
-    network: Network, device: str, read: Callable[[Photo], Reading], photos: Sequence[Photo]
+def _describe(
+    network: Network, device: str, wanted: Wanted, photos: list[Photo | Reading]
 ) -> list[Reading]:
-    return _embedded(network, device, list(map(read, photos)))
+    if all(isinstance(photo, Reading) for photo in photos):  # so no network need be loaded
+        return [_read(None, wanted, photo) for photo in photos]
+    runner = None if network.name == OWN_DESCRIPTORS else runner_for(network, device)
+    readings = [_read(runner.size if runner else None, wanted, photo) for photo in photos]
+    pixels = [reading.pixels for reading in readings if reading.pixels is not None]
+    outputs = runner.run(pixels) if runner and pixels else {}
+    return _with_outputs(network, (_without_pixels(readings), outputs))
 
 
-def _embedded(network: Network, device: str, readings: list[Reading]) -> list[Reading]:
-    new = [(r.record, r.pixels) for r in readings if r.record and r.pixels is not None]
-    found = {"embedding": np.zeros((len(new), 1), np.float32)}
-    if new and network.name != OWN_DESCRIPTORS:
-        found = runner_for(network, device).run([pixels for _, pixels in new])
-    for row, (record, _) in enumerate(new):
-        record.embedding = found["embedding"][row]
-        if network.gives_patches:
-            record.patches = packed(record.embedding, found["patches"][row])
+def _without_pixels(readings: list[Reading]) -> list[Reading]:
     return [reading._replace(pixels=None) for reading in readings]
+
+
+def _with_outputs(network: Network, task: tuple[list[Reading], Outputs]) -> list[Reading]:
+    """Fills in the records. Without a network, their embeddings wait for the user's own."""
+    readings, outputs = task
+    for row, record in enumerate(reading.record for reading in readings if reading.record):
+        record.embedding = outputs["embedding"][row] if outputs else np.zeros(1, np.float32)
+        if network.gives_patches:
+            record.patches = packed(record.embedding, outputs["patches"][row])
+    return readings

@@ -59,16 +59,20 @@ class Runner:
 
     def run(self, photos: Sequence[Array]) -> dict[str, Array]:
         """From upright (height, width, 3) uint8 pictures of `size`, arrays with a row for each."""
+        return self.feed(as_input(photos))
+
+    def feed(self, photos: Array) -> dict[str, Array]:
+        """The same for pictures that have been through `as_input`."""
         if len(photos) == 1 or not self._alone:
             try:
-                found = self._session.run(None, {self._input.name: as_input(photos)})
+                found = self._session.run(None, {self._input.name: photos})
                 return self._checked(dict(zip(self._outputs, found, strict=True)), len(photos))
             except PairpickError:
                 raise
             except Exception as error:
                 if len(photos) == 1:  # else the GPU's memory may have run out
-                    return self._on_the_cpu(error).run(photos)
-        parts = self.run(photos[: len(photos) // 2]), self.run(photos[len(photos) // 2 :])
+                    return self._on_the_cpu(error).feed(photos)
+        parts = self.feed(photos[: len(photos) // 2]), self.feed(photos[len(photos) // 2 :])
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _on_the_cpu(self, error: Exception) -> "Runner":

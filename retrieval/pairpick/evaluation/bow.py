@@ -134,7 +134,7 @@ def most_similar(vectors: sparse.csr_array, top: int) -> tuple[Array, Array]:
 
 
 def _inliers(task: Task) -> Array:
-    slots, a, b = task
+    slots, a, b = task.load()
     matches = best_matches(slots, a, b, nearest_features(slots, a, b), FEATURES)
     inliers = np.zeros(len(a), int)
     for row, kept in enumerate(matches.weights >= 1):  # Lowe's ratio is 0.77 or less

@@ -267,12 +267,13 @@ def _update(
     todo = [number for number in range(len(folder.names)) if number not in keys]
     files = [PhotoFile(folder.root / folder.names[n], folder.masks[n]) for n in todo]
     skipped, described, retry = list(folder.skipped), list[bytes](), False
-    with start_workers(options.scheduler) as workers:
+    busy = files if before and not options.recompute else folder.names
+    with start_workers(options.scheduler, len(busy)) as workers:
         wanted = Wanted(manifest.description, manifest.rerank)
-        describer = Describer(network, options.device, wanted, workers)
+        describer = Describer(network, options.device, wanted, workers.remote)
         progress("Describing photos", 0, len(files))
         try:
-            for done, reading in enumerate(describer.readings(files, store)):
+            for done, reading in enumerate(describer.readings(files, workers, store)):
                 if reading.failure:
                     skipped.append(Skipped(folder.names[todo[done]], reading.failure))
                     retry |= reading.passing

@@ -1,7 +1,7 @@
 """What the judge is given, and what it finds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -42,6 +42,12 @@ class ViewGraph:
             lambda row: self.views(numbers[row]),
             lambda row: self.pose(numbers[row]),
         )
+
+    def detached(self) -> "ViewGraph":
+        """With its matches and poses in memory, so that it can be sent to a worker."""
+        rows = range(len(self))
+        views, poses = list(map(self.views, rows)), list(map(self.pose, rows))
+        return replace(self, views=views.__getitem__, pose=poses.__getitem__)
 
 
 class Finding(IntEnum):

@@ -1,6 +1,8 @@
 """The judge: trust each pair by its evidence, and hold the others against the most trusted."""
 
 import math
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
@@ -9,11 +11,14 @@ from scipy.sparse import csgraph
 from pairpick.core.edges import Edges, adjacency, components, ranks
 from pairpick.core.records import SCENE
 from pairpick.core.results import Progress, silent
+from pairpick.geometry.poses import RelativePose
+from pairpick.geometry.verifying import View, rough_pose
 from pairpick.judging.graph import Finding, Judgement, ViewGraph
 from pairpick.judging.laps import along_true_laps, among_false_laps, beside_true_laps
 from pairpick.judging.loops import AGREEING, against_way, step_errors
 from pairpick.judging.missing import missing_shares
 from pairpick.judging.skeleton import Skeleton
+from pairpick.runtime.workers import Workers
 from pairpick_index import Array
 
 MISSING_COST = 4.0  # in log strength, for missing everything; far more lets a sliver outrank a view
@@ -28,37 +33,69 @@ RIVAL = math.log(1.5)  # in trust; a contradicted pair this near a step of the s
 DISAGREEING = 0.25  # the share missing, which a true pair reaches only from well apart
 NEAR_VIEW = math.radians(15)  # between the rays of a match
 FEWEST_BEYOND = 3  # photos on each side of a step, for a doubt of it to matter
+MOST_SENT = 20_000  # pairs of a scene that goes to a worker whole; more would outgrow its memory
+POSES_AT_ONCE = 16  # in one task
 
 
-def judge(graph: ViewGraph, progress: Progress = silent, folding: Array | None = None) -> Judgement:
+def judge(
+    graph: ViewGraph, workers: Workers, progress: Progress = silent, folding: Array | None = None
+) -> Judgement:
     """Each scene by itself. (pairs,) `folding` marks those that a model has shown to be wrong."""
     group = components(Edges(graph.a, graph.b), graph.photos)
-    sizes = np.bincount(group)
+    sizes, folding = np.bincount(group), np.zeros(len(graph), bool) if folding is None else folding
     scene = np.where(sizes[group] >= SCENE, group, sizes.argmax())[graph.a]
-    if len(np.unique(scene)) < 2:
-        return _judge_scene(graph, progress, folding)
-    count, trees = len(graph), []
+    if len(numbers := np.unique(scene)) < 2:
+        return _judge_scene(graph, folding, workers, progress)
+    # The largest first, so that no worker is left with a long task at the end.
+    scenes = sorted((np.flatnonzero(scene == n) for n in numbers), key=len, reverse=True)
+    kept = sum(len(rows) > MOST_SENT or not workers.apart for rows in scenes)
+    tasks = ((graph.take(rows).detached(), folding[rows]) for rows in scenes[kept:])
+    sent = workers.map(_judge_in_worker, tasks)
+    here = (_judge_scene(graph.take(r), folding[r], workers, silent) for r in scenes[:kept])
+    count, trees, done = len(graph), [], 0
     whole = Judgement(
         np.zeros(count, np.uint8), np.zeros(count), np.zeros(count), scene[:0], np.full(count, -1)
     )
-    for rows in (np.flatnonzero(scene == number) for number in np.unique(scene)):
-        found = _judge_scene(graph.take(rows), progress, None if folding is None else folding[rows])
+    for rows, found in zip(scenes, chain(here, sent), strict=True):
         whole.findings[rows], whole.trust[rows], whole.missing[rows] = found[:3]
         whole.rivals[rows] = np.where(found.rivals < 0, -1, rows[found.rivals])
         trees.append(rows[found.skeleton])
+        progress("Looking for look-alikes", done := done + len(rows), count)
     return whole._replace(skeleton=np.concatenate(trees))
 
 
-def _judge_scene(graph: ViewGraph, progress: Progress, folding: Array | None) -> Judgement:
+def _judge_in_worker(task: tuple[ViewGraph, Array]) -> Judgement:
+    return _judge_scene(*task, None, silent)
+
+
+def _with_poses(graph: ViewGraph, rows: Array, workers: Workers) -> ViewGraph:
+    """The workers find the poses of those rows, where they are not known already."""
+    lacking = [row for row in rows.tolist() if graph.pose(row) is None]
+    blocks = (
+        lacking[start : start + POSES_AT_ONCE] for start in range(0, len(lacking), POSES_AT_ONCE)
+    )
+    found = workers.map(_poses, (list(map(graph.views, block)) for block in blocks))
+    poses = dict(zip(lacking, chain.from_iterable(found), strict=True))
+    return replace(graph, pose=lambda row: poses.get(row) or graph.pose(row))
+
+
+def _poses(pairs: list[tuple[View, View]]) -> list[RelativePose | None]:
+    return [rough_pose(*views) for views in pairs]
+
+
+def _judge_scene(
+    graph: ViewGraph, folding: Array, workers: Workers | None, progress: Progress
+) -> Judgement:
     findings = np.zeros(len(graph), np.uint8)
     if len(graph) == 0:
         return Judgement(findings, np.empty(0), np.empty(0), np.empty(0, int), np.empty(0, int))
-    findings[[] if folding is None else folding] = Finding.FOLDING
+    findings[folding] = Finding.FOLDING
     missing = missing_shares(graph)
     trust, in_order, nearby = _trust(graph, missing)
     order = np.argsort(-trust, kind="stable")
     order = order[findings[order] == Finding.SOUND]
-    skeleton = Skeleton(graph, rows := _forest(graph, order))
+    rows = _forest(graph, order)
+    skeleton = Skeleton(_with_poses(graph, rows, workers) if workers else graph, rows)
     others = order[~np.isin(order, rows)].tolist()
     ends = list(zip(graph.a.tolist(), graph.b.tolist(), strict=True))
     near = (row for row in others if _two_apart(skeleton, *ends[row]))

@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -61,14 +61,13 @@ class Reading(NamedTuple):
     passing: bool = False  # the failure was the system's, so the next run should try again
 
 
-def read_photo(given: Photo, wanted: Wanted, known: Container[bytes] = ()) -> Reading:
+def read_photo(given: Photo, wanted: Wanted) -> Reading:
     key, usable = b"", None
     try:
         if isinstance(given, PhotoFile):
             data = read_file(given.path)
             mask_data = read_file(given.mask) if given.mask else b""
-            if (key := key_of(data, mask_data)) in known:
-                return Reading(key)
+            key = key_of(data, mask_data)
             photo = decode(data, suffix_of(given.path.name), decoded_area(wanted.box))
             usable = usable_pixels(given.mask, mask_data, photo) if given.mask else None
         elif isinstance(given, bytes):
@@ -113,6 +112,10 @@ def key_of(data: bytes, mask_data: bytes = b"") -> bytes:
     digest = hashlib.sha256(data)
     digest.update(mask_data)
     return digest.hexdigest()[:32].encode()
+
+
+def file_key(file: PhotoFile) -> bytes:
+    return key_of(read_file(file.path), read_file(file.mask) if file.mask else b"")
 
 
 def grey_and_mask(file: PhotoFile, area: int, enlarge: bool) -> tuple[Decoded, Array, Array | None]:

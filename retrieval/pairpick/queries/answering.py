@@ -52,10 +52,10 @@ def open_answerer(
     wanted = Wanted(manifest.description, manifest.rerank, tuple(options.box))
     usable = ~index.photos.facts["blank"] & (True if usable is None else usable)
     source = partial(free_features, index.photos, index.fixed)
-    with start_workers() as workers, open_bank(source, index.projection) as bank:
-        describer = Describer(network, options.device, wanted, workers)
+    with start_workers() as threads, open_bank(source, index.projection) as bank:
+        describer = Describer(network, options.device, wanted)
         with closing(HeldVectors(index.vectors(), options.device)) as vectors:
-            yield Answerer(Searchable(index, bank, vectors), describer, options, workers, usable)
+            yield Answerer(Searchable(index, bank, vectors), describer, options, threads, usable)
 
 
 def _network_of(index: Index, options: QueryOptions) -> Network:
@@ -94,12 +94,12 @@ class Answerer:
         within: Searchable,
         describer: Describer,
         options: QueryOptions,
-        workers: Workers,
+        threads: Workers,
         usable: Array,
     ) -> None:
         self.within, self.describer, self.index = within, describer, within.index
         self._sketches = self.index.photos.column("sketches")
-        self._options, self._workers, self._usable = options, workers, usable
+        self._options, self._threads, self._usable = options, threads, usable
         self._targets, self._route = self._one_of_each(usable), Route(within)
         self._geotags = Positions(within.points, within)
         self._past: tuple[Path | None, Follower | None] = None, None
@@ -181,15 +181,15 @@ class Answerer:
     def queries(self, records: list[Record], usable: Array, k: int) -> Iterator[Query]:
         """One for each record, in order."""
         device = find_device(self._options.device) if len(records) >= WORTH_A_GPU else "cpu"
-        checker = Checker(self.within.bank, self._workers, device, silent)
-        for start in range(0, len(records), AT_ONCE):
-            ranker = QueryRanker(
-                self.within, batch := records[start:][:AT_ONCE], usable, k, checker
-            )
-            if self.index.manifest.rerank:
-                ranker.run()
-            query = partial(Query, self.within, self._sketches, usable, ranker)
-            yield from self._workers.map(query, range(len(batch)))
+        with start_workers(photos=len(records)) as workers:
+            checker = Checker(self.within.bank, workers, device, silent)
+            for start in range(0, len(records), AT_ONCE):
+                batch = records[start:][:AT_ONCE]
+                ranker = QueryRanker(self.within, batch, usable, k, checker)
+                if self.index.manifest.rerank:
+                    ranker.run()
+                query = partial(Query, self.within, self._sketches, usable, ranker)
+                yield from self._threads.map(query, range(len(batch)))
 
     def _mask_for(self, file: Path) -> Path | None:
         """A query from the index's photo folder gets its mask, as it would in the index."""
@@ -206,12 +206,13 @@ class Answerer:
         skipped = [Skipped(n, str(own)) for n, own in photos.items() if isinstance(own, Unreadable)]
         names = [name for name, own in photos.items() if not isinstance(own, Unreadable)]
         given = [as_photo(photos[name], area, self._mask_for) for name in names]
-        for name, reading in zip(names, self.describer.readings(given), strict=True):
-            if reading.record:
-                records[name] = reading.record
-            else:
-                skipped.append(Skipped(name, reading.failure))
-            progress("Describing photos", len(records) + len(skipped), len(photos))
+        with start_workers(photos=len(given)) as workers:
+            for name, reading in zip(names, self.describer.readings(given, workers), strict=True):
+                if reading.record:
+                    records[name] = reading.record
+                else:
+                    skipped.append(Skipped(name, reading.failure))
+                progress("Describing photos", len(records) + len(skipped), len(photos))
         if self._own and records:
             path, stored = Path(self._options.descriptors or ""), self.index.photos.descriptors
             vectors = descriptors_of(list(records), self._own, path)
@@ -234,7 +235,7 @@ class Answerer:
         own, matches = self._by_key.get(record.facts["key"].item()), list[Match]()
         rows = np.flatnonzero(kept)[:k]
         boxed = [] if options.output else found.photos[rows[found.verified[rows]]].tolist()
-        boxes = dict(zip(boxed, self._workers.map(query.box_in, boxed), strict=True))
+        boxes = dict(zip(boxed, self._threads.map(query.box_in, boxed), strict=True))
         for row in rows.tolist():
             photo, chance = int(found.photos[row]), float(found.chances[row])
             verified, box = bool(found.verified[row]), boxes.get(photo)

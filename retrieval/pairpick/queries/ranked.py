@@ -56,7 +56,7 @@ class Query:
         record = ranker.records[row]
         self._in, self._sketches, self._usable, self.record = within, sketches, usable, record
         self._vector, self._slot = ranker.vectors[row : row + 1], ranker.slots[row : row + 1]
-        self._patches = ranker.patches_of(ranker.asking[row]) if ranker.patches_of else None
+        self._patches_of = ranker.patches_of
         self._details: dict[int, Detail] = {}
         self.compared = ranker.evidence.take(ranker.evidence.edges.b == ranker.asking[row])
         self._number, (ids, distances) = (
@@ -82,9 +82,9 @@ class Query:
 
     def carried_from(self, photo: int, points: Array) -> Array:
         """Where points of an indexed photo lie in the query, as in `comparison.patches.carried`."""
-        if self._patches is None or self._in.patches_of is None:
+        if self._patches_of is None:
             return points * np.nan
-        return carried(self._in.patches_of(photo), self._patches, points)
+        return carried(self._patches_of(photo), self._patches_of(self._number), points)
 
     def why_unmatched(self, least: float) -> str:
         """It ends with the best photo and its chance, so the query must have one."""

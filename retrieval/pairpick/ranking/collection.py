@@ -16,7 +16,7 @@ from pairpick.comparison.duplicates import COMPARED, best_copies, find_originals
 from pairpick.comparison.evidence import Evidence
 from pairpick.comparison.fixed import find_fixed, free_features, unfree_part
 from pairpick.comparison.mirrors import mirrored_photos
-from pairpick.comparison.patches import patch_reader
+from pairpick.comparison.patches import PatchSource
 from pairpick.comparison.places import Places, find_impostors, find_links
 from pairpick.core.edges import components, decode, encode
 from pairpick.core.options import BuildOptions
@@ -200,7 +200,7 @@ class Pairing:
         settled, fitting = encode(*evidence.confident), not earlier and self._trained_fc7 is None
         collection = Collection(photos.facts, embeddings, clips, members, asking, near, fitting)
         patches_of = (
-            patch_reader(photos, found.pooling, found.fixed.common) if found.pooling else None
+            PatchSource.of(photos, found.pooling, found.fixed.common) if found.pooling else None
         )
         ranker = OwnRanker(collection, evidence, checker, patches_of, self.searcher)
         ranker.note_unchecked(ranker.run())

@@ -64,5 +64,5 @@ def find_look_alikes(
         metres=metres_apart(facts["position"], *judged),
         views=lru_cache(1024)(lambda row: views(int(rows[row]))),
     )
-    new = rows[judge(graph, ranker.checker.progress).contradicted]
+    new = rows[judge(graph, ranker.checker.workers, ranker.checker.progress).contradicted]
     return np.union1d(codes[before], np.setdiff1d(codes[new], settled))

@@ -1,7 +1,6 @@
 """The ranker for an index's own photos, which are each other's partners and teach fc7."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +8,11 @@ import numpy as np
 from pairpick.comparison.check import Checked, Checker
 from pairpick.comparison.evidence import Evidence
 from pairpick.comparison.mirrors import are_flipped, are_opposed, find_hands
+from pairpick.comparison.patches import PatchSource
 from pairpick.comparison.places import are_linked
 from pairpick.core.edges import Edges, components, decode, encode, from_lists
 from pairpick.core.records import BY_CHANCE, CONFIDENT, FIRM, Nominator
 from pairpick.embedding.fc7 import NO_FC7, fit_fc7, through_fc7
-from pairpick.embedding.patches import Patches
 from pairpick.photos.context import Clips
 from pairpick.ranking import nominate
 from pairpick.ranking.nominate import Nomination, Scored
@@ -48,7 +47,7 @@ class OwnRanker(Ranker):
         photos: Collection,
         evidence: Evidence,
         checker: Checker,
-        patches_of: Callable[[int], Patches] | None,
+        patches_of: PatchSource | None,
         searcher: Searcher,
     ) -> None:
         super().__init__(evidence, photos.asking, checker, patches_of)

@@ -8,15 +8,14 @@ from scipy import sparse
 
 from pairpick.comparison.bank import Bank, WithQueries, compact
 from pairpick.comparison.check import Checker
-from pairpick.comparison.common import without_common
 from pairpick.comparison.evidence import PATH_PARTNERS, Evidence
 from pairpick.comparison.mirrors import are_flipped, strengths
-from pairpick.comparison.patches import patch_reader
+from pairpick.comparison.patches import PatchSource
 from pairpick.comparison.places import Places, usual_impostors
 from pairpick.core.edges import Edges, adjacency, encode, from_lists
 from pairpick.core.records import BY_CHANCE, Nominator, Record
 from pairpick.embedding.fc7 import through_fc7
-from pairpick.embedding.patches import Patches, embedding_of, shortened
+from pairpick.embedding.patches import embedding_of
 from pairpick.photos.context import in_space
 from pairpick.ranking.nominate import BY_GPS, Nomination, Scored
 from pairpick.ranking.ranker import COMPARED, SHORTLIST, Ranker
@@ -34,7 +33,7 @@ class Searchable:
         self.points = in_space(photos.facts["position"])
         self.places, pooling = Places(index.place_links, index.leaders), index.pooling
         self.impostors = usual_impostors(index.impostors, self.places)
-        self.patches_of = patch_reader(photos, pooling, index.fixed.common) if pooling else None
+        self.patches_of = PatchSource.of(photos, pooling, index.fixed.common) if pooling else None
         known = Evidence(count)
         known.note(encode(index.candidates.a, index.candidates.b), check=index.candidates.check)
         frames = np.flatnonzero(index.leaders != index.originals)
@@ -59,21 +58,12 @@ class QueryRanker(Ranker):
         self.shortlist = within.finder.nearest(self.vectors, max(SHORTLIST, k), usable)
         features = [record.features for record in records if record.features is not None]
         self.slots = np.array([compact(own, index.projection) for own in features])
-        own = [
-            without_common(shortened(r.patches, index.pooling), index.fixed.common)
-            for r in records
-            if index.pooling and r.patches is not None
-        ]
-
-        def patches_of(photo: int) -> Patches:
-            assert within.patches_of
-            return within.patches_of(photo) if photo < first else own[photo - first]
-
+        own = [record.patches for record in records if record.patches is not None]
         super().__init__(
             Evidence(first + len(records), queries=len(records)),
             first + np.arange(len(records)),
             replace(checker, bank=WithQueries(within.bank, first, self.slots)),
-            patches_of if index.pooling else None,
+            within.patches_of and replace(within.patches_of, queries=own),
         )
 
     def nearest(self, round: int) -> Neighbours:

@@ -5,7 +5,6 @@ own photos do: it only has no neighbours in a clip, and is nobody else's partner
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
@@ -13,13 +12,11 @@ from pairpick.comparison.chances import scores_of
 from pairpick.comparison.check import Checked, Checker
 from pairpick.comparison.evidence import Evidence
 from pairpick.comparison.mirrors import are_flipped
-from pairpick.comparison.patches import compare
+from pairpick.comparison.patches import PatchSource
 from pairpick.core.edges import Edges, best_per_photo, decode, encode, from_lists
 from pairpick.core.records import CONFIDENT, Nominator
-from pairpick.embedding.patches import Patches
 from pairpick.ranking import nominate
 from pairpick.ranking.nominate import Nomination, Scored
-from pairpick.runtime.workers import one_thread_each
 from pairpick_index import Array, Neighbours
 
 SHORTLIST = 50  # nearest vectors a photo; those left unchecked serve large budgets and repair
@@ -34,7 +31,6 @@ COMPARED = (
 )
 BY_PATCHES = 3  # checks a photo, of the best of those
 MIRROR_TESTS = 2  # a photo: of its nearest vectors, and of its best checks
-COMPARED_AT_ONCE = 128  # pairs in one task
 
 
 class Ranker(ABC):
@@ -45,7 +41,7 @@ class Ranker(ABC):
         evidence: Evidence,
         asking: Array,
         checker: Checker,
-        patches_of: Callable[[int], Patches] | None,
+        patches_of: PatchSource | None,
     ) -> None:
         self.evidence, self.asking, self.checker = evidence, asking, checker
         self.patches_of, self._is_asking = patches_of, np.isin(np.arange(evidence.count), asking)
@@ -141,21 +137,9 @@ class Ranker(ABC):
         self.evidence.note(codes)
         codes, patches_of = codes[self.evidence.lacks("token", codes)], self.patches_of
         flipped = are_flipped(self.evidence.rows[np.searchsorted(self.evidence["code"], codes)])
-        pairs, workers = np.column_stack([*decode(codes), flipped]), self.checker.workers
         assert patches_of
-
-        def task(part: Array) -> list[tuple[float, float, float]]:
-            return [
-                compare(patches_of(b).mirrored() if flip else patches_of(b), patches_of(a))
-                for a, b, flip in part.tolist()
-            ]
-
-        found: list[tuple[float, float, float]] = []
-        parts = np.array_split(pairs, max(workers.threads(), len(pairs) // COMPARED_AT_ONCE))
-        with one_thread_each():
-            # The patches are read from this machine's index, so a cluster can't help.
-            for part in (map if workers.remote else workers.map)(task, parts):
-                found += part
-                self.checker.progress("Comparing patches", len(found), len(pairs))
-        token, aligned, resemblance = np.reshape(found, (-1, 3)).T
+        found = patches_of.compare(
+            decode(codes), flipped, self.checker.workers, self.checker.progress
+        )
+        token, aligned, resemblance = found.T
         self.evidence.note(codes, token=token, aligned=aligned, resemblance=resemblance)

@@ -1,10 +1,11 @@
-"""A second Python process, as a `concurrent.futures` executor, for torch and for COLMAP.
+"""A second Python process, as a `concurrent.futures` executor, for torch, COLMAP and workers.
 
 torch, FAISS and pycolmap each bundle an OpenMP runtime, and on macOS two crash in one process.
 Apart, they also let photos decode while torch imports, and leave a caller's settings alone.
 
 `ProcessPoolExecutor` won't do: it runs a caller's script again unless that has a `__main__` guard,
 refuses to start inside a Dask or `multiprocessing` worker, and outlives a killed parent.
+loky, which joblib uses, mends only the first of these.
 """
 
 import atexit
@@ -17,7 +18,7 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -54,9 +55,11 @@ class Helper(Executor):
     imports it in its body.
     """
 
-    def __init__(self, runs: str, progress: Progress = silent) -> None:
+    def __init__(
+        self, runs: str, progress: Progress = silent, environment: Mapping[str, str] = {}
+    ) -> None:
         """`runs` names the work in errors. `progress` hears what it tells `tell_parent`."""
-        self._runs, self._progress = runs, progress
+        self._runs, self._progress, self._environment = runs, progress, environment
         self._process: subprocess.Popen[bytes] | None = None
         self._parent = os.getpid()
         self._lock = threading.Lock()
@@ -99,9 +102,9 @@ class Helper(Executor):
 
     def _exchange(self, task: Callable[[], Any]) -> tuple[bool, Any]:
         if (process := self._process) is None:
-            paths = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+            own = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **self._environment}
             process = self._process = subprocess.Popen(
-                _COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | paths
+                _COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | own
             )
         assert process.stdin and process.stdout
         _send(process.stdin, task)

@@ -1,4 +1,7 @@
-"""Spread tasks over this machine's cores, or over a Dask cluster."""
+"""Spread tasks over this process's threads, over worker processes, or over a Dask cluster.
+
+A task gives the same result wherever it runs. For the last two, it and its function are pickled.
+"""
 
 import os
 import time
@@ -16,8 +19,12 @@ from threadpoolctl import threadpool_limits
 
 from pairpick.core.errors import PairpickError
 from pairpick.runtime.helper import keep_freed_memory
+from pairpick.runtime.processes import ProcessPool, process_count
 from pairpick.runtime.shared import shared
 
+# From so many photos on, the work goes to processes. Threads run Python one at a time, but a
+# process takes most of a second to start.
+PHOTOS_FOR_PROCESSES = 48
 CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
 RECOUNT_SECONDS = 1.0  # between counts of a cluster's workers, each a round trip to the scheduler
 
@@ -46,8 +53,13 @@ def one_thread_each() -> Iterator[None]:
 @dataclass(frozen=True)
 class Workers:
     executor: Executor
-    threads: Callable[[], int]  # how many there are now; a cluster's workers come and go
-    remote: bool = False
+    count: Callable[[], int]  # how many there are now; a cluster's workers come and go
+    remote: bool = False  # they may be on other machines, which can't read the index's files
+
+    @property
+    def apart(self) -> bool:
+        """Whether they are other processes."""
+        return self.remote or isinstance(self.executor, ProcessPool)
 
     def map(
         self, work: Callable[[Task], Result], tasks: Iterable[Task], ahead: int = 0
@@ -57,7 +69,7 @@ class Workers:
         running: deque[Future[Result]] = deque()
 
         def top_up() -> None:
-            room = max(ahead, 3 * self.threads()) - len(running)
+            room = max(ahead, 3 * self.count()) - len(running)
             running.extend(self.executor.submit(work, t) for t in islice(waiting, max(room, 0)))
 
         def results() -> Iterator[Result]:
@@ -74,18 +86,27 @@ class Workers:
 
 
 @contextmanager
-def start_workers(scheduler: str | None = None) -> Iterator[Workers]:
-    """Threads, since decoding, SIFT and BLAS all release the GIL; or the cluster at `scheduler`."""
+def start_workers(scheduler: str | None = None, photos: int = 0) -> Iterator[Workers]:
+    """The cluster at `scheduler`; or processes, for work on many `photos`; or else threads."""
     if scheduler is not None:
         with _cluster(scheduler) as workers:
             yield workers
         return
     keep_freed_memory()
-    executor = ThreadPoolExecutor(core_count())
+    many = photos >= PHOTOS_FOR_PROCESSES
+    count = process_count() if many else core_count()
+    executor = ProcessPool(count) if many and count > 1 else ThreadPoolExecutor(count)
     try:
-        yield Workers(executor, core_count)
+        yield Workers(executor, lambda: count)
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def own_thread() -> Iterator[Workers]:
+    """For one stage of a pipeline, which takes its tasks in order."""
+    with ThreadPoolExecutor(1) as executor:
+        yield Workers(executor, lambda: 1)
 
 
 @contextmanager

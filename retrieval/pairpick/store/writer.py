@@ -110,6 +110,9 @@ class _Shelf(ABC, Generic[T]):
     def __contains__(self, key: object) -> bool:
         return key in self._places
 
+    def __len__(self) -> int:
+        return len(self._places)
+
     def _register(self, shard: str) -> None:
         if (facts := self._facts_in(shard)) is not None:
             self._facts[shard] = facts
@@ -196,6 +199,9 @@ class Store:
 
     def __contains__(self, key: object) -> bool:
         return key in self._records and (key in self._patches or not self._needs_patches)
+
+    def __bool__(self) -> bool:
+        return bool(self._records) and (bool(self._patches) or not self._needs_patches)
 
     def add(self, key: bytes, record: Record) -> None:
         if record.patches is not None and key not in self._patches:

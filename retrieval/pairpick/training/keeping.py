@@ -11,6 +11,7 @@ from pairpick.core.records import Features, Record
 from pairpick.embedding.describing import Describer
 from pairpick.photos.reading import PhotoFile, Reading
 from pairpick.runtime.outputs import writing
+from pairpick.runtime.workers import start_workers
 from pairpick_index import Array
 
 
@@ -38,14 +39,15 @@ class KeptArrays:
 def kept_readings(describer: Describer, files: Sequence[Path], folder: Path) -> Iterator[Reading]:
     """One for each file, in order. A photo whose record is in `folder` is not described again."""
     kept = KeptArrays(folder)
-    for reading in describer.readings(list(map(PhotoFile, files)), kept):
-        if record := reading.record:
-            features = record.features._asdict() if record.features else {}
-            whole = {"preview": np.frombuffer(record.preview, np.uint8), "features": None}
-            kept[reading.key] = vars(record) | whole | features
-        elif not reading.failure:
-            record = _as_record(kept[reading.key])
-        yield reading._replace(record=record)
+    with start_workers(photos=len(files)) as workers:
+        for reading in describer.readings(map(PhotoFile, files), workers, kept):
+            if record := reading.record:
+                features = record.features._asdict() if record.features else {}
+                whole = {"preview": np.frombuffer(record.preview, np.uint8), "features": None}
+                kept[reading.key] = vars(record) | whole | features
+            elif not reading.failure:
+                record = _as_record(kept[reading.key])
+            yield reading._replace(record=record)
 
 
 def _as_record(arrays: dict[str, Array]) -> Record:

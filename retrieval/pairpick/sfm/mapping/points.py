@@ -1,7 +1,7 @@
 """Fill a model with points once its cameras are known, and give them their colours."""
 
 from dataclasses import replace
-from functools import lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,7 +15,7 @@ from pairpick.photos.orientation import turn_as_stored
 from pairpick.runtime.workers import one_thread_each
 from pairpick.sfm.colmap.mapper import Job, triangulate
 from pairpick.sfm.geometry.model import Model
-from pairpick.sfm.matching.matcher import CACHED_PHOTOS, Side, that_move
+from pairpick.sfm.matching.matcher import Side, that_move
 from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.verdict.assessing import photos_of
 from pairpick_index import Array
@@ -24,6 +24,16 @@ PARTNERS = 8  # a photo; more lengthen the tracks, at a third of a first try eac
 FEWEST_SHARED = 15  # points; with fewer, two cameras are not known well enough against each other
 FULL_ANGLE = 0.1  # radians of baseline; a nearer partner counts less, since it gives little depth
 TOLERANCE = 1.0  # pixels that features were found at; more lets in matches by chance
+
+
+class _Posed(NamedTuple):
+    side: Side  # with the model's camera
+    rotation: Array
+    centre: Array
+
+    def rays(self) -> Array:
+        """Of its keypoints, in the model's frame."""
+        return self.side.view.camera.rays(self.side.view.points) @ self.rotation
 
 
 def add_points(update: DatabaseUpdate, job: Job, model: Model, new: Array | None = None) -> Model:
@@ -36,30 +46,31 @@ def add_points(update: DatabaseUpdate, job: Job, model: Model, new: Array | None
     photos = photos_of(update.index, model)
     moving = update.moving(Edges(photos[edges.a], photos[edges.b]))
 
-    @lru_cache(CACHED_PHOTOS)
-    def placed(photo: int) -> tuple[int, Side, Array]:
-        own = side(int(model.images[photo]))
-        return photo, own, model.camera(photo).rays(own.view.points) @ model.rotations[photo]
-
-    def search(task: tuple[tuple[int, Side, Array], tuple[int, Side, Array], bool]) -> Geometry:
-        (a, one, rays_a), (b, two, rays_b), must_move = task
-        tolerance = TOLERANCE * max(
-            one.view.pixel / model.camera(a).focal, two.view.pixel / model.camera(b).focal
-        )
-        baseline, vectors = model.centres[b] - model.centres[a], (one.vectors, two.vectors)
-        found = match_along_planes(vectors, (rays_a, rays_b), baseline, tolerance)
-        found = that_move(one.view, two.view, found) if must_move else found
-        found = found if one.image < two.image else found[:, ::-1]
-        low, high = sorted((one.image, two.image))
-        return Geometry(low, high, found[:0], found, int(Kind.UNCALIBRATED))
+    def posed(row: int) -> _Posed:
+        own = side(int(model.images[row]))
+        view = own.view._replace(camera=model.camera(row))
+        return _Posed(own._replace(view=view), model.rotations[row], model.centres[row])
 
     matches = []
     with one_thread_each():
-        tasks = ((placed(a), placed(b), m) for a, b, m in zip(*edges, moving, strict=True))
-        for geometry in update.matcher.workers.map(search, tasks, ahead=32):
+        tasks = ((posed(a), posed(b), m) for a, b, m in zip(*edges, moving, strict=True))
+        for geometry in update.matcher.workers.map(_search, tasks, ahead=32):
             matches.append(geometry)
             update.progress("Matching along epipolar lines", len(matches), len(edges.a))
     return update.colmap.call(triangulate, job, model, matches, new)
+
+
+def _search(task: tuple[_Posed, _Posed, bool]) -> Geometry:
+    """Between two photos. The third item says that only matches which move are kept."""
+    a, b, must_move = task
+    one, two = a.side, b.side
+    tolerance = TOLERANCE * max(own.view.pixel / own.view.camera.focal for own in (one, two))
+    vectors, baseline = (one.vectors, two.vectors), b.centre - a.centre
+    found = match_along_planes(vectors, (a.rays(), b.rays()), baseline, tolerance)
+    found = that_move(one.view, two.view, found) if must_move else found
+    found = found if one.image < two.image else found[:, ::-1]
+    low, high = sorted((one.image, two.image))
+    return Geometry(low, high, found[:0], found, int(Kind.UNCALIBRATED))
 
 
 def _partners(model: Model) -> Edges:

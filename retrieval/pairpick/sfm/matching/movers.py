@@ -47,8 +47,9 @@ def _keeping_pace(first: View, second: View) -> Array | None:
     return flat[:, 0] > 0
 
 
-def _body(first: View, second: View) -> Array | None:
+def _body(ends: list[View]) -> Array | None:
     """Rows of the matches on something that moves against the rest."""
+    first, second = ends
     if len(first.points) < 2 * FEWEST or (flat := _keeping_pace(first, second)) is None:
         return None
     if (area := _area(first.points[flat])) > COMPACT * np.prod(first.camera.size):
@@ -89,7 +90,7 @@ def drop_movers(update: DatabaseUpdate) -> bool:
 
     with one_thread_each():
         tasks = (views(pair, pair.matches) for pair in verified)
-        found = matcher.workers.map(lambda ends: _body(*ends), tasks, ahead=32)
+        found = matcher.workers.map(_body, tasks, ahead=32)
         for pair, rows in zip(verified, found, strict=True):
             if rows is not None:
                 add(pair, pair.matches[rows])

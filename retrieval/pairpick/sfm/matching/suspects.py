@@ -16,6 +16,7 @@ from pairpick.judging.graph import Finding, Judgement, ViewGraph
 from pairpick.judging.judge import DISAGREEING, judge
 from pairpick.pairs.rules import Rules
 from pairpick.photos.context import metres_apart
+from pairpick.runtime.workers import start_workers
 from pairpick.sfm.colmap.outcomes import Outcomes, outcomes_in
 from pairpick.sfm.matching.views import matched_views
 from pairpick.store.catalog import Index
@@ -127,7 +128,8 @@ def suspects_in(
         pose=pairs.pose,
     )
     cut = None if folding is None else np.isin(pairs.codes, folding)
-    suspects = Suspects(pairs, graph, judge(graph, progress, cut))
+    with start_workers() as threads:  # the database has most poses, and is not for sending
+        suspects = Suspects(pairs, graph, judge(graph, threads, progress, cut))
     return suspects.with_findings(np.isin(pairs.codes, rules.allowed), Finding.SOUND)
 
 

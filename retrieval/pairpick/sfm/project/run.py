@@ -187,7 +187,8 @@ class Run:
         device = "cpu" if build.scheduler else find_device(build.device)
         far = start_workers(build.scheduler) if build.scheduler else nullcontext()
         masks = (masks := optional_path(build.masks)) and masks.resolve()
-        with start_workers() as workers, far as cluster, write_database(path) as database:
+        new = len(set(index.photos.names) - self.had.keys())
+        with start_workers(photos=new) as workers, far as cluster, write_database(path) as database:
             version_1.migrate(database)
             matcher = Matcher(workers, device, options.max_features, cluster)
             yield DatabaseUpdate(

@@ -53,7 +53,7 @@ def with_own_points(
     middle, path = cameras.centres.mean(0), folder / DATABASE
     with FileLock(folder / "lock"):
         if not (folder / SPARSE).exists():
-            with start_workers() as workers, write_database(path) as database:
+            with start_workers(photos=len(cameras)) as workers, write_database(path) as database:
                 matcher = Matcher(workers, find_device(device), None)
                 options = MatchOptions(cameras="single")
                 update = DatabaseUpdate(
