@@ -1,23 +1,24 @@
-"""The real scenes among thousands of distractors: quality, time and growth.
+"""The real scenes among thousands of distractors: quality, time, memory and growth.
 
 A distractor is a mirrored crop of one of the scenes' photos. It resembles that photo to any
 embedding. It passes the pair check with that photo only where the subject is symmetric.
 """
 
 import re
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
-from scenes import CACHE, SCENES, mean_yield, mixed_folder
-from timing import run_pairpick
+from scenes import CACHE, SCENES, mean_yield, mixed_folder, print_table
+from timing import Cost, run_pairpick
 
 from pairpick.training.warps import random_window, relit, view_through
 
 SOURCES = [scene.images / name for scene in SCENES.values() for name in scene.names()]
-GROWN, ADDED = 4_500, 40
+SIZES, ADDED = (4_500, 20_000), 40
 MIRRORED = "z-mirrored"  # last in name order, so that a pair with a scene's photo starts with that
 
 
@@ -40,8 +41,9 @@ def collection(folder: Path, count: int) -> Path:
     return folder
 
 
-def growth(scratch: Path) -> None:
-    images, pairs = collection(scratch / "grown", GROWN + ADDED), scratch / "grown.txt"
+def measure(scratch: Path, count: int) -> tuple[Cost, Cost, float]:
+    """The first run, a run after a few photos more, and the mean yield after both."""
+    images, pairs = collection(scratch / "photos", count + ADDED), scratch / "pairs.txt"
     late = sorted(images.glob("[!z]*/*"))[:: len(SOURCES) // ADDED][:ADDED]
     for path in late:
         path.rename(scratch / f"{path.parent.name}--{path.name}")
@@ -49,13 +51,19 @@ def growth(scratch: Path) -> None:
     (images / "later").mkdir()
     for path in scratch.glob("*--*"):
         path.rename(images / "later" / path.name)
-    added = run_pairpick("pairs", images, "-o", pairs).wall
-    print(f"{GROWN} photos: {first.cpu:.0f} CPU s, {first.memory:.2f} GB")
-    print(f"{ADDED} more: {added:.1f} s, against {first.wall:.1f} s: {added / first.wall:.3f}")
+    added = run_pairpick("pairs", images, "-o", pairs)
     pairs.write_text(re.sub(r"later/(\w+)--", r"\1/", pairs.read_text()))
-    print(f"Mean yield once grown: {mean_yield(pairs):.3f}")
+    return first, added, mean_yield(pairs)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        growth(Path(temporary))
+    costs = []
+    for size in SIZES:
+        with tempfile.TemporaryDirectory() as temporary:
+            first, added, found = measure(Path(temporary), size)
+        costs.append(first)
+        header = ["Photos", "Wall (s)", "CPU (s)", "Peak memory (GB)", "Yield", "40 more: CPU (s)"]
+        print_table(header, [[size, *first[:3], found, added.cpu]])
+        sys.stdout.flush()
+    wall, cpu, _ = np.divide(costs[1][:3], costs[0][:3])
+    print(f"The larger takes {wall:.2f} times the wall time, and {cpu:.2f} times the CPU time.")
