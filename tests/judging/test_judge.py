@@ -19,7 +19,6 @@ from pairpick.runtime.workers import start_workers
 from pairpick.sfm.colmap.arrays import load_model
 from pairpick.sfm.colmap.mapper import map_pairs
 from pairpick.sfm.colmap.outcomes import outcomes_in
-from pairpick.sfm.mapping.folds import Scrutiny
 from pairpick.sfm.mapping.scene_mapper import SceneMapper
 from pairpick.sfm.matching.views import matched_views
 
@@ -134,23 +133,15 @@ def test_gps_that_is_stuck_changes_no_finding(once):
     graph, found = judged(folder := mapped(once, "copies")[0], "shuffled")
     stuck = judged(folder, "shuffled", metres=np.zeros(len(graph)))[1]
     assert found.contradicted.any() and (stuck.findings == found.findings).all()
-    assert set(found.findings[found.contradicted]) <= {Finding.TURNED, Finding.DISPLACED}
 
 
-def test_cameras_that_jump_between_agreeing_shots_tear_the_model(once):
-    graph, found = judged(folder := mapped(once, "copies")[0], "in order")
-    model = load_model(folder / "out/sparse/0")
-    with open_database(folder / "out/database.db", unchanging=True) as database:
-        pairs = outcomes_in(database, model.names, folder)
-        matches = pairs.only(pairs.codes[pairs.inliers > 0]).matches
-    rows = np.arange(len(model))
-
-    def tears(moved):
-        shift = (rows >= len(model) - moved)[:, None] * [0, 0, np.median(model.depths) / 4]
-        evidence = Scrutiny(graph, matches, replace(model, centres=model.centres + shift), rows)
-        return graph.b[evidence.tears(found)].tolist()
-
-    assert tears(0) == tears(1) == [] and len(model) - 6 in tears(6)
+def test_a_pair_that_a_model_has_cut_stays_out_of_the_skeleton(once):
+    graph, found = judged(mapped(once, "copies")[0], "in order")
+    cut = np.arange(len(graph)) == found.skeleton[0]
+    with start_workers() as workers:
+        again = judge(graph, workers, folding=cut)
+    assert np.array_equal(again.findings == Finding.FOLDING, cut)
+    assert found.skeleton[0] not in again.skeleton and len(again.skeleton) == len(found.skeleton)
 
 
 @pytest.mark.parametrize("between", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -74,24 +74,6 @@ def test_a_cluster_that_loses_workers_gives_one_machines_model(small, cluster, t
     assert_same_cameras(ours, local)
 
 
-@pytest.mark.slow
-def test_a_cluster_maps_scenes_side_by_side_as_one_machine_does(two_scenes, cluster, tmp_path):
-    heard = []
-
-    def kill_once(stage, done, total):
-        heard.append(stage)
-        if (stage, done) == ("Mapping scenes", 1):
-            os.kill(cluster.workers[0].pid, signal.SIGKILL)
-
-    build = pairpick.BuildOptions(scheduler=cluster.scheduler_address)
-    options = pairpick.MatchOptions(max_features=600)
-    pairpick.reconstruct(two_scenes / "images", tmp_path, options, build=build, progress=kill_once)
-    assert heard.count("Mapping scenes") == 2 and "Mapping" not in heard
-    for model in ("sparse/0", "sparse/1"):
-        ours, local = (load_model(folder / model) for folder in (tmp_path, two_scenes / "out"))
-        assert_same_cameras(ours, local)
-
-
 def test_an_address_without_a_scheduler(pan, tmp_path, monkeypatch):
     monkeypatch.setattr("pairpick.runtime.workers.CONNECT_SECONDS", 1)
     with socket.socket() as closed:

@@ -26,13 +26,19 @@ def reasons(
     """The matches and the GPS are those of `truth`."""
     a, b = np.nonzero(np.triu(truth.shared.toarray() > 60, 1))
 
-    def views(row):
+    def shared(row):
         one, two = truth.seen_by(a[row]), truth.seen_by(b[row])
         _, first, second = np.intersect1d(one.point, two.point, return_indices=True)
-        return View(PLAIN, one.pixels[first], 1.0), View(PLAIN, two.pixels[second], 1.0)
+        return one.take(first), two.take(second)
 
+    def views(row):
+        return tuple(View(PLAIN, side.pixels, 1.0) for side in shared(row))
+
+    matches = [np.column_stack([side.keypoint for side in shared(row)]) for row in range(len(a))]
     inliers = truth.shared.toarray()[a, b].astype(int)
-    pairs = Pairs(Edges(a, b), inliers, np.full(len(a), turns), b - a == 1, in_part(a, b), views)
+    pairs = Pairs(
+        Edges(a, b), inliers, np.full(len(a), turns), b - a == 1, in_part(a, b), matches, views
+    )
     fit = find_frame(model, facts(truth, truth.centres, error=error))
     found = Assessment(model, pairs, fit, 1.0, np.full(len(model), exif_focal), flags).reasons()
     return {reason.check: reason for reason in found}

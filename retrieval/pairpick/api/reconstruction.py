@@ -131,7 +131,13 @@ def map_database(
     from pairpick.sfm.colmap.mapper import Job, map_into
     from pairpick.sfm.colmap.outcomes import outcomes_in
     from pairpick.sfm.mapping.model_files import poses_of, summary_of
-    from pairpick.sfm.verdict.assessing import TRY_RECONSTRUCT, without_model
+    from pairpick.sfm.verdict.assessing import (
+        NOT_PLACED,
+        TRY_RECONSTRUCT,
+        reasons_by_database,
+        without_model,
+    )
+    from pairpick.sfm.verdict.checks import verdict_of
 
     require_pycolmap()
     images, project, folder = Path(images).absolute(), Path(project), Path(output)
@@ -154,14 +160,19 @@ def map_database(
         job = Job(project.absolute(), pairs, len(names), seed)
         models = colmap.call(map_into, job, images, stage.absolute())
         placed = set(models[0].names if models else ())
+        reasons = [without_model(outcomes, "", TRY_RECONSTRUCT)]
+        if models:
+            with open_database(project) as database:
+                reasons = reasons_by_database(models[0], database, names, outcomes)
         result = Reconstruction(
             photos=len(names),
             models=list(map(summary_of, models)),
-            left_out=[Skipped(n, "not placed by the mapper") for n in names if n not in placed],
+            left_out=[Skipped(n, NOT_PLACED) for n in names if n not in placed],
             sparse=str(folder),
             images=str(images),
             poses=poses_of(models[0], None) if models else [],
-            reasons=[] if models else [without_model(outcomes, "", TRY_RECONSTRUCT)],
+            verdict=verdict_of(reasons),
+            reasons=reasons,
         )
         return _require_model(result)
 
@@ -185,7 +196,7 @@ def match(
     from pairpick.runtime.workers import start_workers
     from pairpick.sfm.colmap.cameras import require_camera
     from pairpick.sfm.colmap.writing import write_database
-    from pairpick.sfm.matching.lenses import settle_fisheyes
+    from pairpick.sfm.matching.lenses import settle_lenses
     from pairpick.sfm.matching.matched import Matched
     from pairpick.sfm.matching.matcher import ONLY_SHARE, Matcher
     from pairpick.sfm.matching.update import DatabaseUpdate, require_same_photos
@@ -222,12 +233,12 @@ def match(
             )
             earlier = update.outcomes().verified if database.with_features() else None
             update.add_photos(regroup=camera_is_given(options) or options.cameras != "auto")
-            settle_fisheyes(update)
+            settle_lenses(update, users=True)
             outcomes = (matched := Matched(update, pairs)).outcomes
             if earlier:  # a new camera or new features cost the database none of its pairs
                 lasting = outcomes.present[earlier.a] & outcomes.present[earlier.b]
                 outcomes = update.try_pairs(earlier.take(lasting), outcomes)
-            rounds = matched.match(outcomes)
+            matched.match(outcomes)
     root = given[0] if len(given) == 1 else Path(opened.manifest.images)
     command = own_command("map", root, "--project", project, "-o", project.with_name("sparse"))
     standing = matched.outcomes.standing(opened.photos.names, opened.originals)
@@ -243,7 +254,6 @@ def match(
         standing,
         index=str(folder),
         changes=updated.changes,
-        rounds=rounds,
         next_command=command,
         look_alikes=matched.suspects.named(opened.photos.names),
     )

@@ -136,7 +136,7 @@ def show_look_alikes(pairs: Sequence[tuple[str, str]], fate: str) -> None:
 
 def show_set_aside(found: LookAlikes, fate: str) -> None:
     show_look_alikes(found.pairs, fate)
-    if found.unsure:
+    if found.undecided:
         say(
             f"Warning: the model may be folded, since {count(len(found.undecided), 'pair')} may "
             f"show two places that look alike ({listing(map(' '.join, found.undecided), 3)}). "
@@ -246,7 +246,7 @@ def show_reconstruction(result: Reconstruction) -> None:
         if place:
             say(f"{title}: {place}")
     for number, model in enumerate(
-        result.models[:SHOWN_FILES] if sizes[1:] and result.verdict else []
+        result.models[:SHOWN_FILES] if sizes[1:] and main.verdict else []
     ):
         standing = model.verdict or "a piece of a larger model's scene"
         photos = f"{count(len(model.registered), 'photo')} ({listing(model.registered, 3)})"

@@ -197,13 +197,8 @@ class LookAlikes:
     """The verified pairs that contradict better evidence, and so would fold a model."""
 
     pairs: list[tuple[str, str]] = field(default_factory=list)  # strongest first
-    unsure: bool = False  # nothing tells the like parts apart, so the model may still be folded
-    undecided: list[tuple[str, str]] = field(default_factory=list)  # the pairs in question, if so
-
-
-class Round(NamedTuple):
-    tried: int
-    verified: int
+    # Where nothing tells the like parts apart, the pairs that may still fold the model.
+    undecided: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,7 +213,6 @@ class Standing:
     next_command: str = ""
     index: str = ""  # the folder of the index
     changes: Changes = field(default=Changes(), compare=False, kw_only=True)
-    rounds: list[Round] = field(default_factory=list)  # that `match` has just run
     proposed: dict[str, int] = field(default_factory=dict)  # by `repair`: pairs for each reason
     members: list[list[str]] = field(default_factory=list, repr=False)  # of each of `groups`
     look_alikes: LookAlikes = field(default_factory=LookAlikes)
@@ -344,9 +338,9 @@ class Reconstruction:
     look_alikes: LookAlikes = field(default_factory=LookAlikes)
     with_fixed_content: int = 0  # photos of which a part is masked
     poses: list[Pose] = field(default_factory=list, repr=False)  # of the first model
-    # Only `reconstruct` fills these in.
     verdict: str = ""  # "good", "doubtful" or "bad"
     reasons: list[Reason] = field(default_factory=list)  # worst first
+    # Only `reconstruct` fills these in.
     cameras: list[str] = field(default_factory=list)  # what was chosen and why, in sentences
     frame: Frame | None = None
     changes: Changes = field(default=Changes(), compare=False, kw_only=True)

@@ -1,7 +1,6 @@
 """Run COLMAP's mapper and its bundle adjustment. What needs pycolmap runs in a helper process."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from pairpick.colmap.database import PAIR_FACTOR, Geometry, TriedPair, open_data
 from pairpick.colmap.model import quiet_pycolmap
 from pairpick.core.errors import warn
 from pairpick.core.results import Progress
-from pairpick.runtime.helper import Helper, tell_parent
+from pairpick.runtime.helper import tell_parent
 from pairpick.runtime.outputs import scratch_folder
 from pairpick.sfm.colmap.arrays import as_arrays, from_arrays
 from pairpick.sfm.colmap.writing import working_copy, write_database
@@ -149,21 +148,6 @@ def map_pairs(job: Job, start: Model | None = None) -> list[Model]:
         _numbered(job, copy)
         models = _map(pycolmap, copy, job, _options(pycolmap, job), start)
         return [as_arrays(model, copy.parent) for model in models]
-
-
-def packed(job: Job) -> tuple[Job, bytes]:
-    """With a database of just what it needs, for a machine that can't see the project."""
-    with scratch_folder(job.project) as scratch:
-        used = np.unique(job.ends).tolist()
-        working_copy(job.project, copy := scratch / "packed.db", keypoints=used, pairs=job.pairs)
-        return job, copy.read_bytes()
-
-
-def map_packed(task: tuple[Job, bytes]) -> list[Model]:
-    """As `map_pairs`, on a cluster's worker."""
-    with tempfile.TemporaryDirectory() as folder, Helper("COLMAP") as colmap:
-        (path := Path(folder, "packed.db")).write_bytes(task[1])
-        return colmap.call(map_pairs, replace(task[0], project=path))
 
 
 def map_globally(job: Job) -> list[Model]:

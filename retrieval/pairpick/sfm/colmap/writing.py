@@ -346,16 +346,10 @@ def working_copy(
     path: Path,
     copy: Path,
     *,
-    keypoints: Iterable[int] | None = None,
     pairs: Iterable[int] = (),
 ) -> None:
-    """Copy a database for pycolmap's mapper: with the verified matches of some `pairs`, and the
-    `keypoints` of some images or of all. Each goes by its id.
-    """
+    """Copy a database for pycolmap's mapper: with the verified matches of some `pairs`, by id."""
     filters = {
-        "keypoints": "1"
-        if keypoints is None
-        else f"image_id IN ({', '.join(map(str, keypoints))})",
         "descriptors": "0",
         "matches": "0",
         "two_view_geometries": f"pair_id IN ({', '.join(map(str, pairs))})",

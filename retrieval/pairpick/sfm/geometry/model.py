@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 from pairpick.geometry.cameras import Camera
-from pairpick.geometry.poses import RelativePose
 from pairpick_index import Array
 
 WEAK = 30  # points that hold a photo; as many as the mapper asks, to place it by its points
@@ -103,12 +102,6 @@ class Model:
         """Over the points, of each one's mean reprojection error, as COLMAP gives it."""
         sums = np.bincount(self.observations.point, self.observations.errors, len(self.points))
         return float(np.sum(sums / self.track_lengths) / max(1, len(self.points)))
-
-    def pose_between(self, a: int, b: int) -> RelativePose:
-        shift = self.rotations[b] @ (self.centres[a] - self.centres[b])
-        return RelativePose(
-            self.rotations[b] @ self.rotations[a].T, shift / (np.linalg.norm(shift) + 1e-12)
-        )
 
     def moved(self, move: Similarity) -> "Model":
         return replace(

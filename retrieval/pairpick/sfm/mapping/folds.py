@@ -8,15 +8,14 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import csgraph
 
 from pairpick.core.edges import Edges, adjacency, components
-from pairpick.geometry.poses import angles_between
 from pairpick.judging.graph import Judgement, ViewGraph
 from pairpick.judging.judge import DISAGREEING
 from pairpick.judging.loops import AGREEING
 from pairpick.judging.missing import cell_counts, cells_hit
 from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.verdict.measures import pair_error
 from pairpick_index import Array
 
-TESTED = 4  # matches of a pair must have a point of the model, for it to say anything
 SAMPLED = 300  # pairs, for a share of them all
 NEAR = 4.0  # pixels that features were found at
 MISSING, STRONG = 0.2, 30  # a pair is looked at if it misses this share, and has so many matches
@@ -40,22 +39,15 @@ class Scrutiny:
         self._graph, self._matches, self._model, self._rows = graph, matches, model, rows
         self.inside = np.minimum(rows[graph.a], rows[graph.b]) >= 0
 
-    def _points(self, row: int) -> tuple[Array, Array]:
-        """The matches whose first end has a point, and the rays to it from both cameras."""
-        a, b = self._rows[[self._graph.a[row], self._graph.b[row]]]
-        seen, model = self._model.seen_by(a), self._model
-        _, own, rows = np.intersect1d(seen.keypoint, self._matches[row][:, 0], return_indices=True)
-        return rows, model.points[seen.point[own]] - model.centres[[a, b], None]
-
     def bears_out(self, row: int) -> bool:
         """Whether the first photo's points lie where the second has their matches."""
-        if not self.inside[row] or len((found := self._points(row))[0]) < TESTED:
+        if not self.inside[row]:
             return False
-        (matches, (_, rays)), photo = found, self._rows[self._graph.b[row]]
-        view, camera = self._graph.views(row)[1], self._model.camera(photo)
-        matched = camera.rays(view.points[matches]) @ self._model.rotations[photo]
-        misses = angles_between(matched, rays / np.linalg.norm(rays, axis=1, keepdims=True))
-        return bool(np.median(misses) * camera.focal < NEAR * view.pixel)
+        (a, b), view = (
+            self._rows[[self._graph.a[row], self._graph.b[row]]],
+            self._graph.views(row)[1],
+        )
+        return pair_error(self._model, a, b, self._matches[row][:, 0], view) < NEAR
 
     def share_borne_out(self, found: Judgement) -> float:
         """Of the matches that the mapper had between the model's photos; 1 if there are none."""
@@ -110,21 +102,6 @@ class Scrutiny:
         """How many are in those conflicts; or 0, if too few to make a fold."""
         photos = len(np.union1d(self._graph.a[conflicts], self._graph.b[conflicts]))
         return photos * self._make_a_fold(photos)
-
-    def tears(self, found: Judgement) -> Array:
-        """Rows of the skeleton's pairs where the model's camera jumps from one shot to the next,
-        though the two agree all over; or none, if too few photos are torn off to make a fold.
-        """
-        graph = self._graph
-        sure = (graph.shots <= 1) & (found.missing < AGREEING) & (graph.strength >= 2 * STRONG)
-        rows = found.skeleton[(sure & self.inside)[found.skeleton]].tolist()
-        tested = (row for row in rows if len(self._points(row)[0]) >= TESTED)
-        torn = np.array([row for row in tested if not self.bears_out(row)], int)
-        parts = DisjointSet(range(graph.photos))
-        for row in np.setdiff1d(found.skeleton, torn).tolist():
-            parts.merge(int(graph.a[row]), int(graph.b[row]))
-        sizes = np.bincount([parts[photo] for photo in np.flatnonzero(self._rows >= 0).tolist()])
-        return torn if self._make_a_fold(sizes.sum() - sizes.max()) else torn[:0]
 
     def unsure_joins(self, found: Judgement) -> Array:
         """Rows of the skeleton's pairs that alone hold large parts together, though they match no

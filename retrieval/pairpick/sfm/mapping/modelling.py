@@ -1,15 +1,14 @@
 """From a database's features to finished models: one for each scene, and a rig's held together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pairpick.core.edges import decode, from_lists
 from pairpick.core.options import PairOptions
-from pairpick.sfm.colmap.mapper import map_packed, packed
 from pairpick.sfm.geometry.frame import Fit, find_frame
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.geometry.model import Model, model_numbers
 from pairpick.sfm.mapping.points import add_colours, add_points
 from pairpick.sfm.mapping.remedies import Remedy, grow_scene, improved, map_scene
 from pairpick.sfm.mapping.rigging import Rigging
@@ -48,9 +47,14 @@ class Modelling:
         matched.match(matched.outcomes.only([]))
         if drop_movers(self.update):
             matched.match(self.update.outcomes().only(matched.outcomes.codes))
-        models = self._mapped(list(self._find_scenes()))
+        scenes = list(self._find_scenes())
         rigging = Rigging(self.update, self.scenes, matched.sound(), self._mapper)
-        models = rigging.rigged(sorted(models, key=len, reverse=True), self.rig)
+        if not (self.rig and self._rig_held):
+            models = rigging.rigged(self._mapped(scenes), self.rig)
+        else:  # the rig's file has every pose, so no model is needed to find them
+            models = rigging.as_given(self.rig)
+            placed = model_numbers(models, self._names) >= 0
+            models += self._mapped(scene for scene in scenes if not placed[scene].any())
         self._rig_held = rigging.held
         models = list(map(self._finished, models))
         if self.rig:
@@ -125,19 +129,12 @@ class Modelling:
         way = Way(self._seed, rig_held=self._rig_held)
         return SceneMapper(self.matched, scene, way)
 
-    def _mapped(self, scenes: list[Array]) -> list[Model]:
-        """A cluster makes each scene's first models side by side."""
-        mappers, cluster, models = list(map(self._mapper, scenes)), self.update.matcher.cluster, []
-        jobs = [(mapper, job) for mapper in mappers if cluster for job in mapper.first_jobs()]
-        if cluster and len(jobs) > 1:
-            found = cluster.map(map_packed, (packed(job) for _, job in jobs))
-            for done, ((mapper, job), own) in enumerate(zip(jobs, found, strict=True), 1):
-                mapper.done.append((job, own))
-                self.update.progress("Mapping scenes", done, len(jobs))
-        for mapper in mappers:
+    def _mapped(self, scenes: Iterable[Array]) -> list[Model]:
+        models = []
+        for mapper in map(self._mapper, scenes):
             models += map_scene(mapper)
             self.zooming += mapper.zooming
-        return models
+        return sorted(models, key=len, reverse=True)
 
     def _finished(self, model: Model) -> Model:
         job, model = on_gps(self._mapper(self._scene_of(model)), model)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairpick.core.edges import Edges, components
+from pairpick.core.edges import components
 from pairpick.judging.graph import Finding
 from pairpick.sfm.colmap.mapper import register
 from pairpick.sfm.geometry.model import WEAK, Model, model_numbers
@@ -29,7 +29,7 @@ NEAR_SHOTS, IN_ORDER = 3, 0.75  # the latter: of the photos verify with the next
 # A model whose focal length is this many times off the known one is mapped once more. A lower ratio
 # would map many sound flights twice, since flat ground hardly fixes the focal length.
 DRIFTED = 1.15
-BRIDGE_POINTS = 20  # to place a photo between two pieces; fewer may join more, less surely
+BRIDGE_POINTS = 20  # to place a photo of a walk that has broken up; fewer join more, less surely
 
 
 def _placed(mapper: SceneMapper, models: list[Model]) -> tuple[int, int]:
@@ -145,19 +145,6 @@ def _with_remainder(mapper: SceneMapper, models: list[Model]) -> list[Model] | N
     return sorted([*models, *found], key=len, reverse=True)
 
 
-def _joined(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """A video breaks at a quick turn or a bare wall. Where a verified pair of next shots spans
-    the break, the order vouches for photos that are placed on fewer points than usual.
-    """
-    (a, b), number = mapper.edges, model_numbers(models, mapper.matched.names)
-    spanning = Edges(a, b).take((np.minimum(number[a], number[b]) == 0) & (number[a] != number[b]))
-    if not np.any(mapper.update.index.shots_apart(spanning, mapper.matched.outcomes.verified) <= 1):
-        return None
-    job = replace(mapper.job(), fewest_points=BRIDGE_POINTS)
-    joined = with_rest(mapper.update.colmap.call(register, job, models[0]), models[1:])
-    return joined if len(joined) < len(models) else None
-
-
 class Remedy(NamedTuple):
     attempt: Callable[[SceneMapper, list[Model]], list[Model] | None]
     needs: float = 1.0  # times the score so far
@@ -177,7 +164,6 @@ REMEDIES = (
     Remedy(_unfolded, times=2),
     Remedy(partial(_with_suspects, np.inf), times=2),
     Remedy(_with_remainder),
-    Remedy(_joined),
 )
 
 

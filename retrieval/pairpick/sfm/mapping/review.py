@@ -49,7 +49,7 @@ class Review:
         return self._suspects.pairs.codes[model.seam(self._suspects.found, conflicts)]
 
     def findings(self) -> Suspects:
-        """A pair that a model bears out is sound after all. One in a fold or tear is undecided."""
+        """A pair that a model bears out is sound after all. One in a fold is undecided."""
         suspects, found = self._suspects, self._suspects.found
         doubted = np.flatnonzero(found.contradicted & (found.findings != Finding.FOLDING))
         suspects = suspects.with_findings(doubted[self.bears_out(doubted)], Finding.SOUND)
@@ -60,9 +60,7 @@ class Review:
         ).tolist():
             if any(e.bears_out(row) and not e.clashes(row) for e in self._models):
                 suspects = suspects.with_findings(np.array([row]), Finding.SOUND)
-        # Tears are not cut: the true pairs across one are too weak to map by themselves.
-        tears = [own.tears(found) for own in self._models]
         unsure = [own.unsure_joins(suspects.found) for own in self._models]
-        for rows in [*(conflicts for _, conflicts in self._folds), *tears, *unsure]:
+        for rows in [*(conflicts for _, conflicts in self._folds), *unsure]:
             suspects = suspects.with_findings(rows, Finding.UNDECIDED)
         return suspects

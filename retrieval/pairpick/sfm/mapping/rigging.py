@@ -24,6 +24,7 @@ from pairpick.sfm.geometry.rigs import (
     shot_poses,
     with_poses,
 )
+from pairpick.sfm.mapping.scoring import score
 from pairpick.sfm.mapping.scene_mapper import SceneMapper
 from pairpick.sfm.matching.cameras import LENS, Lens
 from pairpick.sfm.matching.shots import possible_shots
@@ -32,15 +33,11 @@ from pairpick.sfm.verdict.assessing import facts_of
 from pairpick_index import Array
 
 ROUNDS = 3  # each may place photos of a further camera
-# A model with the rig must keep this share of the observations, with at most this many times the
-# error. Cameras that only happened to move alike fall short.
-KEPT, ERROR = 0.8, 1.5
-ONE_CENTRE = 1.1  # times the error; with more, the cameras are truly apart
+# The share of the score that a model must keep once its cameras are held in a rig. Held cameras
+# always fit a little less closely, and those that only happened to move alike fit much less.
+RIG_NEEDS = 0.97
+ONE_CENTRE_NEEDS = 0.993  # likewise for one centre, unless the matches show only turns between them
 CLEARLY_APART = 0.02  # of the depth; cameras further apart are not tried about one centre
-
-
-def _error(model: Model) -> float:
-    return float(np.median(model.observations.errors))
 
 
 def _outside(model: Model, others: list[Model]) -> list[Model]:
@@ -57,17 +54,19 @@ class Rigging:
     mapper: Callable[[Array], SceneMapper]  # for the photos that it is given marks for
     held: bool = False  # the cameras' poses in the rig are settled, and are not to be adjusted
 
+    def as_given(self, given: Rig) -> list[Model]:
+        """With a rig whose poses are all known. Empty, if COLMAP can't map it so."""
+        before = self.update.database.camera_ids()
+        shots = np.where(self.sound.present[given.shots], given.shots, -1)
+        self._write(rig := Rig(shots, given.poses).known(), [])
+        self.held = True
+        return self._afresh(rig) or self._undone([], before, [])
+
     def rigged(self, models: list[Model], given: Rig | None) -> list[Model]:
         """The same models, largest first, if no rig is found or it makes them worse."""
         present, names, cameras = self.sound.present, self.update.index.photos.names, 1
         if given:
             tables = [np.where(present[given.shots], given.shots, -1)]
-            if np.isfinite(given.poses).all():
-                self._write(rig := Rig(tables[0], given.poses).known(), models[:1])
-                self.held = True
-                if mapped := self._afresh(rig):
-                    return self._in_place_of(mapped[0], models)
-                return self._undone(models)
         elif models:
             own = present & (self.scenes == self.scenes[self._rows(models[0]) >= 0][0])
             sets = [own] if (own == present).all() else [own, present]
@@ -179,14 +178,13 @@ class Rigging:
     def _undone(
         self,
         models: list[Model],
-        cameras: dict[int, int] | None = None,
-        rigs: list[Rig] | None = None,
+        cameras: dict[int, int],
+        rigs: list[Rig],
     ) -> list[Model]:
         database = self.update.database
-        held = {int(i): int(c) for m in models for i, c in zip(m.images, m.camera_of, strict=True)}
-        for image, camera in (cameras or held).items():
+        for image, camera in cameras.items():
             database.set_camera(image, camera)
-        database.set_rigs(rigs or [])
+        database.set_rigs(rigs)
         database.commit()
         return models
 
@@ -194,7 +192,7 @@ class Rigging:
         """The better of the model with its cameras set right, and a new one."""
         update, names = self.update, self.update.index.photos.names
         self._write(rig, [model])
-        job = self.mapper(self._scene_of(rig)).job()
+        job = (mapper := self.mapper(self._scene_of(rig))).job()
         poses = {names[n]: pose for n, pose in shot_poses(model, self._rows(model), rig).items()}
         ids, camera_of = update.database.ids(), update.database.camera_ids()
         start = with_poses(model, sorted({*model.names, *poses}), poses)
@@ -221,8 +219,8 @@ class Rigging:
             fresh = self._afresh(rig)[:1]
             tries += [new for new in fresh if new.cameras.keys() >= start.cameras.keys()]
 
-        def fitting(found: Model) -> int:
-            return int(np.sum(found.observations.errors < 2 * (job.pixel or 1)))
+        def scored(found: Model) -> tuple[float, Model]:
+            return score(mapper, [found], mapper.matched.suspects), found
 
         def about_one_centre(found: Model) -> Model:
             """Views that were cut from a panorama share one, which free cameras only come near."""
@@ -231,20 +229,15 @@ class Rigging:
             found = update.colmap.call(adjust, job, found)  # for the cameras' turns
             return update.colmap.call(adjust, holding, self._centred(found))
 
-        def best_of(found: Iterable[Model]) -> Model:
-            return max(found, key=lambda own: (len(own), fitting(own)))
+        def best_of(found: Iterable[Model]) -> tuple[float, Model]:
+            return max(map(scored, found), key=lambda own: own[0])
 
-        best = best_of(update.colmap.call(adjust, job, found) for found in tries)
+        reached, best = best_of(update.colmap.call(adjust, job, found) for found in tries)
         turning = len({camera for camera, _ in self._turns(rig.shots)}) == len(rig.poses)
         apart = np.linalg.norm(rig.poses[:, :3, 3], axis=1).max() / np.nanmedian(model.depths)
         self.held = False
         if turning or apart < CLEARLY_APART:
             central = best_of(map(about_one_centre, tries))
-            self.held = bool(_error(central) <= (ERROR if turning else ONE_CENTRE) * _error(best))
-            best = central if self.held else best
-        error = _error(best), _error(model)
-        return (
-            best
-            if fitting(best) >= KEPT * fitting(model) and error[0] <= ERROR * error[1]
-            else None
-        )
+            self.held = bool(central[0] >= (RIG_NEEDS if turning else ONE_CENTRE_NEEDS) * reached)
+            reached, best = central if self.held else (reached, best)
+        return best if reached >= RIG_NEEDS * scored(model)[0] else None

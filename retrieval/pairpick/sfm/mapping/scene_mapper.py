@@ -55,7 +55,6 @@ class SceneMapper:
 
     def __init__(self, matched: Matched, scene: Array, way: Way) -> None:
         self.matched, self.update, self.scene, self.way = matched, matched.update, scene, way
-        self.done: list[tuple[Job, list[Model]]] = []  # `first_jobs` that a cluster has done
         self.zooming: list[str] = []  # photos that a flag keeps in one camera, though it zooms
 
     @property
@@ -69,21 +68,14 @@ class SceneMapper:
         held = way.focals_held, self.update.options.hold_camera, way.rig_held
         return Job(self.update.project, pairs, own, way.seed, pixel, *held)
 
-    def first_jobs(self) -> list[Job]:
-        """What `run` will first ask of the incremental mapper, and may be `done` beforehand."""
-        return [job for job, edges, _ in self._groups(self.edges) if not self.is_large(edges)]
-
     def run(self, start: Model | None = None, edges: Edges | None = None) -> list[Model]:
         """Afresh, or on from `start`; with the sound pairs, or with `edges`."""
         models, call = [], self.update.colmap.call
         for job, own, own_start in self._groups(edges or self.edges, start):
-            if self.done and self.done[0][0] == job:
-                models += self.done.pop(0)[1]
-            elif not own_start and self.is_large(own):
+            if not own_start and self.is_large(own):
                 models += [model.only(model.held >= WEAK) for model in call(map_globally, job)]
             else:
                 models += call(map_pairs, job, own_start)
-        self.done = []
         return sorted(filter(len, models), key=len, reverse=True)
 
     def _groups(

@@ -30,14 +30,20 @@ ZOOM_ERROR, ZOOM_SPREAD = 0.85, 1.1
 ZOOM_POINTS = 80  # a photo, for that test; more take longer, and say the same
 
 
-def settle_lenses(update: DatabaseUpdate) -> None:
-    """Of the cameras that are new in the database."""
+def settle_lenses(update: DatabaseUpdate, users: bool = False) -> None:
+    """Of the cameras that are new in the database.
+
+    In one that is the `users`, each keeps its camera model, and only a fisheye without a focal
+    length is settled. Few pairs verify through such a lens under a guess.
+    """
     database = update.database
     stored = database.cameras()
-    kin = _kin(update, stored.keys() - database.notes(LENS))
-    chosen = []
+    wanted = stored.keys() - database.notes(LENS)
+    if users:
+        wanted = {key for key, own in stored.items() if own.family == FISHEYE and not own.known}
+    kin, chosen = _kin(update, wanted), []
     for photos, own in kin:
-        chosen.append(_choose(update, photos, stored[own[0]]))
+        chosen.append(_choose(update, photos, stored[own[0]], users))
         update.progress("Finding the lenses", len(chosen), len(kin))
     for (_, own), (found, lens) in zip(kin, chosen, strict=True):
         # A rig's camera that faces a bare wall is likelier to be like the others than like a guess.
@@ -47,25 +53,15 @@ def settle_lenses(update: DatabaseUpdate) -> None:
         shared = len(own) == 1 or found.family != PERSPECTIVE
         for camera in own:
             if shared:
-                database.add_camera(found, replacing=camera)
+                database.add_camera(replace(found, known=found.known or users), replacing=camera)
             elif lens in (Lens.MEASURED, Lens.CORRECTED):
                 lens = Lens.EXIF if stored[camera].known else Lens.GUESSED
             database.note(LENS, camera, lens.name)
+    # Any pairs that their photos have were verified under the guess.
+    database.remove_pairs_of(
+        [n for n, key in database.camera_ids().items() if users and key in wanted]
+    )
     database.commit()
-
-
-def settle_fisheyes(update: DatabaseUpdate) -> None:
-    """In a user's database. Few pairs verify through a fisheye under a guessed focal length."""
-    stored = update.database.cameras()
-    unknown = {key for key, found in stored.items() if found.family == FISHEYE and not found.known}
-    for photos, own in _kin(update, unknown):
-        first = stored[own[0]]
-        focal = calibrate(first, _some_matches(update, photos), pixel_of(first)).focal
-        for camera in own:
-            update.database.add_camera(replace(first.with_lens(focal), known=True), camera)
-    images = update.database.camera_ids()
-    update.database.remove_pairs_of([image for image in images if images[image] in unknown])
-    update.database.commit()
 
 
 def _kin(update: DatabaseUpdate, wanted: set[int]) -> list[tuple[Array, list[int]]]:
@@ -83,9 +79,11 @@ def _kin(update: DatabaseUpdate, wanted: set[int]) -> list[tuple[Array, list[int
     return [(np.array(photos), sorted({cameras[n] for n in photos})) for photos in kin.values()]
 
 
-def _choose(update: DatabaseUpdate, photos: Array, first: Camera) -> tuple[Camera, Lens]:
+def _choose(
+    update: DatabaseUpdate, photos: Array, first: Camera, keeps_model: bool
+) -> tuple[Camera, Lens]:
     options = update.photo_options[photos[0]]
-    given, sample = camera_is_given(options), photos[:: 1 + len(photos) // LOOKED_AT]
+    given, sample = keeps_model or camera_is_given(options), photos[:: 1 + len(photos) // LOOKED_AT]
     previews = zip(sample, update.index.photos.previews(sample), strict=True)
     if np.mean([is_panorama(first.size, update.tags[n], preview) for n, preview in previews]) > 0.5:
         if given:

@@ -9,7 +9,6 @@ from pairpick.colmap.database import DENIED
 from pairpick.core.edges import Edges, decode, encode, look_up
 from pairpick.core.options import PairOptions
 from pairpick.core.records import Features
-from pairpick.core.results import Round
 from pairpick.judging.graph import Finding
 from pairpick.pairs.rules import Rules
 from pairpick.pairs.selection import ALL_PAIRS_PHOTOS, select_pairs
@@ -44,13 +43,10 @@ class Matched:
         a, b = decode(codes)
         return self.outcomes.only(codes if scene is None else codes[scene[a] & scene[b]])
 
-    def match(
-        self, known: Outcomes, asking: Array | None = None, enough: int = ENOUGH
-    ) -> list[Round]:
+    def match(self, known: Outcomes, asking: Array | None = None, enough: int = ENOUGH) -> None:
         index, match = self.update.index, self.update.try_pairs
-        self.outcomes, rounds = run_rounds(index, known, self.choice, match, asking, enough)
+        self.outcomes = run_rounds(index, known, self.choice, match, asking, enough)
         self.judge()
-        return rounds
 
     def judge(self) -> None:
         update, known = self.update, (self.outcomes, self.rules)
@@ -102,7 +98,9 @@ class Matched:
             return False
         if more_features:
             self._add_features(photos)
-        self._retry(edges)
+        stored = update.outcomes()
+        inliers = look_up(stored.codes, stored.inliers, encode(*edges), -1)
+        update.match_pairs(edges, "Trying harder", to_beat=inliers)
         self.outcomes = after = update.outcomes().only(np.union1d(before.codes, encode(*edges)))
         if gained := any(after.inliers > GAIN * look_up(before.codes, before.inliers, after.codes)):
             self.judge()
@@ -122,20 +120,6 @@ class Matched:
             database.commit()
             update.progress("Finding more features", count, len(photos))
 
-    def _retry(self, edges: Edges) -> None:
-        """Match with every feature, and keep the result where it is the better."""
-        update, database = self.update, self.update.database
-        stored, moving, done = update.outcomes(), update.moving(edges), 0
-        for kind in (False, True):
-            part = edges.take(moving == kind)
-            found = update.matcher.geometries(database, update.id_pairs(part), kind, all_=True)
-            inliers = look_up(stored.codes, stored.inliers, encode(*part), -1)
-            for geometry, earlier in zip(found, inliers, strict=True):
-                if len(geometry.inliers) > earlier:
-                    database.add_geometry(geometry)
-                update.progress("Trying harder", done := done + 1, len(edges.a))
-        database.commit()
-
 
 def budget_of(choice: PairOptions, outcomes: Outcomes) -> int:
     return choice.max_pairs or (choice.k or MOST_TRIES_PER_PHOTO) * int(outcomes.present.sum())
@@ -148,7 +132,7 @@ def run_rounds(
     match: Callable[[Edges, Outcomes], Outcomes],
     asking: Array | None = None,
     enough: float = np.inf,
-) -> tuple[Outcomes, list[Round]]:
+) -> Outcomes:
     """`match` tries pairs, and adds them to the outcomes. The budget counts earlier tries.
 
     Given (photos,) `asking`, every pair has one of those photos. `enough` is as for `propose`.
@@ -164,7 +148,7 @@ def run_rounds(
     chosen = select_pairs(index, first, outcomes.present).pairs
     edges = Edges(chosen.a, chosen.b).take(~np.isin(encode(chosen.a, chosen.b), outcomes.codes))
     edges = edges if asking is None else edges.take(asking[edges.a] | asking[edges.b])
-    paying, rounds = True, []
+    paying = True
     while (left := budget - len(outcomes.codes)) > 0:
         if len(edges.a) == 0:
             # Once rounds stop paying, only the cuts and weakly held photos use up their tries.
@@ -177,10 +161,9 @@ def run_rounds(
         before, outcomes = outcomes, match(edges.take(np.arange(min(left, len(edges.a)))), outcomes)
         tried = len(outcomes.codes) - len(before.codes)
         gained = len(outcomes.verified.a) - len(before.verified.a)
-        rounds.append(Round(tried, gained))
         paying = gained >= PAYING * tried or _joined(before) != _joined(outcomes)
         edges = edges.take(np.arange(0))
-    return outcomes, rounds
+    return outcomes
 
 
 def _joined(outcomes: Outcomes) -> int:

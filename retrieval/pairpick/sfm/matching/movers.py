@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from pairpick.colmap.database import MOVER, Geometry
+from pairpick.core.edges import decode
 from pairpick.geometry.poses import epipolar_errors
 from pairpick.geometry.verifying import TOLERANCE, View, verify
 from pairpick.runtime.workers import one_thread_each
@@ -120,8 +121,8 @@ def drop_movers(update: DatabaseUpdate) -> bool:
         return False
     for image, outline in outlines.items():
         database.note(MOVER, image, json.dumps(outline.tolist()))
-    again = [pair[:2] for pair in database.geometries() if outlines.keys() & pair[:2]]
-    for geometry in matcher.geometries(database, again, moving=False):
-        database.add_geometry(geometry)
-    database.commit()
+    names, ids = update.index.photos.names, database.ids()
+    carrying = np.array([ids.get(name) in outlines for name in names])
+    tried = decode(update.outcomes().codes)
+    update.match_pairs(tried.take(carrying[tried.a] | carrying[tried.b]), "Matching")
     return True

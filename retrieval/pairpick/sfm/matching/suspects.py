@@ -102,7 +102,7 @@ class Suspects:
             [(names[a], names[b]) for a, b in zip(*decode(codes), strict=True)]
             for codes in (self.codes, self.undecided)
         )
-        return LookAlikes(aside, bool(open_), open_)
+        return LookAlikes(aside, open_)
 
 
 def suspects_in(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, compress
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -296,16 +296,26 @@ class DatabaseUpdate:
     def try_pairs(self, edges: Edges, before: Outcomes) -> Outcomes:
         """`before` with these pairs added. Those that the database has are not matched again."""
         stored, wanted = self.outcomes(), np.union1d(before.codes, encode(*edges))
-        new = decode(np.setdiff1d(wanted, stored.codes))
-        pairs, moving = self.id_pairs(new), self.moving(new)
-        found = chain.from_iterable(
-            self.matcher.geometries(self.database, list(compress(pairs, moving == kind)), kind)
-            for kind in (False, True)
-        )
-        for count, geometry in enumerate(found, 1):
-            self.database.add_geometry(geometry)
-            if count % COMMIT_PAIRS == 0:
-                self.database.commit()
-            self.progress("Matching", len(wanted) - len(pairs) + count, len(wanted))
+        new = np.setdiff1d(wanted, stored.codes)
+        self.match_pairs(decode(new), "Matching", len(wanted) - len(new))
+        return (self.outcomes() if len(new) else stored).only(wanted)
+
+    def match_pairs(
+        self, edges: Edges, stage: str, done: int = 0, to_beat: Array | None = None
+    ) -> None:
+        """Match, verify and store. The progress of the `stage` starts at `done`.
+
+        Given each pair's inliers `to_beat`, all features are used, and the better result is kept.
+        """
+        pairs, moving, total = self.id_pairs(edges), self.moving(edges), done + len(edges.a)
+        harder, least = to_beat is not None, np.full(len(pairs), -1) if to_beat is None else to_beat
+        for kind in (False, True):
+            own = list(compress(pairs, rows := moving == kind))
+            found = self.matcher.geometries(self.database, own, kind, harder)
+            for geometry, earlier in zip(found, least[rows].tolist(), strict=True):
+                if len(geometry.inliers) > earlier:
+                    self.database.add_geometry(geometry)
+                if (done := done + 1) % COMMIT_PAIRS == 0:
+                    self.database.commit()
+                self.progress(stage, done, total)
         self.database.commit()
-        return (self.outcomes() if pairs else stored).only(wanted)

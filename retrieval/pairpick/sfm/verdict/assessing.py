@@ -4,9 +4,11 @@ the way to the model shows: photos left out, and flags that the photos contradic
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from pairpick.colmap.database import Database, pair_id
 from pairpick.core.edges import Edges, components, decode, encode
 from pairpick.core.errors import count
 from pairpick.core.options import MatchOptions, PairOptions
@@ -19,15 +21,15 @@ from pairpick.photos import exif, held
 from pairpick.photos.orientation import MIRRORED, UNMIRROR
 from pairpick.sfm.colmap.outcomes import Outcomes
 from pairpick.sfm.geometry.frame import Facts, Fit, find_frame
-from pairpick.sfm.geometry.model import Model, model_numbers
+from pairpick.sfm.geometry.model import Model, Similarity, model_numbers
 from pairpick.sfm.matching.cameras import LENS, Lens
 from pairpick.sfm.matching.lenses import stated_focals
 from pairpick.sfm.matching.matched import Matched
 from pairpick.sfm.matching.matcher import FEATURES
 from pairpick.sfm.matching.suspects import Suspects
 from pairpick.sfm.matching.update import DatabaseUpdate
-from pairpick.sfm.matching.views import matched_views
-from pairpick.sfm.verdict.checks import Assessment
+from pairpick.sfm.matching.views import matched_views, pixel_of
+from pairpick.sfm.verdict.checks import Assessment, worst_first
 from pairpick.sfm.verdict.measures import Pairs
 from pairpick.store.catalog import Index
 from pairpick_index import Array
@@ -35,9 +37,10 @@ from pairpick_index import Array
 BLANK, UNREAD, DENIED = "blank", "could not be read", "has no pair that the flags allow"
 ALONE, OUTSIDE = "matches no other photo", "matches only photos outside the model"
 TOO_FEW = "shares too few points with the model to be placed"
+NOT_PLACED = "not placed by the mapper"
 PARTED = "parted from the rest by the pairs that you denied"
 ONE_PLACE = ", which shows the same place in a way that SIFT can't match"
-TRY_RECONSTRUCT = "Run `pairpick reconstruct` on the photos, which tries other starts, or add more."
+TRY_RECONSTRUCT = "Run `pairpick reconstruct` on the photos, which mends what it can, or add more."
 _REMEDIES = {
     UNREAD: "Check the files, and copy them again.",
     MIRRORED: UNMIRROR,
@@ -77,25 +80,45 @@ def limiting_flags(options: MatchOptions, pairs: PairOptions) -> str:
     return f"{' or '.join(given)} (pass {resets})" if given else ""
 
 
+def _pairs_in(
+    model: Model, database: Database, names: Sequence[str], outcomes: Outcomes
+) -> tuple[Pairs, Outcomes]:
+    """The verified pairs among its photos, with nothing known of their order or their overlap."""
+    row_of, (a, b) = model.rows_of(names), decode(outcomes.codes)
+    inside = (np.minimum(row_of[a], row_of[b]) >= 0) & (outcomes.inliers > 0)
+    own, unknown = outcomes.only(outcomes.codes[inside]), np.zeros(inside.sum(), bool)
+    edges, views = Edges(row_of[a[inside]], row_of[b[inside]]), matched_views(database, names, own)
+    turns = own.kinds == Kind.TURN
+    return Pairs(edges, own.inliers, turns, unknown, unknown, own.matches, views), own
+
+
 def assess(matched: Matched, model: Model, flags: str) -> Assessment:
     """Against the pairs that the mapper was given."""
-    update, sound, suspects = matched.update, matched.sound(), matched.suspects
-    index, photos = update.index, photos_of(update.index, model)
-    row_of = np.full(len(index.photos), -1)
-    row_of[photos] = np.arange(len(photos))
-    a, b = decode(sound.codes)
-    sound = sound.only(sound.codes[(np.minimum(row_of[a], row_of[b]) >= 0) & (sound.inliers > 0)])
-    edges = sound.verified
-    pairs = Pairs(
-        Edges(row_of[edges.a], row_of[edges.b]),
-        sound.inliers,
-        sound.kinds == Kind.TURN,
-        index.shots_apart(edges) == 1,
-        np.isin(sound.codes, suspects.only_in_part),
-        matched_views(update.database, index.photos.names, sound),
+    update, index = matched.update, matched.update.index
+    pairs, own = _pairs_in(model, update.database, index.photos.names, matched.sound())
+    pairs = pairs._replace(
+        next_shot=index.shots_apart(own.verified) == 1,
+        in_part=np.isin(own.codes, matched.suspects.only_in_part),
     )
-    fit = find_frame(model, facts_of(update, model))
-    return Assessment(model, pairs, fit, update.pixel(photos), stated_focals(update, model), flags)
+    fit, pixel = find_frame(model, facts_of(update, model)), update.pixel(photos_of(index, model))
+    return Assessment(model, pairs, fit, pixel, stated_focals(update, model), flags)
+
+
+def reasons_by_database(
+    model: Model, database: Database, names: Sequence[str], outcomes: Outcomes
+) -> list[Reason]:
+    """For a model of `map`, which knows no more of the photos than their database does."""
+    used = {pair_id(pair.id_a, pair.id_b) for pair in database.geometries() if len(pair.inliers)}
+    given = np.isin(database.pair_ids(names, decode(outcomes.codes)), list(used))
+    pairs = _pairs_in(model, database, names, outcomes.only(outcomes.codes[given]))[0]
+    pixel = float(np.median([pixel_of(camera) for camera in model.cameras.values()]))
+    unframed = Fit(Similarity(1.0, np.eye(3), np.zeros(3)))
+    reasons = list(Assessment(model, pairs, unframed, pixel, np.zeros(len(model))).reasons())
+    if left := sorted(set(names) - set(model.names)):
+        text = f"{count(len(left), 'photo')} left out: {NOT_PLACED}."
+        reasons.append(Reason("left out", DOUBTFUL, text, "", left))
+    # The other remedies name flags and a report that `map` lacks.
+    return worst_first([replace(reason, remedy=TRY_RECONSTRUCT) for reason in reasons])
 
 
 def chosen_cameras(update: DatabaseUpdate, model: Model) -> list[str]:

@@ -88,7 +88,7 @@ class Assessment:
     def _against(self) -> Array:
         """(pairs,) bool. The model is right to ignore the matches to a second copy of an object."""
         strong = (self.pairs.inliers >= STRONG) & ~self.pairs.in_part
-        return measures.contradicted(self.model, self.pairs) & strong
+        return measures.contradicted(self.model, self.pairs, strong & ~self.pairs.turns)
 
     @cached_property
     def _outweighed(self) -> Array:

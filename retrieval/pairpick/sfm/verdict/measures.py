@@ -1,17 +1,17 @@
 """What a model shows of itself, photo by photo and pair by pair."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pairpick.core.edges import Edges
-from pairpick.geometry.poses import epipolar_errors
+from pairpick.geometry.poses import angles_between
 from pairpick.geometry.verifying import View
 from pairpick.sfm.geometry.model import Model
 from pairpick_index import Array
 
-PROBES = 40  # matches of a pair that are held against the model; enough for a steady share
+TESTED = 4  # matches of a pair must have a point of the model, for it to say anything of the pair
 CONTRADICTED = 6.0  # pixels that features were found at; drift leaves a true match nearer
 RIM = 0.7  # of the way from the middle to the furthest observation
 
@@ -24,6 +24,7 @@ class Pairs(NamedTuple):
     turns: Array  # bool: the camera only turned
     next_shot: Array  # bool: one photo follows the other
     in_part: Array  # bool: they match on one part of what both show, as two copies of an object do
+    matches: Sequence[Array]  # each pair's (inliers, 2) keypoint numbers
     views: Callable[[int], tuple[View, View]]  # a row's matches
 
 
@@ -39,17 +40,37 @@ def triangulation_angles(model: Model) -> Array:
     return np.degrees([np.median(angles) if len(angles) else 0 for angles in own])
 
 
-def contradicted(model: Model, pairs: Pairs) -> Array:
-    """(pairs,) bool: under the model's cameras, most of the matches miss their epipolar lines."""
-    found = np.zeros(len(pairs.inliers), bool)
-    for row in np.flatnonzero(~pairs.turns).tolist():
-        photos, step = (pairs.edges.a[row], pairs.edges.b[row]), 1 + pairs.inliers[row] // PROBES
-        a, b = (
-            view._replace(camera=model.camera(photo)).take(slice(None, None, step)).rays()
-            for view, photo in zip(pairs.views(row), photos, strict=True)
+def pair_error(model: Model, a: int, b: int, keypoints: Array, view: View) -> float:
+    """How far from their matches the points of photo `a` project in photo `b`.
+
+    `keypoints` are the matches' numbers in `a`, and `view` has their ends in `b`. The result is the
+    median, in pixels that features were found at. It is NaN if too few of them have a point.
+    """
+    seen, camera = model.seen_by(a), model.camera(b)
+    _, own, rows = np.intersect1d(seen.keypoint, keypoints, return_indices=True)
+    if len(rows) < TESTED:
+        return np.nan
+    rays = model.points[seen.point[own]] - model.centres[b]
+    matched = camera.rays(view.points[rows]) @ model.rotations[b]
+    misses = angles_between(matched, rays / np.linalg.norm(rays, axis=1, keepdims=True))
+    return float(np.median(misses) * camera.focal / view.pixel)
+
+
+def contradicted(model: Model, pairs: Pairs, tested: Array) -> Array:
+    """(pairs,) bool, and false but for those marked `tested`."""
+    found = np.zeros(len(tested), bool)
+    for row in np.flatnonzero(tested).tolist():
+        (a, b), matches, views = (
+            (side[row] for side in pairs.edges),
+            pairs.matches[row],
+            pairs.views(row),
         )
-        errors = epipolar_errors(model.pose_between(*photos).essential, a, b)
-        found[row] = np.median(errors) > CONTRADICTED
+        # Both ways, since a photo that is in the wrong place may have few points of its own.
+        errors = (
+            pair_error(model, a, b, matches[:, 0], views[1]),
+            pair_error(model, b, a, matches[:, 1], views[0]),
+        )
+        found[row] = np.fmin(*errors) > CONTRADICTED
     return found
 
 
