@@ -305,18 +305,17 @@ def _update(
             photos = replace(photos, descriptors=vectors)
 
         from pairpick.ranking.collection import Pairing
-        from pairpick.ranking.growth import carry_over, confirmed_before
+        from pairpick.ranking.growth import carry_over
         from pairpick.ranking.searching import Searcher
 
         def file_of(photo: int) -> PhotoFile:
             return PhotoFile(folder.root / photos.names[photo], folder.masks[kept[photo]])
 
         same_network = before is not None and before.manifest.model_id == manifest.model_id
-        earlier, confirmed = None, (np.empty(0, np.int64), np.empty(0, np.float32))
-        if before and not options.recompute and before.manifest.settings == manifest.settings:
-            if same_network and not lacks_named_positions(before.photos):
-                earlier = carry_over(before, photos)
-            confirmed = confirmed_before(before, photos)
+        same = same_network and before is not None and before.manifest.settings == manifest.settings
+        earlier = None
+        if before and same and not options.recompute and not lacks_named_positions(before.photos):
+            earlier = carry_over(before, photos)
         trained = read_layers(Path(network.files[0])) if network.trunk else None
         device = "cpu" if workers.remote else find_device(options.device)
         with closing(Searcher(options.search, device, options.device == "cuda")) as searcher:
@@ -330,7 +329,6 @@ def _update(
                 progress,
                 manifest.patches,
                 trained,
-                confirmed,
             ).run()
     last = searcher.last
     assert last

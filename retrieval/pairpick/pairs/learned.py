@@ -13,7 +13,6 @@ WITNESSES = 2.0  # the overlaps' chances that make two groups one place; one may
 # Partners reserved for a photo in other visits, and in each; its own would take them all.
 OTHER_VISITS, IN_EACH = 8, 2
 FAINT = 0.25  # the chance from which a pair is reserved, though its groups may be different places
-ALONGSIDE = 0.5  # of two visits' overlaps are above suspicion; of two like places', hardly any are
 GUESSES = 4  # for a photo with no likely partner; one fewer for each that it has
 RESERVED_SCORE = 4.0  # the least of such a pair; higher lets them take more of a small budget
 
@@ -25,21 +24,6 @@ def places_of(pairs: Candidates, group: Array) -> Array:
     sizes, edges, witnesses = np.bincount(group), decode(codes), np.bincount(rows, pairs.overlap)
     needed = np.minimum(WITNESSES, SAME_PLACE * np.minimum(sizes[edges.a], sizes[edges.b]))
     return components(edges.take(witnesses >= needed), len(sizes))[group]
-
-
-def pardoned(pairs: Candidates, doubted: Array, visits: Array) -> Array:
-    """Of the pairs `doubted` as look-alikes, each photo's best in a visit that runs alongside.
-
-    Between visits the judge has only a few weak pairs to go by, and errs along a row of pillars.
-    """
-    rows = np.flatnonzero((pairs.overlap >= SAME_PLACE) & (visits[pairs.a] != visits[pairs.b]))
-    rows = rows[np.argsort(-pairs.overlap[rows], kind="stable")]
-    ends = np.column_stack([pairs.a, pairs.b])[rows]
-    link = np.unique(encode(*visits[ends.T]), return_inverse=True)[1]
-    alongside = np.bincount(link, ~doubted[rows]) >= ALONGSIDE * np.bincount(link)
-    best = varied(ends.ravel(), visits[ends[:, ::-1]].ravel(), IN_EACH, OTHER_VISITS)
-    spared = rows[best.reshape(-1, 2).any(1) & alongside[link]]
-    return doubted & np.isin(np.arange(len(pairs)), spared)
 
 
 def by_overlap(pairs: Candidates, visits: Array) -> tuple[Candidates, Array]:

@@ -139,9 +139,6 @@ class Query:
             near = look_up(self._nearest[order], self._near[order], photos)
             scores = checks * (checks >= BY_CHANCE) + near
         mirrored, sketches = are_flipped(evidence.rows), self._sketches[photos]
-        # A mirrored copy of a symmetric or bare scene gains too little in the check to show there.
-        better = evidence["mirror_check"] > np.maximum(evidence["check"], 0)
-        mirrored |= better & same_picture(self.record.sketch[:, ::-1], sketches)
         sketches[mirrored] = sketches[mirrored, :, ::-1]
         same = same_picture(self.record.sketch, sketches)
         found = photos, scores + SAME_PICTURE * same, np.maximum(chances, same), checks, mirrored

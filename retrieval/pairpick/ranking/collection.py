@@ -18,7 +18,7 @@ from pairpick.comparison.fixed import find_fixed, free_features, unfree_part
 from pairpick.comparison.mirrors import mirrored_photos
 from pairpick.comparison.patches import PatchSource
 from pairpick.comparison.places import Places, find_impostors, find_links
-from pairpick.core.edges import components, decode, encode
+from pairpick.core.edges import decode, encode
 from pairpick.core.options import BuildOptions
 from pairpick.core.records import (
     EVIDENCE,
@@ -60,7 +60,6 @@ class Pairing:
     progress: Progress
     has_patches: bool
     trained: Layers | None  # from a checkpoint, in place of what the collection would fit
-    confirmed: tuple[Array, Array]  # the codes and checks of the last build's confident pairs
 
     @property
     def rerank(self) -> bool:
@@ -231,7 +230,6 @@ class Pairing:
                 suspected,
             )
             ranker.record(encode(*edges), closer())
-        self._hold_groups(evidence, members)
         ranker.doubt_weak_joins()
         layers = [layer for layer in (found.fc7, ranker.fc7) if layer.size]
         links = find_links(known := possible(), scores_of(known), leaders)
@@ -249,9 +247,3 @@ class Pairing:
             evidence=evidence.rows,
         )
         return found, scored(known, ranker.vectors, clips, own_chances(known, places, found))
-
-    def _hold_groups(self, evidence: Evidence, members: Array) -> None:
-        """A weak pair that once joined two groups still does, whatever other photos come or go."""
-        (a, b), group = decode(self.confirmed[0]), components(evidence.confident, evidence.count)
-        lost = (group[a] != group[b]) & np.isin(a, members) & np.isin(b, members)
-        evidence.note(self.confirmed[0][lost], check=self.confirmed[1][lost])

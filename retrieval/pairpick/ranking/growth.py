@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from pairpick.core.edges import Edges, components, decode, encode, ranks, spanning_forest
-from pairpick.core.records import CONFIDENT
 from pairpick.store.catalog import Index, Photos
 from pairpick_index import Array
 
@@ -34,13 +33,6 @@ def _numbers_now(index: Index, photos: Photos) -> Array:
 
     numbers = {photo: number for number, photo in enumerate(identities(photos))}
     return np.array([numbers.get(photo, -1) for photo in identities(index.photos)], np.int32)
-
-
-def confirmed_before(index: Index, photos: Photos) -> tuple[Array, Array]:
-    """The codes of the confident pairs that are left, and their checks."""
-    now, pairs = _numbers_now(index, photos), index.candidates
-    pairs = pairs.take((pairs.check >= CONFIDENT) & (np.minimum(now[pairs.a], now[pairs.b]) >= 0))
-    return encode(now[pairs.a], now[pairs.b]), pairs.check
 
 
 def carry_over(index: Index, photos: Photos) -> Earlier | None:

@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from pairpick.comparison.chances import scores_of
 from pairpick.comparison.check import Checked, Checker
 from pairpick.comparison.evidence import Evidence
 from pairpick.comparison.mirrors import are_flipped
@@ -29,7 +28,6 @@ FEW, ENOUGH, PAYING = 8, 28, 0.2
 COMPARED = (
     20  # nearest vectors a photo, whose patches are compared; each takes about a check's time
 )
-BY_PATCHES = 3  # checks a photo, of the best of those
 MIRROR_TESTS = 2  # a photo: of its nearest vectors, and of its best checks
 
 
@@ -93,10 +91,7 @@ class Ranker(ABC):
                 self.test_mirrors(first)
         self.test_mirrors(first)
         if self.patches_of:
-            self.compare(codes := self.to_compare(shortlist))
-            scores = scores_of(evidence)[np.searchsorted(evidence["code"], codes)]
-            best = self.best_unchecked((codes, scores), BY_PATCHES * self._is_asking)
-            self.check([(Nominator.PATCHES, best)], "Checking the best by patches")
+            self.compare(self.to_compare(shortlist))
         return shortlist
 
     def best_unchecked(self, scored: Scored, quota: Array) -> Edges:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,34 +20,42 @@ WORTH_HOLDING = 5e6  # values of an open index; the CPU searches fewer in two mi
 _held: list["Finder"] = []  # in a helper
 
 
-@dataclass
-class Searcher:
-    """It remembers how the last search went."""
+class _GpuSearch:
+    """FAISS uses a GPU from a helper, since it ends its process where CUDA does not start."""
 
-    kind: str
-    device: str
-    always: bool = False  # on that device, however small the search
-    last: Search | None = None
-
-    def __post_init__(self) -> None:
-        self._helper = Helper("FAISS on the GPU")
+    def __init__(self, device: str) -> None:
+        self.device, self._helper = device, Helper("FAISS on the GPU")
 
     def close(self) -> None:
         self._helper.shutdown()
 
+    @contextmanager
+    def _else_on_the_cpu(self) -> Iterator[None]:
+        try:
+            yield
+        except PairpickError as error:
+            warn(f"{str(error).partition(';')[0]}, so the search runs on the CPU.")
+            self.device = "cpu"
+
+
+class Searcher(_GpuSearch):
+    """For a build, whose vectors change from search to search. `last` is how the last one went."""
+
+    def __init__(self, kind: str, device: str, always: bool = False) -> None:
+        """With `always`, it uses the device however small the search."""
+        super().__init__(device)
+        self.kind, self.always = kind, always
+        self.last: Search | None = None
+
     def nearest(self, vectors: Array, queries: Array, k: int) -> Neighbours:
         if self.device != "cpu" and (self.always or vectors.size * len(queries) >= WORTH_A_GPU):
-            try:
+            with self._else_on_the_cpu():
                 self.last = self._on_gpu(vectors, queries, k)
                 return self.last.neighbours
-            except PairpickError as error:
-                warn(f"{str(error).partition(';')[0]}, so the search runs on the CPU.")
-                self.device = "cpu"
         self.last = _in_faiss(vectors, queries, k, self.kind, gpu=False)
         return self.last.neighbours
 
     def _on_gpu(self, vectors: Array, queries: Array, k: int) -> Search:
-        """In a helper, since FAISS ends its process where CUDA does not start."""
         import faiss
 
         if self.device == "cuda" and hasattr(faiss, "StandardGpuResources"):
@@ -65,27 +72,17 @@ class Searcher:
         return Neighbours(ids, found.distances).without(asking)
 
 
-class HeldVectors:
+class HeldVectors(_GpuSearch):
     """An open index's vectors, on the GPU where that pays. `device` is as the flag has it."""
 
     def __init__(self, vectors: Array, device: str) -> None:
         from pairpick_index.search import Finder
 
-        self._finder, self._helper, self.device = Finder(vectors), Helper("FAISS on the GPU"), "cpu"
+        super().__init__("cpu")
+        self._finder = Finder(vectors)
         if device == "cuda" or (device == "auto" and vectors.size >= WORTH_HOLDING):
             with self._else_on_the_cpu():
                 self.device = self._helper.call(_hold, vectors) if has_nvidia_driver() else "cpu"
-
-    def close(self) -> None:
-        self._helper.shutdown()
-
-    @contextmanager
-    def _else_on_the_cpu(self) -> Iterator[None]:
-        try:
-            yield
-        except PairpickError as error:
-            warn(f"{str(error).partition(';')[0]}, so the search runs on the CPU.")
-            self.device = "cpu"
 
     def nearest(self, queries: Array, k: int, among: Array) -> Neighbours:
         """As `Finder.nearest`. All the queries go in one call."""
