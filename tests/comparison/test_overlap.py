@@ -5,8 +5,7 @@ import pytest
 import torch
 from commands import ok, refused
 from databases import extracted, match
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from pictures import as_stored, exif_with, mural, save
 from PIL import Image
 from torchvision import ops

@@ -4,8 +4,7 @@ import warnings
 
 import pytest
 from commands import exported, ok, pairs_in, refused, unordered
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from pictures import strip
 
 from pairpick import PairpickError, PairpickWarning

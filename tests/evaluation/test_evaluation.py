@@ -4,8 +4,7 @@ import json
 import numpy as np
 import pytest
 from commands import ok, pairs_in, refused, unordered
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 from scipy import sparse
 

@@ -1,7 +1,6 @@
 import numpy as np
 from commands import exported, ok, pairs_in, refused, unordered
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from pictures import exif_with, gps_tags, save, strip
 from PIL import Image
 

@@ -2,8 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from pictures import as_stored, encoded, exif_with, gps_tags, likeness, mural, save
 from PIL import Image
 from PIL.TiffImagePlugin import IFDRational

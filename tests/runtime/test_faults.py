@@ -52,7 +52,8 @@ def test_a_faiss_that_aborts_costs_one_line(monkeypatch):
     monkeypatch.setattr("faiss.StandardGpuResources", None, raising=False)
     monkeypatch.setattr(searching, "_in_faiss", aborting_on_a_gpu)
     vectors, searcher = np.eye(3, dtype=np.float32), searching.Searcher("auto", "cuda")
-    assert searcher.nearest(vectors, vectors, 1) and searcher.device == "cuda"  # too small to try
+    assert searcher.nearest(vectors, vectors, 1).ids.tolist() == [[0], [1], [2]]
+    assert searcher.device == "cuda"  # the search was too small to try the GPU
     monkeypatch.setattr(searching, "WORTH_A_GPU", 0)
     with pytest.warns(PairpickWarning, match="FAISS on the GPU crashed.*runs on the CPU"):
         assert searcher.nearest(vectors, vectors, 1).ids.tolist() == [[0], [1], [2]]

@@ -17,9 +17,10 @@ def test_a_build_on_the_gpu_agrees_with_the_cpu(courtyard, tmp_path, model):
         index = tmp_path / device
         ok("build-index", courtyard.images, "-o", index, "--device", device, "--model", model)
         assert pairpick.info(index).device == device
-        vectors.append(read_index(index).photos.column("embeddings"))
+        vectors.append(read_index(index).vectors())
         pairs.append(unordered(exported(index, tmp_path / "pairs.txt", "-k", 4)))
-    assert np.einsum("ij,ij->i", *vectors).min() > 0.99
+    # Each build fits its own fc7, whose axes may differ in sign, so the cosines are compared.
+    np.testing.assert_allclose(*(own @ own.T for own in vectors), atol=0.05)
     assert len(pairs[0] & pairs[1]) > 0.95 * len(pairs[0])
 
 

@@ -6,8 +6,7 @@ import sys
 import h5py
 import pytest
 from commands import attempt, ok, one_line, refused, snapshot
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from pictures import encoded, mural, strip
 
 from pairpick import PairpickError

@@ -5,8 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from pairpick.runtime.ledger import Ledger
 

@@ -38,16 +38,17 @@ def test_photos_that_are_all_stored_mirrored_give_no_mirrored_model(small, tmp_p
     assert "stored mirrored" in refused("reconstruct", tmp_path / "in", "-o", tmp_path / "out")
 
 
-@pytest.mark.parametrize("box", [(0, 0, 440, 330), (240, 60, 640, 480), (0, 200, 640, 480)])
-def test_a_crop_gets_the_right_camera_or_none(built, box):
+def test_crops_get_the_right_camera_or_none_and_most_get_one(built):
     photo = Image.fromarray(render(8)[1][4])
+    boxes = (0, 0, 440, 330), (240, 60, 640, 480), (0, 200, 640, 480)
     with pairpick.open_project(built[0] / "out") as project:
-        whole, crop, first = project.locate([photo, photo.crop(box), render(8)[1][3]])
+        whole, first, *crops = project.locate([photo, render(8)[1][3], *map(photo.crop, boxes)])
     step = np.linalg.norm(np.subtract(whole.centre, first.centre))
-    assert crop.centre is None or np.linalg.norm(np.subtract(crop.centre, whole.centre)) < step / 3
-    assert "off-centre" in crop.reason or crop.principal_point == pytest.approx(
-        np.subtract((320, 240), box[:2]), abs=20
-    )
+    placed = [(crop, box) for crop, box in zip(crops, boxes, strict=True) if crop.centre]
+    assert len(placed) >= 2 and all(crop.centre or "off-centre" in crop.reason for crop in crops)
+    for crop, box in placed:
+        assert np.linalg.norm(np.subtract(crop.centre, whole.centre)) < step / 3
+        assert crop.principal_point == pytest.approx(np.subtract((320, 240), box[:2]), abs=20)
 
 
 @pytest.mark.slow

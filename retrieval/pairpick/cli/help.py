@@ -23,7 +23,7 @@ class Grouped(click.Group):
 class CommonFirst(click.Command):
     """Lists the flags that most people need apart from the rest."""
 
-    COMMON = ("output", "splat", "exclude", "deny", "remap")
+    COMMON = ("output", "splat", "exclude", "deny", "remap", "camera_model", "masks")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, common in (("Options that most people need", True), ("Other options", False)):

@@ -22,6 +22,7 @@ from pairpick.cli.display import (
 )
 from pairpick.cli.flags import PATH, forgotten
 from pairpick.core.remembering import options_of
+from pairpick.runtime.commands import own_command
 
 DEMO = "pairpick-demo"
 
@@ -47,6 +48,7 @@ def build_index(images: tuple[Path, ...], output: Path, **given: Any) -> None:
         say(f"Described again, by {built.model} in place of the quick network: {built.completed:,}")
     if built.verdict:
         show_verdict(built.verdict, built)
+        say(f"To find where a photo was taken: {own_command('query', output, 'PHOTO')}")
 
 
 @click.command()

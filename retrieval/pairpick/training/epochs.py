@@ -17,7 +17,7 @@ from pairpick.core.results import Progress, silent
 from pairpick.embedding.networks import CHECKPOINT, TRAINABLE, Network
 from pairpick.runtime.devices import choose_device
 from pairpick.training.checkpoints import resume, save_state
-from pairpick.training.fc7 import Fc7Network, Layout, load_network, save_network
+from pairpick.training.fc7 import Fc7Network, load_network, save_network
 from pairpick.training.networks import pretrained
 from pairpick.training.pairs import Split, epoch_batches, split_scene
 from pairpick.training.resuming import State, discard_state, working_folder
@@ -28,15 +28,14 @@ SAVE_SECONDS = 20.0  # the most training that a kill can lose
 
 
 def starting_network(model: Network, recipe: Recipe, seed: int) -> Fc7Network:
-    """A checkpoint keeps its own layout, so that training goes on from its distances."""
+    """A checkpoint keeps its own kind of distance, so that training goes on from its distances."""
     model = model.trunk or model
     if model.name == CHECKPOINT:
         return load_network(Path(model.files[0]))
     if model.name not in TRAINABLE:
         raise PairpickError(f"{model.name} can't be trained; choose {', '.join(TRAINABLE)}.")
     torch.manual_seed(seed)
-    layout = Layout(model.name, recipe.unit, turns=1, stages=False)
-    return Fc7Network(layout, pretrained(model).trunk).eval()
+    return Fc7Network(model.name, pretrained(model).trunk, recipe.unit).eval()
 
 
 def run_epochs(

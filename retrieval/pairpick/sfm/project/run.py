@@ -76,9 +76,8 @@ class Mapped(NamedTuple):
     models: list[Model]  # as numbered in sparse/
     frames: list[Frame]  # the one that each is in
     old: list[Model]  # before this run, as they were numbered
-    successors: dict[
-        int, int
-    ]  # for each old model's number, that of the model which goes on with it
+    # For each old model's number, that of the model which goes on with it.
+    successors: dict[int, int]
     changed: bool
 
 
@@ -198,72 +197,90 @@ class Run:
     def map(self, update: DatabaseUpdate, remap: bool) -> Mapped:
         """Keep the models, grow them, or map afresh, whichever is the least that will do."""
         before, old = self.record, self._load(SPARSE) if self.folder.has_model else []
-        mapped_with = _digest_settings(before.settings, self._listed(update.index))
-        if path := self.settings.match.rig_config:  # it is remembered by path, and may be edited
-            cameras = [(c.prefix, c.pose.tolist(), c.lens) for c in read_cameras(Path(path))]
-            mapped_with = _digest([mapped_with, cameras])
-        published = self.folder.record or ProjectRecord({})
-        # Version 1 has only its settings to go by.
-        formerly = before.mapped_with or _digest_settings(published.settings, ([], []))
-        same = bool(old and before.frame and not remap and mapped_with == formerly)
-        if old:  # a mirrored photo has bent any model that holds it
-            same &= not np.isin(update.index.photos.names, old[0].names)[update.mirrored].any()
-        update.add_photos(own=True, regroup=not same)
+        reusable = self._are_reusable(old, update) and not remap
+        update.add_photos(own=True, regroup=not reusable)
         settle_lenses(update)
         modelling = Modelling(update, self.settings.pairs, self.settings.seed)
-        kept = (
-            carried_over(update.database, old)
-            if same and modelling.matched.outcomes.inliers.any()
-            else []
-        )
-        mapped_from = _digest(sorted(update.database.names().items()))
-        self.record = replace(before, mapped_with=mapped_with, mapped_from=mapped_from)
-        if before.mapped_from:
-            changed = not kept or mapped_from != before.mapped_from
-        else:
-            changed = (
-                not kept or update.added > 0 or [m.names for m in old] != [m.names for m in kept]
-            )
+        reusable &= bool(modelling.matched.outcomes.inliers.any())
+        kept = carried_over(update.database, old) if reusable else []
+        changed = self._have_photos_changed(update, old, kept) or not kept
         if not changed:
             modelling.resume(models := kept, before.zooming)
         # A rig's shots are found afresh, since a new photo may belong to any.
         elif kept and before.verdict != BAD and all(model.shots is None for model in old):
-            new = ~np.isin(update.index.photos.facts["key"], [b"", *self.had.values()])
-            mapped = [self.had.get(name, b"") for model in old for name in model.names]
-            lost = np.isin(update.index.photos.facts["key"], mapped)
-            verdicts = before.verdicts or [before.verdict] * len(old)
-            good = [verdicts[_number_of(model, old)] not in (DOUBTFUL, BAD) for model in kept]
-            models, kept = modelling.grow(kept, good, before.zooming, new, lost), modelling.unmoved
+            models, kept = self._grown(modelling, old, kept), modelling.unmoved
         else:
             models, kept = modelling.map_afresh(), []
-        photos = update.index.photos
-        keys = dict(zip(photos.names, photos.facts["key"].tolist(), strict=True))
-        models, successors = keep_numbers(
+        models, successors = self._numbered(modelling, models, old)
+        placed = self._framed(modelling, models, old, kept)
+        models, frames = [model for model, _ in placed], [frame for _, frame in placed]
+        return Mapped(modelling, models, frames, old, successors, changed)
+
+    def _are_reusable(self, old: list[Model], update: DatabaseUpdate) -> bool:
+        """Whether those models were mapped with this run's settings, which it then records."""
+        before, published = self.record, self.folder.record or ProjectRecord({})
+        mapped_with = _digest_settings(before.settings, self._listed(update.index))
+        if path := self.settings.match.rig_config:  # it is remembered by path, and may be edited
+            cameras = [(c.prefix, c.pose.tolist(), c.lens) for c in read_cameras(Path(path))]
+            mapped_with = _digest([mapped_with, cameras])
+        self.record = replace(before, mapped_with=mapped_with)
+        # Version 1 has only its settings to go by.
+        formerly = before.mapped_with or _digest_settings(published.settings, ([], []))
+        if not (old and before.frame and mapped_with == formerly):
+            return False
+        # A mirrored photo has bent any model that holds it.
+        return not np.isin(update.index.photos.names, old[0].names)[update.mirrored].any()
+
+    def _have_photos_changed(
+        self, update: DatabaseUpdate, old: list[Model], kept: list[Model]
+    ) -> bool:
+        """Since the `old` models were mapped, of which `kept` is what is left. It records them."""
+        formerly, now = self.record.mapped_from, _digest(sorted(update.database.names().items()))
+        self.record = replace(self.record, mapped_from=now)
+        if formerly:
+            return now != formerly
+        return update.added > 0 or [model.names for model in old] != [model.names for model in kept]
+
+    def _grown(self, modelling: Modelling, old: list[Model], kept: list[Model]) -> list[Model]:
+        keys, record = modelling.update.index.photos.facts["key"], self.record
+        new = ~np.isin(keys, [b"", *self.had.values()])
+        lost = np.isin(keys, [self.had.get(name, b"") for model in old for name in model.names])
+        verdicts = record.verdicts or [record.verdict] * len(old)
+        good = [verdicts[_number_of(model, old)] not in (DOUBTFUL, BAD) for model in kept]
+        return modelling.grow(kept, good, record.zooming, new, lost)
+
+    def _numbered(
+        self, modelling: Modelling, models: list[Model], old: list[Model]
+    ) -> tuple[list[Model], dict[int, int]]:
+        """As `Mapped` has the models and their successors."""
+        index = modelling.update.index
+        keys = dict(zip(index.photos.names, index.photos.facts["key"].tolist(), strict=True))
+        return keep_numbers(
             models,
             [{keys[name] for name in model.names} for model in models],
-            [modelling.scenes[photos_of(update.index, model)[0]] for model in models],
+            [modelling.scenes[photos_of(index, model)[0]] for model in models],
             [{self.had.get(name) for name in model.names} for model in old],
         )
-        frames = before.frames(len(old))
-        anchors, placed = self._anchors(update, old, frames), []
+
+    def _framed(
+        self, modelling: Modelling, models: list[Model], old: list[Model], unmoved: list[Model]
+    ) -> list[tuple[Model, Frame]]:
+        """A model with the cameras of one that is `unmoved` is in its frame already."""
+        update, frames, rig = modelling.update, self.record.frames(len(old)), modelling.rig
+        anchors, placed = self._anchors(update, old, frames), list[tuple[Model, Frame]]()
+        rig_has_units = bool(rig and np.nansum(np.abs(rig.poses[:, :3, 3])))
         for model in models:
-            facts, images = facts_of(update, model), model.images
-            if any(np.isin(own.images, images).all() for own in kept):
+            facts = facts_of(update, model)
+            if any(np.isin(own.images, model.images).all() for own in unmoved):
                 frame = Frame(**frames[_number_of(model, old)])
                 placed.append((model, measured(frame, model, facts)))
-            else:
-                shared = [len(set(anchor.model.names) & set(model.names)) for anchor in anchors]
-                # One of several scenes that is new has no frame to keep, and is no misfit.
-                anchor = (
-                    anchors[np.argmax(shared)] if any(shared) or (anchors and not placed) else None
-                )
-                rig = modelling.rig
-                scaled = bool(
-                    rig and model.shots is not None and np.nansum(np.abs(rig.poses[:, :3, 3]))
-                )
-                placed.append(framed(model, facts, anchor, scaled))
-        models, own_frames = [model for model, _ in placed], [frame for _, frame in placed]
-        return Mapped(modelling, models, own_frames, old, successors, changed or not kept)
+                continue
+            shared = [len(set(anchor.model.names) & set(model.names)) for anchor in anchors]
+            # A further scene that is new has no frame to keep, so it is laid onto none.
+            anchored = any(shared) or (anchors and not placed)
+            anchor = anchors[np.argmax(shared)] if anchored else None
+            placed.append(framed(model, facts, anchor, rig_has_units and model.shots is not None))
+        return placed
 
     def _anchors(
         self, update: DatabaseUpdate, old: list[Model], frames: list[dict[str, Any]]
