@@ -24,8 +24,8 @@ from pairpick.sfm.geometry.rigs import (
     shot_poses,
     with_poses,
 )
-from pairpick.sfm.mapping.scoring import score
 from pairpick.sfm.mapping.scene_mapper import SceneMapper
+from pairpick.sfm.mapping.scoring import score
 from pairpick.sfm.matching.cameras import LENS, Lens
 from pairpick.sfm.matching.shots import possible_shots
 from pairpick.sfm.matching.update import DatabaseUpdate
