@@ -33,7 +33,7 @@ def check_exif_focal(mapper: SceneMapper, model: Model) -> None:
         return
     near = model.shared @ model.shared[[model.held.argmax()]].toarray()[0]
     photos = photos_of(update.index, model)[np.argsort(-near, kind="stable")[:PHOTOS]]
-    edges = mapper.edges.take(np.isin(mapper.edges, photos).all(0))
+    edges = mapper.edges.take(np.logical_and(*np.isin(mapper.edges, photos)))
 
     def scored(held: bool) -> float:
         own = SceneMapper(mapper.matched, mapper.scene, replace(mapper.way, focals_held=held))
