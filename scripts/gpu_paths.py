@@ -25,16 +25,16 @@ from scipy.spatial.distance import pdist
 import pairpick
 from pairpick.comparison import check
 from pairpick.comparison.bank import compact
-from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
+from pairpick.core.records import DESCRIPTION_VERSION, THUMBNAIL_AREAS
 from pairpick.demo.scene import render_scene
 from pairpick.embedding.networks import Network, find_network
 from pairpick.embedding.runner import runner_for
 from pairpick.geometry.linear import unit
-from pairpick.geometry.matching import match, match_in_torch
 from pairpick.photos.features import find_features, grey_thumbnail
 from pairpick.photos.projection import fit_projection
 from pairpick.ranking.searching import HeldVectors
 from pairpick.runtime.devices import choose_device
+from pairpick.sfm.matching.descriptors import match, match_in_torch
 from pairpick_index import Array, torch_search
 
 AGREEMENT = 0.97  # half precision and approximate search each cost a little
@@ -68,7 +68,7 @@ def embedding(model: Network, output: str, photos: list[Array], device: str) -> 
 
 
 def pair_checks(photos: list[Array], device: str) -> Comparison:
-    area = THUMBNAIL_AREAS[DESCRIPTION]
+    area = THUMBNAIL_AREAS[DESCRIPTION_VERSION]
     features = [find_features(grey_thumbnail(photo, area)) for photo in photos]
     projection = fit_projection(np.concatenate([found.descriptors for found in features]))
     slots = np.stack([compact(found, projection) for found in features])
@@ -182,13 +182,15 @@ def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
     shares = render_scene(images := scratch / "scene" / "images", keep=16)
     (images.parent / "labels.txt").write_text("".join(f"{a} {b}\n" for a, b in shares))
     photos = [cv2.imread(str(path)) for path in sorted(images.iterdir())]
-    random, model = np.random.default_rng(0), find_network("resnet18").as_in(DESCRIPTION)
+    random, model = np.random.default_rng(0), find_network("resnet18").as_in(DESCRIPTION_VERSION)
     vectors = random.normal(size=(VECTORS // 40, WIDTH)).repeat(40, 0)
     vectors = random.permutation(vectors + 0.5 * random.normal(size=vectors.shape)).astype("f4")
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     yield embedding(model, "embedding", photos, device)
     for output in ("embedding", "patches"):
-        yield embedding(find_network("dinov2-small").as_in(DESCRIPTION), output, photos, device)
+        yield embedding(
+            find_network("dinov2-small").as_in(DESCRIPTION_VERSION), output, photos, device
+        )
     yield pair_checks(photos, device)
     yield matching(vectors, device)
     yield from searches(vectors, device)

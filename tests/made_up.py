@@ -7,7 +7,7 @@ import pycolmap
 from scipy.spatial.transform import Rotation
 
 from pairpick.geometry.cameras import Camera
-from pairpick.sfm.geometry.model import Model, Observations, Similarity
+from pairpick.sfm.models.model import Model, Observations, Similarity
 
 PLAIN = Camera.centred("SIMPLE_RADIAL", (1000, 750), 900.0, True)
 # Any similarity will do for the frame that a mapper leaves.

@@ -9,7 +9,7 @@ import tifffile
 from PIL import ExifTags, Image
 from scipy.spatial.transform import Rotation
 
-from pairpick.demo.scene import Camera, paint, photograph
+from pairpick.demo.scene import RenderCamera, paint, photograph
 
 # What makes the stored pixels from the upright ones, for each EXIF orientation.
 STORING = {
@@ -112,5 +112,5 @@ def render(count, step=0.4):
     for way in step * np.arange(count) - 2:
         turn = Rotation.from_euler("YX", [0.785 - 0.12 * way, -0.1 + 0.08 * np.sin(2 * way)])
         centre = np.array([1 + 0.7 * way, -1.7 + 0.3 * np.cos(2 * way), 1 - 0.7 * way])
-        cameras.append(Camera(centre, turn.as_matrix()))
+        cameras.append(RenderCamera(centre, turn.as_matrix()))
     return cameras, [photograph(camera, murals()) for camera in cameras]

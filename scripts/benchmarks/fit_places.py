@@ -32,7 +32,7 @@ from pairpick.core.results import silent
 from pairpick.queries.answering import open_answerer
 from pairpick.runtime.workers import one_thread_each
 from pairpick.store.catalog import read_index
-from pairpick.training.calibrating import ANSWERS, NO_CALIBRATION, Answered, Examples, misfit
+from pairpick.training.calibrating import ANSWERS, NO_CALIBRATION, Answered, ChanceExamples, misfit
 from pairpick_index import Array
 
 # Sets that share photos are left out together.
@@ -51,8 +51,8 @@ class Asked(NamedTuple):
     likeness: Array
     true: Array
     known: bool
-    examples: Examples
-    quick: Examples
+    examples: ChanceExamples
+    quick: ChanceExamples
 
 
 def asked(name: str) -> list[Asked]:
@@ -73,7 +73,8 @@ def asked(name: str) -> list[Asked]:
             by_check = Answered(photos[order], own.measures[order])
             by_check.measures[:, :OF_PATCHES] = np.nan
             both = [
-                Examples.of(a, true, answerer.within.places) for a in (Answered.of(own), by_check)
+                ChanceExamples.of(a, true, answerer.within.places)
+                for a in (Answered.of(own), by_check)
             ]
             for examples, share in zip(both, (1, QUICK), strict=True):
                 examples.weights[:] *= weight * share
@@ -99,7 +100,9 @@ def fit_score(queries: list[Asked]) -> Array:
 
 def fit_chance(queries: list[Asked]) -> Array:
     """What is to be added to the present weights, which only start the search."""
-    examples = Examples.join([part for query in queries for part in (query.examples, query.quick)])
+    examples = ChanceExamples.join(
+        [part for query in queries for part in (query.examples, query.quick)]
+    )
 
     def loss(calibration: Array) -> tuple[float, Array]:
         (value, slope), weights = misfit(calibration, examples), PLACE_WEIGHTS + calibration
@@ -110,7 +113,9 @@ def fit_chance(queries: list[Asked]) -> Array:
 
 def first_answers(queries: list[Asked], calibration: Array) -> tuple[Array, Array]:
     """Their chances, and which are right."""
-    firsts = Examples.join([Examples(*(column[:1] for column in q.examples)) for q in queries])
+    firsts = ChanceExamples.join(
+        [ChanceExamples(*(column[:1] for column in q.examples)) for q in queries]
+    )
     return place_chances(firsts.measures, calibration), firsts.true > 0
 
 

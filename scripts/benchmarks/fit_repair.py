@@ -13,30 +13,30 @@ from sklearn.metrics import roc_auc_score
 from pairpick import PairOptions
 from pairpick.colmap.database import open_database
 from pairpick.core.edges import Edges, encode
-from pairpick.sfm.colmap.outcomes import Outcomes, outcomes_in
-from pairpick.sfm.matching.matched import run_rounds
+from pairpick.sfm.backend.tried_pairs import TriedPairs, read_tried_pairs
+from pairpick.sfm.matching.pair_matching import run_rounds
 from pairpick.sfm.matching.repair import evidence
 from pairpick.store.catalog import read_index
 from pairpick_index import Array
 
 
-def exhaustive(scene: Scene, names: list[str]) -> Outcomes:
+def exhaustive(scene: Scene, names: list[str]) -> TriedPairs:
     with open_database(path := cached_database(scene, "verified")) as database:
-        return outcomes_in(database, names, path)
+        return read_tried_pairs(database, names, path)
 
 
-def replay(scene: Scene) -> list[Outcomes]:
+def replay(scene: Scene) -> list[TriedPairs]:
     """The outcomes before the first round and after each."""
     index = read_index(cached_index(scene))
     full = exhaustive(scene, index.photos.names)
     known = dict(zip(full.codes.tolist(), full.matches, strict=True))
     states = [full.only([])]
 
-    def look_up(edges: Edges, before: Outcomes) -> Outcomes:
+    def look_up(edges: Edges, before: TriedPairs) -> TriedPairs:
         codes = np.union1d(before.codes, encode(*edges))
         matches = [known.get(code, np.empty((0, 2), np.uint32)) for code in codes.tolist()]
         unposed = np.zeros(len(codes)), np.full((len(codes), 7), np.nan), np.zeros(len(codes), bool)
-        states.append(Outcomes(full.present, codes, matches, *unposed))
+        states.append(TriedPairs(full.present, codes, matches, *unposed))
         return states[-1]
 
     run_rounds(index, states[0], PairOptions(), look_up)

@@ -15,7 +15,7 @@ import numpy as np
 from scenes import CACHE, SCENES, mean_yield, mixed_folder, print_table
 from timing import Cost, run_pairpick
 
-from pairpick.training.warps import random_window, relit, view_through
+from pairpick.training.heads.warps import random_window, relit, view_through
 
 SOURCES = [scene.images / name for scene in SCENES.values() for name in scene.names()]
 SIZES, ADDED = (4_500, 20_000), 40

@@ -9,7 +9,7 @@ from scenes import SCENES, print_table
 
 import pairpick
 from pairpick.colmap.database import open_database, pair_id
-from pairpick.sfm.colmap import mapper
+from pairpick.sfm.backend import mapper
 
 RUNS = 2
 

@@ -27,7 +27,7 @@ from pairpick.store.catalog import read_index
 from pairpick.training.heads import fitting as overlap_head
 from pairpick.training.heads.fitting import Crops, warped_crops
 from pairpick.training.heads.head import summaries
-from pairpick.training.scenes import Source
+from pairpick.training.scenes import SceneSource
 from pairpick_index import Array
 
 TRAINING = ("castle", "conch", "lund", "office", "seneca")
@@ -74,7 +74,7 @@ def matched_boxes(pairs: list[Crops]) -> Array:
 
 def main() -> None:
     network = overlap_head.starting_network((), "auto")
-    sources = [Source(SCENES[name].images, boxes_path(SCENES[name])) for name in TRAINING]
+    sources = [SceneSource(SCENES[name].images, boxes_path(SCENES[name])) for name in TRAINING]
     examples = overlap_head.gather_examples(network, sources, TRAINING_PAIRS, 0, silent, print)
     real = [real_pairs(SCENES[name]) for name in TESTING]
     tests = {"real": [pair for pairs, _ in real for pair in pairs]} | {

@@ -46,7 +46,7 @@ def hloc(images: str, pairs: str) -> None:
 
     from pairpick.embedding.networks import QUICK_NETWORK, SIDE, find_network
     from pairpick.photos.finding import find_photos
-    from pairpick.training.networks import as_images, pretrained
+    from pairpick.training.paper.networks import as_images, pretrained
 
     network = pretrained(find_network(QUICK_NETWORK))
     names, vectors = find_photos(Path(images))[0], []

@@ -25,14 +25,14 @@ from pairpick import BuildOptions, ExportOptions, Match, QueryOptions
 from pairpick.core.edges import Edges
 from pairpick.core.records import SAME_PLACE
 from pairpick.core.results import silent
-from pairpick.embedding.fc7 import POOLED_WIDTH, fit_fc7, narrowing, through_fc7
+from pairpick.embedding.fc7 import POOLED_WIDTH, fit_fc7, pca_projection, through_fc7
 from pairpick.embedding.patches import embedding_of
 from pairpick.photos import exif
 from pairpick.photos.context import metres_apart
 from pairpick.photos.decoding import read_tags
 from pairpick.queries.answering import open_answerer
-from pairpick.ranking.ranker import COMPARED
-from pairpick.store.catalog import Index, Places, read_index
+from pairpick.ranking.ranker import PATCH_SHORTLIST
+from pairpick.store.catalog import Index, ShardRows, read_index
 
 PLACES = DATA / "places"
 AMONG = ("liberty", "church", "lund", "courthouse", "castle")  # the scenes that wxbs is hidden in
@@ -222,7 +222,7 @@ def shortlists(scratch: Path) -> None:
     with open_answerer(index, QueryOptions()) as answerer:
         records = list(answerer.described({str(path): path for path in night}, silent)[0].values())
     asked = np.array([embedding_of(record, index.pooling) for record in records])
-    axes, count = narrowing(embeddings, None), len(embeddings)
+    axes, count = pca_projection(embeddings, None), len(embeddings)
     near = [(first + n + step, count + n) for n in range(half) for step in range(-min(n, 2), 3)]
     inputs = through_fc7(np.r_[embeddings, asked], axes)
     trained = axes @ fit_fc7(inputs, np.arange(count), Edges(*np.transpose(near)), POOLED_WIDTH)
@@ -239,7 +239,7 @@ def shortlists(scratch: Path) -> None:
         true = np.abs(np.argsort(-through_fc7(asked[half:], fc7) @ vectors.T) - frames) <= 2
         right = np.abs([[found.photos[0]] for found in ranked] - frames)[:, 0] <= 2
         answered = right & [found.chances[0] >= SAME_PLACE for found in ranked]
-        shares = true[:, 0], true[:, :COMPARED].any(1), right, answered
+        shares = true[:, 0], true[:, :PATCH_SHORTLIST].any(1), right, answered
         rows.append([name, *(float(share.mean()) for share in shares)])
     print_table([f"fc7, among {count}", "Nearest vector", "Compared", "First", "Answered"], rows)
 
@@ -254,7 +254,7 @@ def made_up(index: Index, count: int) -> Index:
         return np.r_[vectors, more / np.linalg.norm(more, axis=1, keepdims=True)].astype("f4")
 
     records, patches = (
-        Places(p.shards, p.rows[rows]) for p in (photos.records, photos.patch_places)
+        ShardRows(p.shards, p.rows[rows]) for p in (photos.records, photos.patch_places)
     )
     facts, names = photos.facts[rows], [f"{n}.jpg" for n in range(count)]
     facts["position"][own:] = np.nan

@@ -21,7 +21,7 @@ import pairpick
 from pairpick import LocateOptions
 from pairpick.photos.reading import PhotoFile
 from pairpick.runtime.workers import one_thread_each
-from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.backend.arrays import load_model
 from pairpick.sfm.matching.matcher import FEATURES, find_in_file
 from pairpick_index import Array
 

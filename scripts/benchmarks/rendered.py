@@ -9,12 +9,12 @@ import numpy as np
 from PIL import ExifTags, Image
 from scipy.spatial.transform import Rotation
 
-from pairpick.demo.scene import SIZE, TEXTURE_SIDE, Camera, paint, photograph, walk
+from pairpick.demo.scene import SIZE, TEXTURE_SIDE, RenderCamera, paint, photograph, walk
 from pairpick_index import Array
 
 ORDERS = ("in order", "reversed", "shuffled")
 FILM = math.hypot(*SIZE) / math.hypot(36, 24)  # pixels for a millimetre
-Rendered = tuple[list[Camera], Array]  # and the murals, (6, side, side, 3)
+Rendered = tuple[list[RenderCamera], Array]  # and the murals, (6, side, side, 3)
 
 
 def _murals(random: np.random.Generator, tiles: int = 1) -> Array:
@@ -25,9 +25,9 @@ def _murals(random: np.random.Generator, tiles: int = 1) -> Array:
 
 def _looking(
     centre: Sequence[float], yaw: float, focal: float, random: np.random.Generator
-) -> Camera:
+) -> RenderCamera:
     turn = Rotation.from_euler("YX", np.array([yaw, 0]) + random.normal(0, 10 / focal, 2))
-    return Camera(np.array(centre) + random.normal(0, 0.06, 3), turn.as_matrix(), focal)
+    return RenderCamera(np.array(centre) + random.normal(0, 0.06, 3), turn.as_matrix(), focal)
 
 
 def ring(millimetres: int, random: np.random.Generator) -> Rendered:
@@ -89,7 +89,7 @@ def in_order(count: int, order: str) -> list[int]:
     return {"reversed": [*range(count)][::-1], "shuffled": shuffled}.get(order, [*range(count)])
 
 
-def pose_line(name: str, camera: Camera) -> str:
+def pose_line(name: str, camera: RenderCamera) -> str:
     turn = Rotation.from_matrix(camera.rotation.T)
     pose = *turn.as_quat(scalar_first=True), *-turn.apply(camera.centre)
     return " ".join([name, *map(str, pose)]) + "\n"

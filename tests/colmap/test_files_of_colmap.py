@@ -6,8 +6,8 @@ import numpy as np
 import pycolmap
 import pytest
 
-from pairpick.sfm.colmap.arrays import load_model
-from pairpick.sfm.colmap.writing import working_copy
+from pairpick.sfm.backend.arrays import load_model
+from pairpick.sfm.backend.writing import working_copy
 
 
 def test_pycolmap_opens_the_copy_of_a_database_with_the_priors_of_3_10(built, tmp_path):

@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter
 
 import pairpick
 from pairpick.colmap.database import open_database
-from pairpick.sfm.colmap.outcomes import outcomes_in
+from pairpick.sfm.backend.tried_pairs import read_tried_pairs
 
 FRAMES, STEP = 26, 80
 
@@ -58,7 +58,7 @@ def test_match_sets_look_alikes_aside_and_restore_puts_them_back(twins, tmp_path
     # Not those that share only a strip of the border, which COLMAP itself calls a watermark.
     names = [f"{n:02}.jpg" for n in range(FRAMES)]
     with open_database(database) as opened:
-        usable = zip(*outcomes_in(opened, names, database).verified, strict=True)
+        usable = zip(*read_tried_pairs(opened, names, database).verified, strict=True)
     false = {frozenset((names[a], names[b])) for a, b in usable if b - a > 10}
     listed = "-o", tmp_path / "more", "--look-alikes", tmp_path / "suspects"
     ok("repair", index, "--project", database, *listed)

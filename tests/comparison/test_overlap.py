@@ -13,7 +13,7 @@ from torchvision import ops
 from pairpick.evaluation.boxes import score_boxes
 from pairpick.evaluation.giou import box_loss, giou, iou
 from pairpick.photos.boxes import window_overlaps
-from pairpick.training.warps import SQUARE
+from pairpick.training.heads.warps import SQUARE
 
 CORNER, SIDE = st.integers(-50, 50), st.integers(1, 50)
 BOXES = st.builds(lambda x, y, w, h: box(x, y, x + w, y + h), CORNER, CORNER, SIDE, SIDE)

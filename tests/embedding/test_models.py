@@ -14,7 +14,7 @@ from PIL import Image
 from torchvision.transforms import functional
 
 import pairpick
-from pairpick.core.records import DESCRIPTION
+from pairpick.core.records import DESCRIPTION_VERSION
 from pairpick.embedding import runner
 from pairpick.embedding.networks import find_network
 from pairpick.store.catalog import read_index
@@ -99,7 +99,7 @@ def test_a_users_own_graph_builds_and_answers(pan, tmp_path):
 
 
 def test_the_float_graph_of_a_gpu_finds_its_photos_among_8_bit_vectors(pan):
-    model = find_network("dinov2-small").as_in(DESCRIPTION)
+    model = find_network("dinov2-small").as_in(DESCRIPTION_VERSION)
     floats = runner.runner_for(replace(model, eight_bit=False), "cpu")
     photos = [Image.open(p).resize(floats.size, Image.BOX) for p in sorted(pan.images.iterdir())]
     vectors = floats.run(list(map(np.asarray, photos)))["embedding"]

@@ -7,9 +7,9 @@ from made_up import PLAIN, project
 from scipy.spatial.transform import Rotation
 
 from pairpick.geometry.cameras import LAYOUTS, Camera
-from pairpick.geometry.matching import match, match_along_planes, match_in_torch
-from pairpick.geometry.verifying import Kind, View, verify
-from pairpick.sfm.geometry.calibrating import calibrate
+from pairpick.geometry.verifying import TwoViewConfig, View, verify
+from pairpick.sfm.matching.descriptors import match, match_along_planes, match_in_torch
+from pairpick.sfm.models.calibrating import calibrate
 
 FISHEYE = Camera.centred("RADIAL_FISHEYE", (1000, 1000), 320.0, True)
 PANORAMA = Camera.panorama((1400, 700))
@@ -57,7 +57,7 @@ def test_rays_are_colmaps_in_every_model(model):
 def test_any_lens_keeps_its_true_matches_and_gives_the_pose(camera):
     pixels, true = ends(camera, room(random := np.random.default_rng(0), 9000), random)
     found = verified(camera, pixels)
-    assert found.kind in (Kind.CALIBRATED, Kind.PLANAR)
+    assert found.kind in (TwoViewConfig.CALIBRATED, TwoViewConfig.PLANAR)
     assert (found.inliers < true).sum() > 0.98 * true and (found.inliers >= true).sum() < 4
     assert (Rotation.from_matrix(found.pose.rotation) * TURN.inv()).magnitude() < 0.005
     assert found.pose.translation @ SHIFT / np.linalg.norm(SHIFT) > 0.999
@@ -67,12 +67,12 @@ def test_a_plane_a_turn_and_chance_are_told_apart():
     random = np.random.default_rng(1)
     wall = random.uniform((-3, -3, 5), (3, 3, 5), (600, 3))
     flat = verified(PLAIN, ends(PLAIN, wall, random)[0])
-    assert flat.kind == Kind.PLANAR
+    assert flat.kind == TwoViewConfig.PLANAR
     assert (Rotation.from_matrix(flat.pose.rotation) * TURN.inv()).magnitude() < 0.01
     turned = ends(PLAIN, room(random, 9000), random, shift=0)[0]
-    assert verified(PLAIN, turned).kind == Kind.TURN
-    assert verified(replace(PLAIN.with_lens(1500), known=False), turned).kind == Kind.TURN
-    assert verified(PLAIN, random.uniform(0, 700, (2, 300, 2))).kind == Kind.FAILED
+    assert verified(PLAIN, turned).kind == TwoViewConfig.TURN
+    assert verified(replace(PLAIN.with_lens(1500), known=False), turned).kind == TwoViewConfig.TURN
+    assert verified(PLAIN, random.uniform(0, 700, (2, 300, 2))).kind == TwoViewConfig.FAILED
 
 
 def pairs_through(camera, points=None):

@@ -77,7 +77,7 @@ def close_up(tmp_path):
 
 def test_a_closer_look_places_a_close_up_that_thumbnails_miss(close_up, tmp_path, monkeypatch):
     assert pairpick.build_index(close_up, tmp_path / "close").verdict.groups == [5]
-    monkeypatch.setattr("pairpick.comparison.closer.TRIES", 0)
+    monkeypatch.setattr("pairpick.comparison.second_check.TRIES", 0)
     assert pairpick.build_index(close_up, tmp_path / "quick").verdict.groups == [4]
 
 

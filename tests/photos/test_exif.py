@@ -8,10 +8,11 @@ from PIL import Image
 from PIL.TiffImagePlugin import IFDRational
 from pyproj import Transformer
 
-from pairpick.photos import exif, held
+from pairpick.photos import exif
 from pairpick.photos.context import in_space, metres_apart, nearest_known
 from pairpick.photos.decoding import decode, decode_file, read_tags
 from pairpick.photos.features import DECODED_AREA as AREA
+from pairpick.sfm.models import sensor_tags
 
 TIME = "2021:03:04 05:06:07"
 PHOTO = mural(0, 64, 48)
@@ -93,11 +94,11 @@ def with_xmp(make="DJI", **values):
 
 
 def test_a_drones_stated_error_and_angles():
-    assert held.gps_error(with_xmp(RtkStdLon="0.012", RtkStdLat="+0.02")) == 0.02
-    assert held.gps_error(with_xmp(GPSXYAccuracy="1258/1000")) == 1.258
-    banked = held.down(with_xmp("Parrot", Pitch="0/1", Roll="3000/100"))
+    assert sensor_tags.gps_error(with_xmp(RtkStdLon="0.012", RtkStdLat="+0.02")) == 0.02
+    assert sensor_tags.gps_error(with_xmp(GPSXYAccuracy="1258/1000")) == 1.258
+    banked = sensor_tags.down(with_xmp("Parrot", Pitch="0/1", Roll="3000/100"))
     assert banked == pytest.approx([0.5, 0, 0.75**0.5])
-    assert held.down(with_xmp("senseFly", Pitch="0", Roll="-30")) == pytest.approx(banked)
+    assert sensor_tags.down(with_xmp("senseFly", Pitch="0", Roll="-30")) == pytest.approx(banked)
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".webp"])

@@ -6,9 +6,9 @@ import pytest
 from pictures import mural
 
 from pairpick.geometry.linear import unit
-from pairpick.geometry.matching import match
 from pairpick.photos.features import find_features
 from pairpick.photos.sift import sift
+from pairpick.sfm.matching.descriptors import match
 
 GREY = cv2.cvtColor(np.array(mural(0, 320, 240)), cv2.COLOR_RGB2GRAY)
 

@@ -14,8 +14,8 @@ from videos import save_video, wall_frames
 import pairpick
 from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
-from pairpick.photos.given import with_frames
-from pairpick.photos.telemetry import position_at, read_track
+from pairpick.photos.query_inputs import with_frames
+from pairpick.photos.video.telemetry import position_at, read_track
 from pairpick.sfm.project.inputs import gather_photos
 
 PAN = wall_frames(range(0, 300, 5))

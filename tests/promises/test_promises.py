@@ -10,7 +10,7 @@ from commands import ok, pairs_in, scored, snapshot
 from releases import CHECKPOINTS, checkpoint_output, seeded_checkpoint
 
 import pairpick
-from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.backend.arrays import load_model
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/checkpoints.json"))
 PROJECTS = [folder for folder in RELEASES if (folder / "project").exists()]

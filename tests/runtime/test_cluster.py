@@ -11,7 +11,7 @@ from distributed import LocalCluster, Worker
 import pairpick
 from pairpick.embedding.describing import BATCHES
 from pairpick.runtime.workers import start_workers
-from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.backend.arrays import load_model
 from pairpick.store.catalog import read_index
 
 MEETING = threading.Barrier(8)

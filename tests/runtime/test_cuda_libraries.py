@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from pictures import mural
 
 import pairpick
-from pairpick.core.records import DESCRIPTION
+from pairpick.core.records import DESCRIPTION_VERSION
 from pairpick.embedding import runner
 from pairpick.embedding.networks import find_network
 from pairpick.geometry.linear import unit
@@ -86,7 +86,7 @@ def gpu(monkeypatch):
 
 
 def test_a_gpu_starts_quietly_without_tf32_and_hands_over_when_it_is_full(gpu, capsys):
-    started = runner.runner_for(find_network("resnet18").as_in(DESCRIPTION), "cuda")
+    started = runner.runner_for(find_network("resnet18").as_in(DESCRIPTION_VERSION), "cuda")
     assert capsys.readouterr().out == "" and gpu.providers[0] == (runner.CUDA, {"use_tf32": "0"})
     photos = [np.asarray(mural(seed, 227, 227)) for seed in range(2)]
     expected = started.run(photos)["embedding"]
@@ -99,7 +99,7 @@ def test_a_gpu_starts_quietly_without_tf32_and_hands_over_when_it_is_full(gpu, c
 
 
 def test_the_gpu_scripts_check_of_embeddings_fails_on_the_wrong_photos():
-    model = find_network("resnet18").as_in(DESCRIPTION)
+    model = find_network("resnet18").as_in(DESCRIPTION_VERSION)
     photos = [np.asarray(mural(seed)) for seed in range(6)]
     _, on_cpu, _, agreeing = embedding(model, "embedding", photos, "cpu")
     vectors = unit(on_cpu() + 1)  # as alike as the photos of one scene are

@@ -13,7 +13,7 @@ from commands import ok, scored
 from pictures import strip
 
 import pairpick
-from pairpick.core.records import DESCRIPTION
+from pairpick.core.records import DESCRIPTION_VERSION
 from pairpick.embedding.describing import BATCHES, Describer
 from pairpick.embedding.networks import QUICK_NETWORK, find_network
 from pairpick.photos.reading import PhotoFile, Wanted, file_key
@@ -110,7 +110,7 @@ def test_the_pipeline_for_a_gpu_gives_the_cpus_records_in_order(pan, monkeypatch
     """The network itself runs on the CPU here."""
     files = [PhotoFile(path) for path in sorted(pan.images.iterdir())[:6]]
     files.insert(2, PhotoFile(Path(__file__)))
-    describer = Describer(find_network(QUICK_NETWORK), "cpu", Wanted(DESCRIPTION, False))
+    describer = Describer(find_network(QUICK_NETWORK), "cpu", Wanted(DESCRIPTION_VERSION, False))
     known = {file_key(files[3])}
     with workers.start_workers() as pool:
         plain = list(describer.readings(files, pool, known))

@@ -9,11 +9,12 @@ from pictures import as_stored, copy_of, encoded, exif_with, mural, save
 from PIL import ExifTags, Image
 
 import pairpick
-from pairpick.photos import exif, held
+from pairpick.photos import exif
 from pairpick.photos.decoding import read_tags
 from pairpick.photos.reading import PhotoFile
 from pairpick.sfm.matching.cameras import camera_keys, is_panorama
 from pairpick.sfm.matching.matcher import find_in_file
+from pairpick.sfm.models import sensor_tags
 from pairpick.store.catalog import read_index
 
 
@@ -88,11 +89,13 @@ def test_a_panorama_is_known_by_its_tag_or_by_edges_that_join():
 
 def test_a_gimbal_and_a_phone_say_where_down_is():
     drone = {"XMLPacket": b'<d dji:GimbalPitchDegree="-30.0" dji:FlightPitchDegree="9"/>\0'}
-    np.testing.assert_allclose(held.down(drone), [0, 0.866, 0.5], atol=1e-3)
+    np.testing.assert_allclose(sensor_tags.down(drone), [0, 0.866, 0.5], atol=1e-3)
     entry = struct.pack(">HHHII", 1, 8, 10, 3, 32) + bytes(4)
     note = b"Apple iOS\0\0\1MM" + entry + struct.pack(">6i", 0, 1, -4, 5, -3, 5)
-    np.testing.assert_allclose(held.down({"MakerNote": note, "Orientation": 6}), [0, 0.8, 0.6])
-    assert np.isnan(held.down({"MakerNote": note[:30]})).all()
+    np.testing.assert_allclose(
+        sensor_tags.down({"MakerNote": note, "Orientation": 6}), [0, 0.8, 0.6]
+    )
+    assert np.isnan(sensor_tags.down({"MakerNote": note[:30]})).all()
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

@@ -16,8 +16,8 @@ from made_up import ASKEW, flight, looking, model_of
 
 from pairpick.core.results import Frame
 from pairpick.geometry.earth import to_metres, to_places
-from pairpick.sfm.geometry.frame import Facts, find_frame, onto_cameras
 from pairpick.sfm.mapping.model_files import write_frame
+from pairpick.sfm.models.frame import Facts, find_frame, onto_cameras
 from pairpick.sfm.project.framing import Anchor, framed
 
 ORIGIN = np.array([46.8, -92.0, 200.0])

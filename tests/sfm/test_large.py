@@ -5,7 +5,7 @@ import pytest
 
 import pairpick
 from pairpick.runtime.helper import Helper
-from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.backend.arrays import load_model
 from pairpick.sfm.mapping import scene_mapper as mapping
 
 pytestmark = pytest.mark.slow

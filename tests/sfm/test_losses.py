@@ -13,7 +13,7 @@ from pictures import copy_of, exif_with, gps_tags, render, save, strip
 from PIL import Image
 from videos import save_video
 
-from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.backend.arrays import load_model
 
 COMMANDS = "reconstruct", "evaluate", "frames", "masks", "demo", "groups", "map"
 QUICK = "--max-features", 500

@@ -13,7 +13,7 @@ from PIL import Image
 from videos import save_video
 
 import pairpick
-from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.backend.arrays import load_model
 
 THEIRS = [
     "splat/output/point_cloud.ply",

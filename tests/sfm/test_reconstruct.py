@@ -14,15 +14,15 @@ from scipy.spatial.transform import Rotation
 from videos import save_video
 
 import pairpick
-from pairpick.demo.scene import FOCAL, Camera, paint, photograph, walk
-from pairpick.sfm.colmap.arrays import load_model
+from pairpick.demo.scene import FOCAL, RenderCamera, paint, photograph, walk
+from pairpick.sfm.backend.arrays import load_model
 
 QUICK = "--max-features", 700
 KILL_WHILE_MATCHING = """
 import os, signal
-from pairpick.sfm.colmap.writing import Writer
-from pairpick.sfm.matching import update
-update.COMMIT_PAIRS, added, add = 4, [], Writer.add_geometry
+from pairpick.sfm.backend.writing import Writer
+from pairpick.sfm.matching import database_builder
+database_builder.COMMIT_PAIRS, added, add = 4, [], Writer.add_geometry
 def dying(*arguments):
     added.append(add(*arguments))
     if len(added) == 10:
@@ -126,7 +126,7 @@ def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path,
         return models
 
     sizes, mapping = [], SceneMapper.run
-    monkeypatch.setattr("pairpick.sfm.matching.matched.run_rounds", two_halves)
+    monkeypatch.setattr("pairpick.sfm.matching.pair_matching.run_rounds", two_halves)
     monkeypatch.setattr(SceneMapper, "run", counted)
     for number, pixels in enumerate(render(12)[1]):
         save(Image.fromarray(pixels), tmp_path / "images" / f"{number:02}.jpg")
@@ -185,7 +185,7 @@ def test_what_would_be_lost_or_cannot_work_gets_one_line(pan, tmp_path):
 
 def test_a_turn_on_the_spot_is_bad_and_says_so_in_its_exit_status(tmp_path):
     for number, yaw in enumerate(np.linspace(-0.3, 0.3, 6)):
-        camera = Camera(
+        camera = RenderCamera(
             np.array([1, -2, 1.0]), Rotation.from_euler("YX", [yaw, yaw**2]).as_matrix()
         )
         save(Image.fromarray(photograph(camera, murals())).reduce(2), tmp_path / f"in/{number}.jpg")

@@ -16,11 +16,11 @@ from scipy.spatial.transform import Rotation
 import pairpick
 from pairpick import MatchOptions
 from pairpick.colmap.database import open_database
-from pairpick.demo.scene import Camera, photograph
-from pairpick.photos.features import evenly_lit
+from pairpick.demo.scene import RenderCamera, photograph
 from pairpick.runtime.workers import start_workers
-from pairpick.sfm.colmap.arrays import load_model
+from pairpick.sfm.backend.arrays import load_model
 from pairpick.sfm.matching import matcher
+from pairpick.sfm.matching.hard_views import evenly_lit
 from pairpick.sfm.matching.shots import possible_shots
 
 FEW = MatchOptions(max_features=600)
@@ -45,7 +45,7 @@ def test_each_scene_of_a_heap_is_judged_located_grown_and_splatted(two_scenes, t
 def rigged(once):
     def build(folder):
         for shot, (camera, pixels) in enumerate(zip(*render(5), strict=True)):
-            other = Camera(camera.centre + camera.rotation @ OFFSET, camera.rotation @ TURN)
+            other = RenderCamera(camera.centre + camera.rotation @ OFFSET, camera.rotation @ TURN)
             for name, own in (("left", pixels), ("right", photograph(other, murals()))):
                 save(Image.fromarray(own).reduce(2), folder / f"in/{name}/{shot}.jpg", quality=95)
         return ok("reconstruct", folder / "in", "-o", folder / "out", "--max-features", 600).err

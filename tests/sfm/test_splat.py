@@ -19,8 +19,8 @@ from PIL import Image
 from pairpick.demo.scene import FOCAL
 from pairpick.geometry import cameras as lenses
 from pairpick.photos.reading import PhotoFile
-from pairpick.sfm.colmap.arrays import load_model, with_keypoints
-from pairpick.sfm.colmap.splat import write_splat
+from pairpick.sfm.backend.arrays import load_model, with_keypoints
+from pairpick.sfm.backend.splat import write_splat
 
 NERFSTUDIO = """
 import sys, numpy

@@ -7,7 +7,7 @@ from test_frame import facts
 
 from pairpick.core.edges import Edges
 from pairpick.geometry.verifying import View
-from pairpick.sfm.geometry.frame import find_frame
+from pairpick.sfm.models.frame import find_frame
 from pairpick.sfm.verdict.checks import Assessment, verdict_of
 from pairpick.sfm.verdict.measures import Pairs
 

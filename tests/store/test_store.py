@@ -12,7 +12,7 @@ from commands import exported, in_new_process, ok, one_line, refused, scored, sn
 from pictures import copy_of, mural, save
 
 import pairpick
-from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
+from pairpick.core.records import DESCRIPTION_VERSION, THUMBNAIL_AREAS
 from pairpick.store.catalog import read_index
 from pairpick.store.manifest import MANIFEST
 from pairpick.store.writer import claim
@@ -185,9 +185,9 @@ def test_hloc_descriptors(pan, tmp_path):
 
 
 def test_records_of_another_description_are_never_mixed_in(pan, half, tmp_path, monkeypatch):
-    monkeypatch.setattr("pairpick.indexing.build.DESCRIPTION", 99)
-    monkeypatch.setitem(THUMBNAIL_AREAS, 99, THUMBNAIL_AREAS[DESCRIPTION])
-    monkeypatch.delitem(THUMBNAIL_AREAS, DESCRIPTION)
+    monkeypatch.setattr("pairpick.indexing.build.DESCRIPTION_VERSION", 99)
+    monkeypatch.setitem(THUMBNAIL_AREAS, 99, THUMBNAIL_AREAS[DESCRIPTION_VERSION])
+    monkeypatch.delitem(THUMBNAIL_AREAS, DESCRIPTION_VERSION)
     assert "run `build-index`" in refused("query", half, pan.images / "f00.jpg")
     assert pairpick.build_index(tmp_path / "half", half).described == 6
     assert pairpick.query(half, pan.images / "f00.jpg")[0].image == "f00.jpg"

@@ -80,7 +80,7 @@ def test_a_fit_that_does_worse_on_held_out_labels_is_not_kept():
 def test_a_default_query_is_shortlisted_by_the_checkpoints_fc7(pan, tmp_path, monkeypatch):
     """There are more photos than a query is compared with, and none leads on to another."""
     # The search for a crop would find these copies by their pixels, among all the photos.
-    monkeypatch.setattr("pairpick.queries.ranked.Query._find_details", lambda _: None)
+    monkeypatch.setattr("pairpick.queries.query.Query._find_details", lambda _: None)
     paths = [save(mural(100 + n), tmp_path / f"in/{n:02}.jpg") for n in range(30)][-6:]
 
     def right(checkpoint):

@@ -17,16 +17,16 @@ from pairpick.core.recipes import RECIPES
 from pairpick.core.results import silent
 from pairpick.embedding.networks import find_network
 from pairpick.evaluation.labels import Sample
-from pairpick.training import epochs
-from pairpick.training.fc7 import load_network
-from pairpick.training.pairs import Batch, sides, split_scene, views
-from pairpick.training.scenes import Source, load_scene
-from pairpick.training.siamese import Siamese, contrastive_loss, distances, make_optimiser
+from pairpick.training.paper import epochs
+from pairpick.training.paper.fc7 import load_network
+from pairpick.training.paper.pairs import Batch, sides, split_scene, views
+from pairpick.training.paper.siamese import Siamese, contrastive_loss, distances, make_optimiser
+from pairpick.training.scenes import SceneSource, load_scene
 
 PAPER = RECIPES["paper"]
 KILL_AT_THIRD_STEP = """
 import os, signal
-from pairpick.training import epochs, siamese
+from pairpick.training.paper import epochs, siamese
 epochs.SAVE_SECONDS, steps, loss = 0, [], siamese.Siamese.loss
 def dying(*arguments):
     steps.append(0)
@@ -39,7 +39,7 @@ siamese.Siamese.loss = dying
 
 @pytest.fixture(scope="module")
 def scene(pan):
-    return load_scene(Source(pan.images, pan.labels), silent)
+    return load_scene(SceneSource(pan.images, pan.labels), silent)
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_the_papers_network_and_rates(alexnet):
 
 
 def test_sampling_ratios_and_validation_photos_stay_apart(courtyard):
-    scene = load_scene(Source(courtyard.images, courtyard.labels), silent)
+    scene = load_scene(SceneSource(courtyard.images, courtyard.labels), silent)
     split = split_scene(scene, replace(PAPER, validation=0.3), np.random.default_rng(0))
     negatives, positives = np.bincount(split.training.labels)
     assert negatives == round(1.5 * positives) and split.validation.labels.mean() == 0.5
@@ -78,7 +78,7 @@ def test_sampling_ratios_and_validation_photos_stay_apart(courtyard):
 def test_a_grey_photo_makes_its_partner_grey(pan, tmp_path):
     images = copy_of(pan.images, tmp_path, 3)
     save(Image.open(images / "f00.jpg").convert("L"), images / "f00.jpg")
-    scene = load_scene(Source(images, None), silent)
+    scene = load_scene(SceneSource(images, None), silent)
     inputs = np.array(list(views(scene, *sides(scene, Sample([0, 1], [1, 2], [1, 1])))))
     assert inputs.shape == (4, 227, 227, 3)
     assert (np.ptp(inputs, axis=3).max((1, 2)) == 0).tolist() == [True, False, True, False]
@@ -102,7 +102,7 @@ def test_a_few_steps_pull_positives_in_and_push_negatives_out(scene, alexnet):
 def test_the_margin_is_twice_the_mean_starting_distance(pan, scene, tmp_path):
     recipe, path = replace(PAPER, epochs=0), tmp_path / "start"
     state = epochs.run_epochs(
-        [Source(pan.images, pan.labels)], path, find_network("resnet18"), recipe
+        [SceneSource(pan.images, pan.labels)], path, find_network("resnet18"), recipe
     )
     pairs = split_scene(scene, recipe, np.random.default_rng(0)).training
     with torch.no_grad():
@@ -152,7 +152,10 @@ def test_the_papers_whole_path(pan, tmp_path, alexnet_weights):
     # Unfitted, the distance that `evaluate` reports is the one that training took, raw or unit.
     rows = list(csv.reader((tmp_path / "plots" / "scores.csv").read_text().splitlines()))[1:]
     pairs = Sample(*np.array([[int(a[1:3]), int(b[1:3]), 0] for a, b, *_ in rows]).T)
-    siamese, scene = Siamese(load_network(model), "cpu"), load_scene(Source(images, None), silent)
+    siamese, scene = (
+        Siamese(load_network(model), "cpu"),
+        load_scene(SceneSource(images, None), silent),
+    )
     trained = siamese.measure(scene, pairs, "")
     np.testing.assert_allclose([float(row[3]) for row in rows], trained, rtol=1e-3)
     assert snapshot(pan.images.parent) == before and snapshot(images) == snapshot(pan.images)

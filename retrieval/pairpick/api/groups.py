@@ -36,7 +36,7 @@ def write_report(
     from pairpick.report.contents import Topic
     from pairpick.report.model import standing_contents
     from pairpick.report.page import write_page
-    from pairpick.sfm.colmap.arrays import load_model
+    from pairpick.sfm.backend.arrays import load_model
     from pairpick.sfm.matching.suspects import read_verified
     from pairpick.sfm.project.record import RECORD, is_record, recorded_verdict
 
@@ -48,8 +48,8 @@ def write_report(
     selection, names = choose_pairs(opened, pairs, naming), written_names(opened, naming)
     topic, words = Topic(selection, [], flags=flags), export_words(opened, flags)
     if database:
-        outcomes, rules, suspects = read_verified(database, names, opened, pairs, progress)
-        topic = replace(topic, outcomes=outcomes, suspects=suspects, denied=rules.denied)
+        tried_pairs, rules, suspects = read_verified(database, names, opened, pairs, progress)
+        topic = replace(topic, tried_pairs=tried_pairs, suspects=suspects, denied=rules.denied)
         if is_record(database.parent / RECORD):
             words = ["reconstruct", "-o", database.parent]
         elif not (prefix or strip_prefix):
@@ -93,14 +93,14 @@ def write_groups(
     naming = ExportOptions(project=project, prefix=prefix, strip_prefix=strip_prefix)
     names = written_names(opened, naming)
     if database:
-        outcomes, rules, suspects = read_verified(database, names, opened, pairs)
-        if len(outcomes.codes) == 0:
+        tried_pairs, rules, suspects = read_verified(database, names, opened, pairs)
+        if len(tried_pairs.codes) == 0:
             raise PairpickError(
                 f"{database} has no matched pairs; match it, or leave out --project."
             )
-        outcomes = outcomes.only(np.setdiff1d(outcomes.codes, denied := rules.denied))
-        groups, edges = outcomes.groups(opened.originals), outcomes.verified
-        edges = edges.take(np.argsort(-outcomes.inliers[outcomes.inliers > 0], kind="stable"))
+        tried_pairs = tried_pairs.only(np.setdiff1d(tried_pairs.codes, denied := rules.denied))
+        groups, edges = tried_pairs.groups(opened.originals), tried_pairs.verified
+        edges = edges.take(np.argsort(-tried_pairs.inliers[tried_pairs.inliers > 0], kind="stable"))
         edges = edges.take(~np.isin(encode(*edges), suspects.codes))
     else:
         selection = choose_pairs(opened, pairs, naming)

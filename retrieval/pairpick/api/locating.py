@@ -69,7 +69,7 @@ def locate(
     progress: Progress = silent,
 ) -> list[Pose]:
     """Each photo's camera in a project or a model. The file `output` gets hloc's pose lines."""
-    from pairpick.photos.given import name_photos
+    from pairpick.photos.query_inputs import name_photos
     from pairpick.sfm.mapping.model_files import write_hloc_poses
     from pairpick.sfm.project.locating import open_locator
 

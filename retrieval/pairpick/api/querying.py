@@ -160,7 +160,7 @@ class OpenIndex:
 
     def answer(self, photos: Any, **changes: Unpack[Asking]) -> Answers:
         """As `query`, and which photos are `unmatched`, and which `skipped` as unreadable."""
-        from pairpick.photos.given import listed
+        from pairpick.photos.query_inputs import listed
 
         for name in changes:
             require_choice("argument", name, Asking.__annotations__)

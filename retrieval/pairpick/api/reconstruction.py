@@ -66,11 +66,11 @@ def reconstruct(
     left at its default here, unless `reset` has that setting's name.
     """
     from pairpick.report.project import write_project_page
-    from pairpick.sfm.colmap.cameras import require_camera
+    from pairpick.sfm.backend.cameras import require_camera
     from pairpick.sfm.project.folder import claim_folder, require_room
     from pairpick.sfm.project.inputs import require_inputs
     from pairpick.sfm.project.publishing import publish, sum_up
-    from pairpick.sfm.project.reasons import judge_run
+    from pairpick.sfm.project.reasons import verdict_on_run
     from pairpick.sfm.project.record import Settings
     from pairpick.sfm.project.run import Run
 
@@ -85,16 +85,16 @@ def reconstruct(
         with claim_folder(path, given.build.overwrite) as folder:
             run = Run.start(folder, sources, given, reset, colmap, progress)
             index, videos = run.describe()
-            with run.database(index) as update:
-                mapped = run.map(update, remap)
-                judged = judge_run(run, mapped)
-                result = sum_up(run, mapped, judged, videos, Path(output))
+            with run.database(index) as builder:
+                mapped = run.map(builder, remap)
+                run_verdict = verdict_on_run(run, mapped)
+                result = sum_up(run, mapped, run_verdict, videos, Path(output))
                 if result.report:
                     publish(
                         run,
                         mapped,
                         result,
-                        partial(write_project_page, run, mapped, judged, result),
+                        partial(write_project_page, run, mapped, run_verdict, result),
                     )
             return _require_model(result)
 
@@ -112,7 +112,7 @@ def _require_model(result: Reconstruction) -> Reconstruction:
 @public
 def extract_frames(video: PathName, output: PathName, *, progress: Progress = silent) -> Frames:
     """Write the sharp, well-spaced frames of a video into the folder `output`."""
-    from pairpick.photos.video import write_frames
+    from pairpick.photos.video.frames import write_frames
 
     return write_frames(Path(video), Path(output), progress)
 
@@ -128,8 +128,8 @@ def map_database(
 ) -> Reconstruction:
     """Run COLMAP's mapper on a database, which stays as it is. Models go to `output`/0, 1, ..."""
     from pairpick.colmap.database import open_database
-    from pairpick.sfm.colmap.mapper import Job, map_into
-    from pairpick.sfm.colmap.outcomes import outcomes_in
+    from pairpick.sfm.backend.mapper import Job, map_into
+    from pairpick.sfm.backend.tried_pairs import read_tried_pairs
     from pairpick.sfm.mapping.model_files import poses_of, summary_of
     from pairpick.sfm.verdict.assessing import (
         NOT_PLACED,
@@ -145,8 +145,8 @@ def map_database(
         known = list(database.wanted_names().values())
         if not (names := [name for name in known if (images / name).is_file()]) and known:
             raise PairpickError(f"{images} has no {known[0]!r}; give the database's photo folder.")
-        outcomes = outcomes_in(database, names, project)
-        pairs = database.pair_ids(names, outcomes.verified)
+        tried_pairs = read_tried_pairs(database, names, project)
+        pairs = database.pair_ids(names, tried_pairs.verified)
     if gone := sorted(set(known) - set(names)):
         warn(f"Left out, since {images} no longer has them: {listing(gone, 3)}.")
     # Where the photos are in several subfolders, the folder that holds those may hold results too.
@@ -160,10 +160,10 @@ def map_database(
         job = Job(project.absolute(), pairs, len(names), seed)
         models = colmap.call(map_into, job, images, stage.absolute())
         placed = set(models[0].names if models else ())
-        reasons = [without_model(outcomes, "", TRY_RECONSTRUCT)]
+        reasons = [without_model(tried_pairs, "", TRY_RECONSTRUCT)]
         if models:
             with open_database(project) as database:
-                reasons = reasons_by_database(models[0], database, names, outcomes)
+                reasons = reasons_by_database(models[0], database, names, tried_pairs)
         result = Reconstruction(
             photos=len(names),
             models=list(map(summary_of, models)),
@@ -194,12 +194,12 @@ def match(
     from pairpick.photos.orientation import MIRRORED, UNMIRROR
     from pairpick.runtime.gpu import find_device
     from pairpick.runtime.workers import start_workers
-    from pairpick.sfm.colmap.cameras import require_camera
-    from pairpick.sfm.colmap.writing import write_database
+    from pairpick.sfm.backend.cameras import require_camera
+    from pairpick.sfm.backend.writing import write_database
+    from pairpick.sfm.matching.database_builder import DatabaseBuilder, require_same_photos
     from pairpick.sfm.matching.lenses import settle_lenses
-    from pairpick.sfm.matching.matched import Matched
     from pairpick.sfm.matching.matcher import ONLY_SHARE, Matcher
-    from pairpick.sfm.matching.update import DatabaseUpdate, require_same_photos
+    from pairpick.sfm.matching.pair_matching import PairMatching
 
     options, pairs = options or MatchOptions(), pairs or PairOptions()
     given, project = as_paths(images), Path(project)
@@ -228,21 +228,21 @@ def match(
         ):
             device = find_device(build.device)
             matcher = Matcher(workers, device, options.max_features, share=ONLY_SHARE)
-            update = DatabaseUpdate(
+            builder = DatabaseBuilder(
                 database, path, opened, matcher, options, masks, colmap, progress
             )
-            earlier = update.outcomes().verified if database.with_features() else None
-            update.add_photos(regroup=camera_is_given(options) or options.cameras != "auto")
-            settle_lenses(update, users=True)
-            outcomes = (matched := Matched(update, pairs)).outcomes
+            earlier = builder.tried_pairs().verified if database.with_features() else None
+            builder.add_photos(regroup=camera_is_given(options) or options.cameras != "auto")
+            settle_lenses(builder, users=True)
+            tried_pairs = (matching := PairMatching(builder, pairs)).tried_pairs
             if earlier:  # a new camera or new features cost the database none of its pairs
-                lasting = outcomes.present[earlier.a] & outcomes.present[earlier.b]
-                outcomes = update.try_pairs(earlier.take(lasting), outcomes)
-            matched.match(outcomes)
+                lasting = tried_pairs.present[earlier.a] & tried_pairs.present[earlier.b]
+                tried_pairs = builder.try_pairs(earlier.take(lasting), tried_pairs)
+            matching.match(tried_pairs)
     root = given[0] if len(given) == 1 else Path(opened.manifest.images)
     command = own_command("map", root, "--project", project, "-o", project.with_name("sparse"))
-    standing = matched.outcomes.standing(opened.photos.names, opened.originals)
-    if mirrored := [opened.photos.names[n] for n in np.flatnonzero(update.mirrored)]:
+    standing = matching.tried_pairs.standing(opened.photos.names, opened.originals)
+    if mirrored := [opened.photos.names[n] for n in np.flatnonzero(builder.mirrored)]:
         warn(f"Left out, as they are {MIRRORED}: {listing(mirrored, 3)}. {UNMIRROR}")
     if not standing.verified:
         warn(
@@ -255,7 +255,7 @@ def match(
         index=str(folder),
         changes=updated.changes,
         next_command=command,
-        look_alikes=matched.suspects.named(opened.photos.names),
+        look_alikes=matching.suspects.named(opened.photos.names),
     )
 
 
@@ -263,7 +263,7 @@ def match(
 def restore(project: PathName) -> int:
     """Put the pairs set aside as look-alikes back into a COLMAP database. Returns how many."""
     from pairpick.colmap.database import DENIED, open_database
-    from pairpick.sfm.colmap.writing import write_database
+    from pairpick.sfm.backend.writing import write_database
 
     with open_database(Path(project)) as database:
         database.names()  # refuses a file of another kind, before it is opened for writing
@@ -302,13 +302,13 @@ def repair(
         require_output(path)
     if listed and listed.resolve() == output.resolve():
         raise PairpickError("--look-alikes would replace the pair list; give it another file.")
-    outcomes, rules, suspects = read_verified(Path(project), names, opened, pairs)
-    if len(outcomes.codes) == 0:
+    tried_pairs, rules, suspects = read_verified(Path(project), names, opened, pairs)
+    if len(tried_pairs.codes) == 0:
         raise PairpickError(
             f"{project} has no matched pairs to repair; match the list from `export` first."
         )
     proposal = propose(
-        opened, outcomes, rules, pairs.max_pairs or (pairs.k or DEFAULT_PER_PHOTO) * len(names)
+        opened, tried_pairs, rules, pairs.max_pairs or (pairs.k or DEFAULT_PER_PHOTO) * len(names)
     )
     used = np.unique(np.concatenate([*proposal.edges, *(suspects.edges if listed else ())]))
     require_holdable("colmap", (names[n] for n in used), "Rename the files.")
@@ -317,7 +317,7 @@ def repair(
     if listed:
         write_lines(listed, map(" ".join, found.pairs))
     return replace(
-        outcomes.standing(names, opened.originals),
+        tried_pairs.standing(names, opened.originals),
         look_alikes=found,
         index=str(Path(index)),
         proposed=proposal.by_reason(),

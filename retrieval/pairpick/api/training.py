@@ -103,7 +103,7 @@ def train(
             if queries:
                 return fit.on_queries(sources[0], queries, output)
             return fit.on_scenes(sources, output)
-    from pairpick.training.epochs import run_epochs
+    from pairpick.training.paper.epochs import run_epochs
 
     state = run_epochs(
         sources,

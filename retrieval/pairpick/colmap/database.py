@@ -16,7 +16,7 @@ from pairpick.colmap.rig import Rig
 from pairpick.core.errors import PairpickError
 from pairpick.core.records import Features
 from pairpick.geometry.cameras import LAYOUTS, Camera
-from pairpick.geometry.verifying import MIN_INLIERS, Kind, Verified
+from pairpick.geometry.verifying import MIN_INLIERS, TwoViewConfig, Verified
 from pairpick_index import Array
 
 PAIR_FACTOR = 2**31 - 1
@@ -41,7 +41,7 @@ class TriedPair:
     pose: Array  # (7,) the second camera from the first: a quaternion, w first, and a shift; or NaN
 
 
-class Geometry(NamedTuple):
+class TwoViewGeometry(NamedTuple):
     """What matching and verifying one pair gave."""
 
     id_a: int  # the lower id
@@ -54,9 +54,9 @@ class Geometry(NamedTuple):
     @classmethod
     def of(
         cls, ids: tuple[int, int], cameras: Sequence[Camera], matches: Array, found: Verified
-    ) -> "Geometry":
+    ) -> "TwoViewGeometry":
         """COLMAP keeps F and H between the pixels of undistorted pictures."""
-        if found.kind == Kind.FAILED:
+        if found.kind == TwoViewConfig.FAILED:
             return cls(*ids, matches, matches[:0])
         first, second = (np.linalg.inv(camera.matrix) for camera in cameras)
         pose = found.pose
@@ -189,13 +189,13 @@ class Database:
         keypoints = self._table("keypoints", "image_id", image_id, np.float32)
         return Features(keypoints, self._table("descriptors", "image_id", image_id, np.uint8))
 
-    def geometries(self) -> Iterator[Geometry]:
+    def geometries(self) -> Iterator[TwoViewGeometry]:
         query = "SELECT pair_id, data, config, F, E, H, qvec, tvec FROM two_view_geometries"
         for pair, data, config, *matrices in self._connection.execute(query):
             matches = self._table("matches", "pair_id", pair, np.uint32)
             inliers = np.frombuffer(data or b"", np.uint32).reshape(-1, 2)
             id_a, id_b = divmod(pair, PAIR_FACTOR)
-            yield Geometry(id_a, id_b, matches, inliers, config, tuple(matrices))
+            yield TwoViewGeometry(id_a, id_b, matches, inliers, config, tuple(matrices))
 
     def keypoints(self, image_id: int) -> Array:
         """(n, 2) x and y, in pixels of the file as stored."""
@@ -216,7 +216,11 @@ class Database:
             inliers = np.frombuffer(data if verified else b"", np.uint32).reshape(-1, 2)
             pose = np.frombuffer((turn or b"") + (shift or b""))
             # Some versions of COLMAP store zeros, or no turn and no shift, where they have none.
-            known = len(pose) == 7 and pose[:4].any() and (pose[4:].any() or config == Kind.TURN)
+            known = (
+                len(pose) == 7
+                and pose[:4].any()
+                and (pose[4:].any() or config == TwoViewConfig.TURN)
+            )
             pose = pose if known else np.full(7, np.nan)
             id_a, id_b = divmod(pair, PAIR_FACTOR)
             yield TriedPair(id_a, id_b, inliers, config, pose)

@@ -22,7 +22,7 @@ from pairpick_index import Array
 UNIT = 127  # the length of a compact descriptor
 PROJECTION_PHOTOS = 200  # enough for a steady PCA, and read in a moment
 
-Source = Callable[[Array], Iterable[tuple[int, Features]]]
+FeatureSource = Callable[[Array], Iterable[tuple[int, Features]]]
 
 
 def slot_type(count: int) -> np.dtype[np.void]:
@@ -95,7 +95,7 @@ class Bank:
         file: IO[bytes],
         slot: np.dtype[np.void],
         projection: Array,
-        source: Source,
+        source: FeatureSource,
         path: Path | None,
     ) -> None:
         self._path = path
@@ -150,7 +150,10 @@ class WithQueries:
 
 @contextmanager
 def open_bank(
-    source: Source, projection: Array, folder: Path | None = None, slot: np.dtype[np.void] = SLOT
+    source: FeatureSource,
+    projection: Array,
+    folder: Path | None = None,
+    slot: np.dtype[np.void] = SLOT,
 ) -> Iterator[Bank]:
     """The file has a name only in an index's `folder`, whose next build clears leftovers."""
     path = folder and folder / f".{secrets.token_hex(6)}{PARTIAL_SUFFIX}"

@@ -7,7 +7,7 @@ import numpy as np
 from pairpick.core.records import SKETCH_SIDE
 from pairpick_index import Array
 
-COMPARED = 6  # of a photo's nearest neighbours
+COPY_SUSPECTS = 6  # of a photo's nearest neighbours
 # The largest difference of any sketch cell, in standard deviations of the sketch. The largest
 # and not the mean, because on a turntable only a small object moves.
 SAME_PICTURE = 0.16

@@ -10,7 +10,7 @@ from functools import reduce
 import cv2
 import numpy as np
 
-from pairpick.comparison.common import find_common, overlay_of
+from pairpick.comparison.overlays import find_common, overlay_of
 from pairpick.core.records import FIXED_SIDE, Features, FixedContent, Pooling
 from pairpick.photos.features import clear_of
 from pairpick.store.catalog import Photos

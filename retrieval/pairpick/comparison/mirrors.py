@@ -26,7 +26,7 @@ def are_flipped(rows: Array) -> Array:
     return strengths(rows) > np.maximum(rows["check"], BY_CHANCE)
 
 
-def find_hands(evidence: Evidence) -> Array:
+def find_handedness(evidence: Evidence) -> Array:
     """(2, photos) a label for each photo, and one for its mirror image. Equal labels fit together.
 
     The strongest pairs decide, so a photo is mirrored only if no way round through plain pairs is
@@ -46,13 +46,13 @@ def find_hands(evidence: Evidence) -> Array:
     return components(doubled, 2 * count).reshape(2, count)
 
 
-def are_opposed(hands: Array, edges: Edges) -> Array:
+def are_opposed(handedness: Array, edges: Edges) -> Array:
     """Which pairs have just one mirrored photo."""
-    return hands[0, edges.a] == hands[1, edges.b]
+    return handedness[0, edges.a] == handedness[1, edges.b]
 
 
-def mirrored_photos(hands: Array) -> Array:
+def mirrored_photos(handedness: Array) -> Array:
     """(photos,) bool. Most photos of a scene are taken to show it as it is."""
-    own, other = hands
-    sizes = np.bincount(own, minlength=hands.size)
+    own, other = handedness
+    sizes = np.bincount(own, minlength=handedness.size)
     return (sizes[own] < sizes[other]) | ((sizes[own] == sizes[other]) & (own > other))

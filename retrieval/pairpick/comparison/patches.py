@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from pairpick.comparison.common import without_common
+from pairpick.comparison.overlays import without_common
 from pairpick.core.edges import Edges
 from pairpick.core.records import GRID, Common, Pooling
 from pairpick.core.results import Progress
 from pairpick.embedding.patches import Patches, shortened
 from pairpick.runtime.workers import Workers, one_thread_each, start_workers
-from pairpick.store.catalog import Photos, Places
+from pairpick.store.catalog import Photos, ShardRows
 from pairpick.store.hdf5 import reading
 from pairpick.store.shards import read_patches
 from pairpick_index import Array
@@ -34,7 +34,7 @@ _NEAR = np.isin(np.abs(_CELLS[:, :, None] - _CELLS[:, None]).max(0), range(1, AR
 Place = tuple[str, int] | Array  # a shard and a row in it; or a query's patches, as they are stored
 
 
-class _Reader:
+class _PatchReader:
     """Keeps the patches that it has read last. A worker process keeps one from task to task."""
 
     def __init__(self, token: str, folder: Path, pooling: Pooling, common: Common) -> None:
@@ -57,12 +57,12 @@ class _Reader:
         return _workers_reader, self._made_from
 
 
-_readers: dict[str, _Reader] = {}  # in a worker process, which ends with its command
+_readers: dict[str, _PatchReader] = {}  # in a worker process, which ends with its command
 
 
-def _workers_reader(token: str, *rest: Any) -> _Reader:
+def _workers_reader(token: str, *rest: Any) -> _PatchReader:
     if token not in _readers:
-        _readers[token] = _Reader(token, *rest)
+        _readers[token] = _PatchReader(token, *rest)
     return _readers[token]
 
 
@@ -70,13 +70,13 @@ def _workers_reader(token: str, *rest: Any) -> _Reader:
 class PatchSource:
     """The patches of an index's photos, and of any `queries`, which are numbered after them."""
 
-    places: Places
-    reader: _Reader
+    places: ShardRows
+    reader: _PatchReader
     queries: Sequence[Array] = ()
 
     @classmethod
     def of(cls, photos: Photos, pooling: Pooling, common: Common) -> "PatchSource":
-        return cls(photos.patch_places, _Reader(token_hex(8), photos.folder, pooling, common))
+        return cls(photos.patch_places, _PatchReader(token_hex(8), photos.folder, pooling, common))
 
     def __call__(self, photo: int) -> Patches:
         return self.reader(self._place(photo))
@@ -102,7 +102,7 @@ class PatchSource:
         return found
 
 
-def _compare_pairs(reader: _Reader, task: tuple[dict[int, Place], Array]) -> Array:
+def _compare_pairs(reader: _PatchReader, task: tuple[dict[int, Place], Array]) -> Array:
     (places, pairs), second = task, lru_cache(1)(lambda photo: reader(task[0][photo]))
     found = [
         compare(second(b).mirrored() if flip else second(b), reader(places[a]))

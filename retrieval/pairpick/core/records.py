@@ -10,7 +10,7 @@ from pairpick_index import Array
 
 # How photos are described. Raise it with any change to decoding, thumbnails, sketches, local
 # features or pooling that keeps a new record from matching an old one.
-DESCRIPTION = 3
+DESCRIPTION_VERSION = 3
 # By description, since an index keeps its own. An area, so that a panorama gets as much detail as a
 # square. SIFT's time grows in step, and larger thumbnails find no better pairs.
 THUMBNAIL_AREAS = {1: 320 * 240, 2: 240 * 180, 3: 240 * 180}

@@ -20,7 +20,7 @@ MIN_OVERLAP = 0.1  # of both photos
 
 
 @dataclass(frozen=True)
-class Camera:
+class RenderCamera:
     centre: Array  # (3,) with y pointing down, and the ground at y = 0
     rotation: Array  # (3, 3) camera to world
     focal: float = FOCAL
@@ -52,17 +52,17 @@ def paint(random: np.random.Generator, side: int = TEXTURE_SIDE) -> Array:
     return cv2.GaussianBlur(mural, (0, 0), 0.8)
 
 
-def walk(count: int, random: np.random.Generator) -> list[Camera]:
+def walk(count: int, random: np.random.Generator) -> list[RenderCamera]:
     cameras = []
     for heading in np.linspace(0, 2 * math.pi, count, endpoint=False):
         yaw, pitch = heading + random.normal(0, 0.04), random.normal(-0.1, 0.04)
         turn = cv2.Rodrigues(np.array([0, yaw, 0]))[0] @ cv2.Rodrigues(np.array([pitch, 0, 0]))[0]
         centre = np.array([2 * math.sin(heading + 1.2), -1.7, 2 * math.cos(heading + 1.2)])
-        cameras.append(Camera(centre + random.normal(0, 0.1, 3), turn))
+        cameras.append(RenderCamera(centre + random.normal(0, 0.1, 3), turn))
     return cameras
 
 
-def photograph(camera: Camera, murals: Array) -> Array:
+def photograph(camera: RenderCamera, murals: Array) -> Array:
     """`murals` are the six faces, one below the other."""
     unit = (camera.points() + np.array([0, HEIGHT / 2, 0]) + HALF_WIDTH) / (2 * HALF_WIDTH)
     outward = (unit - 0.5) * (2, 4 * HALF_WIDTH / HEIGHT, 2)
@@ -82,7 +82,7 @@ def _film(path: Path, murals: Array) -> None:
         stream.thread_count = 1  # each thread would code a slice of its own, and so change the file
         for heading in np.linspace(0, math.pi / 3, 3 * FRAMES_A_SECOND):
             centre = np.array([1.7 * math.sin(heading + 1.2), -1.6, 1.7 * math.cos(heading + 1.2)])
-            camera = Camera(centre, cv2.Rodrigues(np.array([0, heading, 0]))[0])
+            camera = RenderCamera(centre, cv2.Rodrigues(np.array([0, heading, 0]))[0])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(photograph(camera, murals))))
         container.mux(stream.encode())
 

@@ -41,7 +41,7 @@ def fit_fc7(embeddings: Array, members: Array, matching: Edges, width: int = WID
     return (layer - np.outer(mean, mean @ layer) / max(mean @ mean, 1e-12)).astype(np.float32)
 
 
-def narrowing(embeddings: Array, trained: Array | None) -> Array:
+def pca_projection(embeddings: Array, trained: Array | None) -> Array:
     """The axes that these photos lie along; or a `trained` fc7, with any such axes that it lacks.
 
     So an fc7 that was trained on one place still tells the photos of another apart.

@@ -29,14 +29,14 @@ _DISK_ERRORS = (
 )
 
 
-class Source(NamedTuple):
+class WeightsSource(NamedTuple):
     repository: str = ""  # on huggingface.co, at a fixed revision so that indexes stay valid
     revision: str = ""
     sha256: str = ""  # of the file, or as much of it as its publisher gives
     url: str = ""  # for weights that are not on huggingface.co
 
 
-_supplied: dict[Source, Path] = {}  # files given in this process; the cache may be read-only
+_supplied: dict[WeightsSource, Path] = {}  # files given in this process; the cache may be read-only
 
 
 def digest_of(file: Path) -> str:
@@ -50,7 +50,7 @@ def _digest(file: Path, *_stamp: int) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def keep(file: Path, source: Source) -> None:
+def keep(file: Path, source: WeightsSource) -> None:
     """Copy a published file that the user gave into the cache, as if it had been downloaded."""
     if not any(_is_sound(path, source) for path in _cached(source)):
         _supplied[source] = file
@@ -58,7 +58,7 @@ def keep(file: Path, source: Source) -> None:
             write_bytes(_kept_as(source), file.read_bytes())
 
 
-def published_weights(name: str, source: Source) -> Path:
+def published_weights(name: str, source: WeightsSource) -> Path:
     """A file that is damaged is downloaded again."""
     cached = list(_cached(source))
     if sound := next((path for path in cached if _is_sound(path, source)), None):
@@ -88,16 +88,16 @@ def published_weights(name: str, source: Source) -> Path:
     return path
 
 
-def _is_sound(path: Path, source: Source) -> bool:
+def _is_sound(path: Path, source: WeightsSource) -> bool:
     return path.is_file() and digest_of(path).startswith(source.sha256)
 
 
-def _kept_as(source: Source) -> Path:
+def _kept_as(source: WeightsSource) -> Path:
     suffix = Path(source.url or HUB_FILE).suffix
     return user_cache_path("pairpick") / "weights" / f"{source.sha256[:16]}{suffix}"
 
 
-def _cached(source: Source) -> Iterator[Path]:
+def _cached(source: WeightsSource) -> Iterator[Path]:
     if source.repository:
         # Asked apart from the download, since setting up a connection takes a tenth of a small run.
         from huggingface_hub import try_to_load_from_cache
@@ -108,7 +108,7 @@ def _cached(source: Source) -> Iterator[Path]:
     yield from filter(Path.is_file, (_kept_as(source), _supplied.get(source, Path())))
 
 
-def _from_hub(source: Source, again: bool) -> Path:
+def _from_hub(source: WeightsSource, again: bool) -> Path:
     from huggingface_hub import hf_hub_download
 
     # Its warnings and retries would bury the one line that says what to do.
@@ -122,11 +122,11 @@ def _from_hub(source: Source, again: bool) -> Path:
         log.setLevel(level)
 
 
-def _from_url(source: Source) -> Path:
+def _from_url(source: WeightsSource) -> Path:
     return torch_helper().call(_into_torchs_cache, source)
 
 
-def _into_torchs_cache(source: Source) -> Path:
+def _into_torchs_cache(source: WeightsSource) -> Path:
     """Where torchvision may have put the file already."""
     import torch
 

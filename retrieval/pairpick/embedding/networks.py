@@ -9,7 +9,7 @@ import numpy as np
 
 from pairpick.core.errors import PairpickError
 from pairpick.embedding.checkpoints import FITTED, checkpoint_facts, read_checkpoint
-from pairpick.embedding.fetching import Source, digest_of, keep, published_weights
+from pairpick.embedding.fetching import WeightsSource, digest_of, keep, published_weights
 from pairpick_index import Array
 
 DEFAULT_NETWORK = "dinov2-small"
@@ -30,7 +30,7 @@ class Spec:
     """All that pairpick knows of one model."""
 
     family: str  # of its layers
-    source: Source | None = None  # of its published weights
+    source: WeightsSource | None = None  # of its published weights
     files: int = 1  # how many files the weights are
     side: int = SIDE  # of its input, in pixels
     trainable: bool = True
@@ -39,7 +39,7 @@ class Spec:
 NETWORKS = {
     "resnet18": Spec(
         "resnet",
-        Source(
+        WeightsSource(
             "timm/resnet18.a1_in1k",
             "491b427b45c94c7fb0e78b5474cc919aff584bbf",
             "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
@@ -47,7 +47,7 @@ NETWORKS = {
     ),
     "resnet50": Spec(
         "resnet",
-        Source(
+        WeightsSource(
             "timm/resnet50.a1_in1k",
             "767268603ca0cb0bfe326fa87277f19c419566ef",
             "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
@@ -55,7 +55,7 @@ NETWORKS = {
     ),
     "dinov2-small": Spec(
         "dinov2",
-        Source(
+        WeightsSource(
             "facebook/dinov2-small",
             "ed25f3a31f01632728cabb09d1542f84ab7b0056",
             "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
@@ -65,7 +65,7 @@ NETWORKS = {
     ),
     "alexnet": Spec(
         "alexnet",
-        Source(
+        WeightsSource(
             sha256="7be5be79", url="https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
         ),
     ),

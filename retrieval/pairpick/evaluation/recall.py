@@ -15,7 +15,7 @@ from pairpick.evaluation.measures import ranking_metrics
 from pairpick.evaluation.truth import Truth
 from pairpick.photos.finding import choose_photos
 from pairpick.queries.answering import open_answerer
-from pairpick.ranking.queries import Searchable
+from pairpick.ranking.query_ranker import Searchable
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 

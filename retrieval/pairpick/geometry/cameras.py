@@ -15,7 +15,7 @@ MOST_ANGLE = 0.6 * math.pi  # off the axis; a polynomial's tail says nothing abo
 UNDISTORTING_STEPS = 5  # each leaves about a twentieth of what tangential terms move a pixel by
 
 
-class Layout(NamedTuple):
+class ParameterLayout(NamedTuple):
     """A model's parameters: its focal lengths, the principal point, and then the rest."""
 
     number: int  # in a database
@@ -28,26 +28,30 @@ class Layout(NamedTuple):
 
 
 LAYOUTS = {
-    "SIMPLE_PINHOLE": Layout(0, PERSPECTIVE, 1),
-    "PINHOLE": Layout(1, PERSPECTIVE, 2),
-    "SIMPLE_RADIAL": Layout(2, PERSPECTIVE, 1, (0,)),
-    "RADIAL": Layout(3, PERSPECTIVE, 1, (0, 1)),
-    "OPENCV": Layout(4, PERSPECTIVE, 2, (0, 1), tangential=(2, 3)),
-    "OPENCV_FISHEYE": Layout(5, FISHEYE, 2, (0, 1, 2, 3)),
-    "FULL_OPENCV": Layout(6, PERSPECTIVE, 2, (0, 1, 4), divisor=(5, 6, 7), tangential=(2, 3)),
-    "FOV": Layout(7, PERSPECTIVE, 2),
-    "SIMPLE_RADIAL_FISHEYE": Layout(8, FISHEYE, 1, (0,)),
-    "RADIAL_FISHEYE": Layout(9, FISHEYE, 1, (0, 1)),
-    "THIN_PRISM_FISHEYE": Layout(10, FISHEYE, 2, (0, 1, 4, 5), tangential=(2, 3), prism=((6, 7),)),
-    "RAD_TAN_THIN_PRISM_FISHEYE": Layout(
+    "SIMPLE_PINHOLE": ParameterLayout(0, PERSPECTIVE, 1),
+    "PINHOLE": ParameterLayout(1, PERSPECTIVE, 2),
+    "SIMPLE_RADIAL": ParameterLayout(2, PERSPECTIVE, 1, (0,)),
+    "RADIAL": ParameterLayout(3, PERSPECTIVE, 1, (0, 1)),
+    "OPENCV": ParameterLayout(4, PERSPECTIVE, 2, (0, 1), tangential=(2, 3)),
+    "OPENCV_FISHEYE": ParameterLayout(5, FISHEYE, 2, (0, 1, 2, 3)),
+    "FULL_OPENCV": ParameterLayout(
+        6, PERSPECTIVE, 2, (0, 1, 4), divisor=(5, 6, 7), tangential=(2, 3)
+    ),
+    "FOV": ParameterLayout(7, PERSPECTIVE, 2),
+    "SIMPLE_RADIAL_FISHEYE": ParameterLayout(8, FISHEYE, 1, (0,)),
+    "RADIAL_FISHEYE": ParameterLayout(9, FISHEYE, 1, (0, 1)),
+    "THIN_PRISM_FISHEYE": ParameterLayout(
+        10, FISHEYE, 2, (0, 1, 4, 5), tangential=(2, 3), prism=((6, 7),)
+    ),
+    "RAD_TAN_THIN_PRISM_FISHEYE": ParameterLayout(
         11, FISHEYE, 2, (0, 1, 2, 3, 4, 5), tangential=(7, 6), prism=((8, 10), (9, 11))
     ),
-    "SIMPLE_DIVISION": Layout(12, PERSPECTIVE, 1),
-    "DIVISION": Layout(13, PERSPECTIVE, 2),
-    "SIMPLE_FISHEYE": Layout(14, FISHEYE, 1),
-    "FISHEYE": Layout(15, FISHEYE, 2),
-    "EUCM": Layout(16, PERSPECTIVE, 2),
-    "EQUIRECTANGULAR": Layout(17, PANORAMA, 0),
+    "SIMPLE_DIVISION": ParameterLayout(12, PERSPECTIVE, 1),
+    "DIVISION": ParameterLayout(13, PERSPECTIVE, 2),
+    "SIMPLE_FISHEYE": ParameterLayout(14, FISHEYE, 1),
+    "FISHEYE": ParameterLayout(15, FISHEYE, 2),
+    "EUCM": ParameterLayout(16, PERSPECTIVE, 2),
+    "EQUIRECTANGULAR": ParameterLayout(17, PANORAMA, 0),
 }
 
 

@@ -25,7 +25,7 @@ FREE_GAIN = 1.15  # times the pose's inliers must fit a fundamental matrix, to d
 OTHER_FOCALS = np.geomspace(0.3, 2.5, 60)
 
 
-class Kind(IntEnum):
+class TwoViewConfig(IntEnum):
     """With COLMAP's numbers."""
 
     FAILED = 0
@@ -50,14 +50,14 @@ class View(NamedTuple):
 
 
 class Verified(NamedTuple):
-    kind: Kind
+    kind: TwoViewConfig
     inliers: Array  # rows of the matches
     pose: RelativePose | None = None
     epipolar: Array | None = None  # (3, 3), between the rays: essential unless UNCALIBRATED
     warp: Array | None = None  # (3, 3), likewise, for a plane or a turn
 
 
-FAILED = Verified(Kind.FAILED, np.empty(0, int))
+FAILED = Verified(TwoViewConfig.FAILED, np.empty(0, int))
 
 
 def coherent(a: Array, b: Array) -> Array:
@@ -104,7 +104,7 @@ def verify(first: View, second: View) -> Verified:
         inliers = np.flatnonzero(_near(matrix, a, b))
         # Two more degrees of freedom fit two more matches, right or wrong.
         if len(inliers) - 2 > posed * (FREE_GAIN if known else 1.03):
-            kind = found.kind if found.kind == Kind.TURN else Kind.UNCALIBRATED
+            kind = found.kind if found.kind == TwoViewConfig.TURN else TwoViewConfig.UNCALIBRATED
             found = Verified(kind, _same_way(found.pose, a, b, inliers), found.pose, matrix)
     distinct = len(np.unique(first.points[found.inliers] @ np.array([1, 1j])))
     if distinct < MIN_INLIERS or np.isin(seeds, found.inliers).sum() < FEWEST_COHERENT:
@@ -150,7 +150,7 @@ def _posed(a: Rays, b: Rays, seeds: Array, known: bool) -> Verified:
             some = poses.refine(turn._replace(translation=np.array([1.0, 0, 0])), *own, TOLERANCE)
             near = _near(some.essential, a, b) | poses.fits_warp(warp, a, b, 2 * TOLERANCE)
             near &= poses.fits_warp(warp, a, b, 20 * TOLERANCE)
-            return Verified(Kind.TURN, np.flatnonzero(near), turn, some.essential, warp)
+            return Verified(TwoViewConfig.TURN, np.flatnonzero(near), turn, some.essential, warp)
         candidates = [
             poses.refine(pose, *plane, TOLERANCE, 2) for pose in poses.poses_of_plane(warp)
         ]
@@ -166,8 +166,13 @@ def _posed(a: Rays, b: Rays, seeds: Array, known: bool) -> Verified:
     pose = poses.refine(candidates[np.argmax(counts)], a, b, TOLERANCE, 2)
     inliers = fitting(pose, a, b)
     if flat.sum() >= max(poses.FEWEST, FLAT_SHARE * np.isin(seeds, inliers).sum()):
-        return Verified(Kind.PLANAR, inliers, pose, pose.essential, warp)
-    return Verified(Kind.CALIBRATED if known else Kind.UNCALIBRATED, inliers, pose, pose.essential)
+        return Verified(TwoViewConfig.PLANAR, inliers, pose, pose.essential, warp)
+    return Verified(
+        TwoViewConfig.CALIBRATED if known else TwoViewConfig.UNCALIBRATED,
+        inliers,
+        pose,
+        pose.essential,
+    )
 
 
 def _only_turned(a: Rays, b: Rays, warp: Array, known: bool) -> bool:

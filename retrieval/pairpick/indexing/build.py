@@ -13,7 +13,7 @@ import numpy as np
 from pairpick.core.errors import PairpickError, warn
 from pairpick.core.names import MANIFEST, NOT_RENAMED, Renamings, joined, shot_name
 from pairpick.core.options import BuildOptions, as_paths, optional_path
-from pairpick.core.records import DESCRIPTION, THUMBNAIL_AREAS
+from pairpick.core.records import DESCRIPTION_VERSION, THUMBNAIL_AREAS
 from pairpick.core.remembering import Flags
 from pairpick.core.results import Changes, Progress, Skipped
 from pairpick.embedding.checkpoints import read_layers
@@ -107,7 +107,9 @@ def update_index(
                 f"The index {index} was made with another model or other weights ({old.model}); "
                 "choose another path, or pass --overwrite."
             )
-        description = old.description if old and old.description in THUMBNAIL_AREAS else DESCRIPTION
+        description = (
+            old.description if old and old.description in THUMBNAIL_AREAS else DESCRIPTION_VERSION
+        )
         network = network.as_in(description, old.patches if old and same else True)
         rerank, rig = options.rerank is not False, bool(options.rig)
         unasked = options.model is None and (old.quick if old and same else True)
@@ -232,7 +234,7 @@ def _runs_on_a_gpu(options: BuildOptions) -> bool:
         return False
     from pairpick.embedding.runner import runner_for
 
-    network = find_network(DEFAULT_NETWORK).as_in(DESCRIPTION)
+    network = find_network(DEFAULT_NETWORK).as_in(DESCRIPTION_VERSION)
     return runner_for(network, options.device).device != "cpu"
 
 

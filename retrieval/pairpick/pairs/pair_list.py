@@ -118,7 +118,7 @@ def _project_ids(index: Index, names: Sequence[str], options: ExportOptions) -> 
     return ids
 
 
-def kind_written(options: ExportOptions) -> overwriting.Kind:
+def kind_written(options: ExportOptions) -> overwriting.FileKind:
     return overwriting.DESCRIPTORS if options.format == DESCRIPTORS else overwriting.TEXT
 
 

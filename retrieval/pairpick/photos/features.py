@@ -18,9 +18,7 @@ MAX_ENLARGEMENT = 3.0  # of a tiny photo; any more only adds features of the blu
 # the finer features that more would add are seldom among the best.
 SIFT_AREA = 2_000_000
 SIZE_WEIGHT = 0.75  # a power; more keeps features that repeat further, and are less precise
-UNEVEN, DARKEST = 4.0, 8.0  # a ratio of light; and grey levels, below which there is only noise
 REACH = 1.5  # times a feature's size; its descriptor weighs most what lies this near
-TILT, TILT_DIRECTIONS = 2, 4  # as from 60° aslant; each direction costs a third of a photo's time
 
 
 def resized(pixels: Array, size: tuple[int, int]) -> Array:
@@ -33,18 +31,6 @@ def grey_thumbnail(pixels: Array, area: int) -> Array:
     scale = min(MAX_ENLARGEMENT, math.sqrt(area / (width * height)))
     size = max(1, round(width * scale)), max(1, round(height * scale))
     return resized(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), size)
-
-
-def evenly_lit(grey: Array) -> Array:
-    """With the dark around the light of a torch lifted. Any other picture stays as it is."""
-    light = cv2.GaussianBlur(resized(grey.astype(np.float32), (48, 48)), (0, 0), 2)
-    rim, middle = np.median(np.r_[light[[0, -1]], light.T[[0, -1]]]), np.median(light[16:32, 16:32])
-    if not DARKEST < rim < middle / UNEVEN:
-        return grey
-    gain = resized(110 / np.maximum(light, DARKEST), grey.shape[::-1])
-    noisy = np.clip(gain / UNEVEN - 0.5, 0, 1)  # else the noise would take most of the features
-    smooth = grey + noisy * (cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 0.9) - grey)
-    return np.minimum(smooth * gain, 255).astype(np.uint8)
 
 
 def no_features() -> Features:
@@ -62,24 +48,6 @@ def find_features(
     doesn't show at full size. So features `for_model` are weighed by their size too.
     """
     return sift(grey, count, mask, zoom_for(grey.size), SIZE_WEIGHT * for_model)
-
-
-def find_tilted_features(grey: Array, count: int, mask: Array | None = None) -> Features:
-    """As seen from aslant in a few directions, for a photo whose partners are far round."""
-    parts, (height, width) = [], grey.shape
-    mask = np.ones_like(grey) if mask is None else mask
-    for degrees in np.arange(TILT_DIRECTIONS) * 180 / TILT_DIRECTIONS:
-        turn = cv2.getRotationMatrix2D((0, 0), degrees, 1)
-        corners = np.array([[0, 0], [width, 0], [0, height], [width, height]]) @ turn[:, :2].T
-        turn[:, 2], size = -corners.min(0), np.ceil(np.ptp(corners, axis=0)).astype(int)
-        narrow = max(1, size[0] // TILT), size[1]
-        view = resized(cv2.warpAffine(grey, turn, size, borderMode=cv2.BORDER_REPLICATE), narrow)
-        inside = cv2.erode(resized(cv2.warpAffine(mask, turn, size), narrow), np.ones((9, 9)))
-        keypoints, descriptors = find_features(view, count // TILT_DIRECTIONS, inside, True)
-        keypoints[:, 0] = (keypoints[:, 0] + 0.5) * size[0] / narrow[0] - 0.5
-        keypoints[:, :2] = (keypoints[:, :2] - turn[:, 2]) @ turn[:, :2]
-        parts.append((keypoints, descriptors))
-    return Features(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def clear_of(mask: Array, points: Array, sizes: Array) -> Array:

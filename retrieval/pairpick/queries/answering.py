@@ -24,13 +24,13 @@ from pairpick.embedding.networks import OWN_DESCRIPTORS, Network, own_weights, r
 from pairpick.photos.boxes import box_as_stored
 from pairpick.photos.decoding import Unreadable
 from pairpick.photos.finding import mask_of
-from pairpick.photos.given import as_photo, name_photos, sequence_of, with_frames
+from pairpick.photos.query_inputs import as_photo, name_photos, sequence_of, with_frames
 from pairpick.photos.reading import Wanted, decoded_area
-from pairpick.queries.narrowing import searched
 from pairpick.queries.positions import Positions, position_of
-from pairpick.queries.ranked import Query
+from pairpick.queries.query import Query
+from pairpick.queries.search_area import searched
 from pairpick.queries.sequences import Follower, Route, follow
-from pairpick.ranking.queries import QueryRanker, Searchable
+from pairpick.ranking.query_ranker import QueryRanker, Searchable
 from pairpick.ranking.searching import HeldVectors
 from pairpick.runtime.gpu import find_device
 from pairpick.runtime.workers import Workers, one_thread_each, start_workers

@@ -10,8 +10,8 @@ from scipy import ndimage
 from pairpick.core.edges import Edges, components
 from pairpick.core.records import CONFIDENT
 from pairpick.core.results import Position
-from pairpick.queries.ranked import Ranked
-from pairpick.ranking.queries import Searchable
+from pairpick.queries.query import Ranked
+from pairpick.ranking.query_ranker import Searchable
 from pairpick_index import Array
 
 USED = 4  # answers that make the centre; more lie further off

@@ -16,9 +16,9 @@ from scipy.special import expit, logit
 
 from pairpick.core.edges import look_up
 from pairpick.photos.context import Clips
-from pairpick.queries.ranked import Query, Ranked, best_first
+from pairpick.queries.query import Query, Ranked, best_first
 from pairpick.queries.runs import NOWHERE, Support, supports
-from pairpick.ranking.queries import Searchable
+from pairpick.ranking.query_ranker import Searchable
 from pairpick_index import Array
 
 # For each gait, the chance of each step along the indexed photos' order: on, back, and lingering.

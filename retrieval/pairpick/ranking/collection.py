@@ -11,13 +11,18 @@ from pairpick.comparison.bank import collection_projection, open_bank
 from pairpick.comparison.bursts import find_leaders
 from pairpick.comparison.chances import own_chances, scored, scores_of
 from pairpick.comparison.check import Checker
-from pairpick.comparison.closer import look_closer, worth_a_look
-from pairpick.comparison.duplicates import COMPARED, best_copies, find_originals, originals_first
+from pairpick.comparison.duplicates import (
+    COPY_SUSPECTS,
+    best_copies,
+    find_originals,
+    originals_first,
+)
 from pairpick.comparison.evidence import Evidence
 from pairpick.comparison.fixed import find_fixed, free_features, unfree_part
 from pairpick.comparison.mirrors import mirrored_photos
 from pairpick.comparison.patches import PatchSource
 from pairpick.comparison.places import Places, find_impostors, find_links
+from pairpick.comparison.second_check import look_closer, worth_a_look
 from pairpick.core.edges import decode, encode
 from pairpick.core.options import BuildOptions
 from pairpick.core.records import (
@@ -31,14 +36,14 @@ from pairpick.core.records import (
 )
 from pairpick.core.results import Progress
 from pairpick.embedding.checkpoints import Layers
-from pairpick.embedding.fc7 import NO_FC7, narrowing, through_fc7
+from pairpick.embedding.fc7 import NO_FC7, pca_projection, through_fc7
 from pairpick.embedding.patches import FITTED_PHOTOS, fit_pooling
 from pairpick.photos.context import Clips
 from pairpick.photos.reading import PhotoFile
 from pairpick.ranking.growth import Earlier
 from pairpick.ranking.look_alikes import find_look_alikes
 from pairpick.ranking.nominate import shortlisted
-from pairpick.ranking.own_photos import Collection, OwnRanker
+from pairpick.ranking.own_ranker import Collection, OwnRanker
 from pairpick.ranking.ranker import SHORTLIST
 from pairpick.ranking.searching import Searcher
 from pairpick.ranking.visits import find_visits
@@ -128,7 +133,7 @@ class Pairing:
                 sample = np.arange(0, len(photos), -(-len(photos) // FITTED_PHOTOS))
                 pooling = fit_pooling(photos.patches(sample))
             embeddings = photos.embeddings(pooling)
-        fc7 = narrowing(embeddings, trained) if pooling or trained is not None else NO_FC7
+        fc7 = pca_projection(embeddings, trained) if pooling or trained is not None else NO_FC7
         return pooling, fc7, through_fc7(embeddings, fc7)
 
     def _to_store(self, vectors: Array) -> Array:
@@ -140,7 +145,7 @@ class Pairing:
         facts, count = self.photos.facts, len(self.photos)
         originals = members = np.arange(count, dtype=np.int32)
         before = self.earlier.originals if self.earlier else np.full(count, -1)
-        k = COMPARED if self.rerank else SHORTLIST
+        k = COPY_SUSPECTS if self.rerank else SHORTLIST
         rank = originals_first(self.photos.names, facts)
         # Twice, since many copies are each other's nearest neighbours and hide their original.
         for passes_left in (2, 1, 0):
@@ -148,10 +153,10 @@ class Pairing:
             found = self.searcher.among(embeddings, members, new, k)
             if not passes_left:
                 break
-            suspects = np.full((count, COMPARED + 1), -1)
+            suspects = np.full((count, COPY_SUSPECTS + 1), -1)
             if found.ids.size:  # an old photo may be the copy of a new one
                 suspects[found.ids[:, 0], 1] = new
-            suspects[:, 0], near = before, found.ids[:, :COMPARED]
+            suspects[:, 0], near = before, found.ids[:, :COPY_SUSPECTS]
             suspects[new, 1 : 1 + near.shape[1]] = near
             place, ranked = np.full(count + 1, -1), members[np.argsort(rank[members])]
             place[ranked] = np.arange(len(members))
@@ -191,7 +196,7 @@ class Pairing:
         leaders, asking = self._leaders(members, found.fixed, checker)
         if earlier or len(asking) < len(members):
             members = members[leaders[members] == members]
-            near = self.searcher.among(embeddings, members, asking, COMPARED)
+            near = self.searcher.among(embeddings, members, asking, COPY_SUSPECTS)
         leaders = leaders[found.originals]
         clips = Clips.of(photos.names, bool(self.options.rig)).take(leaders)
         evidence = Evidence(count, earlier.evidence if earlier else None)
@@ -238,7 +243,7 @@ class Pairing:
             place_links=links,
             impostors=find_impostors(known, places := Places(links, leaders)),
             leaders=leaders,
-            mirrored=mirrored_photos(ranker.hands)[leaders],
+            mirrored=mirrored_photos(ranker.handedness)[leaders],
             visits=find_visits(evidence)[leaders],
             look_alikes=look_alikes,
             fc7=reduce(np.matmul, layers) if layers else NO_FC7,

@@ -8,15 +8,15 @@ import numpy as np
 
 from pairpick.core.edges import encode
 from pairpick.core.records import CONFIDENT
+from pairpick.disambiguation.graph import ViewGraph
+from pairpick.disambiguation.judge import judge
 from pairpick.geometry.cameras import Camera
 from pairpick.geometry.verifying import View
-from pairpick.judging.graph import ViewGraph
-from pairpick.judging.judge import judge
 from pairpick.photos import exif
 from pairpick.photos.context import Clips, metres_apart
 from pairpick.photos.decoding import read_tags
 from pairpick.ranking.growth import worth_judging
-from pairpick.ranking.own_photos import OwnRanker
+from pairpick.ranking.own_ranker import OwnRanker
 from pairpick_index import Array
 
 USUAL_FOCAL = 0.9  # longer sides, where EXIF has none

@@ -25,7 +25,7 @@ ROUNDS = 6  # after the first; each further one finds a few more weak pairs
 # A photo goes on while it has under FEW partners, or under ENOUGH and this share of its last
 # round's checks were confident. Lower finds more weak partners, for more failed checks.
 FEW, ENOUGH, PAYING = 8, 28, 0.2
-COMPARED = (
+PATCH_SHORTLIST = (
     20  # nearest vectors a photo, whose patches are compared; each takes about a check's time
 )
 MIRROR_TESTS = 2  # a photo: of its nearest vectors, and of its best checks

@@ -15,7 +15,7 @@ BEST = 3  # partners; a pair that is among both photos' best keeps them in one v
 WELL_TIED = 0.6  # of a visit's photos have a firm partner in a larger one, so they are one
 # Of a photo's nearest in other visits, so many in each are compared, up to so many in all. A walk
 # with sharp turns is many visits, and all that is by night is nearer than anything by day.
-COMPARED = (5, 15), (2, 28)
+COMPARED_ACROSS_VISITS = (5, 15), (2, 28)
 APART, NEAREST = 32, 96  # the largest visits are searched one by one; the rest in one list
 
 
@@ -58,4 +58,6 @@ def across_visits(
         parts.append(from_lists(searcher.among(vectors, members, rest, NEAREST).ids, rest))
     edges = Edges(*map(np.concatenate, zip(*parts, strict=True)))
     edges = edges.take(visit[edges.a] != visit[edges.b])
-    return edges.take(np.any([varied(edges.a, visit[edges.b], *way) for way in COMPARED], 0))
+    return edges.take(
+        np.any([varied(edges.a, visit[edges.b], *way) for way in COMPARED_ACROSS_VISITS], 0)
+    )

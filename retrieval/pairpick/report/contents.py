@@ -17,8 +17,8 @@ from pairpick.core.options import ExportOptions, PairOptions
 from pairpick.core.records import LIKELY
 from pairpick.core.remembering import Flags, options_of
 from pairpick.core.results import JOIN_VISITS, Progress, Reconstruction, frame_sentence
+from pairpick.disambiguation.graph import Finding
 from pairpick.geometry.earth import to_metres
-from pairpick.judging.graph import Finding
 from pairpick.pairs.budget import Role
 from pairpick.pairs.next_steps import reconstruct_words
 from pairpick.pairs.pair_list import next_command, written_names
@@ -29,7 +29,7 @@ from pairpick.report.joins import WEAK_MATCHES, WEAK_SCORE, weak_joins
 from pairpick.report.layout import place_photos
 from pairpick.runtime.commands import own_command, seen_from
 from pairpick.runtime.workers import start_workers
-from pairpick.sfm.colmap.outcomes import Outcomes
+from pairpick.sfm.backend.tried_pairs import TriedPairs
 from pairpick.sfm.matching.scenes import find_scenes
 from pairpick.sfm.matching.suspects import Suspects
 from pairpick_index import Array
@@ -46,7 +46,7 @@ class Topic:
     # The commands that make the list or the model again, and then the page. Each has the words
     # after `pairpick`, and a path is a Path.
     commands: Sequence[Sequence[object]]
-    outcomes: Outcomes | None = None
+    tried_pairs: TriedPairs | None = None
     suspects: Suspects | None = None
     models: list[dict[str, Any]] | None = None  # from `model_contents`
     result: Reconstruction | None = None
@@ -61,15 +61,15 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
     """People pass the page on, so it has no absolute path and no position on the Earth."""
     selection, result = topic.selection, topic.result
     index, photos = selection.index, selection.index.photos
-    outcomes = topic.outcomes if topic.outcomes and len(topic.outcomes.codes) else None
+    tried_pairs = topic.tried_pairs if topic.tried_pairs and len(topic.tried_pairs.codes) else None
     suspects = encode(selection.look_alikes.a, selection.look_alikes.b)
-    suspects = topic.suspects.codes if outcomes and topic.suspects else suspects
+    suspects = topic.suspects.codes if tried_pairs and topic.suspects else suspects
     denied = selection.denied if topic.denied is None else topic.denied
-    pairs, edges, holds, groups = _pairs(selection, outcomes, suspects, denied)
+    pairs, edges, holds, groups = _pairs(selection, tried_pairs, suspects, denied)
     strength = np.array(pairs["inliers"] or pairs["scores"])
     order = np.argsort(-strength, kind="stable")
     tree = order[holds[order]][spanning_forest(edges.take(order[holds[order]]), len(photos))]
-    positions, weak = photos.facts["position"], WEAK_MATCHES if outcomes else WEAK_SCORE
+    positions, weak = photos.facts["position"], WEAK_MATCHES if tried_pairs else WEAK_SCORE
     signed = np.where(holds, strength, -np.array(pairs["scores"]))
     found_joins = weak_joins(
         edges, signed, tree, groups, metres_apart(positions, *edges), weak * index.manifest.rerank
@@ -88,7 +88,7 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
 
     suspected, findings, questions = rows_of(suspects), {}, []
     contradicted = rows_of(suspects[:0] if topic.contradicted is None else topic.contradicted)
-    if outcomes and topic.suspects:
+    if tried_pairs and topic.suspects:
         questions = [own._replace(pairs=rows_of(own.pairs)) for own in topic.suspects.questions()]
         why = look_up(topic.suspects.pairs.codes, topic.suspects.found.findings, suspects)
         findings = {
@@ -128,7 +128,7 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
         "blank": np.flatnonzero(photos.facts["blank"]).tolist(),
         "fixed": int((index.fixed.mask_of >= 0).sum()),
         "skipped": index.manifest.skipped,
-        "project": outcomes is not None,
+        "project": tried_pairs is not None,
         **pairs,
         "tree": tree.tolist(),
         "joins": joins.tolist(),
@@ -179,7 +179,7 @@ def _commands(topic: Topic, home: Path) -> dict[str, str]:
     if topic.result:
         [words] = topic.commands
         return commands | {"again": spelled(*words), "toSplat": spelled(*words, "--splat")}
-    if "output" in flags and not topic.outcomes:
+    if "output" in flags and not topic.tried_pairs:
         options, choice = options_of(ExportOptions, flags), options_of(PairOptions, flags)
         names = list(compress(written_names(selection.index, options), selection.present))
         path, index = Path(flags["output"]), selection.index
@@ -211,18 +211,20 @@ def _local(positions: Array) -> list[list[float] | None]:
 
 
 def _pairs(
-    selection: Selection, outcomes: Outcomes | None, suspects: Array, denied: Array
+    selection: Selection, tried_pairs: TriedPairs | None, suspects: Array, denied: Array
 ) -> tuple[dict[str, Any], Edges, Array, Array]:
     """Columns for the list's pairs, then for the others that matter; which hold; and the groups."""
     chosen, known = selection.pairs, selection.index.candidates
     codes = encode(chosen.a, chosen.b)
-    others = np.setdiff1d(np.r_[suspects, outcomes.codes if outcomes else suspects[:0]], codes)
+    others = np.setdiff1d(
+        np.r_[suspects, tried_pairs.codes if tried_pairs else suspects[:0]], codes
+    )
     codes, stored = np.r_[codes, others], encode(known.a, known.b)
     roles = [reason(role, 0) for role in selection.roles.tolist()]
-    roles += ["project" if outcomes else "look-alike"] * len(others)
-    if outcomes:
-        inliers = look_up(outcomes.codes, outcomes.inliers, codes, UNTRIED)
-        allowed = outcomes.only(np.setdiff1d(outcomes.codes, denied))
+    roles += ["project" if tried_pairs else "look-alike"] * len(others)
+    if tried_pairs:
+        inliers = look_up(tried_pairs.codes, tried_pairs.inliers, codes, UNTRIED)
+        allowed = tried_pairs.only(np.setdiff1d(tried_pairs.codes, denied))
         groups, holds = allowed.groups(selection.index.originals), inliers > 0
     else:
         inliers, groups = np.empty(0, int), photo_groups(selection)

@@ -16,20 +16,20 @@ NEAR_METRES = 500.0  # groups this close share one map, so that the gap between 
 STRAY = 20.0  # times the usual distance from the middle: a wrong fix, which would shrink the map
 
 
-class Site(NamedTuple):
+class MapRegion(NamedTuple):
     """A part of the map that is laid out by GPS, north up."""
 
     box: list[float]  # its corners on the map
     metres: float  # for one unit of the map
 
 
-class Layout(NamedTuple):
+class MapLayout(NamedTuple):
     places: Array  # (n, 2) x and y, with y down
     located: Array  # (n,) bool: the photos that lie on their GPS position
-    sites: list[Site]
+    sites: list[MapRegion]
 
 
-def place_photos(links: Edges, positions: Array) -> Layout:
+def place_photos(links: Edges, positions: Array) -> MapLayout:
     count, points = len(positions), in_space(positions)
     near = from_lists(nearest_known(points, points, 12))
     near = near.take(np.linalg.norm(points[near.a] - points[near.b], axis=1) < NEAR_METRES)
@@ -54,8 +54,8 @@ def place_photos(links: Edges, positions: Array) -> Layout:
         x, shelf = x + width, max(shelf, height)
         if located[members].any():
             box = np.r_[places[members].min(0), places[members].max(0)].tolist()
-            surveyed.append(Site(box, unit))
-    return Layout(places, located, surveyed)
+            surveyed.append(MapRegion(box, unit))
+    return MapLayout(places, located, surveyed)
 
 
 def _on_the_ground(points: Array) -> Array:

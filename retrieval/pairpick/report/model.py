@@ -9,8 +9,8 @@ import numpy as np
 
 from pairpick.core.names import ids_by_name
 from pairpick.photos.orientation import upright_size
-from pairpick.sfm.geometry.frame import Facts, find_frame, upright_axes
-from pairpick.sfm.geometry.model import WEAK, Model
+from pairpick.sfm.models.frame import Facts, find_frame, upright_axes
+from pairpick.sfm.models.model import WEAK, Model
 from pairpick.sfm.verdict.checks import FLAT_ANGLE
 from pairpick.sfm.verdict.measures import triangulation_angles
 from pairpick.store.catalog import Index

@@ -15,7 +15,7 @@ HEAD_BYTES = 1 << 16
 _MODEL_PARTS = ("cameras", "images", "points3D", "rigs", "frames")
 
 
-class Kind(NamedTuple):
+class FileKind(NamedTuple):
     name: str
     recognises: Callable[[Path, bytes], bool]  # given a file, and its first bytes
 
@@ -45,19 +45,19 @@ def _holds_our_descriptors(path: Path, head: bytes) -> bool:
         return False
 
 
-TEXT = Kind("a list or a page", _is_text)
-DESCRIPTORS = Kind("descriptors from pairpick", _holds_our_descriptors)
-PICTURE = Kind(
+TEXT = FileKind("a list or a page", _is_text)
+DESCRIPTORS = FileKind("descriptors from pairpick", _holds_our_descriptors)
+PICTURE = FileKind(
     "a picture from pairpick", lambda _, head: f"Software\0{MARK}".encode() in head[:256]
 )
-CHECKPOINT = Kind(
+CHECKPOINT = FileKind(
     "a checkpoint", lambda _, head: f'"__metadata__":{{"{MARK}"'.encode() in head[:64]
 )
 
 
 def require_output(
     path: Path,
-    kind: Kind = TEXT,
+    kind: FileKind = TEXT,
     photo_folders: Iterable[Path] = (),
     index: Path | None = None,
 ) -> None:

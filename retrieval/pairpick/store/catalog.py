@@ -43,7 +43,7 @@ from pairpick_index import Array
 T = TypeVar("T")
 
 
-class Places(NamedTuple):
+class ShardRows(NamedTuple):
     shards: list[str]
     rows: Array  # (photos, 2) int32: a shard's number and a row in it, or -1
 
@@ -56,15 +56,18 @@ class Photos:
     names: list[str]
     facts: Array  # (n,) FACTS
     stamps: Array  # (n,) int64 digest of the file's size and times
-    records: Places
-    patch_places: Places
+    records: ShardRows
+    patch_places: ShardRows
     descriptors: Array | None = None  # the user's own, which stand in for the embeddings
 
     def __len__(self) -> int:
         return len(self.names)
 
     def _read(
-        self, photos: Array, read: Callable[[h5py.File, Array], list[T]], at: Places | None = None
+        self,
+        photos: Array,
+        read: Callable[[h5py.File, Array], list[T]],
+        at: ShardRows | None = None,
     ) -> Iterator[tuple[int, T]]:
         """(place in `photos`, value), one shard at a time."""
         files, rows = at or self.records
@@ -278,9 +281,11 @@ def _photos_in(folder: Path, file: h5py.File) -> Photos:
         facts=file["facts"][()],
         stamps=file["stamps"][()],
         records=_places(file, ""),
-        patch_places=Places([], np.full(file["places"].shape, -1, np.int32)),
+        patch_places=ShardRows([], np.full(file["places"].shape, -1, np.int32)),
     )
 
 
-def _places(file: h5py.File, kind: str) -> Places:
-    return Places([name.decode() for name in file[f"{kind}shards"][()]], file[f"{kind}places"][()])
+def _places(file: h5py.File, kind: str) -> ShardRows:
+    return ShardRows(
+        [name.decode() for name in file[f"{kind}shards"][()]], file[f"{kind}places"][()]
+    )

@@ -16,7 +16,7 @@ from pairpick.core.names import MANIFEST
 from pairpick.core.records import FACTS, Record
 from pairpick.runtime.outputs import PARTIAL_SUFFIX
 from pairpick.store import shards
-from pairpick.store.catalog import Photos, Places
+from pairpick.store.catalog import Photos, ShardRows
 from pairpick.store.hdf5 import DamagedIndex, name_of, reading
 from pairpick.store.manifest import DINOV2_ID, LOCK, Manifest, read_manifest, write_manifest
 from pairpick_index import Array
@@ -141,12 +141,12 @@ class _Shelf(ABC, Generic[T]):
                 )
                 self.flush()
 
-    def places(self, keys: Sequence[bytes]) -> Places:
+    def places(self, keys: Sequence[bytes]) -> ShardRows:
         places = [self._places.get(key, ("", -1)) for key in keys]
         shards = list(dict.fromkeys(shard for shard, _ in places if shard))
         numbers = {shard: number for number, shard in enumerate(shards)}
         rows = [(numbers.get(shard, -1), row) for shard, row in places]
-        return Places(shards, np.array(rows, np.int32))
+        return ShardRows(shards, np.array(rows, np.int32))
 
 
 class _Records(_Shelf[Record]):

@@ -16,7 +16,7 @@ from pairpick.comparison.chances import (
     scores_of,
 )
 from pairpick.comparison.places import Places
-from pairpick.queries.ranked import Query
+from pairpick.queries.query import Query
 from pairpick_index import Array
 
 ANSWERS, LATER = 10, 0.05  # of a query are examples; each after the first weighs so much
@@ -44,17 +44,17 @@ class Answered(NamedTuple):
         return cls(query.compared.edges.a[order[:ANSWERS]], query.measures[order[:ANSWERS]])
 
 
-class Examples(NamedTuple):
+class ChanceExamples(NamedTuple):
     measures: Array  # (answers, len(PLACE_WEIGHTS))
     true: Array  # 1 or 0; or, for a query without a label, how likely that is
     weights: Array
 
     @classmethod
-    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+    def join(cls, parts: Sequence["ChanceExamples"]) -> "ChanceExamples":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
-    def of(cls, answered: Answered, true_photos: Array, places: Places) -> "Examples":
+    def of(cls, answered: Answered, true_photos: Array, places: Places) -> "ChanceExamples":
         """A photo beside a true one may show the place too, and so weighs nothing."""
         true = np.isin(answered.photos, true_photos)
         beside = np.isin(answered.photos, places.around(true_photos).indices)
@@ -62,7 +62,7 @@ class Examples(NamedTuple):
         return cls(answered.measures, true.astype(float), weights)
 
 
-def with_doubts(queries: Sequence[Examples], labelled: Array) -> list[Examples]:
+def with_doubts(queries: Sequence[ChanceExamples], labelled: Array) -> list[ChanceExamples]:
     """A query without a label is a stranger only as far as the labels are complete.
 
     Nine in ten of the surest queries are known, so the share of those that has labels tells.
@@ -78,7 +78,7 @@ def with_doubts(queries: Sequence[Examples], labelled: Array) -> list[Examples]:
     ]
 
 
-def misfit(calibration: Array, examples: Examples) -> tuple[float, Array]:
+def misfit(calibration: Array, examples: ChanceExamples) -> tuple[float, Array]:
     """The examples' negative log-likelihood, and its gradient."""
     both = proofs(examples.measures, calibration)
     chance = np.clip(1 - np.prod(1 - both, axis=0), 1e-6, 1 - 1e-6)
@@ -90,7 +90,7 @@ def misfit(calibration: Array, examples: Examples) -> tuple[float, Array]:
     return float(-right @ np.log(chance) - wrong @ np.log(1 - chance)), slope
 
 
-def fit_chance(examples: Examples) -> Array:
+def fit_chance(examples: ChanceExamples) -> Array:
     """The likeliest calibration."""
 
     def loss(calibration: Array) -> tuple[float, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 from pairpick.core.edges import Edges, decode
 from pairpick.core.errors import PairpickError, count
 from pairpick.core.options import BuildOptions, QueryOptions
-from pairpick.core.records import CONFIDENT, DESCRIPTION, Record
+from pairpick.core.records import CONFIDENT, DESCRIPTION_VERSION, Record
 from pairpick.core.results import Progress, Trained
 from pairpick.embedding.checkpoints import Layers
 from pairpick.embedding.fc7 import (
@@ -19,7 +19,7 @@ from pairpick.embedding.fc7 import (
     NO_FC7,
     POOLED_WIDTH,
     fit_fc7,
-    narrowing,
+    pca_projection,
     through_fc7,
 )
 from pairpick.embedding.networks import Network, find_network
@@ -34,14 +34,14 @@ from pairpick.training.calibrating import (
     ANSWERS,
     NO_CALIBRATION,
     Answered,
-    Examples,
+    ChanceExamples,
     fit_chance,
     with_doubts,
 )
 from pairpick.training.held_out import (
     FEWEST_QUERIES,
     Fitted,
-    Trial,
+    HeldOutTrial,
     try_chance,
     try_on_pairs,
     try_on_queries,
@@ -49,7 +49,7 @@ from pairpick.training.held_out import (
 from pairpick.training.keeping import KeptArrays, kept_readings
 from pairpick.training.resuming import fit_folder
 from pairpick.training.saving import save_layers
-from pairpick.training.scenes import Source
+from pairpick.training.scenes import SceneSource
 from pairpick_index import Array
 
 LEFT_OUT = 32  # indexed photos are asked without their place; each takes as long as a query
@@ -67,10 +67,10 @@ class ClosedForm:
     tell: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        self.network = self.network.trunk or self.network.as_in(DESCRIPTION)
+        self.network = self.network.trunk or self.network.as_in(DESCRIPTION_VERSION)
         self._figures: dict[str, tuple[float, float]] = {}
 
-    def on_scenes(self, sources: Sequence[Source], output: Path) -> Trained:
+    def on_scenes(self, sources: Sequence[SceneSource], output: Path) -> Trained:
         """Each photo is a query to the others, and the fit must beat the network's own vectors.
 
         The labels are read before any slow work.
@@ -88,7 +88,7 @@ class ClosedForm:
         fc7 = self._fc7(index, embeddings, matching, partial(try_on_pairs, matching))
         return self._saved(output, Layers(index.pooling, fc7, NO_CALIBRATION))
 
-    def on_queries(self, source: Source, queries: Path, output: Path) -> Trained:
+    def on_queries(self, source: SceneSource, queries: Path, output: Path) -> Trained:
         """Both fits must beat what an index finds without labels."""
         assert source.labels
         asked, names = choose_photos(queries)[0], choose_photos(source.images)[0]
@@ -111,13 +111,15 @@ class ClosedForm:
         if fc7.size:  # the chance must suit the index that this fc7 gives
             path = self._folder / f"fc7-{hashlib.sha256(fc7.tobytes()).hexdigest()[:16]}"
             if not path.exists():
-                save_layers(path, self.network, DESCRIPTION, layers, {})
+                save_layers(path, self.network, DESCRIPTION_VERSION, layers, {})
             index = self._indexed([source], find_network(str(path.absolute())))
         with open_answerer(index, options) as answerer, one_thread_each():
             calibration = self._calibration(answerer, list(records.values()), matching)
         return self._saved(output, layers._replace(calibration=calibration))
 
-    def _indexed(self, sources: Sequence[Source], network: Network, rerank: bool = True) -> Index:
+    def _indexed(
+        self, sources: Sequence[SceneSource], network: Network, rerank: bool = True
+    ) -> Index:
         """Its folder then takes the other finished work too."""
         folders, own = [source.images for source in sources], network.trunk or network.published
         model = network.files[0] if network.trunk else network.name
@@ -147,14 +149,14 @@ class ClosedForm:
         index: Index,
         embeddings: Array,
         matching: Edges,
-        trial: Callable[[Array, Fitted], Trial],
+        trial: Callable[[Array, Fitted], HeldOutTrial],
     ) -> Array:
         """The fit that an index makes on its confident pairs, made on the `matching` ones."""
         if len(matching.a) < FEWEST_PAIRS:
             self.tell(f"fc7 is not fitted, since that takes {FEWEST_PAIRS} labelled pairs.")
             return NO_FC7
         indexed, own = len(index.photos), index.candidates.take(index.candidates.check >= CONFIDENT)
-        axes = narrowing(embeddings[:indexed], None) if index.pooling else NO_FC7
+        axes = pca_projection(embeddings[:indexed], None) if index.pooling else NO_FC7
         inputs, members = through_fc7(embeddings, axes), np.flatnonzero(index.distinct)
         before = through_fc7(inputs, fit_fc7(inputs, members, Edges(own.a, own.b)))
 
@@ -169,7 +171,7 @@ class ClosedForm:
     def _calibration(self, answerer: Answerer, records: list[Record], matching: Edges) -> Array:
         index, places, nothing = answerer.index, answerer.within.places, np.empty(0, int)
         queries = [
-            Examples.of(answered, matching.a[matching.b == row], places)
+            ChanceExamples.of(answered, matching.a[matching.b == row], places)
             for row, answered in enumerate(self._answered(answerer, records, index.distinct))
         ]
         labelled = np.isin(np.arange(len(records)), matching.b)
@@ -184,7 +186,7 @@ class ClosedForm:
             for answered in (
                 self._answered(answerer, [record], elsewhere) if elsewhere.any() else ()
             ):
-                own = Examples.of(answered, nothing, places)
+                own = ChanceExamples.of(answered, nothing, places)
                 left_out.append(own._replace(weights=own.weights * share))
         queries = with_doubts(queries, labelled)
         strangers = np.sum(~labelled & [query.true[0] < 0.5 for query in queries])
@@ -194,7 +196,7 @@ class ClosedForm:
         )
         if not self._is_kept("The chance", try_chance(queries, labelled, left_out)):
             return NO_CALIBRATION
-        return fit_chance(Examples.join([*queries, *left_out]))
+        return fit_chance(ChanceExamples.join([*queries, *left_out]))
 
     def _answered(self, answerer: Answerer, records: list[Record], among: Array) -> list[Answered]:
         """Each is kept on disk, and serves again while the query and the photos `among` stay."""
@@ -209,7 +211,7 @@ class ClosedForm:
                 self.progress("Checking pairs", done, len(left))
         return [Answered(**kept[key]) for key in keys]
 
-    def _is_kept(self, what: str, trial: Trial) -> bool:
+    def _is_kept(self, what: str, trial: HeldOutTrial) -> bool:
         self._figures |= trial.figures
         told = (f"{name} from {old:.3f} to {new:.3f}" for name, (old, new) in trial.figures.items())
         outcome = "kept" if trial.helps else "not kept, since it does not help"
@@ -219,7 +221,7 @@ class ClosedForm:
     def _saved(self, output: Path, layers: Layers) -> Trained:
         if not (layers.fc7.size or layers.calibration.size):
             self.tell("Nothing is kept, so this checkpoint does no more than a plain index.")
-        save_layers(output, self.network, DESCRIPTION, layers, {"held_out": self._figures})
+        save_layers(output, self.network, DESCRIPTION_VERSION, layers, {"held_out": self._figures})
         return Trained(None, [], self._figures)
 
 

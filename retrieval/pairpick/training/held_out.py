@@ -12,7 +12,7 @@ import numpy as np
 from pairpick.comparison.chances import cosines, place_chances
 from pairpick.core.edges import Edges, encode
 from pairpick.core.records import SAME_PLACE
-from pairpick.training.calibrating import NO_CALIBRATION, Examples, fit_chance
+from pairpick.training.calibrating import NO_CALIBRATION, ChanceExamples, fit_chance
 from pairpick_index import Array
 
 FEWEST_QUERIES = 10  # with labels; a fit would pass the trial on fewer by luck
@@ -24,7 +24,7 @@ RIGHT, STRANGERS = "right answers", "strangers answered"
 Fitted = Callable[[Edges], Array]  # gives all photos' vectors after a fit on those pairs
 
 
-class Trial(NamedTuple):
+class HeldOutTrial(NamedTuple):
     figures: dict[str, tuple[float, float]]  # each before the fit and after it
     helps: bool
 
@@ -34,7 +34,7 @@ def _parts(count: int) -> Array:
     return np.arange(count) * PARTS // max(count, 1)
 
 
-def try_on_queries(labelled: Edges, indexed: int, before: Array, fitted: Fitted) -> Trial:
+def try_on_queries(labelled: Edges, indexed: int, before: Array, fitted: Fitted) -> HeldOutTrial:
     """`labelled` has an indexed photo and a query in each pair. `before` has all photos' vectors.
 
     A query's recall is the share of its n true photos that are among its n nearest. The gain must
@@ -49,10 +49,12 @@ def try_on_queries(labelled: Edges, indexed: int, before: Array, fitted: Fitted)
             nearest = (np.argsort(-(own[:indexed] @ own[query]))[: len(true)] for own in both)
             recalls.append([np.isin(own, true).mean() for own in nearest])
     gains, (old, new) = np.diff(recalls), np.mean(recalls, axis=0).tolist()
-    return Trial({RECALL: (old, new)}, bool(gains.mean() > gains.std() / np.sqrt(len(gains))))
+    return HeldOutTrial(
+        {RECALL: (old, new)}, bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+    )
 
 
-def try_on_pairs(labelled: Edges, before: Array, fitted: Fitted) -> Trial:
+def try_on_pairs(labelled: Edges, before: Array, fitted: Fitted) -> HeldOutTrial:
     """For a scene's own labels. Its fc7 is for photos that have all taught it, so single pairs are
     held out, and not whole photos.
     """
@@ -60,7 +62,7 @@ def try_on_pairs(labelled: Edges, before: Array, fitted: Fitted) -> Trial:
     others = Edges(*random.integers(len(before), size=(2, OTHER_PAIRS)))
     others = others.take((others.a != others.b) & ~np.isin(encode(*others), encode(*labelled)))
     if not len(others.a):  # every pair matches, so there is nothing to tell apart
-        return Trial({}, False)
+        return HeldOutTrial({}, False)
     for part in np.unique(parts := random.permutation(_parts(len(labelled.a)))):
         held, both = labelled.take(parts == part), (before, fitted(labelled.take(parts != part)))
         ranked = ((cosines(own, held), np.sort(cosines(own, others))) for own in both)
@@ -68,21 +70,27 @@ def try_on_pairs(labelled: Edges, before: Array, fitted: Fitted) -> Trial:
     old, new = np.mean(areas, axis=0).tolist()
     # Its photos gain by the labels themselves too, so it is dropped only for a loss beyond doubt.
     error = np.sqrt(old * (1 - old) / min(len(labelled.a), len(np.unique(encode(*others)))))
-    return Trial({ROC_AUC: (old, new)}, bool(new >= old - error))
+    return HeldOutTrial({ROC_AUC: (old, new)}, bool(new >= old - error))
 
 
-def try_chance(queries: Sequence[Examples], labelled: Array, left_out: Sequence[Examples]) -> Trial:
+def try_chance(
+    queries: Sequence[ChanceExamples], labelled: Array, left_out: Sequence[ChanceExamples]
+) -> HeldOutTrial:
     """`left_out` are indexed photos that were asked without their own place."""
     everyone = [*queries, *left_out]
     kinds, parts = np.r_[labelled, np.full(len(left_out), 2)], np.zeros(len(everyone), int)
     for kind in range(3):  # apart, since the strangers may all have a folder of their own
         parts[kinds == kind] = _parts(int(np.sum(kinds == kind)))
-    firsts = Examples.join([Examples(*(column[:1] for column in own)) for own in everyone])
+    firsts = ChanceExamples.join(
+        [ChanceExamples(*(column[:1] for column in own)) for own in everyone]
+    )
     before = place_chances(firsts.measures, NO_CALIBRATION) >= SAME_PLACE
     after = before.copy()
     for part in np.unique(parts):
         if seen := [own for own, other in zip(everyone, parts, strict=True) if other != part]:
-            chances = place_chances(firsts.measures[parts == part], fit_chance(Examples.join(seen)))
+            chances = place_chances(
+                firsts.measures[parts == part], fit_chance(ChanceExamples.join(seen))
+            )
             after[parts == part] = chances >= SAME_PLACE
     strangers = (kinds != 1) & (firsts.true < 0.5)
 
@@ -96,4 +104,4 @@ def try_chance(queries: Sequence[Examples], labelled: Array, left_out: Sequence[
     # ones gain. An indexed photo is no true query, so refusing more of those makes up for nothing.
     worth = (firsts.true - SAME_PLACE) * firsts.weights * (kinds < 2)
     no_bolder = after[kinds == 2].sum() <= before[kinds == 2].sum()
-    return Trial(figures, bool(worth @ after > worth @ before and no_bolder))
+    return HeldOutTrial(figures, bool(worth @ after > worth @ before and no_bolder))

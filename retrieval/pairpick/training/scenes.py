@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from pairpick.core.errors import PairpickError
-from pairpick.core.records import DESCRIPTION
+from pairpick.core.records import DESCRIPTION_VERSION
 from pairpick.core.results import Progress, Skipped
 from pairpick.embedding.networks import SIDE
 from pairpick.evaluation.labels import Labels, read_labels
@@ -28,7 +28,7 @@ GREY_SPREAD = 3  # levels between a pixel's channels; JPEG leaves a grey photo t
 
 
 @dataclass(frozen=True)
-class Source:
+class SceneSource:
     images: Path
     labels: Path | None
 
@@ -48,7 +48,9 @@ class Scene:
         return hashlib.sha256(keys + codes).hexdigest()
 
 
-def find_sources(folders: Sequence[Path], labels: Sequence[Path], output: Path) -> list[Source]:
+def find_sources(
+    folders: Sequence[Path], labels: Sequence[Path], output: Path
+) -> list[SceneSource]:
     """A folder holds its photos itself or in images/, and may hold a label file."""
     if labels and len(labels) != len(folders):
         raise PairpickError("Give --labels once for each scene, in the same order, or not at all.")
@@ -60,11 +62,11 @@ def find_sources(folders: Sequence[Path], labels: Sequence[Path], output: Path) 
         if images.resolve().name == "images":
             places += [images.resolve().parent / name for name in LABEL_FILES]
         own = next((path for path in places if path.is_file()), None)
-        sources.append(Source(images, labels[number] if labels else own))
+        sources.append(SceneSource(images, labels[number] if labels else own))
     return sources
 
 
-def with_bow_labels(source: Source, folder: Path, progress: Progress) -> Source:
+def with_bow_labels(source: SceneSource, folder: Path, progress: Progress) -> SceneSource:
     """A source without labels gets bag-of-words ones, kept in `folder` for a resumed run."""
     if source.labels is not None:
         return source
@@ -76,7 +78,7 @@ def with_bow_labels(source: Source, folder: Path, progress: Progress) -> Source:
         with Helper("the bag of words") as helper:  # this process has torch, so not FAISS
             helper.call(_write_bow_labels, source.images, path)
         progress(f"Labelling {source.images}", 1, 1)
-    return Source(source.images, path)
+    return SceneSource(source.images, path)
 
 
 def _write_bow_labels(images: Path, path: Path) -> None:
@@ -85,13 +87,13 @@ def _write_bow_labels(images: Path, path: Path) -> None:
     write_bow_labels(images, path)
 
 
-def load_scene(source: Source, progress: Progress, side: int = SIDE) -> Scene:
+def load_scene(source: SceneSource, progress: Progress, side: int = SIDE) -> Scene:
     names, skipped = choose_photos(source.images)
     labels = None if source.labels is None else read_labels(source.labels, names)
     with tempfile.TemporaryFile() as file:
         pixels = np.memmap(file, np.uint8, "w+", shape=(len(names), side, side, 3))
     (grey, readable), facts = np.zeros((2, len(names)), bool), np.empty(len(names), object)
-    read = partial(read_photo, wanted=Wanted(DESCRIPTION, features=False))
+    read = partial(read_photo, wanted=Wanted(DESCRIPTION_VERSION, features=False))
     with start_workers() as workers, one_thread_each():
         files = (PhotoFile(source.images / name) for name in names)
         for photo, reading in enumerate(workers.map(read, files)):

@@ -8,11 +8,11 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import csgraph
 
 from pairpick.core.edges import Edges, adjacency, components
-from pairpick.judging.graph import Judgement, ViewGraph
-from pairpick.judging.judge import DISAGREEING
-from pairpick.judging.loops import AGREEING
-from pairpick.judging.missing import cell_counts, cells_hit
-from pairpick.sfm.geometry.model import Model
+from pairpick.disambiguation.graph import Judgement, ViewGraph
+from pairpick.disambiguation.judge import DISAGREEING
+from pairpick.disambiguation.loops import AGREEING
+from pairpick.disambiguation.missing import cell_counts, cells_hit
+from pairpick.sfm.models.model import Model
 from pairpick.sfm.verdict.measures import pair_error
 from pairpick_index import Array
 
@@ -30,7 +30,7 @@ FOLDED = 0.1  # of a model's photos are in a conflict; fewer are a passer-by, or
 REPETITIVE, ABOVE_LOOK_ALIKES = 0.25, 1.5
 
 
-class Scrutiny:
+class FoldCheck:
     """`rows` has each photo's row of the model, or -1; `matches` has each pair's keypoints."""
 
     def __init__(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pairpick.colmap.database import Database
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.models.model import Model
 
 LASTING = 0.5  # of a model's photos; with fewer left, it is mapped afresh
 

@@ -12,9 +12,9 @@ from pairpick.core.errors import count
 from pairpick.core.formats import require_holdable
 from pairpick.core.results import Frame, Pose, SparseModel
 from pairpick.geometry.cameras import Camera
-from pairpick.geometry.earth import proj_pipelines, to_places
+from pairpick.geometry.earth import to_places
 from pairpick.runtime.outputs import write_lines
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.models.model import Model
 from pairpick_index import Array
 
 
@@ -92,3 +92,18 @@ def write_hloc_poses(poses: Sequence[Pose], path: Path) -> None:
 def write_frame(frame: Frame, path: Path) -> None:
     pipelines = proj_pipelines(frame.origin) if frame.origin else {}
     write_lines(path, [json.dumps(asdict(frame) | pipelines, indent=1)])
+
+
+def proj_pipelines(origin: list[float]) -> dict[str, str]:
+    """For PROJ, from those metres: to longitude, latitude and height; and to the origin's UTM."""
+    latitude, longitude, height = origin
+    zone, south = int((longitude + 180) // 6) % 60 + 1, bool(latitude < 0)
+    start = (
+        f"+proj=pipeline +ellps=WGS84 +step +inv +proj=topocentric +lat_0={latitude} "
+        f"+lon_0={longitude} +h_0={height} +step +inv +proj=cart +step"
+    )
+    return {
+        "to_wgs84": f"{start} +proj=unitconvert +xy_in=rad +xy_out=deg",
+        "to_utm": f"{start} +proj=utm +zone={zone}" + " +south" * south,
+        "utm": f"EPSG:{32600 + 100 * south + zone}",
+    }

@@ -7,18 +7,18 @@ import numpy as np
 
 from pairpick.core.edges import decode, from_lists
 from pairpick.core.options import PairOptions
-from pairpick.sfm.geometry.frame import Fit, find_frame
-from pairpick.sfm.geometry.model import Model, model_numbers
 from pairpick.sfm.mapping.points import add_colours, add_points
 from pairpick.sfm.mapping.remedies import Remedy, grow_scene, improved, map_scene
 from pairpick.sfm.mapping.rigging import Rigging
-from pairpick.sfm.mapping.scene_mapper import SceneMapper, Way, review
+from pairpick.sfm.mapping.scene_mapper import MapperSettings, SceneMapper, model_findings
 from pairpick.sfm.mapping.straightening import on_gps
-from pairpick.sfm.matching.matched import ENOUGH, Matched
+from pairpick.sfm.matching.database_builder import DatabaseBuilder
 from pairpick.sfm.matching.movers import drop_movers
+from pairpick.sfm.matching.pair_matching import ENOUGH, PairMatching
 from pairpick.sfm.matching.scenes import find_scenes
 from pairpick.sfm.matching.shots import read_rig
-from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.models.frame import Fit, find_frame
+from pairpick.sfm.models.model import Model, model_numbers
 from pairpick.sfm.verdict.assessing import facts_of, photos_of
 from pairpick_index import Array
 
@@ -31,9 +31,9 @@ FEW = 0.2  # of the photos; where more are added, they must hold each other as i
 class Modelling:
     """Call one of `map_afresh`, `grow` and `resume`. Models come largest first."""
 
-    def __init__(self, update: DatabaseUpdate, choice: PairOptions, seed: int) -> None:
-        self.update, self.matched, self._seed = update, Matched(update, choice), seed
-        self._names, path = update.index.photos.names, update.options.rig_config
+    def __init__(self, builder: DatabaseBuilder, choice: PairOptions, seed: int) -> None:
+        self.builder, self.matching, self._seed = builder, PairMatching(builder, choice), seed
+        self._names, path = builder.index.photos.names, builder.options.rig_config
         self.rig = None if path is None else read_rig(Path(path), self._names)
         self.scenes = np.zeros(len(self._names), int)
         self.zooming: list[str] = []  # as a `SceneMapper`'s, for all scenes
@@ -41,14 +41,14 @@ class Modelling:
         self._rig_held = self.rig is not None and bool(np.isfinite(self.rig.poses).all())
 
     def map_afresh(self) -> list[Model]:
-        matched = self.matched
-        self.update.database.set_rigs([])
+        matching = self.matching
+        self.builder.database.set_rigs([])
         # From no pairs, so that a resumed run tries what a clean one would.
-        matched.match(matched.outcomes.only([]))
-        if drop_movers(self.update):
-            matched.match(self.update.outcomes().only(matched.outcomes.codes))
+        matching.match(matching.tried_pairs.only([]))
+        if drop_movers(self.builder):
+            matching.match(self.builder.tried_pairs().only(matching.tried_pairs.codes))
         scenes = list(self._find_scenes())
-        rigging = Rigging(self.update, self.scenes, matched.sound(), self._mapper)
+        rigging = Rigging(self.builder, self.scenes, matching.sound(), self._mapper)
         if not (self.rig and self._rig_held):
             models = rigging.rigged(self._mapped(scenes), self.rig)
         else:  # the rig's file has every pose, so no model is needed to find them
@@ -76,12 +76,12 @@ class Modelling:
         that have `lost` their model.
         """
         self.zooming, models = list(zooming), []
-        self.matched.recall_cuts()
+        self.matching.recall_cuts()
         asking = ~np.isin(self._names, [name for model in old for name in model.names])
         few = asking.sum() < FEW * len(asking)
-        self.matched.match(self.matched.outcomes, asking, ENOUGH_TO_JOIN if few else ENOUGH)
+        self.matching.match(self.matching.tried_pairs, asking, ENOUGH_TO_JOIN if few else ENOUGH)
         for scene in self._find_scenes():
-            rows = [n for n, own in enumerate(old) if scene[photos_of(self.update.index, own)[0]]]
+            rows = [n for n, own in enumerate(old) if scene[photos_of(self.builder.index, own)[0]]]
             if rows:
                 models += self._grown(scene, [old[n] for n in rows], good[rows[0]], new)
             elif (new | lost)[scene].any():
@@ -89,10 +89,10 @@ class Modelling:
         return self._reviewed(models)
 
     def _grown(self, scene: Array, old: list[Model], good: bool, added: Array) -> list[Model]:
-        update, mapper = self.update, self._mapper(scene)
+        builder, mapper = self.builder, self._mapper(scene)
         model, *rest = grow_scene(mapper, old, added)
         if (new := ~np.isin(model.names, old[0].names)).any():
-            model = add_colours(update, add_points(update, mapper.job(), model, new), new)
+            model = add_colours(builder, add_points(builder, mapper.job(), model, new), new)
         models = grown = [model, *rest]
         if not good:
             models = improved(mapper, grown, [Remedy(self._afresh, needs=CLEARLY)])
@@ -101,16 +101,16 @@ class Modelling:
 
     def _afresh(self, mapper: SceneMapper, _: list[Model]) -> list[Model]:
         """Without the cuts that the old model called for."""
-        folding = self.matched.folding
-        self.matched.folding = folding[~mapper.scene[decode(folding).a]]
-        self.matched.judge()
+        folding = self.matching.folding
+        self.matching.folding = folding[~mapper.scene[decode(folding).a]]
+        self.matching.judge()
         return list(map(self._finished, self._mapped([mapper.scene])))
 
     def resume(self, models: list[Model], zooming: Sequence[str]) -> None:
         """For models that are up to date."""
         self.zooming = list(zooming)
-        self.matched.recall_cuts()
-        self.matched.judge()
+        self.matching.recall_cuts()
+        self.matching.judge()
         self._find_scenes()
         self._reviewed(models)
 
@@ -118,16 +118,16 @@ class Modelling:
         """Sets `scenes`, and gives the marks of each."""
         shots = self.rig.shots if self.rig else np.empty((0, 1), int)
         tied = from_lists(shots, shots.max(1))
-        self.scenes = find_scenes(self.update.index, self.matched.sound().verified, tied)
+        self.scenes = find_scenes(self.builder.index, self.matching.sound().verified, tied)
         return (self.scenes == number for number in np.unique(self.scenes))
 
     def _scene_of(self, model: Model) -> Array:
         """A rig may hold scenes together that share no view."""
-        return np.isin(self.scenes, self.scenes[photos_of(self.update.index, model)])
+        return np.isin(self.scenes, self.scenes[photos_of(self.builder.index, model)])
 
     def _mapper(self, scene: Array) -> SceneMapper:
-        way = Way(self._seed, rig_held=self._rig_held)
-        return SceneMapper(self.matched, scene, way)
+        settings = MapperSettings(self._seed, rig_held=self._rig_held)
+        return SceneMapper(self.matching, scene, settings)
 
     def _mapped(self, scenes: Iterable[Array]) -> list[Model]:
         models = []
@@ -138,18 +138,18 @@ class Modelling:
 
     def _finished(self, model: Model) -> Model:
         job, model = on_gps(self._mapper(self._scene_of(model)), model)
-        return add_colours(self.update, add_points(self.update, job, model))
+        return add_colours(self.builder, add_points(self.builder, job, model))
 
     def best_fit(self, model: Model) -> Fit:
         """To GPS, were all its cameras free to move. A sample of its points tells."""
         step = 1 + len(model.observations.point) // (SAMPLED * len(model))
         sample = model.only(np.ones(len(model), bool), step)
         freed = on_gps(self._mapper(self._scene_of(model)), sample, may_change=False)[1]
-        return find_frame(freed, facts_of(self.update, freed))
+        return find_frame(freed, facts_of(self.builder, freed))
 
     def _reviewed(self, models: list[Model]) -> list[Model]:
         for scene in map(self._scene_of, models):
             self.scenes[scene] = self.scenes[scene].min()
-        self.update.database.remove_images(())  # for the cameras that were tried, and are unused
-        self.matched.take(review(self.matched, models).findings())
+        self.builder.database.remove_images(())  # for the cameras that were tried, and are unused
+        self.matching.take(model_findings(self.matching, models).findings())
         return sorted(models, key=len, reverse=True)

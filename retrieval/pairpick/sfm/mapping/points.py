@@ -7,16 +7,16 @@ import cv2
 import numpy as np
 from scipy import sparse
 
-from pairpick.colmap.database import Geometry
+from pairpick.colmap.database import TwoViewGeometry
 from pairpick.core.edges import Edges, best_per_photo
-from pairpick.geometry.matching import match_along_planes
-from pairpick.geometry.verifying import Kind
+from pairpick.geometry.verifying import TwoViewConfig
 from pairpick.photos.orientation import turn_as_stored
 from pairpick.runtime.workers import one_thread_each
-from pairpick.sfm.colmap.mapper import Job, triangulate
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.backend.mapper import Job, triangulate
+from pairpick.sfm.matching.database_builder import DatabaseBuilder
+from pairpick.sfm.matching.descriptors import match_along_planes
 from pairpick.sfm.matching.matcher import Side, that_move
-from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.models.model import Model
 from pairpick.sfm.verdict.assessing import photos_of
 from pairpick_index import Array
 
@@ -36,15 +36,15 @@ class _Posed(NamedTuple):
         return self.side.view.camera.rays(self.side.view.points) @ self.rotation
 
 
-def add_points(update: DatabaseUpdate, job: Job, model: Model, new: Array | None = None) -> Model:
+def add_points(builder: DatabaseBuilder, job: Job, model: Model, new: Array | None = None) -> Model:
     """For all photos, or for those marked `new`.
 
     The matches rest on this model's cameras, so they are not stored in the database.
     """
-    side, edges = update.matcher.sides(update.database, None), _partners(model)
+    side, edges = builder.matcher.sides(builder.database, None), _partners(model)
     edges = edges if new is None else edges.take(new[edges.a] | new[edges.b])
-    photos = photos_of(update.index, model)
-    moving = update.moving(Edges(photos[edges.a], photos[edges.b]))
+    photos = photos_of(builder.index, model)
+    moving = builder.moving(Edges(photos[edges.a], photos[edges.b]))
 
     def posed(row: int) -> _Posed:
         own = side(int(model.images[row]))
@@ -54,13 +54,13 @@ def add_points(update: DatabaseUpdate, job: Job, model: Model, new: Array | None
     matches = []
     with one_thread_each():
         tasks = ((posed(a), posed(b), m) for a, b, m in zip(*edges, moving, strict=True))
-        for geometry in update.matcher.workers.map(_search, tasks, ahead=32):
+        for geometry in builder.matcher.workers.map(_search, tasks, ahead=32):
             matches.append(geometry)
-            update.progress("Matching along epipolar lines", len(matches), len(edges.a))
-    return update.colmap.call(triangulate, job, model, matches, new)
+            builder.progress("Matching along epipolar lines", len(matches), len(edges.a))
+    return builder.colmap.call(triangulate, job, model, matches, new)
 
 
-def _search(task: tuple[_Posed, _Posed, bool]) -> Geometry:
+def _search(task: tuple[_Posed, _Posed, bool]) -> TwoViewGeometry:
     """Between two photos. The third item says that only matches which move are kept."""
     a, b, must_move = task
     one, two = a.side, b.side
@@ -70,7 +70,7 @@ def _search(task: tuple[_Posed, _Posed, bool]) -> Geometry:
     found = that_move(one.view, two.view, found) if must_move else found
     found = found if one.image < two.image else found[:, ::-1]
     low, high = sorted((one.image, two.image))
-    return Geometry(low, high, found[:0], found, int(Kind.UNCALIBRATED))
+    return TwoViewGeometry(low, high, found[:0], found, int(TwoViewConfig.UNCALIBRATED))
 
 
 def _partners(model: Model) -> Edges:
@@ -84,16 +84,16 @@ def _partners(model: Model) -> Edges:
     return edges.take(np.lexsort(edges[::-1]))
 
 
-def add_colours(update: DatabaseUpdate, model: Model, new: Array | None = None) -> Model:
+def add_colours(builder: DatabaseBuilder, model: Model, new: Array | None = None) -> Model:
     """From all photos, or from those marked `new`. COLMAP's decoder reads neither HEIC nor RAW."""
     rows = np.arange(len(model)) if new is None else np.flatnonzero(new)
-    photos, sums = photos_of(update.index, model)[rows], np.zeros((len(model.points), 4))
+    photos, sums = photos_of(builder.index, model)[rows], np.zeros((len(model.points), 4))
     for row, photo, picture in zip(
-        rows.tolist(), photos, update.pictures(photos.tolist()), strict=True
+        rows.tolist(), photos, builder.pictures(photos.tolist()), strict=True
     ):
         if picture:
             upright = cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
-            pixels = turn_as_stored(upright, update.index.photos.facts["orientation"][photo])
+            pixels = turn_as_stored(upright, builder.index.photos.facts["orientation"][photo])
             shares = (seen := model.seen_by(row)).pixels / model.camera(row).size
             x, y = (shares.clip(0, 0.99999) * pixels.shape[1::-1]).astype(int).T
             sums[seen.point] += np.column_stack([pixels[y, x], np.ones(len(shares))])

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pairpick.core.edges import components
-from pairpick.judging.graph import Finding
-from pairpick.sfm.colmap.mapper import register
-from pairpick.sfm.geometry.model import WEAK, Model, model_numbers
+from pairpick.disambiguation.graph import Finding
+from pairpick.sfm.backend.mapper import register
 from pairpick.sfm.mapping.exif_focal import check_exif_focal
-from pairpick.sfm.mapping.scene_mapper import OWN_RUN, SceneMapper, review
+from pairpick.sfm.mapping.scene_mapper import OWN_RUN, SceneMapper, model_findings
 from pairpick.sfm.mapping.scoring import BORNE_OUT, score
 from pairpick.sfm.matching.cameras import LENS
 from pairpick.sfm.matching.lenses import focal_drift, forget_measured_lenses, part_cameras, zooming
+from pairpick.sfm.models.model import WEAK, Model, model_numbers
 from pairpick_index import Array
 
 PLACED = 0.9  # of a large group's photos; with fewer, the global mapper has failed
@@ -39,8 +39,8 @@ def _placed(mapper: SceneMapper, models: list[Model]) -> tuple[int, int]:
 
 
 def _is_walk(mapper: SceneMapper) -> bool:
-    edges = mapper.matched.outcomes.verified
-    following = (mapper.update.index.shots_apart(edges, edges) == 1) & mapper.scene[edges.a]
+    edges = mapper.matching.tried_pairs.verified
+    following = (mapper.builder.index.shots_apart(edges, edges) == 1) & mapper.scene[edges.a]
     return bool(following.sum() >= IN_ORDER * mapper.scene.sum())
 
 
@@ -48,10 +48,10 @@ def _incrementally(mapper: SceneMapper, models: list[Model]) -> list[Model] | No
     """The global mapper leaves photos out, or puts them wrongly, more often."""
     if not mapper.is_large(mapper.edges):
         return None
-    (placed, photos), found = _placed(mapper, models), review(mapper.matched, models)
+    (placed, photos), found = _placed(mapper, models), model_findings(mapper.matching, models)
     if placed >= PLACED * photos and found.share_borne_out() >= BORNE_OUT and not found.is_folded:
         return None
-    mapper.way = replace(mapper.way, globally=False)
+    mapper.settings = replace(mapper.settings, globally=False)
     return mapper.run()
 
 
@@ -60,26 +60,28 @@ def _boldly(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
     (placed, photos), walk = _placed(mapper, models), _is_walk(mapper)
     if not (placed <= 2 < photos or (walk and placed < MOST * photos)):
         return None
-    mapper.way = replace(mapper.way, ahead=True, fewest_points=BRIDGE_POINTS if walk else WEAK)
+    mapper.settings = replace(
+        mapper.settings, ahead=True, fewest_points=BRIDGE_POINTS if walk else WEAK
+    )
     return mapper.run()
 
 
 def _from_unmeasured_lens(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
     """The few pairs that a lens was measured by may have misled, as those of several cameras do."""
     placed, photos = _placed(mapper, models)
-    if placed >= FAILED * photos or not forget_measured_lenses(mapper.update, mapper.scene):
+    if placed >= FAILED * photos or not forget_measured_lenses(mapper.builder, mapper.scene):
         return None
     return mapper.run()
 
 
 def _with_zoom(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    update = mapper.update
-    if not models or not (focals := zooming(update, mapper.job(), models[0])):
+    builder = mapper.builder
+    if not models or not (focals := zooming(builder, mapper.job(), models[0])):
         return None
-    if update.options.cameras != "auto" or update.options.camera_params:
+    if builder.options.cameras != "auto" or builder.options.camera_params:
         mapper.zooming = list(focals)
         return None
-    part_cameras(update, focals, mapper.scene)
+    part_cameras(builder, focals, mapper.scene)
     return mapper.run()
 
 
@@ -89,10 +91,10 @@ def _from_another_start(mapper: SceneMapper, models: list[Model]) -> list[Model]
     """
     if not models or mapper.zooming:
         return None
-    borne_out = review(mapper.matched, models).share_borne_out() >= BORNE_OUT
-    if borne_out and focal_drift(mapper.update, models[0]) < DRIFTED:
+    borne_out = model_findings(mapper.matching, models).share_borne_out() >= BORNE_OUT
+    if borne_out and focal_drift(mapper.builder, models[0]) < DRIFTED:
         return None
-    mapper.way = replace(mapper.way, seed=mapper.way.seed + 1, from_depth=True)
+    mapper.settings = replace(mapper.settings, seed=mapper.settings.seed + 1, from_depth=True)
     return mapper.run()
 
 
@@ -101,19 +103,19 @@ def _with_suspects(shots: float, mapper: SceneMapper, models: list[Model]) -> li
 
     So those that lead out of the model get a try, up to so many `shots` apart.
     """
-    matched, before = mapper.matched, mapper.matched.suspects
-    graph, inside = before.graph, model_numbers(models, matched.names) == 0
+    matching, before = mapper.matching, mapper.matching.suspects
+    graph, inside = before.graph, model_numbers(models, matching.names) == 0
     tried = before.found.contradicted & (before.found.findings != Finding.FOLDING)
     tried &= mapper.scene[graph.a] & (graph.shots <= shots) & ~(inside[graph.a] & inside[graph.b])
     if not models or not (tried & (inside[graph.a] | inside[graph.b])).any():
         return None
-    matched.take(before.with_findings(tried, Finding.SOUND))
+    matching.take(before.with_findings(tried, Finding.SOUND))
     more = mapper.run(models[0])
     if not more or len(more[0]) <= len(models[0]):
         return None
-    tried[tried] = review(matched, more).bears_out(np.flatnonzero(tried))
-    matched.cleared = np.union1d(matched.cleared, before.pairs.codes[tried])
-    matched.take(before.with_findings(tried, Finding.SOUND))
+    tried[tried] = model_findings(matching, more).bears_out(np.flatnonzero(tried))
+    matching.cleared = np.union1d(matching.cleared, before.pairs.codes[tried])
+    matching.take(before.with_findings(tried, Finding.SOUND))
     return more
 
 
@@ -128,16 +130,16 @@ def _with_more_matches(
 
 
 def _unfolded(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    if not (found := review(matched := mapper.matched, models)).is_folded:
+    if not (found := model_findings(matching := mapper.matching, models)).is_folded:
         return None
-    matched.folding = np.union1d(matched.folding, found.seam())
-    matched.judge()
+    matching.folding = np.union1d(matching.folding, found.seam())
+    matching.judge()
     return mapper.run()
 
 
 def _with_remainder(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
     """When COLMAP goes on from a model, it starts no other."""
-    edges, left = mapper.edges, model_numbers(models, mapper.matched.names) < 0
+    edges, left = mapper.edges, model_numbers(models, mapper.matching.names) < 0
     rest = edges.take(left[edges.a] & left[edges.b])
     if not models or np.bincount(components(rest, len(left))).max() < OWN_RUN:
         return None
@@ -169,27 +171,30 @@ REMEDIES = (
 
 def improved(mapper: SceneMapper, models: list[Model], remedies: Sequence[Remedy]) -> list[Model]:
     """The one loop. It returns the very list that it was given, if no remedy has helped."""
-    matched, database, best = mapper.matched, mapper.update.database, None
+    matching, database, best = mapper.matching, mapper.builder.database, None
     for remedy in remedies:
         for _ in range(remedy.times):
-            way, images, cameras = mapper.way, database.camera_ids(), database.cameras()
+            settings, images, cameras = mapper.settings, database.camera_ids(), database.cameras()
             lenses = database.notes(LENS)
-            outcomes, pairs = matched.outcomes, (matched.folding, matched.cleared, matched.suspects)
+            tried_pairs, pairs = (
+                matching.tried_pairs,
+                (matching.folding, matching.cleared, matching.suspects),
+            )
             if tried := remedy.attempt(mapper, models):
                 # Only now, since a large model that grows by a few photos is slow to score.
                 best = score(mapper, models, pairs[2]) if best is None else best
-                if (reached := score(mapper, tried, matched.suspects)) > remedy.needs * best:
+                if (reached := score(mapper, tried, matching.suspects)) > remedy.needs * best:
                     models, best = tried, reached
                     continue
-            mapper.way, (matched.folding, matched.cleared, suspects) = way, pairs
+            mapper.settings, (matching.folding, matching.cleared, suspects) = settings, pairs
             for key, _ in database.cameras().items() - cameras.items():
                 if key in cameras:
                     database.add_camera(cameras[key], replacing=key)
                     database.note(LENS, key, lenses.get(key, ""))
             for image, camera in images.items():
                 database.set_camera(image, camera)
-            if matched.outcomes is outcomes and matched.suspects is not suspects:
-                matched.take(suspects)  # new matches stay, and so does their judgement
+            if matching.tried_pairs is tried_pairs and matching.suspects is not suspects:
+                matching.take(suspects)  # new matches stay, and so does their judgement
             database.commit()
             break
     return models
@@ -200,8 +205,8 @@ def map_scene(mapper: SceneMapper) -> list[Model]:
     models = improved(mapper, mapper.run(), REMEDIES)
     if models:
         check_exif_focal(mapper, models[0])
-    mapper.matched.note_cuts()
-    mapper.matched.take(review(mapper.matched, models).findings())
+    mapper.matching.note_cuts()
+    mapper.matching.take(model_findings(mapper.matching, models).findings())
     return models
 
 
@@ -209,7 +214,7 @@ def grow_scene(mapper: SceneMapper, old: list[Model], added: Array) -> list[Mode
     """With more photos in the first model. Only those `added` try harder, as the others have."""
 
     def registered(models: list[Model]) -> list[Model]:
-        return with_rest(mapper.update.colmap.call(register, mapper.job(), models[0]), models[1:])
+        return with_rest(mapper.builder.colmap.call(register, mapper.job(), models[0]), models[1:])
 
     def harder(more_features: bool, _: SceneMapper, models: list[Model]) -> list[Model] | None:
         gained = mapper.try_harder(models, more_features, old[0].names, added)

@@ -10,12 +10,17 @@ from scipy.spatial.transform import Rotation
 from pairpick.colmap.rig import Rig
 from pairpick.core.edges import encode
 from pairpick.core.errors import PairpickError
-from pairpick.geometry.verifying import Kind
-from pairpick.sfm.colmap.mapper import adjust, register
-from pairpick.sfm.colmap.outcomes import Outcomes
-from pairpick.sfm.geometry.frame import find_frame
-from pairpick.sfm.geometry.model import WEAK, Model, Similarity
-from pairpick.sfm.geometry.rigs import (
+from pairpick.geometry.verifying import TwoViewConfig
+from pairpick.sfm.backend.mapper import adjust, register
+from pairpick.sfm.backend.tried_pairs import TriedPairs
+from pairpick.sfm.mapping.scene_mapper import SceneMapper
+from pairpick.sfm.mapping.scoring import score
+from pairpick.sfm.matching.cameras import LENS, Lens
+from pairpick.sfm.matching.database_builder import DatabaseBuilder
+from pairpick.sfm.matching.shots import possible_shots
+from pairpick.sfm.models.frame import find_frame
+from pairpick.sfm.models.model import WEAK, Model, Similarity
+from pairpick.sfm.models.rigs import (
     FEWEST_SHOTS,
     Turns,
     along_one_way,
@@ -24,11 +29,6 @@ from pairpick.sfm.geometry.rigs import (
     shot_poses,
     with_poses,
 )
-from pairpick.sfm.mapping.scene_mapper import SceneMapper
-from pairpick.sfm.mapping.scoring import score
-from pairpick.sfm.matching.cameras import LENS, Lens
-from pairpick.sfm.matching.shots import possible_shots
-from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.verdict.assessing import facts_of
 from pairpick_index import Array
 
@@ -48,15 +48,15 @@ def _outside(model: Model, others: list[Model]) -> list[Model]:
 
 @dataclass
 class Rigging:
-    update: DatabaseUpdate
+    builder: DatabaseBuilder
     scenes: Array  # (photos,) numbers
-    sound: Outcomes
+    sound: TriedPairs
     mapper: Callable[[Array], SceneMapper]  # for the photos that it is given marks for
     held: bool = False  # the cameras' poses in the rig are settled, and are not to be adjusted
 
     def as_given(self, given: Rig) -> list[Model]:
         """With a rig whose poses are all known. Empty, if COLMAP can't map it so."""
-        before = self.update.database.camera_ids()
+        before = self.builder.database.camera_ids()
         shots = np.where(self.sound.present[given.shots], given.shots, -1)
         self._write(rig := Rig(shots, given.poses).known(), [])
         self.held = True
@@ -64,7 +64,7 @@ class Rigging:
 
     def rigged(self, models: list[Model], given: Rig | None) -> list[Model]:
         """The same models, largest first, if no rig is found or it makes them worse."""
-        present, names, cameras = self.sound.present, self.update.index.photos.names, 1
+        present, names, cameras = self.sound.present, self.builder.index.photos.names, 1
         if given:
             tables = [np.where(present[given.shots], given.shots, -1)]
         elif models:
@@ -78,7 +78,7 @@ class Rigging:
             rig, model = max(fitted, key=lambda found: (found[0].shots >= 0).sum())
             if len(rig.poses) <= cameras:
                 break
-            before = self.update.database.camera_ids(), self.update.database.rigs()
+            before = self.builder.database.camera_ids(), self.builder.database.rigs()
             if (better := self._with(rig, model)) is None:
                 return self._undone(models, *before)
             models, cameras = self._in_place_of(better, models), len(rig.poses)
@@ -95,7 +95,7 @@ class Rigging:
             ours, theirs = (np.where(shots >= 0, self._rows(m)[shots], -1) for m in (model, other))
             a, b = (rows[:, (rows >= 0).sum(0).argmax()] for rows in (ours, theirs))
             both = np.minimum(a, b) >= 0
-            sure = rig or self.update.index.manifest.rig or self.update.options.rig_config
+            sure = rig or self.builder.index.manifest.rig or self.builder.options.rig_config
             ups = np.array([self._up(own) for own in (model, other)]) if sure else None
             if move := along_one_way(model, a[both], other, b[both], ups):
                 joined = model.beside(other.moved(move))
@@ -106,7 +106,7 @@ class Rigging:
             yield rig, model
 
     def _up(self, model: Model) -> Array:
-        return find_frame(model, facts_of(self.update, model), gps=False).move.rotation[2]
+        return find_frame(model, facts_of(self.builder, model), gps=False).move.rotation[2]
 
     def _scene_of(self, rig: Rig) -> Array:
         return np.isin(self.scenes, self.scenes[rig.shots[rig.shots >= 0]])
@@ -126,12 +126,13 @@ class Rigging:
         )
 
     def _rows(self, model: Model) -> Array:
-        return model.rows_of(self.update.index.photos.names)
+        return model.rows_of(self.builder.index.photos.names)
 
     def _turns(self, shots: Array) -> Turns:
         """Views that were cut from one panorama show by their matches alone how they are turned."""
         row_of = {
-            int(self.sound.codes[n]): n for n in np.flatnonzero(self.sound.kinds == Kind.TURN)
+            int(self.sound.codes[n]): n
+            for n in np.flatnonzero(self.sound.kinds == TwoViewConfig.TURN)
         }
         found: Turns = {}
         for a, b in zip(*np.triu_indices(shots.shape[1], 1), strict=True):
@@ -148,7 +149,7 @@ class Rigging:
 
     def _write(self, rig: Rig, models: list[Model]) -> None:
         """With one lens a camera, which starts as the model has found it."""
-        database, names = self.update.database, self.update.index.photos.names
+        database, names = self.builder.database, self.builder.index.photos.names
         ids, camera_of, stored = database.ids(), database.camera_ids(), database.cameras()
         images = np.array([ids.get(name, -1) for name in names] + [-1])[rig.shots]
         found = {key: camera for model in models for key, camera in model.cameras.items()}
@@ -181,7 +182,7 @@ class Rigging:
         cameras: dict[int, int],
         rigs: list[Rig],
     ) -> list[Model]:
-        database = self.update.database
+        database = self.builder.database
         for image, camera in cameras.items():
             database.set_camera(image, camera)
         database.set_rigs(rigs)
@@ -190,15 +191,15 @@ class Rigging:
 
     def _with(self, rig: Rig, model: Model) -> Model | None:
         """The better of the model with its cameras set right, and a new one."""
-        update, names = self.update, self.update.index.photos.names
+        builder, names = self.builder, self.builder.index.photos.names
         self._write(rig, [model])
         job = (mapper := self.mapper(self._scene_of(rig))).job()
         poses = {names[n]: pose for n, pose in shot_poses(model, self._rows(model), rig).items()}
-        ids, camera_of = update.database.ids(), update.database.camera_ids()
+        ids, camera_of = builder.database.ids(), builder.database.camera_ids()
         start = with_poses(model, sorted({*model.names, *poses}), poses)
         images = np.array([ids[name] for name in start.names])
         keys = np.array([camera_of[image] for image in images.tolist()])
-        cameras = update.database.cameras() | model.cameras
+        cameras = builder.database.cameras() | model.cameras
         frames = {
             ids[names[n]]: min(ids[names[m]] for m in shot[shot >= 0])
             for shot in rig.shots
@@ -211,7 +212,7 @@ class Rigging:
             cameras={key: cameras[key] for key in keys.tolist()},
             shots=np.array([frames.get(image, image) for image in images.tolist()]),
         )
-        tries = [update.colmap.call(register, job, update.colmap.call(adjust, job, start))]
+        tries = [builder.colmap.call(register, job, builder.colmap.call(adjust, job, start))]
         if (
             len(tries[0]) < np.sum(self._scene_of(rig) & self.sound.present)
             or tries[0].held.min() < WEAK
@@ -220,19 +221,19 @@ class Rigging:
             tries += [new for new in fresh if new.cameras.keys() >= start.cameras.keys()]
 
         def scored(found: Model) -> tuple[float, Model]:
-            return score(mapper, [found], mapper.matched.suspects), found
+            return score(mapper, [found], mapper.matching.suspects), found
 
         def about_one_centre(found: Model) -> Model:
             """Views that were cut from a panorama share one, which free cameras only come near."""
             holding = replace(job, rig_held=True)
-            found = update.colmap.call(adjust, holding, self._centred(found))
-            found = update.colmap.call(adjust, job, found)  # for the cameras' turns
-            return update.colmap.call(adjust, holding, self._centred(found))
+            found = builder.colmap.call(adjust, holding, self._centred(found))
+            found = builder.colmap.call(adjust, job, found)  # for the cameras' turns
+            return builder.colmap.call(adjust, holding, self._centred(found))
 
         def best_of(found: Iterable[Model]) -> tuple[float, Model]:
             return max(map(scored, found), key=lambda own: own[0])
 
-        reached, best = best_of(update.colmap.call(adjust, job, found) for found in tries)
+        reached, best = best_of(builder.colmap.call(adjust, job, found) for found in tries)
         turning = len({camera for camera, _ in self._turns(rig.shots)}) == len(rig.poses)
         apart = np.linalg.norm(rig.poses[:, :3, 3], axis=1).max() / np.nanmedian(model.depths)
         self.held = False

@@ -9,18 +9,18 @@ import numpy as np
 from pairpick.colmap.database import MOVER
 from pairpick.core.edges import Edges, components, decode, encode
 from pairpick.geometry.poses import angles_between
-from pairpick.geometry.verifying import Kind
-from pairpick.sfm.colmap.mapper import (
+from pairpick.geometry.verifying import TwoViewConfig
+from pairpick.sfm.backend.mapper import (
     FIRST_ANGLE,
     Job,
     map_globally,
     map_pairs,
 )
-from pairpick.sfm.geometry.model import WEAK, Model, model_numbers
-from pairpick.sfm.mapping.review import Review
-from pairpick.sfm.matching.matched import Matched
+from pairpick.sfm.mapping.model_findings import ModelFindings
+from pairpick.sfm.matching.pair_matching import PairMatching
 from pairpick.sfm.matching.suspects import Suspects
 from pairpick.sfm.matching.views import matched_views
+from pairpick.sfm.models.model import WEAK, Model, model_numbers
 from pairpick.sfm.verdict.assessing import photos_of
 from pairpick_index import Array
 
@@ -31,7 +31,7 @@ LARGE, FOR_EACH_CAMERA = 500, 20
 
 
 @dataclass(frozen=True)
-class Way:
+class MapperSettings:
     """How the mapper is run."""
 
     seed: int
@@ -43,34 +43,41 @@ class Way:
     fewest_points: int = WEAK
 
 
-def review(matched: Matched, models: Sequence[Model], suspects: Suspects | None = None) -> Review:
+def model_findings(
+    matching: PairMatching, models: Sequence[Model], suspects: Suspects | None = None
+) -> ModelFindings:
     """Against the present suspects, unless others are given."""
-    names = matched.update.database.names()
-    hidden = {names[image] for image in matched.update.database.notes(MOVER)}
-    return Review(suspects or matched.suspects, models, matched.names, hidden)
+    names = matching.builder.database.names()
+    hidden = {names[image] for image in matching.builder.database.notes(MOVER)}
+    return ModelFindings(suspects or matching.suspects, models, matching.names, hidden)
 
 
 class SceneMapper:
     """`scene` marks its photos. Models come largest first."""
 
-    def __init__(self, matched: Matched, scene: Array, way: Way) -> None:
-        self.matched, self.update, self.scene, self.way = matched, matched.update, scene, way
+    def __init__(self, matching: PairMatching, scene: Array, settings: MapperSettings) -> None:
+        self.matching, self.builder, self.scene, self.settings = (
+            matching,
+            matching.builder,
+            scene,
+            settings,
+        )
         self.zooming: list[str] = []  # photos that a flag keeps in one camera, though it zooms
 
     @property
     def edges(self) -> Edges:
-        return self.matched.sound(self.scene).verified
+        return self.matching.sound(self.scene).verified
 
     def job(self, edges: Edges | None = None) -> Job:
-        own, way = int(np.sum(self.scene & self.matched.outcomes.present)), self.way
-        pairs = self.update.database.pair_ids(self.matched.names, edges or self.edges)
-        pixel = self.update.pixel(self.scene)
-        held = way.focals_held, self.update.options.hold_camera, way.rig_held
-        return Job(self.update.project, pairs, own, way.seed, pixel, *held)
+        own, settings = int(np.sum(self.scene & self.matching.tried_pairs.present)), self.settings
+        pairs = self.builder.database.pair_ids(self.matching.names, edges or self.edges)
+        pixel = self.builder.pixel(self.scene)
+        held = settings.focals_held, self.builder.options.hold_camera, settings.rig_held
+        return Job(self.builder.project, pairs, own, settings.seed, pixel, *held)
 
     def run(self, start: Model | None = None, edges: Edges | None = None) -> list[Model]:
         """Afresh, or on from `start`; with the sound pairs, or with `edges`."""
-        models, call = [], self.update.colmap.call
+        models, call = [], self.builder.colmap.call
         for job, own, own_start in self._groups(edges or self.edges, start):
             if not own_start and self.is_large(own):
                 models += [model.only(model.held >= WEAK) for model in call(map_globally, job)]
@@ -85,28 +92,32 @@ class SceneMapper:
         group = components(edges, len(self.scene))
         sizes, first = np.bincount(group), -1
         if start:
-            first = group[photos_of(self.update.index, start)[0]]
-        apart = (sizes >= OWN_RUN) & (not self.update.database.rigs())
+            first = group[photos_of(self.builder.index, start)[0]]
+        apart = (sizes >= OWN_RUN) & (not self.builder.database.rigs())
         runs = np.where(apart[group], group, first if start else sizes.argmax())[edges.a]
         for run in np.unique(runs):
             job = self._started(self.job(own := edges.take(runs == run)), own)
             if run == first:
                 yield replace(job, first_pair=()), own, start
             else:
-                way = self.way
-                yield replace(job, ahead=way.ahead, fewest_points=way.fewest_points), own, None
+                settings = self.settings
+                yield (
+                    replace(job, ahead=settings.ahead, fewest_points=settings.fewest_points),
+                    own,
+                    None,
+                )
 
     def is_large(self, edges: Edges) -> bool:
-        database = self.update.database
-        images, camera_of = np.unique(self.update.id_pairs(edges)).tolist(), database.camera_ids()
+        database = self.builder.database
+        images, camera_of = np.unique(self.builder.id_pairs(edges)).tolist(), database.camera_ids()
         cameras = {camera_of[image] for image in images}
         large = len(images) >= max(LARGE, FOR_EACH_CAMERA * len(cameras))
-        return large and self.way.globally and not database.rigs()
+        return large and self.settings.globally and not database.rigs()
 
     def _started(self, job: Job, edges: Edges) -> Job:
         """With an angle that some strong pairs reach. Asked for more, COLMAP tries every pair."""
-        sound = self.matched.outcomes.only(encode(*edges))
-        views = matched_views(self.update.database, self.matched.names, sound)
+        sound = self.matching.tried_pairs.only(encode(*edges))
+        views = matched_views(self.builder.database, self.matching.names, sound)
         strong = np.flatnonzero(sound.inliers >= min(100, sound.inliers.max(initial=1)))
         angles = np.zeros(len(sound.codes))
         for row in strong[:: 1 + len(strong) // 200].tolist():
@@ -115,11 +126,11 @@ class SceneMapper:
                 angles[row] = np.degrees(np.median(angles_between(a @ pose.rotation.T, b)))
         reached = np.percentile(angles[angles > 0], 90) if angles.any() else FIRST_ANGLE
         job = replace(job, first_angle=float(np.clip(reached, 3, FIRST_ANGLE)))
-        deep = np.isin(sound.kinds, (Kind.CALIBRATED, Kind.UNCALIBRATED))
+        deep = np.isin(sound.kinds, (TwoViewConfig.CALIBRATED, TwoViewConfig.UNCALIBRATED))
         merit = sound.inliers * np.minimum(angles, FIRST_ANGLE) * deep
-        if not (self.way.from_depth and merit.any()):
+        if not (self.settings.from_depth and merit.any()):
             return job
-        [pair] = self.update.id_pairs(decode(sound.codes[[best := merit.argmax()]]))
+        [pair] = self.builder.id_pairs(decode(sound.codes[[best := merit.argmax()]]))
         return replace(
             job, first_pair=tuple(pair), first_angle=min(job.first_angle, angles[best] / 2)
         )
@@ -133,6 +144,6 @@ class SceneMapper:
     ) -> bool:
         """Whether the photos that the largest model lacks, or holds by few points, gain matches."""
         weak = {name for model in models[:1] for name in compress(model.names, model.held < WEAK)}
-        numbers = model_numbers(models, self.matched.names)
-        numbers[np.isin(self.matched.names, list(weak - set(settled)))] = -1
-        return self.matched.try_harder(numbers, self.scene, more_features, added)
+        numbers = model_numbers(models, self.matching.names)
+        numbers[np.isin(self.matching.names, list(weak - set(settled)))] = -1
+        return self.matching.try_harder(numbers, self.scene, more_features, added)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pairpick.sfm.geometry.model import WEAK, Model, model_numbers
-from pairpick.sfm.mapping.scene_mapper import SceneMapper, review
+from pairpick.sfm.mapping.scene_mapper import SceneMapper, model_findings
 from pairpick.sfm.matching.suspects import Suspects
+from pairpick.sfm.models.model import WEAK, Model, model_numbers
 from pairpick.sfm.verdict.checks import has_usual_focals
 
 BORNE_OUT = 0.9  # of the matches; sound models reach 0.97, and a higher limit maps some twice
@@ -15,10 +15,10 @@ def score(mapper: SceneMapper, models: list[Model], suspects: Suspects) -> float
     """About the number of photos that are rightly placed. Those of the largest count twice."""
     if not models:
         return 0.0
-    found, total = review(mapper.matched, models, suspects), 0.0
+    found, total = model_findings(mapper.matching, models, suspects), 0.0
     for number, (model, folded) in enumerate(zip(models, found.folded, strict=True)):
         observations = np.bincount(model.observations.photo, minlength=len(model))
-        precision = mapper.update.pixel(mapper.scene) / max(model.mean_error, 1e-3)
+        precision = mapper.builder.pixel(mapper.scene) / max(model.mean_error, 1e-3)
         worth = (1 + np.minimum(model.held / WEAK, 1)) / 2
         worth += PRECISION_WORTH * np.log1p(observations * precision / WEAK)
         worth /= 2 - has_usual_focals(model)

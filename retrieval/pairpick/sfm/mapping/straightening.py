@@ -6,11 +6,11 @@ import numpy as np
 
 from pairpick.core.options import camera_is_given
 from pairpick.geometry.cameras import Camera
-from pairpick.sfm.colmap.mapper import Job, adjust_to_gps
-from pairpick.sfm.geometry.frame import Fit, find_frame
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.backend.mapper import Job, adjust_to_gps
 from pairpick.sfm.mapping.scene_mapper import SceneMapper
-from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.matching.database_builder import DatabaseBuilder
+from pairpick.sfm.models.frame import Fit, find_frame
+from pairpick.sfm.models.model import Model
 from pairpick.sfm.verdict.assessing import facts_of
 
 # Metres, for ordinary fixes and for RTK. Fixes that are held more tightly would bend a sound model.
@@ -25,47 +25,47 @@ NEARER, ERROR = 0.7, 1.02
 
 def on_gps(mapper: SceneMapper, model: Model, may_change: bool = True) -> tuple[Job, Model]:
     """With a job that keeps it so. Unless the lens `may_change`, the database stays as it is."""
-    update = mapper.update
-    job, model = _adjusted(update, mapper.job(), model)
-    fit = find_frame(model, facts_of(update, model))
+    builder = mapper.builder
+    job, model = _adjusted(builder, mapper.job(), model)
+    fit = find_frame(model, facts_of(builder, model))
     if not (may_change and fit.is_bowed and job.gps):
         return job, model
-    keys = [key for key in model.cameras if _may_be_richer(update, model, key)]
+    keys = [key for key in model.cameras if _may_be_richer(builder, model, key)]
     tried = replace(
         model, cameras=model.cameras | {key: _richer(model.cameras[key]) for key in keys}
     )
     tighter = replace(job, centres_free=len(keys) == len(model.cameras))
     for _ in range(TIGHTENINGS):
-        tighter, tried = _adjusted(update, tighter, tried, tightly=True)
-    if not _is_straighter(find_frame(tried, facts_of(update, tried)), fit):
+        tighter, tried = _adjusted(builder, tighter, tried, tightly=True)
+    if not _is_straighter(find_frame(tried, facts_of(builder, tried)), fit):
         return job, model
     if tried.mean_error > ERROR * model.mean_error:
         return job, model
-    stored = update.database.cameras()
+    stored = builder.database.cameras()
     for key in keys:
-        update.database.add_camera(_richer(stored[key]), replacing=key)
-    update.database.commit()
+        builder.database.add_camera(_richer(stored[key]), replacing=key)
+    builder.database.commit()
     return tighter, tried
 
 
 def _adjusted(
-    update: DatabaseUpdate, job: Job, model: Model, tightly: bool = False
+    builder: DatabaseBuilder, job: Job, model: Model, tightly: bool = False
 ) -> tuple[Job, Model]:
-    fit = find_frame(model, facts_of(update, model))
+    fit = find_frame(model, facts_of(builder, model))
     if not (fit.in_metres and (fixes := fit.fixes) and fixes.with_heights):
         return job, model
     usual = float(np.median(fit.misses))
     error = max(RTK_FLOOR, fixes.stated, usual / 3) if tightly else max(GPS_FLOOR, usual)
     job = replace(job, gps=(fixes.rows, fixes.metres, error))
-    return job, update.colmap.call(adjust_to_gps, job, model.moved(fit.move))
+    return job, builder.colmap.call(adjust_to_gps, job, model.moved(fit.move))
 
 
 def _is_straighter(fit: Fit, before: Fit) -> bool:
     return fit.in_metres and (fit.error or 0) < NEARER * (before.error or 0)
 
 
-def _may_be_richer(update: DatabaseUpdate, model: Model, key: int) -> bool:
-    chosen = camera_is_given(update.options) or bool(update.rig_lenses)
+def _may_be_richer(builder: DatabaseBuilder, model: Model, key: int) -> bool:
+    chosen = camera_is_given(builder.options) or bool(builder.rig_lenses)
     shared = np.sum(model.camera_of == key) >= FEWEST_PHOTOS
     return bool(model.cameras[key].model in ("SIMPLE_RADIAL", RICHER) and shared and not chosen)
 

@@ -18,7 +18,7 @@ from pairpick.core.records import CONFIDENT
 from pairpick.geometry.cameras import FISHEYE, LAYOUTS, PANORAMA, PERSPECTIVE, Camera
 from pairpick.photos import exif
 from pairpick.runtime.helper import Helper
-from pairpick.sfm.colmap.cameras import focal_by_sensor, plain_camera
+from pairpick.sfm.backend.cameras import focal_by_sensor, plain_camera
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 

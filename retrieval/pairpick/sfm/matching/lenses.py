@@ -13,13 +13,13 @@ from pairpick.core.records import CONFIDENT
 from pairpick.geometry.cameras import FISHEYE, LAYOUTS, PANORAMA, PERSPECTIVE, Camera
 from pairpick.photos import exif
 from pairpick.runtime.workers import one_thread_each
-from pairpick.sfm.colmap.mapper import Job, adjust
-from pairpick.sfm.geometry.calibrating import FEWEST_PAIRS, calibrate
-from pairpick.sfm.geometry.model import WEAK, Model
+from pairpick.sfm.backend.mapper import Job, adjust
 from pairpick.sfm.matching.cameras import LENS, Lens, first_camera, is_panorama
+from pairpick.sfm.matching.database_builder import DatabaseBuilder
 from pairpick.sfm.matching.matcher import matches_of
-from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.matching.views import pixel_of
+from pairpick.sfm.models.calibrating import FEWEST_PAIRS, calibrate
+from pairpick.sfm.models.model import WEAK, Model
 from pairpick_index import Array
 
 PAIRS = 10  # that a lens is found from; the time grows in step
@@ -30,21 +30,21 @@ ZOOM_ERROR, ZOOM_SPREAD = 0.85, 1.1
 ZOOM_POINTS = 80  # a photo, for that test; more take longer, and say the same
 
 
-def settle_lenses(update: DatabaseUpdate, users: bool = False) -> None:
+def settle_lenses(builder: DatabaseBuilder, users: bool = False) -> None:
     """Of the cameras that are new in the database.
 
     In one that is the `users`, each keeps its camera model, and only a fisheye without a focal
     length is settled. Few pairs verify through such a lens under a guess.
     """
-    database = update.database
+    database = builder.database
     stored = database.cameras()
     wanted = stored.keys() - database.notes(LENS)
     if users:
         wanted = {key for key, own in stored.items() if own.family == FISHEYE and not own.known}
-    kin, chosen = _kin(update, wanted), []
+    kin, chosen = _kin(builder, wanted), []
     for photos, own in kin:
-        chosen.append(_choose(update, photos, stored[own[0]], users))
-        update.progress("Finding the lenses", len(chosen), len(kin))
+        chosen.append(_choose(builder, photos, stored[own[0]], users))
+        builder.progress("Finding the lenses", len(chosen), len(kin))
     for (_, own), (found, lens) in zip(kin, chosen, strict=True):
         # A rig's camera that faces a bare wall is likelier to be like the others than like a guess.
         alike = [c for c, how in chosen if how == Lens.MEASURED and c.size == found.size]
@@ -64,28 +64,31 @@ def settle_lenses(update: DatabaseUpdate, users: bool = False) -> None:
     database.commit()
 
 
-def _kin(update: DatabaseUpdate, wanted: set[int]) -> list[tuple[Array, list[int]]]:
+def _kin(builder: DatabaseBuilder, wanted: set[int]) -> list[tuple[Array, list[int]]]:
     """The photos of the cameras `wanted` that are likely to share a lens, and their cameras."""
-    database, names = update.database, update.index.photos.names
+    database, names = builder.database, builder.index.photos.names
     ids, camera_of, done = database.ids(), database.camera_ids(), database.with_features()
     cameras = {n: camera_of[ids[name]] for n, name in enumerate(names) if ids.get(name) in done}
     uses, kin = Counter(cameras.values()), dict[object, list[int]]()
     for photo, camera in cameras.items():
         # Photos with a camera each may still show, together, that their lens is a fisheye.
-        alike = names[photo].rpartition("/")[0], *update.index.photos.facts["size"][photo].tolist()
+        alike = names[photo].rpartition("/")[0], *builder.index.photos.facts["size"][photo].tolist()
         if camera in wanted:
-            key = camera if uses[camera] > 1 else (alike, exif.camera(update.tags[photo]))
+            key = camera if uses[camera] > 1 else (alike, exif.camera(builder.tags[photo]))
             kin.setdefault(key, []).append(photo)
     return [(np.array(photos), sorted({cameras[n] for n in photos})) for photos in kin.values()]
 
 
 def _choose(
-    update: DatabaseUpdate, photos: Array, first: Camera, keeps_model: bool
+    builder: DatabaseBuilder, photos: Array, first: Camera, keeps_model: bool
 ) -> tuple[Camera, Lens]:
-    options = update.photo_options[photos[0]]
+    options = builder.photo_options[photos[0]]
     given, sample = keeps_model or camera_is_given(options), photos[:: 1 + len(photos) // LOOKED_AT]
-    previews = zip(sample, update.index.photos.previews(sample), strict=True)
-    if np.mean([is_panorama(first.size, update.tags[n], preview) for n, preview in previews]) > 0.5:
+    previews = zip(sample, builder.index.photos.previews(sample), strict=True)
+    if (
+        np.mean([is_panorama(first.size, builder.tags[n], preview) for n, preview in previews])
+        > 0.5
+    ):
         if given:
             return first, Lens.GIVEN if first.family == PANORAMA else Lens.GIVEN_FOR_PANORAMA
         return Camera.panorama(first.size), Lens.PANORAMA
@@ -93,9 +96,9 @@ def _choose(
         return first, Lens.GIVEN
     expected = first
     if given and first.family == PERSPECTIVE:  # the search needs a model whose distortion it knows
-        path, tags = update.files[photos[0]].path, update.tags[photos[0]]
-        expected = first_camera(path, first.size, tags, MatchOptions(), update.colmap)
-    found = calibrate(expected, _some_matches(update, photos), pixel_of(first))
+        path, tags = builder.files[photos[0]].path, builder.tags[photos[0]]
+        expected = first_camera(path, first.size, tags, MatchOptions(), builder.colmap)
+    found = calibrate(expected, _some_matches(builder, photos), pixel_of(first))
     if given and found.family != first.family:
         return first, Lens.GIVEN_FOR_FISHEYE
     if given:
@@ -108,39 +111,39 @@ def _choose(
     return found, Lens.EXIF if first.known else Lens.GUESSED
 
 
-def _some_matches(update: DatabaseUpdate, photos: Array) -> list[tuple[Array, Array]]:
+def _some_matches(builder: DatabaseBuilder, photos: Array) -> list[tuple[Array, Array]]:
     """Of sure pairs among `photos`, and not only the best, which have moved too little."""
-    pairs = update.index.candidates
+    pairs = builder.index.candidates
     pairs = pairs.take(np.isin(pairs.a, photos) & np.isin(pairs.b, photos))
     pairs = pairs.take(np.argsort(-pairs.score, kind="stable")[: 3 * len(photos)])
-    if update.index.manifest.rerank:
+    if builder.index.manifest.rerank:
         pairs = pairs.take(pairs.check >= CONFIDENT)
     if len(pairs) < FEWEST_PAIRS:
         return []
     rows = np.unique(np.linspace(0, len(pairs) - 1, PAIRS).astype(int))
-    side = (matcher := update.matcher).sides(update.database, matcher.first)
-    sides = [(side(a), side(b)) for a, b in update.id_pairs(Edges(pairs.a, pairs.b).take(rows))]
+    side = (matcher := builder.matcher).sides(builder.database, matcher.first)
+    sides = [(side(a), side(b)) for a, b in builder.id_pairs(Edges(pairs.a, pairs.b).take(rows))]
     with one_thread_each():
         found = zip(sides, matcher.workers.map(matches_of, sides), strict=True)
         return [(a.view.points[m[:, 0]], b.view.points[m[:, 1]]) for (a, b), m in found]
 
 
-def zooming(update: DatabaseUpdate, job: Job, model: Model) -> dict[str, float]:
+def zooming(builder: DatabaseBuilder, job: Job, model: Model) -> dict[str, float]:
     """The focal length of each photo, by name, whose camera has none that fits all its photos."""
-    tags = dict(zip(update.index.photos.names, update.tags, strict=True))
+    tags = dict(zip(builder.index.photos.names, builder.tags, strict=True))
     vouched = [
         "FocalLength" in tags[name] or "FocalLengthIn35mmFilm" in tags[name] for name in model.names
     ]
     sharing = np.bincount(model.camera_of)[model.camera_of] >= 4
     doubted = sharing & [model.camera(n).family == PERSPECTIVE for n in range(len(model))]
-    doubted &= ~np.array(vouched) | (update.options.cameras != "auto")
+    doubted &= ~np.array(vouched) | (builder.options.cameras != "auto")
     if not doubted.any() or np.median(model.held) < WEAK:
         return {}
     step = 1 + len(model.observations.point) // (4 * ZOOM_POINTS * len(model))
     before = model.only(np.ones(len(model), bool), step)
     own = np.where(doubted, model.camera_of.max() + 1 + np.arange(len(model)), model.camera_of)
     apart = replace(before, camera_of=own, cameras={c: model.camera(n) for n, c in enumerate(own)})
-    after, focals = update.colmap.call(adjust, job, apart), dict[str, float]()
+    after, focals = builder.colmap.call(adjust, job, apart), dict[str, float]()
     for camera in set(model.camera_of[doubted].tolist()):
         photos = np.flatnonzero(model.camera_of == camera)
         free, held = (
@@ -153,10 +156,10 @@ def zooming(update: DatabaseUpdate, job: Job, model: Model) -> dict[str, float]:
     return focals
 
 
-def stated_focals(update: DatabaseUpdate, model: Model) -> Array:
+def stated_focals(builder: DatabaseBuilder, model: Model) -> Array:
     """(n,) pixels, where the user gave the focal length, or EXIF did and it stands; else 0."""
-    lenses, cameras = update.database.notes(LENS), update.database.cameras()
-    options = dict(zip(update.index.photos.names, update.photo_options, strict=True))
+    lenses, cameras = builder.database.notes(LENS), builder.database.cameras()
+    options = dict(zip(builder.index.photos.names, builder.photo_options, strict=True))
     return np.array(
         [
             cameras[key].focal
@@ -166,12 +169,12 @@ def stated_focals(update: DatabaseUpdate, model: Model) -> Array:
     )
 
 
-def focal_drift(update: DatabaseUpdate, model: Model) -> float:
+def focal_drift(builder: DatabaseBuilder, model: Model) -> float:
     """The ratio, from 1 up, of the model's focal lengths to those known before mapping.
 
     Those are from EXIF, from the matches or from the user. It is 1 unless every photo had one.
     """
-    cameras = update.database.cameras()
+    cameras = builder.database.cameras()
     before = [cameras[key] for key in model.camera_of.tolist()]
     if not all(camera.known for camera in before):
         return 1.0
@@ -179,28 +182,28 @@ def focal_drift(update: DatabaseUpdate, model: Model) -> float:
     return float(np.median(np.maximum(ratios, 1 / ratios)))
 
 
-def forget_measured_lenses(update: DatabaseUpdate, scene: Array) -> bool:
+def forget_measured_lenses(builder: DatabaseBuilder, scene: Array) -> bool:
     """Whether the scene had any. Each goes back to the focal length in EXIF, or to a guess."""
-    database, measured = update.database, (Lens.MEASURED.name, Lens.CORRECTED.name)
+    database, measured = builder.database, (Lens.MEASURED.name, Lens.CORRECTED.name)
     ids, camera_of, lenses = database.ids(), database.camera_ids(), database.notes(LENS)
-    names, cameras = update.index.photos.names, database.cameras()
+    names, cameras = builder.index.photos.names, database.cameras()
     photo_of = {camera_of.get(ids.get(names[n], 0), 0): n for n in np.flatnonzero(scene).tolist()}
     keys = [key for key in photo_of if lenses.get(key) in measured]
     for key, photo in ((key, photo_of[key]) for key in keys):
-        path, tags = update.files[photo].path, update.tags[photo]
-        first = first_camera(path, cameras[key].size, tags, update.options, update.colmap)
+        path, tags = builder.files[photo].path, builder.tags[photo]
+        first = first_camera(path, cameras[key].size, tags, builder.options, builder.colmap)
         database.add_camera(first, replacing=key)
         database.note(LENS, key, (Lens.EXIF if first.known else Lens.GUESSED).name)
     database.commit()
     return bool(keys)
 
 
-def part_cameras(update: DatabaseUpdate, focals: dict[str, float], scene: Array) -> None:
+def part_cameras(builder: DatabaseBuilder, focals: dict[str, float], scene: Array) -> None:
     """Give its own camera to each photo of the scene that shares one with those in `focals`."""
-    database = update.database
+    database = builder.database
     ids, camera_of, cameras = database.ids(), database.camera_ids(), database.cameras()
     parted = {camera_of[ids[name]] for name in focals}
-    for name in compress(update.index.photos.names, scene):
+    for name in compress(builder.index.photos.names, scene):
         if camera_of.get(image := ids.get(name, 0)) in parted:
             camera = cameras[camera_of[image]]
             own = replace(camera.with_lens(focals.get(name, camera.focal), 0), known=False)

@@ -13,25 +13,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairpick.colmap.database import MOVER, Database, Geometry
+from pairpick.colmap.database import MOVER, Database, TwoViewGeometry
 from pairpick.core.options import ACCELERATORS
 from pairpick.core.records import Extracted, Features
-from pairpick.geometry.matching import match, match_in_torch
-from pairpick.geometry.verifying import Kind, View, verify
+from pairpick.geometry.verifying import TwoViewConfig, View, verify
 from pairpick.photos.decoding import Decoded, Unreadable
-from pairpick.photos.features import (
-    SIZE_WEIGHT,
-    evenly_lit,
-    find_features,
-    find_tilted_features,
-    zoom_for,
-)
+from pairpick.photos.features import SIZE_WEIGHT, find_features, zoom_for
 from pairpick.photos.orientation import MIRRORING, points_as_stored
 from pairpick.photos.projection import fit_projection, unit_vectors
 from pairpick.photos.reading import PhotoFile, grey_and_mask, picture_of
 from pairpick.photos.sift import SMALLEST, sift
 from pairpick.runtime.helper import torch_helper
 from pairpick.runtime.workers import Workers, one_thread_each
+from pairpick.sfm.matching.descriptors import match, match_in_torch
+from pairpick.sfm.matching.hard_views import evenly_lit, find_tilted_features
 from pairpick.sfm.matching.views import AREA, pixel_of
 from pairpick_index import Array
 
@@ -136,16 +131,16 @@ def matches_of(sides: tuple[Side, Side]) -> Array:
     return match(a.vectors, b.vectors)[:, ::step]
 
 
-def _geometry(task: tuple[tuple[Side, Side], Array | None], moving: bool) -> Geometry:
+def _geometry(task: tuple[tuple[Side, Side], Array | None], moving: bool) -> TwoViewGeometry:
     """Of a pair, whose matches may have been found already."""
     (a, b), matches = task[0], matches_of(task[0]) if task[1] is None else task[1]
     moved = that_move(a.view, b.view, matches)
     # What stays put is a tripod or a backdrop, unless the camera itself has stayed.
     for kept in [moved] if moving else [moved, matches][len(moved) < MOVED * len(matches) :]:
         found = verify(a.view.take(kept[:, 0]), b.view.take(kept[:, 1]))
-        if found.kind != Kind.FAILED or len(kept) == len(matches):
+        if found.kind != TwoViewConfig.FAILED or len(kept) == len(matches):
             break
-    return Geometry.of((a.image, b.image), (a.view.camera, b.view.camera), kept, found)
+    return TwoViewGeometry.of((a.image, b.image), (a.view.camera, b.view.camera), kept, found)
 
 
 class Matcher:
@@ -213,7 +208,7 @@ class Matcher:
 
     def geometries(
         self, database: Database, pairs: Sequence[tuple[int, int]], moving: bool, all_: bool = False
-    ) -> Iterator[Geometry]:
+    ) -> Iterator[TwoViewGeometry]:
         """`all_` takes every feature, and not only the first."""
         side = self.sides(database, None if all_ else self.first)
         with one_thread_each():

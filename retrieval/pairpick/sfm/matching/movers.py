@@ -11,13 +11,13 @@ from itertools import product
 import cv2
 import numpy as np
 
-from pairpick.colmap.database import MOVER, Geometry
+from pairpick.colmap.database import MOVER, TwoViewGeometry
 from pairpick.core.edges import decode
 from pairpick.geometry.poses import epipolar_errors
 from pairpick.geometry.verifying import TOLERANCE, View, verify
 from pairpick.runtime.workers import one_thread_each
+from pairpick.sfm.matching.database_builder import DatabaseBuilder
 from pairpick.sfm.matching.matcher import inside
-from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.matching.views import CACHED_PHOTOS, pixel_of
 from pairpick_index import Array
 
@@ -67,13 +67,13 @@ def _body(ends: list[View]) -> Array | None:
     return np.flatnonzero(flat) if np.mean(errors < 2 * TOLERANCE) < 0.3 else None
 
 
-def drop_movers(update: DatabaseUpdate) -> bool:
+def drop_movers(builder: DatabaseBuilder) -> bool:
     """Whether there were any. Their photos' pairs are then matched again without them."""
-    database, matcher = update.database, update.matcher
+    database, matcher = builder.database, builder.matcher
     cameras, camera_of = database.cameras(), database.camera_ids()
     verified = [pair for pair in database.geometries() if len(pair.inliers)]
 
-    def views(pair: Geometry, matches: Array) -> list[View]:
+    def views(pair: TwoViewGeometry, matches: Array) -> list[View]:
         return [
             View(own := cameras[camera_of[image]], keypoints(image)[rows], pixel_of(own))
             for image, rows in zip(pair[:2], matches.T, strict=True)
@@ -81,11 +81,11 @@ def drop_movers(update: DatabaseUpdate) -> bool:
 
     keypoints, bodies = lru_cache(CACHED_PHOTOS)(database.keypoints), dict[int, Array]()
 
-    def add(pair: Geometry, matches: Array) -> None:
+    def add(pair: TwoViewGeometry, matches: Array) -> None:
         for image, own in zip(pair[:2], matches.T, strict=True):
             bodies[image] = np.union1d(bodies.get(image, own), own)
 
-    def on_body(pair: Geometry, matches: Array, side: int) -> Array:
+    def on_body(pair: TwoViewGeometry, matches: Array, side: int) -> Array:
         points = keypoints(pair[:2][side])
         return matches[inside(_outline(points[bodies[pair[:2][side]]]), points[matches[:, side]])]
 
@@ -121,8 +121,8 @@ def drop_movers(update: DatabaseUpdate) -> bool:
         return False
     for image, outline in outlines.items():
         database.note(MOVER, image, json.dumps(outline.tolist()))
-    names, ids = update.index.photos.names, database.ids()
+    names, ids = builder.index.photos.names, database.ids()
     carrying = np.array([ids.get(name) in outlines for name in names])
-    tried = decode(update.outcomes().codes)
-    update.match_pairs(tried.take(carrying[tried.a] | carrying[tried.b]), "Matching")
+    tried = decode(builder.tried_pairs().codes)
+    builder.match_pairs(tried.take(carrying[tried.a] | carrying[tried.b]), "Matching")
     return True

@@ -21,7 +21,7 @@ from pairpick.core.edges import (
 from pairpick.core.records import Candidates
 from pairpick.pairs.rules import Rules
 from pairpick.pairs.selection import with_stand_ins
-from pairpick.sfm.colmap.outcomes import Outcomes
+from pairpick.sfm.backend.tried_pairs import TriedPairs
 from pairpick.sfm.matching.scenes import BETWEEN_MODELS
 from pairpick.store.catalog import Index
 from pairpick_index import Array
@@ -41,11 +41,11 @@ FEWEST_PHOTOS, SHARE = 16, 0.08
 NEAR_WORTH = 2.0  # a score, for being two shots apart at most; more would outrank true matches
 
 
-def shared_points(outcomes: Outcomes) -> tuple[Array, Array]:
+def shared_points(tried_pairs: TriedPairs) -> tuple[Array, Array]:
     """Sorted codes, and how many keypoints of other photos both of a pair's photos match."""
-    count = len(outcomes.present)
+    count = len(tried_pairs.present)
     seen: list[list[tuple[int, Array]]] = [[] for _ in range(count)]
-    for a, b, matches in zip(*decode(outcomes.codes), outcomes.matches, strict=True):
+    for a, b, matches in zip(*decode(tried_pairs.codes), tried_pairs.matches, strict=True):
         if len(matches):
             seen[a].append((b, matches[:, 0]))
             seen[b].append((a, matches[:, 1]))
@@ -64,22 +64,22 @@ def shared_points(outcomes: Outcomes) -> tuple[Array, Array]:
     return upper_entries(total)
 
 
-def evidence(outcomes: Outcomes, candidates: Candidates) -> tuple[Array, Array]:
+def evidence(tried_pairs: TriedPairs, candidates: Candidates) -> tuple[Array, Array]:
     """Sorted codes of the untried pairs with anything in their favour, and (pairs, 7) measures."""
-    count, verified = len(outcomes.present), outcomes.verified
+    count, verified = len(tried_pairs.present), tried_pairs.verified
     failed, known = (
-        decode(outcomes.codes[outcomes.inliers == 0]),
+        decode(tried_pairs.codes[tried_pairs.inliers == 0]),
         encode(candidates.a, candidates.b),
     )
     common = two_steps(verified, np.ones(len(verified.a)), count)
-    codes = np.setdiff1d(np.union1d(common[0], known), outcomes.codes, assume_unique=True)
+    codes = np.setdiff1d(np.union1d(common[0], known), tried_pairs.codes, assume_unique=True)
     mixed = adjacency(verified, np.ones(len(verified.a)), count) @ adjacency(
         failed, np.ones(len(failed.a)), count
     )
     partners = np.bincount(np.concatenate(verified), minlength=count)
     a, b = decode(codes)
     counts = (
-        look_up(*shared_points(outcomes), codes),
+        look_up(*shared_points(tried_pairs), codes),
         look_up(*common, codes),  # photos that verified with both
         look_up(*upper_entries(mixed + mixed.T), codes),  # with one, and failed with the other
         look_up(known, candidates.score, codes),
@@ -89,8 +89,8 @@ def evidence(outcomes: Outcomes, candidates: Candidates) -> tuple[Array, Array]:
     return codes, np.column_stack([*map(np.log1p, counts), np.ones(len(codes))])
 
 
-def chances(outcomes: Outcomes, candidates: Candidates) -> tuple[Array, Array]:
-    codes, measures = evidence(outcomes, candidates)
+def chances(tried_pairs: TriedPairs, candidates: Candidates) -> tuple[Array, Array]:
+    codes, measures = evidence(tried_pairs, candidates)
     return codes, expit(measures @ WEIGHTS)
 
 
@@ -105,40 +105,40 @@ class Proposal:
 
 def propose(
     index: Index,
-    outcomes: Outcomes,
+    tried_pairs: TriedPairs,
     rules: Rules,
     most: int,
     least_chance: float = PROMISING,
     enough: float = np.inf,
 ) -> Proposal:
     """Two photos with `enough` partners each, and one in common, gain nothing by a pair."""
-    count = len(outcomes.present)
-    candidates, leaders, _ = with_stand_ins(index, outcomes.present)
-    codes, chance = chances(outcomes, candidates)
+    count = len(tried_pairs.present)
+    candidates, leaders, _ = with_stand_ins(index, tried_pairs.present)
+    codes, chance = chances(tried_pairs, candidates)
     # A duplicate adds no viewpoint, so it is only paired with its leader. A burst's other frames
     # get just enough other leaders to register, in case they do have a baseline.
     copy = leaders != np.arange(count)
-    partners = np.bincount(np.concatenate(outcomes.verified), minlength=count)
+    partners = np.bincount(np.concatenate(tried_pairs.verified), minlength=count)
     wanting = copy & (index.originals == np.arange(count)) & (partners < FEW_VERIFIED)
     a, b = decode(codes)
     kept = (~copy[a] | wanting[a]) & (~copy[b] | wanting[b]) & ~(copy[a] & copy[b])
     kept &= leaders[a] != leaders[b]
-    twins = np.setdiff1d(encode(leaders[copy], np.flatnonzero(copy)), outcomes.codes)
+    twins = np.setdiff1d(encode(leaders[copy], np.flatnonzero(copy)), tried_pairs.codes)
     codes, chance = np.r_[twins, codes[kept]], np.r_[np.ones(len(twins)), chance[kept]]
     order = np.argsort(-chance, kind="stable")
     order = order[rules.permit(*decode(codes[order]))]
     edges, chance = decode(codes[order]), chance[order]
 
-    failed = decode(outcomes.codes[outcomes.inliers == 0])
+    failed = decode(tried_pairs.codes[tried_pairs.inliers == 0])
     tries = WEAK_FAILURES - np.bincount(np.concatenate(failed), minlength=count)
     tries = np.where(copy, np.minimum(tries, FEW_VERIFIED - partners), tries)
     tries *= partners < FEW_VERIFIED
     tying, leading = leaders[edges.a] == leaders[edges.b], ~copy[edges.a] & ~copy[edges.b]
     promising = (chance >= least_chance) & (tying | leading)
-    common = two_steps(outcomes.verified, np.ones(len(outcomes.verified.a)), count)[0]
+    common = two_steps(tried_pairs.verified, np.ones(len(tried_pairs.verified.a)), count)[0]
     sated = np.minimum(partners[edges.a], partners[edges.b]) >= enough
     promising &= ~(sated & np.isin(encode(*edges), common))
-    cut = _across_cuts(edges, failed, components(outcomes.verified, count))
+    cut = _across_cuts(edges, failed, components(tried_pairs.verified, count))
     # Each reason is a queue, and the queues take turns, so that a small budget serves them all.
     queues = cut, _within(edges, tries), np.flatnonzero(promising)
     turns = np.argsort(np.concatenate([np.arange(len(q)) for q in queues]), kind="stable")
@@ -170,26 +170,26 @@ def _across_cuts(edges: Edges, failed: Edges, group: Array) -> Array:
 
 
 def pairs_to_retry(
-    index: Index, outcomes: Outcomes, rules: Rules, model: Array, scene: Array
+    index: Index, tried_pairs: TriedPairs, rules: Rules, model: Array, scene: Array
 ) -> tuple[Array, Edges]:
     """The photos outside model 0 with the best hopes, and their likeliest pairs, tried or not.
 
     `model` has the number of each photo's model, or -1.
     """
-    needy = (model != 0) & scene & outcomes.present & ~index.photos.facts["blank"]
+    needy = (model != 0) & scene & tried_pairs.present & ~index.photos.facts["blank"]
     needy &= index.originals == np.arange(len(model))
     if not needy.any():
-        return np.flatnonzero(needy), decode(outcomes.codes[:0])
-    known, (untried, chance) = index.candidates, chances(outcomes, index.candidates)
-    codes = np.union1d(np.union1d(encode(known.a, known.b), outcomes.codes), untried)
+        return np.flatnonzero(needy), decode(tried_pairs.codes[:0])
+    known, (untried, chance) = index.candidates, chances(tried_pairs, index.candidates)
+    codes = np.union1d(np.union1d(encode(known.a, known.b), tried_pairs.codes), untried)
     merit = look_up(encode(known.a, known.b), known.score, codes) + 10 * look_up(
         untried, chance, codes
     )
-    merit += look_up(outcomes.codes, outcomes.inliers, codes)
+    merit += look_up(tried_pairs.codes, tried_pairs.inliers, codes)
     a, b = decode(codes)
     apart = np.minimum(model[a], model[b]) < 0
     apart |= (model[a] != model[b]) & (merit >= BETWEEN_MODELS)
-    merit += NEAR_WORTH * (index.shots_apart(Edges(a, b), outcomes.verified) <= 2)
+    merit += NEAR_WORTH * (index.shots_apart(Edges(a, b), tried_pairs.verified) <= 2)
     rows = np.flatnonzero((needy[a] | needy[b]) & apart & scene[a] & scene[b] & rules.permit(a, b))
     edges = decode(codes[rows[np.argsort(-merit[rows], kind="stable")]])
     photos = np.array(list(dict.fromkeys(np.column_stack(edges).ravel().tolist())), int)

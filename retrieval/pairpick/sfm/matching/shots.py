@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from pairpick.colmap.rig import Rig
 from pairpick.core.errors import PairpickError
-from pairpick.sfm.geometry.rigs import FEWEST_SHOTS
+from pairpick.sfm.models.rigs import FEWEST_SHOTS
 from pairpick_index import Array
 
 MOST_CAMERAS = 32  # more are a way of naming, and the search for a rig grows with the square

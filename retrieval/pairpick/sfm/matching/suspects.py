@@ -12,12 +12,12 @@ from pairpick.colmap.database import DENIED, Database, open_database
 from pairpick.core.edges import Edges, adjacency, components, decode
 from pairpick.core.options import PairOptions
 from pairpick.core.results import LookAlikes, Progress, silent
-from pairpick.judging.graph import Finding, Judgement, ViewGraph
-from pairpick.judging.judge import DISAGREEING, judge
+from pairpick.disambiguation.graph import Finding, Judgement, ViewGraph
+from pairpick.disambiguation.judge import DISAGREEING, judge
 from pairpick.pairs.rules import Rules
 from pairpick.photos.context import metres_apart
 from pairpick.runtime.workers import start_workers
-from pairpick.sfm.colmap.outcomes import Outcomes, outcomes_in
+from pairpick.sfm.backend.tried_pairs import TriedPairs, read_tried_pairs
 from pairpick.sfm.matching.views import matched_views
 from pairpick.store.catalog import Index
 from pairpick_index import Array
@@ -35,7 +35,7 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True)
 class Suspects:
-    pairs: Outcomes  # all that were judged
+    pairs: TriedPairs  # all that were judged
     graph: ViewGraph
     found: Judgement
 
@@ -109,14 +109,14 @@ def suspects_in(
     database: Database,
     names: Sequence[str],
     index: Index,
-    outcomes: Outcomes,
+    tried_pairs: TriedPairs,
     rules: Rules,
     progress: Progress = silent,
     folding: Array | None = None,
 ) -> Suspects:
     """`names` are the index's photos as the database spells them. `folding` has pairs' codes."""
-    judged = np.setdiff1d(outcomes.codes[outcomes.inliers > 0], rules.denied)
-    pairs = outcomes.only(judged[:0] if rules.keep_look_alikes else judged)
+    judged = np.setdiff1d(tried_pairs.codes[tried_pairs.inliers > 0], rules.denied)
+    pairs = tried_pairs.only(judged[:0] if rules.keep_look_alikes else judged)
     edges = decode(pairs.codes)
     graph = ViewGraph(
         len(names),
@@ -139,11 +139,13 @@ def read_verified(
     index: Index,
     choice: PairOptions,
     progress: Progress = silent,
-) -> tuple[Outcomes, Rules, Suspects]:
+) -> tuple[TriedPairs, Rules, Suspects]:
     with open_database(project) as database:
-        outcomes = outcomes_in(database, names, project)
-        rules = Rules(index, choice, outcomes.present, names)
+        tried_pairs = read_tried_pairs(database, names, project)
+        rules = Rules(index, choice, tried_pairs.present, names)
         # The database's last run may have been denied pairs too.
-        noted = np.isin(database.pair_ids(names, decode(outcomes.codes)), [*database.notes(DENIED)])
-        rules.denied = np.union1d(rules.denied, outcomes.codes[noted])
-        return outcomes, rules, suspects_in(database, names, index, outcomes, rules, progress)
+        noted = np.isin(
+            database.pair_ids(names, decode(tried_pairs.codes)), [*database.notes(DENIED)]
+        )
+        rules.denied = np.union1d(rules.denied, tried_pairs.codes[noted])
+        return tried_pairs, rules, suspects_in(database, names, index, tried_pairs, rules, progress)

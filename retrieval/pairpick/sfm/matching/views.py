@@ -8,7 +8,7 @@ from pairpick.colmap.database import Database
 from pairpick.core.edges import decode
 from pairpick.geometry.cameras import Camera
 from pairpick.geometry.verifying import View
-from pairpick.sfm.colmap.outcomes import Outcomes
+from pairpick.sfm.backend.tried_pairs import TriedPairs
 
 AREA = 1_000_000  # pixels; SIFT's time grows in step, and a camera's precision much more slowly
 CACHED_PHOTOS = 4096  # whose keypoints stay in memory, at some 130 kB each
@@ -20,11 +20,11 @@ def pixel_of(camera: Camera) -> float:
 
 
 def matched_views(
-    database: Database, names: Sequence[str], outcomes: Outcomes
+    database: Database, names: Sequence[str], tried_pairs: TriedPairs
 ) -> Callable[[int], tuple[View, View]]:
-    """For a row of `outcomes`, the two ends of its inliers."""
+    """For a row of `tried_pairs`, the two ends of its inliers."""
     ids, cameras, camera_of = database.ids(), database.cameras(), database.camera_ids()
-    a, b = decode(outcomes.codes)
+    a, b = decode(tried_pairs.codes)
 
     @lru_cache(CACHED_PHOTOS)
     def whole(photo: int) -> View:
@@ -32,7 +32,7 @@ def matched_views(
         return View(camera, database.keypoints(image), pixel_of(camera))
 
     def views(row: int) -> tuple[View, View]:
-        first, second = outcomes.matches[row].T
+        first, second = tried_pairs.matches[row].T
         return whole(a[row]).take(first), whole(b[row]).take(second)
 
     return views

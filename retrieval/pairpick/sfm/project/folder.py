@@ -15,7 +15,7 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.names import MANIFEST
 from pairpick.runtime.ledger import Ledger, link_or_copy
 from pairpick.runtime.outputs import sole_writer, write_lines
-from pairpick.sfm.colmap.writing import copy_database
+from pairpick.sfm.backend.writing import copy_database
 from pairpick.sfm.project import version_1
 from pairpick.sfm.project.layout import (
     DATABASE,

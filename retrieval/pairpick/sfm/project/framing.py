@@ -7,14 +7,14 @@ import numpy as np
 
 from pairpick.core.errors import warn
 from pairpick.core.results import Frame
-from pairpick.sfm.geometry.frame import (
+from pairpick.sfm.models.frame import (
     Facts,
     find_frame,
     gps_misses,
     onto_cameras,
     root_mean_square,
 )
-from pairpick.sfm.geometry.model import Model, Similarity
+from pairpick.sfm.models.model import Model, Similarity
 
 FEWEST_SHARED = 3  # photos of an old model, for a new one to be laid onto it
 

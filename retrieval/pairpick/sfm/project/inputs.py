@@ -10,7 +10,13 @@ from pairpick.core.errors import PairpickError
 from pairpick.core.names import NOT_RENAMED, Renamings, is_photo_name
 from pairpick.core.results import Frames, Progress
 from pairpick.photos.finding import common_folder
-from pairpick.photos.video import MARKER, holds_frames_of, recording_of, remove_frames, write_frames
+from pairpick.photos.video.frames import (
+    MARKER,
+    holds_frames_of,
+    recording_of,
+    remove_frames,
+    write_frames,
+)
 from pairpick.runtime.overwriting import require_apart, require_outside
 from pairpick.sfm.project.layout import IMAGES, INDEX, PREVIOUS, SPARSE, SPLAT
 from pairpick.sfm.project.links import SOURCE, link_folder, stands_for

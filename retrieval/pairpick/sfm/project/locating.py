@@ -22,22 +22,22 @@ from pairpick.core.results import Frame, Near, Pose, Progress
 from pairpick.indexing.build import update_index
 from pairpick.photos.decoding import Unreadable
 from pairpick.photos.features import grey_thumbnail
-from pairpick.photos.given import decode_given, name_photos, with_frames
 from pairpick.photos.orientation import MIRRORED, MIRRORING, points_upright
+from pairpick.photos.query_inputs import decode_given, name_photos, with_frames
 from pairpick.queries.answering import Answerer, open_answerer
 from pairpick.queries.positions import Positions
-from pairpick.queries.ranked import Query
+from pairpick.queries.query import Query
 from pairpick.runtime.commands import own_command
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import cached_index, write_lines
 from pairpick.runtime.workers import one_thread_each, start_workers
-from pairpick.sfm.colmap.arrays import load_model, load_models
-from pairpick.sfm.colmap.cameras import require_camera
+from pairpick.sfm.backend.arrays import load_model, load_models
+from pairpick.sfm.backend.cameras import require_camera
 from pairpick.sfm.matching.matcher import find_in
 from pairpick.sfm.matching.views import AREA
 from pairpick.sfm.project.folder import find_record, open_ledger
 from pairpick.sfm.project.layout import DATABASE, INDEX, SPARSE
-from pairpick.sfm.project.sites import TOO_FEW, NewPhoto, Site
+from pairpick.sfm.project.pose_estimation import TOO_FEW, NewPhoto, PoseEstimator
 from pairpick.sfm.project.triangulating import with_own_points
 from pairpick.store.catalog import Index, read_index
 from pairpick_index import Array
@@ -55,14 +55,14 @@ def open_locator(
         if camera_is_given(options):
             colmap.call(require_camera, starting_model(options), options.camera_params)
         if options.images is None:
-            index, sites = _of_project(folder, options, colmap)
+            index, estimators = _of_project(folder, options, colmap)
         else:
-            index, sites = _of_model(
+            index, estimators = _of_model(
                 folder, Path(options.images), options, device, colmap, progress
             )
         asking = QueryOptions(k=PARTNERS, device=device, sequence=options.sequence)
         with open_answerer(index, asking) as answerer:
-            yield Locator(sites, answerer, asking)
+            yield Locator(estimators, answerer, asking)
 
 
 def _require_photos(model: Path, colmap: Helper) -> None:
@@ -70,7 +70,9 @@ def _require_photos(model: Path, colmap: Helper) -> None:
         raise PairpickError(f"The model {model} has no photos in it; run the mapper again.")
 
 
-def _of_project(folder: Path, options: LocateOptions, colmap: Helper) -> tuple[Index, list[Site]]:
+def _of_project(
+    folder: Path, options: LocateOptions, colmap: Helper
+) -> tuple[Index, list[PoseEstimator]]:
     if open_ledger(folder).is_unfinished:
         raise PairpickError(
             f"{folder} is half written; wait for its run, or finish it with "
@@ -87,7 +89,7 @@ def _of_project(folder: Path, options: LocateOptions, colmap: Helper) -> tuple[I
     loading = colmap.submit(load_models, folder / SPARSE)
     index, models = read_index(folder / INDEX), loading.result()
     return index, [
-        Site(model, folder / DATABASE, Frame(**frame), options, colmap)
+        PoseEstimator(model, folder / DATABASE, Frame(**frame), options, colmap)
         for model, frame in zip(models, record.frames(len(models)), strict=False)
     ]
 
@@ -99,7 +101,7 @@ def _of_model(
     device: str,
     colmap: Helper,
     progress: Progress,
-) -> tuple[Index, list[Site]]:
+) -> tuple[Index, list[PoseEstimator]]:
     """Its photos are indexed and triangulated once, in the user's cache."""
     _require_photos(folder, colmap)
     model = colmap.call(load_model, folder)
@@ -115,20 +117,26 @@ def _of_model(
     update_index([images], place, BuildOptions(image_list=listed, device=device), progress)
     index = read_index(place)
     own, database = with_own_points(model, index, place, device, colmap, progress)
-    return index, [Site(own, database, None, options, colmap)]
+    return index, [PoseEstimator(own, database, None, options, colmap)]
 
 
 class Locator:
     """Several threads may ask at once."""
 
-    def __init__(self, sites: list[Site], answerer: Answerer, options: QueryOptions) -> None:
-        self._sites, self._answerer, self._options = sites, answerer, options
+    def __init__(
+        self, estimators: list[PoseEstimator], answerer: Answerer, options: QueryOptions
+    ) -> None:
+        self._estimators, self._answerer, self._options = estimators, answerer, options
         self._photos, self._images = answerer.index.photos, Path(answerer.index.manifest.images)
         # (sites, photos) each indexed photo's row in each model, or -1.
-        self._rows = np.array([site.model.rows_of(self._photos.names) for site in sites])
+        self._rows = np.array(
+            [estimator.model.rows_of(self._photos.names) for estimator in estimators]
+        )
         self._centres = [
-            Positions(np.r_[site.model.centres, np.full((1, 3), np.nan)][rows], answerer.within)
-            for site, rows in zip(sites, self._rows, strict=True)
+            Positions(
+                np.r_[estimator.model.centres, np.full((1, 3), np.nan)][rows], answerer.within
+            )
+            for estimator, rows in zip(estimators, self._rows, strict=True)
         ]
 
     def locate(self, given: Any, progress: Progress, live: bool) -> Iterator[Pose]:
@@ -160,7 +168,7 @@ class Locator:
         if found.mirrored[found.checks.argmax()] != (new.photo.orientation in MIRRORING):
             return Pose(name, reason=MIRRORED)
         matched = found.chances[0] >= SAME_PLACE
-        for number, (site, rows) in enumerate(zip(self._sites, self._rows, strict=True)):
+        for number, (estimator, rows) in enumerate(zip(self._estimators, self._rows, strict=True)):
             photo_of = {int(rows[n]): n for n in found.photos[:PARTNERS].tolist() if rows[n] >= 0}
 
             def guide(row: int, pixels: Array, photo_of: dict[int, int] = photo_of) -> Array:
@@ -169,14 +177,14 @@ class Locator:
                 return query.carried_from(photo_of[row], shares)
 
             if photo_of:
-                pose = site.place(name, new, list(photo_of), guide if matched else None)
+                pose = estimator.place(name, new, list(photo_of), guide if matched else None)
                 if pose.centre is not None:
                     return replace(pose, model=number)
                 failure = pose if failure.reason == TOO_FEW else failure
         if not matched:
             return failure
         number = int(np.argmax(self._rows[:, found.photos[0]] >= 0))
-        model, rows = self._sites[number].model, self._rows[number]
+        model, rows = self._estimators[number].model, self._rows[number]
         if (circle := self._centres[number].circle(found, SAME_PLACE)) is None:
             return failure
         radius = np.nan_to_num(circle[1], nan=model.depths[rows[found.photos[0]]])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pairpick.core.errors import warn
 from pairpick.runtime.ledger import Ledger, set_aside
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.models.model import Model
 from pairpick.sfm.project.layout import PREVIOUS, SPARSE
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from pairpick.core.names import former_names
 from pairpick.core.results import BAD, Frames, Reconstruction
 from pairpick.photos.finding import find_among
-from pairpick.sfm.colmap.arrays import save_model, save_points, save_without
-from pairpick.sfm.colmap.splat import write_splat
+from pairpick.sfm.backend.arrays import save_model, save_points, save_without
+from pairpick.sfm.backend.splat import write_splat
 from pairpick.sfm.mapping import model_files
 from pairpick.sfm.project.inputs import remove_unused
 from pairpick.sfm.project.layout import (
@@ -25,7 +25,7 @@ from pairpick.sfm.project.layout import (
     of_model,
 )
 from pairpick.sfm.project.numbering import move_users_files
-from pairpick.sfm.project.reasons import Judged
+from pairpick.sfm.project.reasons import RunVerdict
 from pairpick.sfm.project.record import ProjectRecord, write_record
 from pairpick.sfm.project.run import Mapped, Run
 from pairpick.sfm.verdict.assessing import chosen_cameras, facts_of
@@ -33,37 +33,37 @@ from pairpick.sfm.verdict.checks import verdict_of
 
 
 def sum_up(
-    run: Run, mapped: Mapped, judged: Judged, videos: list[Frames], output: Path
+    run: Run, mapped: Mapped, run_verdict: RunVerdict, videos: list[Frames], output: Path
 ) -> Reconstruction:
     """`output` is the folder as the user spelled it."""
-    update, models = mapped.modelling.update, mapped.models
-    index = update.index
-    located = bool(models) and np.isfinite(facts_of(update, models[0]).places[:, 0]).any()
+    builder, models = mapped.modelling.builder, mapped.models
+    index = builder.index
+    located = bool(models) and np.isfinite(facts_of(builder, models[0]).places[:, 0]).any()
     return Reconstruction(
         photos=len(index.photos) + len(index.manifest.skipped),
         models=[
             replace(
                 model_files.summary_of(model),
-                verdict=verdict_of(judged.by_model[n]) if n in judged.by_model else "",
-                reasons=judged.by_model.get(n, []),
+                verdict=verdict_of(run_verdict.by_model[n]) if n in run_verdict.by_model else "",
+                reasons=run_verdict.by_model.get(n, []),
                 frame=mapped.frames[n],
-                lenses=chosen_cameras(update, model),
+                lenses=chosen_cameras(builder, model),
             )
             for n, model in enumerate(models)
         ],
-        left_out=judged.left_out,
+        left_out=run_verdict.left_out,
         sparse=str(output / SPARSE) if models else "",
         images=index.manifest.images,
         videos=videos,
         changes=run.changes,
         report=str(output / REPORT) if models or not run.folder.has_model else "",
         splat=str(output / SPLAT) if models and run.settings.splat else "",
-        look_alikes=mapped.modelling.matched.suspects.named(index.photos.names),
+        look_alikes=mapped.modelling.matching.suspects.named(index.photos.names),
         with_fixed_content=int((index.fixed.mask_of >= 0).sum()),
         poses=model_files.poses_of(models[0], mapped.frames[0]) if models else [],
-        verdict=verdict_of(judged.reasons),
-        reasons=judged.reasons,
-        cameras=chosen_cameras(update, models[0]) if models else [],
+        verdict=verdict_of(run_verdict.reasons),
+        reasons=run_verdict.reasons,
+        cameras=chosen_cameras(builder, models[0]) if models else [],
         frame=next(iter(mapped.frames), None),
         ply=str(output / PLY) if models else "",
         geojson=str(output / GEOJSON) if located else "",
@@ -107,7 +107,7 @@ def publish(
             _write_model(run, mapped, number, stage, with_splat)
         write_report(stage / REPORT)
         write_record(record, stage)
-        mapped.modelling.update.database.close()
+        mapped.modelling.builder.database.close()
     if mapped.changed:
         move_users_files(folder.ledger, len(mapped.old), mapped.successors)
     remove_unused(folder.path, _inputs(before) + _inputs(folder.pending), _inputs(record))
@@ -115,7 +115,7 @@ def publish(
 
 def _leave_out_of_previous(run: Run, mapped: Mapped, stage: Path, retiring: bool) -> None:
     """Excluded photos may be private, so the earlier models are staged again without them."""
-    build, index = run.settings.build, mapped.modelling.update.index
+    build, index = run.settings.build, mapped.modelling.builder.index
     if not (build.exclude or build.include or build.image_list):
         return
     renamings, root = index.manifest.renamings, Path(index.manifest.images)
@@ -132,16 +132,16 @@ def _inputs(record: ProjectRecord | None) -> list[tuple[str, str]]:
 
 
 def _write_model(run: Run, mapped: Mapped, number: int, stage: Path, with_splat: bool) -> None:
-    update, model, frame = mapped.modelling.update, mapped.models[number], mapped.frames[number]
+    builder, model, frame = mapped.modelling.builder, mapped.models[number], mapped.frames[number]
     source = (stage if mapped.changed else run.folder.path) / SPARSE / str(number)
     if mapped.changed:
         run.colmap.call(save_model, model, run.folder.work / DATABASE, source)
     model_files.write_frame(frame, stage / SPARSE / of_model(FRAME, number))
     run.colmap.call(save_points, source, stage / of_model(PLY, number))
-    if np.isfinite((places := facts_of(update, model).places)[:, 0]).any():
+    if np.isfinite((places := facts_of(builder, model).places)[:, 0]).any():
         model_files.write_cameras(model, frame, places, stage / of_model(GEOJSON, number))
     if with_splat:
-        photos = update.index.photos
-        files = dict(zip(photos.names, update.files, strict=True))
+        photos = builder.index.photos
+        files = dict(zip(photos.names, builder.files, strict=True))
         turns = dict(zip(photos.names, photos.facts["orientation"].tolist(), strict=True))
         run.colmap.call(write_splat, source, files, turns, stage / of_model(SPLAT, number))

@@ -14,32 +14,32 @@ from pairpick.sfm.verdict.checks import Assessment, verdict_of, worst_first
 WORSE = 0.5  # of the points; a model with fewer is worse, though it has as many photos
 
 
-class Judged(NamedTuple):
+class RunVerdict(NamedTuple):
     reasons: list[Reason]  # against the run as a whole, worst first
     left_out: list[Skipped]
     assessments: list[Assessment]  # of each model
     by_model: dict[int, list[Reason]]  # for the largest model of each scene
 
 
-def judge_run(run: Run, mapped: Mapped) -> Judged:
-    modelling, models, update = mapped.modelling, mapped.models, mapped.modelling.update
-    index, flags = update.index, assessing.limiting_flags(run.settings.match, run.settings.pairs)
+def verdict_on_run(run: Run, mapped: Mapped) -> RunVerdict:
+    modelling, models, builder = mapped.modelling, mapped.models, mapped.modelling.builder
+    index, flags = builder.index, assessing.limiting_flags(run.settings.match, run.settings.pairs)
     left_out = assessing.left_out(
         index,
-        update.mirrored,
-        modelling.matched.outcomes,
-        modelling.matched.rules,
+        builder.mirrored,
+        modelling.matching.tried_pairs,
+        modelling.matching.rules,
         models,
         modelling.scenes,
     )
     # Where a flag is the cause, the model's other faults follow from it.
-    wrong = list(assessing.wrong_flags(update, modelling.zooming))
+    wrong = list(assessing.wrong_flags(builder, modelling.zooming))
     if not models:
         if run.settings.match.camera_params and not flags:
             flags = "--camera-params, or see that they are in the order of the --camera-model"
-        reason = assessing.without_model(modelling.matched.outcomes, flags)
-        return Judged(wrong or [reason], left_out, [], {})
-    assessments = [assessing.assess(modelling.matched, model, flags) for model in models]
+        reason = assessing.without_model(modelling.matching.tried_pairs, flags)
+        return RunVerdict(wrong or [reason], left_out, [], {})
+    assessments = [assessing.assess(modelling.matching, model, flags) for model in models]
     scene_of = dict(zip(index.photos.names, modelling.scenes.tolist(), strict=True))
     mains = {scene_of[model.names[0]]: n for n, model in reversed(list(enumerate(models)))}
     by_model = {}
@@ -49,7 +49,7 @@ def judge_run(run: Run, mapped: Mapped) -> Judged:
         found = [reason for reason in wrong if set(reason.photos) & set(models[number].names)]
         found = found or [
             *assessments[number].reasons(),
-            *assessing.on_look_alikes(modelling.matched.suspects, index, models[number]),
+            *assessing.on_look_alikes(modelling.matching.suspects, index, models[number]),
         ]
         if found and run.settings.match.hold_camera:
             text = "The lens is held, and a wrong one causes such faults."
@@ -74,7 +74,7 @@ def judge_run(run: Run, mapped: Mapped) -> Judged:
         reasons.append(
             Reason("worse", DOUBTFUL, f"It is worse than the previous model, {worse}.", remedy, [])
         )
-    return Judged(worst_first(reasons), left_out, assessments, by_model)
+    return RunVerdict(worst_first(reasons), left_out, assessments, by_model)
 
 
 def _how_worse(run: Run, mapped: Mapped, verdict: str) -> str:
@@ -85,8 +85,8 @@ def _how_worse(run: Run, mapped: Mapped, verdict: str) -> str:
     other = run.settings.build.overwrite and before and before.inputs != run.record.inputs
     if not (old and mapped.changed) or other:
         return ""
-    root = Path(mapped.modelling.update.index.manifest.images)
-    keys = set(mapped.modelling.update.index.photos.facts["key"].tolist())
+    root = Path(mapped.modelling.builder.index.manifest.images)
+    keys = set(mapped.modelling.builder.index.photos.facts["key"].tolist())
     lasting = sum(run.had.get(name) in keys or (root / name).exists() for name in old.names)
     if len(new) < lasting:
         return f"with {count(len(new), 'photo')} against {lasting:,}"

@@ -28,16 +28,16 @@ from pairpick.runtime.helper import Helper
 from pairpick.runtime.inputs import also_reading
 from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.workers import start_workers
-from pairpick.sfm.colmap.arrays import load_models
-from pairpick.sfm.colmap.cameras import require_camera
-from pairpick.sfm.colmap.writing import write_database
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.backend.arrays import load_models
+from pairpick.sfm.backend.cameras import require_camera
+from pairpick.sfm.backend.writing import write_database
 from pairpick.sfm.mapping.growth import carried_over
 from pairpick.sfm.mapping.modelling import Modelling
+from pairpick.sfm.matching.database_builder import DatabaseBuilder
 from pairpick.sfm.matching.lenses import settle_lenses
 from pairpick.sfm.matching.matcher import Matcher
 from pairpick.sfm.matching.shots import read_cameras
-from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.models.model import Model
 from pairpick.sfm.project import version_1
 from pairpick.sfm.project.folder import Folder
 from pairpick.sfm.project.framing import Anchor, framed, measured
@@ -181,7 +181,7 @@ class Run:
                 self.settings = replace(self.settings, pairs=replace(self.settings.pairs, **copies))
 
     @contextmanager
-    def database(self, index: Index) -> Iterator[DatabaseUpdate]:
+    def database(self, index: Index) -> Iterator[DatabaseBuilder]:
         build, options, path = self.settings.build, self.settings.match, self.folder.work / DATABASE
         device = "cpu" if build.scheduler else find_device(build.device)
         far = start_workers(build.scheduler) if build.scheduler else nullcontext()
@@ -190,20 +190,20 @@ class Run:
         with start_workers(photos=new) as workers, far as cluster, write_database(path) as database:
             version_1.migrate(database)
             matcher = Matcher(workers, device, options.max_features, cluster)
-            yield DatabaseUpdate(
+            yield DatabaseBuilder(
                 database, path, index, matcher, options, masks, self.colmap, self.progress
             )
 
-    def map(self, update: DatabaseUpdate, remap: bool) -> Mapped:
+    def map(self, builder: DatabaseBuilder, remap: bool) -> Mapped:
         """Keep the models, grow them, or map afresh, whichever is the least that will do."""
         before, old = self.record, self._load(SPARSE) if self.folder.has_model else []
-        reusable = self._are_reusable(old, update) and not remap
-        update.add_photos(own=True, regroup=not reusable)
-        settle_lenses(update)
-        modelling = Modelling(update, self.settings.pairs, self.settings.seed)
-        reusable &= bool(modelling.matched.outcomes.inliers.any())
-        kept = carried_over(update.database, old) if reusable else []
-        changed = self._have_photos_changed(update, old, kept) or not kept
+        reusable = self._are_reusable(old, builder) and not remap
+        builder.add_photos(own=True, regroup=not reusable)
+        settle_lenses(builder)
+        modelling = Modelling(builder, self.settings.pairs, self.settings.seed)
+        reusable &= bool(modelling.matching.tried_pairs.inliers.any())
+        kept = carried_over(builder.database, old) if reusable else []
+        changed = self._have_photos_changed(builder, old, kept) or not kept
         if not changed:
             modelling.resume(models := kept, before.zooming)
         # A rig's shots are found afresh, since a new photo may belong to any.
@@ -216,10 +216,10 @@ class Run:
         models, frames = [model for model, _ in placed], [frame for _, frame in placed]
         return Mapped(modelling, models, frames, old, successors, changed)
 
-    def _are_reusable(self, old: list[Model], update: DatabaseUpdate) -> bool:
+    def _are_reusable(self, old: list[Model], builder: DatabaseBuilder) -> bool:
         """Whether those models were mapped with this run's settings, which it then records."""
         before, published = self.record, self.folder.record or ProjectRecord({})
-        mapped_with = _digest_settings(before.settings, self._listed(update.index))
+        mapped_with = _digest_settings(before.settings, self._listed(builder.index))
         if path := self.settings.match.rig_config:  # it is remembered by path, and may be edited
             cameras = [(c.prefix, c.pose.tolist(), c.lens) for c in read_cameras(Path(path))]
             mapped_with = _digest([mapped_with, cameras])
@@ -229,20 +229,22 @@ class Run:
         if not (old and before.frame and mapped_with == formerly):
             return False
         # A mirrored photo has bent any model that holds it.
-        return not np.isin(update.index.photos.names, old[0].names)[update.mirrored].any()
+        return not np.isin(builder.index.photos.names, old[0].names)[builder.mirrored].any()
 
     def _have_photos_changed(
-        self, update: DatabaseUpdate, old: list[Model], kept: list[Model]
+        self, builder: DatabaseBuilder, old: list[Model], kept: list[Model]
     ) -> bool:
         """Since the `old` models were mapped, of which `kept` is what is left. It records them."""
-        formerly, now = self.record.mapped_from, _digest(sorted(update.database.names().items()))
+        formerly, now = self.record.mapped_from, _digest(sorted(builder.database.names().items()))
         self.record = replace(self.record, mapped_from=now)
         if formerly:
             return now != formerly
-        return update.added > 0 or [model.names for model in old] != [model.names for model in kept]
+        return builder.added > 0 or [model.names for model in old] != [
+            model.names for model in kept
+        ]
 
     def _grown(self, modelling: Modelling, old: list[Model], kept: list[Model]) -> list[Model]:
-        keys, record = modelling.update.index.photos.facts["key"], self.record
+        keys, record = modelling.builder.index.photos.facts["key"], self.record
         new = ~np.isin(keys, [b"", *self.had.values()])
         lost = np.isin(keys, [self.had.get(name, b"") for model in old for name in model.names])
         verdicts = record.verdicts or [record.verdict] * len(old)
@@ -253,7 +255,7 @@ class Run:
         self, modelling: Modelling, models: list[Model], old: list[Model]
     ) -> tuple[list[Model], dict[int, int]]:
         """As `Mapped` has the models and their successors."""
-        index = modelling.update.index
+        index = modelling.builder.index
         keys = dict(zip(index.photos.names, index.photos.facts["key"].tolist(), strict=True))
         return keep_numbers(
             models,
@@ -266,11 +268,11 @@ class Run:
         self, modelling: Modelling, models: list[Model], old: list[Model], unmoved: list[Model]
     ) -> list[tuple[Model, Frame]]:
         """A model with the cameras of one that is `unmoved` is in its frame already."""
-        update, frames, rig = modelling.update, self.record.frames(len(old)), modelling.rig
-        anchors, placed = self._anchors(update, old, frames), list[tuple[Model, Frame]]()
+        builder, frames, rig = modelling.builder, self.record.frames(len(old)), modelling.rig
+        anchors, placed = self._anchors(builder, old, frames), list[tuple[Model, Frame]]()
         rig_has_units = bool(rig and np.nansum(np.abs(rig.poses[:, :3, 3])))
         for model in models:
-            facts = facts_of(update, model)
+            facts = facts_of(builder, model)
             if any(np.isin(own.images, model.images).all() for own in unmoved):
                 frame = Frame(**frames[_number_of(model, old)])
                 placed.append((model, measured(frame, model, facts)))
@@ -283,10 +285,10 @@ class Run:
         return placed
 
     def _anchors(
-        self, update: DatabaseUpdate, old: list[Model], frames: list[dict[str, Any]]
+        self, builder: DatabaseBuilder, old: list[Model], frames: list[dict[str, Any]]
     ) -> list[Anchor]:
         """The last models that were not bad, unless the project starts afresh."""
-        previous, now = self.record.previous, update.database.names()
+        previous, now = self.record.previous, builder.database.names()
         if frames[0] and self.record.verdict == BAD:
             old = self._load(PREVIOUS)[:1] if previous.get("verdict", BAD) != BAD else []
             frames = [previous.get("frame", {})]

@@ -20,13 +20,13 @@ from pairpick.runtime.gpu import find_device
 from pairpick.runtime.helper import Helper
 from pairpick.runtime.outputs import scratch_folder
 from pairpick.runtime.workers import start_workers
-from pairpick.sfm.colmap.arrays import load_model, save_model
-from pairpick.sfm.colmap.mapper import Job, triangulate
-from pairpick.sfm.colmap.writing import write_database
-from pairpick.sfm.geometry.model import Model, Similarity
+from pairpick.sfm.backend.arrays import load_model, save_model
+from pairpick.sfm.backend.mapper import Job, triangulate
+from pairpick.sfm.backend.writing import write_database
 from pairpick.sfm.mapping.points import add_points
+from pairpick.sfm.matching.database_builder import DatabaseBuilder
 from pairpick.sfm.matching.matcher import Matcher, feature_settings
-from pairpick.sfm.matching.update import DatabaseUpdate
+from pairpick.sfm.models.model import Model, Similarity
 from pairpick.sfm.project.layout import DATABASE, SPARSE
 from pairpick.store.catalog import Index
 
@@ -56,10 +56,10 @@ def with_own_points(
             with start_workers(photos=len(cameras)) as workers, write_database(path) as database:
                 matcher = Matcher(workers, find_device(device), None)
                 options = MatchOptions(cameras="single")
-                update = DatabaseUpdate(
+                builder = DatabaseBuilder(
                     database, path, index, matcher, options, None, colmap, progress
                 )
-                found = _triangulated(update, cameras.moved(Similarity(1, np.eye(3), -middle)))
+                found = _triangulated(builder, cameras.moved(Similarity(1, np.eye(3), -middle)))
             with scratch_folder(folder / SPARSE) as scratch:
                 colmap.call(save_model, found, path, scratch / SPARSE)
                 (scratch / SPARSE).rename(folder / SPARSE)
@@ -90,9 +90,9 @@ def _for_photos(given: Model, index: Index) -> Model:
     )
 
 
-def _triangulated(update: DatabaseUpdate, model: Model) -> Model:
-    update.add_photos(own=True)
-    database, names = update.database, update.index.photos.names
+def _triangulated(builder: DatabaseBuilder, model: Model) -> Model:
+    builder.add_photos(own=True)
+    database, names = builder.database, builder.index.photos.names
     model = model.only(np.isin(model.names, list(ids := database.ids())))
     keys = {key: database.add_camera(camera) for key, camera in model.cameras.items()}
     model = replace(
@@ -104,17 +104,19 @@ def _triangulated(update: DatabaseUpdate, model: Model) -> Model:
     for image, key in zip(model.images.tolist(), model.camera_of.tolist(), strict=True):
         database.set_camera(image, key)
     database.remove_images(())  # for the cameras that `add_photos` guessed
-    known = update.outcomes()
+    known = builder.tried_pairs()
     # The cameras are known, so a pair of look-alikes can fold nothing.
     choice = PairOptions(k=PAIRS, keep_look_alikes=True)
-    chosen = select_pairs(update.index, choice, known.present).pairs
-    pairs = database.pair_ids(names, update.try_pairs(Edges(chosen.a, chosen.b), known).verified)
-    job = Job(update.project, pairs, len(model), 0, update.pixel(known.present), cameras_held=True)
+    chosen = select_pairs(builder.index, choice, known.present).pairs
+    pairs = database.pair_ids(names, builder.try_pairs(Edges(chosen.a, chosen.b), known).verified)
+    job = Job(
+        builder.project, pairs, len(model), 0, builder.pixel(known.present), cameras_held=True
+    )
     if not pairs or not len(
-        (model := update.colmap.call(triangulate, job, model, [], None)).points
+        (model := builder.colmap.call(triangulate, job, model, [], None)).points
     ):
         raise PairpickError(
             "No point is seen by two of the model's cameras. They must be poses from world to "
             "camera, of photos that overlap and were taken some way apart."
         )
-    return add_points(update, job, model)
+    return add_points(builder, job, model)

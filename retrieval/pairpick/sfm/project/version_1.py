@@ -10,7 +10,7 @@ from typing import Any
 
 from pairpick.colmap.database import origins_in
 from pairpick.colmap.model import MODEL_FILES
-from pairpick.sfm.colmap.writing import Writer
+from pairpick.sfm.backend.writing import Writer
 from pairpick.sfm.matching.cameras import LENS, Lens
 from pairpick.sfm.matching.matcher import feature_settings
 from pairpick.sfm.project.layout import DATABASE, INDEX, REPORT, SPARSE, SPLAT, model_files

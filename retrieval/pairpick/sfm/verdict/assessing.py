@@ -13,22 +13,23 @@ from pairpick.core.edges import Edges, components, decode, encode
 from pairpick.core.errors import count
 from pairpick.core.options import MatchOptions, PairOptions
 from pairpick.core.results import BAD, DOUBTFUL, JOIN_VISITS, Frame, Reason, Skipped
-from pairpick.geometry.verifying import Kind
-from pairpick.judging.graph import Finding
+from pairpick.disambiguation.graph import Finding
+from pairpick.geometry.verifying import TwoViewConfig
 from pairpick.pairs.rules import Rules
 from pairpick.pairs.selection import same_places
-from pairpick.photos import exif, held
+from pairpick.photos import exif
 from pairpick.photos.orientation import MIRRORED, UNMIRROR
-from pairpick.sfm.colmap.outcomes import Outcomes
-from pairpick.sfm.geometry.frame import Facts, Fit, find_frame
-from pairpick.sfm.geometry.model import Model, Similarity, model_numbers
+from pairpick.sfm.backend.tried_pairs import TriedPairs
 from pairpick.sfm.matching.cameras import LENS, Lens
+from pairpick.sfm.matching.database_builder import DatabaseBuilder
 from pairpick.sfm.matching.lenses import stated_focals
-from pairpick.sfm.matching.matched import Matched
 from pairpick.sfm.matching.matcher import FEATURES
+from pairpick.sfm.matching.pair_matching import PairMatching
 from pairpick.sfm.matching.suspects import Suspects
-from pairpick.sfm.matching.update import DatabaseUpdate
 from pairpick.sfm.matching.views import matched_views, pixel_of
+from pairpick.sfm.models import sensor_tags
+from pairpick.sfm.models.frame import Facts, Fit, find_frame
+from pairpick.sfm.models.model import Model, Similarity, model_numbers
 from pairpick.sfm.verdict.checks import Assessment, worst_first
 from pairpick.sfm.verdict.measures import Pairs
 from pairpick.store.catalog import Index
@@ -56,14 +57,14 @@ def photos_of(index: Index, model: Model) -> Array:
     return np.array([number[name] for name in model.names])
 
 
-def facts_of(update: DatabaseUpdate, model: Model) -> Facts:
-    photos = photos_of(update.index, model)
-    tags, stored = [update.tags[photo] for photo in photos], update.index.photos.facts[photos]
+def facts_of(builder: DatabaseBuilder, model: Model) -> Facts:
+    photos = photos_of(builder.index, model)
+    tags, stored = [builder.tags[photo] for photo in photos], builder.index.photos.facts[photos]
     return Facts(
         stored["orientation"],
-        np.array([held.down(found) for found in tags]),
+        np.array([sensor_tags.down(found) for found in tags]),
         np.column_stack([stored["position"], [exif.altitude(found) for found in tags]]),
-        np.array([held.gps_error(found) for found in tags]),
+        np.array([sensor_tags.gps_error(found) for found in tags]),
     )
 
 
@@ -81,36 +82,36 @@ def limiting_flags(options: MatchOptions, pairs: PairOptions) -> str:
 
 
 def _pairs_in(
-    model: Model, database: Database, names: Sequence[str], outcomes: Outcomes
-) -> tuple[Pairs, Outcomes]:
+    model: Model, database: Database, names: Sequence[str], tried_pairs: TriedPairs
+) -> tuple[Pairs, TriedPairs]:
     """The verified pairs among its photos, with nothing known of their order or their overlap."""
-    row_of, (a, b) = model.rows_of(names), decode(outcomes.codes)
-    inside = (np.minimum(row_of[a], row_of[b]) >= 0) & (outcomes.inliers > 0)
-    own, unknown = outcomes.only(outcomes.codes[inside]), np.zeros(inside.sum(), bool)
+    row_of, (a, b) = model.rows_of(names), decode(tried_pairs.codes)
+    inside = (np.minimum(row_of[a], row_of[b]) >= 0) & (tried_pairs.inliers > 0)
+    own, unknown = tried_pairs.only(tried_pairs.codes[inside]), np.zeros(inside.sum(), bool)
     edges, views = Edges(row_of[a[inside]], row_of[b[inside]]), matched_views(database, names, own)
-    turns = own.kinds == Kind.TURN
+    turns = own.kinds == TwoViewConfig.TURN
     return Pairs(edges, own.inliers, turns, unknown, unknown, own.matches, views), own
 
 
-def assess(matched: Matched, model: Model, flags: str) -> Assessment:
+def assess(matching: PairMatching, model: Model, flags: str) -> Assessment:
     """Against the pairs that the mapper was given."""
-    update, index = matched.update, matched.update.index
-    pairs, own = _pairs_in(model, update.database, index.photos.names, matched.sound())
+    builder, index = matching.builder, matching.builder.index
+    pairs, own = _pairs_in(model, builder.database, index.photos.names, matching.sound())
     pairs = pairs._replace(
         next_shot=index.shots_apart(own.verified) == 1,
-        in_part=np.isin(own.codes, matched.suspects.only_in_part),
+        in_part=np.isin(own.codes, matching.suspects.only_in_part),
     )
-    fit, pixel = find_frame(model, facts_of(update, model)), update.pixel(photos_of(index, model))
-    return Assessment(model, pairs, fit, pixel, stated_focals(update, model), flags)
+    fit, pixel = find_frame(model, facts_of(builder, model)), builder.pixel(photos_of(index, model))
+    return Assessment(model, pairs, fit, pixel, stated_focals(builder, model), flags)
 
 
 def reasons_by_database(
-    model: Model, database: Database, names: Sequence[str], outcomes: Outcomes
+    model: Model, database: Database, names: Sequence[str], tried_pairs: TriedPairs
 ) -> list[Reason]:
     """For a model of `map`, which knows no more of the photos than their database does."""
     used = {pair_id(pair.id_a, pair.id_b) for pair in database.geometries() if len(pair.inliers)}
-    given = np.isin(database.pair_ids(names, decode(outcomes.codes)), list(used))
-    pairs = _pairs_in(model, database, names, outcomes.only(outcomes.codes[given]))[0]
+    given = np.isin(database.pair_ids(names, decode(tried_pairs.codes)), list(used))
+    pairs = _pairs_in(model, database, names, tried_pairs.only(tried_pairs.codes[given]))[0]
     pixel = float(np.median([pixel_of(camera) for camera in model.cameras.values()]))
     unframed = Fit(Similarity(1.0, np.eye(3), np.zeros(3)))
     reasons = list(Assessment(model, pairs, unframed, pixel, np.zeros(len(model))).reasons())
@@ -121,9 +122,9 @@ def reasons_by_database(
     return worst_first([replace(reason, remedy=TRY_RECONSTRUCT) for reason in reasons])
 
 
-def chosen_cameras(update: DatabaseUpdate, model: Model) -> list[str]:
+def chosen_cameras(builder: DatabaseBuilder, model: Model) -> list[str]:
     """A sentence for each kind of camera in the model."""
-    lenses = update.database.notes(LENS)
+    lenses = builder.database.notes(LENS)
     kinds = Counter((model.cameras[c].model, lenses.get(c)) for c in model.camera_of.tolist())
     return [
         f"{name} for {count(photos, 'photo')}" + (f", {Lens[lens].value}" if lens else "")
@@ -131,12 +132,12 @@ def chosen_cameras(update: DatabaseUpdate, model: Model) -> list[str]:
     ]
 
 
-def wrong_flags(update: DatabaseUpdate, zooming: Sequence[str]) -> Iterator[Reason]:
+def wrong_flags(builder: DatabaseBuilder, zooming: Sequence[str]) -> Iterator[Reason]:
     """`zooming` names the photos that a flag keeps in one camera, though their lens zooms."""
     lenses, camera_of, ids = (
-        update.database.notes(LENS),
-        update.database.camera_ids(),
-        update.database.ids(),
+        builder.database.notes(LENS),
+        builder.database.camera_ids(),
+        builder.database.ids(),
     )
     for lens, what in ((Lens.GIVEN_FOR_FISHEYE, "fisheye"), (Lens.GIVEN_FOR_PANORAMA, "panorama")):
         if names := [name for name in sorted(ids) if lenses.get(camera_of[ids[name]]) == lens.name]:
@@ -182,11 +183,11 @@ def on_growth(fit: Fit, frame: Frame) -> Iterator[Reason]:
         yield Reason("grown", DOUBTFUL, text, "Run again with --remap.", [])
 
 
-def without_model(outcomes: Outcomes, flags: str, remedy: str = "Add such photos.") -> Reason:
-    text = f"No model could be made of the {count(int(outcomes.present.sum()), 'photo')}"
+def without_model(tried_pairs: TriedPairs, flags: str, remedy: str = "Add such photos.") -> Reason:
+    text = f"No model could be made of the {count(int(tried_pairs.present.sum()), 'photo')}"
     if flags:
         return Reason("no model", BAD, f"{text}.", f"Run again without {flags}.", [])
-    if np.sum(outcomes.kinds == Kind.TURN) > len(outcomes.verified.a) / 2:
+    if np.sum(tried_pairs.kinds == TwoViewConfig.TURN) > len(tried_pairs.verified.a) / 2:
         text += ": the camera only turned on the spot, so there is no depth."
         return Reason("depth", BAD, text, "Take photos from spots further apart.", [])
     text += ": it takes three or more that overlap well, taken from different spots."
@@ -196,15 +197,15 @@ def without_model(outcomes: Outcomes, flags: str, remedy: str = "Add such photos
 def left_out(
     index: Index,
     mirrored: Array,
-    outcomes: Outcomes,
+    tried_pairs: TriedPairs,
     rules: Rules,
     models: Sequence[Model],
     scenes: Array,
 ) -> list[Skipped]:
     """Every photo that is not in the largest model of its scene, and why."""
     names, number = index.photos.names, model_numbers(models, index.photos.names)
-    partners = np.bincount(np.concatenate(outcomes.verified), minlength=len(names))
-    groups, everyone = outcomes.groups(), np.arange(len(names))
+    partners = np.bincount(np.concatenate(tried_pairs.verified), minlength=len(names))
+    groups, everyone = tried_pairs.groups(), np.arange(len(names))
     main = set(groups[number >= 0].tolist())
     first = {
         scenes[photos_of(index, model)[0]]: n for n, model in reversed(list(enumerate(models)))
@@ -212,13 +213,15 @@ def left_out(
     # Models of one scene that no verified pair joins, and yet whose photos overlap.
     visits = same_places(index, number, rules.denied)
     # Those that a denied pair would join to the largest model of their scene.
-    piece = components(decode(np.setdiff1d(encode(*outcomes.verified), rules.denied)), len(names))
+    piece = components(
+        decode(np.setdiff1d(encode(*tried_pairs.verified), rules.denied)), len(names)
+    )
     ends = np.hstack([denied := decode(rules.denied), denied[::-1]])
     mains = np.isin(number, list(first.values()))
     parted = np.isin(piece, piece[ends[0, mains[ends[1]]]]) & ~np.isin(piece, piece[mains])
 
     def why(photo: int) -> str:
-        if parted[photo] and outcomes.present[photo]:
+        if parted[photo] and tried_pairs.present[photo]:
             return (
                 f"in the smaller model {number[photo]}, {PARTED}" if number[photo] > 0 else PARTED
             )
@@ -227,7 +230,7 @@ def left_out(
             if any({largest, number[photo]} <= set(own) for own in visits):
                 return f"in the smaller model {number[photo]}{ONE_PLACE}"
             return f"in the smaller model {number[photo]}"
-        if not outcomes.present[photo]:
+        if not tried_pairs.present[photo]:
             return MIRRORED if mirrored[photo] else UNREAD
         if index.photos.facts["blank"][photo]:
             return BLANK

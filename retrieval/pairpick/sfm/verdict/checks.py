@@ -10,8 +10,8 @@ from pairpick.core.edges import Edges
 from pairpick.core.errors import count
 from pairpick.core.results import BAD, DOUBTFUL, GOOD, Reason
 from pairpick.geometry.cameras import PERSPECTIVE
-from pairpick.sfm.geometry.frame import Fit
-from pairpick.sfm.geometry.model import WEAK, Model
+from pairpick.sfm.models.frame import Fit
+from pairpick.sfm.models.model import WEAK, Model
 from pairpick.sfm.verdict import measures
 from pairpick.sfm.verdict.measures import Pairs
 from pairpick_index import Array

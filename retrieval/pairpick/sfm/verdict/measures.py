@@ -8,7 +8,7 @@ import numpy as np
 from pairpick.core.edges import Edges
 from pairpick.geometry.poses import angles_between
 from pairpick.geometry.verifying import View
-from pairpick.sfm.geometry.model import Model
+from pairpick.sfm.models.model import Model
 from pairpick_index import Array
 
 TESTED = 4  # matches of a pair must have a point of the model, for it to say anything of the pair

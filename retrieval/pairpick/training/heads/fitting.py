@@ -25,9 +25,9 @@ from pairpick.training.heads.head import (
     branch,
     summaries,
 )
-from pairpick.training.networks import pretrained
-from pairpick.training.scenes import Scene, Source, load_scene
-from pairpick.training.warps import random_window, relit, view_through
+from pairpick.training.heads.warps import random_window, relit, view_through
+from pairpick.training.paper.networks import pretrained
+from pairpick.training.scenes import Scene, SceneSource, load_scene
 from pairpick_index import Array
 
 SOURCE_SIDE = 384  # pixels; crops are cut from this, so that small ones keep some detail
@@ -41,13 +41,13 @@ SMALLEST_WINDOW, LARGEST_WINDOW = 0.35, 0.85  # of the photo's side
 SMALLEST_BOX = 0.1  # of a crop's area; a sliver is neither an overlap nor the lack of one
 
 
-class Examples(NamedTuple):
+class BoxExamples(NamedTuple):
     summaries: Tensor  # (pairs, 2, CHANNELS, GRID, GRID)
     boxes: Tensor  # (pairs, 2, 4), NaN for photos that don't overlap
 
 
-def joined(parts: Sequence[Examples]) -> Examples:
-    return Examples(*map(torch.cat, zip(*parts, strict=True)))
+def joined(parts: Sequence[BoxExamples]) -> BoxExamples:
+    return BoxExamples(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def starting_network(weights: Sequence[Path], device: str) -> OverlapNetwork:
@@ -55,13 +55,13 @@ def starting_network(weights: Sequence[Path], device: str) -> OverlapNetwork:
     return OverlapNetwork(branch(resnet), BoxHead()).to(choose_device(device)).eval()
 
 
-def _examples(maps_a: Tensor, maps_b: Tensor, boxes: Array) -> Examples:
-    return Examples(summaries(maps_a, maps_b), maps_a.new_tensor(boxes))
+def _examples(maps_a: Tensor, maps_b: Tensor, boxes: Array) -> BoxExamples:
+    return BoxExamples(summaries(maps_a, maps_b), maps_a.new_tensor(boxes))
 
 
 def warped_examples(
     network: OverlapNetwork, scene: Scene, count: int, random: np.random.Generator
-) -> Examples:
+) -> BoxExamples:
     photos = np.resize(random.permutation(np.flatnonzero(scene.readable)), count)
     parts = []
     for batch in np.array_split(photos, 1 + count // AT_ONCE):
@@ -77,7 +77,7 @@ def warped_examples(
 
 def real_examples(
     network: OverlapNetwork, scene: Scene, most: int, random: np.random.Generator
-) -> list[Examples]:
+) -> list[BoxExamples]:
     """Pairs with boxes, and some that the labels leave out. Empty if the labels have no boxes."""
     if scene.labels is None:
         return []
@@ -105,7 +105,7 @@ def mirrored(summary: Tensor, boxes: Tensor, axis: int) -> tuple[Tensor, Tensor]
 
 
 def fit_head(
-    examples: Examples, loss: str, epochs: int, seed: int, tell: Callable[[str], None]
+    examples: BoxExamples, loss: str, epochs: int, seed: int, tell: Callable[[str], None]
 ) -> BoxHead:
     torch.manual_seed(seed)
     inputs, targets = (column.flatten(0, 1) for column in examples)
@@ -137,12 +137,12 @@ def fit_head(
 
 def gather_examples(
     network: OverlapNetwork,
-    sources: Sequence[Source],
+    sources: Sequence[SceneSource],
     pairs: int,
     seed: int,
     progress: Progress,
     tell: Callable[[str], None],
-) -> Examples:
+) -> BoxExamples:
     """Of each scene, `pairs` warped pairs and up to as many real ones."""
     random, parts = np.random.default_rng(seed), []
     for source in sources:

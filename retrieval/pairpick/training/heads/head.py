@@ -14,8 +14,8 @@ from pairpick.embedding.networks import SIDE
 from pairpick.evaluation.giou import ordered
 from pairpick.photos.boxes import Estimate
 from pairpick.photos.features import resized
-from pairpick.training.checkpoints import fill, write_tensors
-from pairpick.training.networks import TorchNetwork, as_images, empty_trunk
+from pairpick.training.paper.checkpoints import fill, write_tensors
+from pairpick.training.paper.networks import TorchNetwork, as_images, empty_trunk
 from pairpick_index import Array
 
 TRUNK = "resnet18"

@@ -1,0 +1,1 @@
+"""From a video file to its sharp, well-spaced frames, with their GPS positions."""
