@@ -20,8 +20,10 @@ OUTPUTS = {"output", "report", "sheet", "draw", "look_alikes", "safe_names", "wr
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
-    """Refuses arguments of the wrong type by name, keeps the function's outputs off its inputs,
-    and leaves no helper process behind.
+    """Wraps a public function.
+
+    The wrapper refuses arguments of the wrong type by name, stops the function from writing over
+    its inputs, and leaves no helper process behind.
     """
     signature = inspect.signature(function)
 

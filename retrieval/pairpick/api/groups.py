@@ -73,8 +73,9 @@ def write_groups(
     prefix: str = "",
     strip_prefix: str = "",
 ) -> Groups:
-    """Write each group's photos and pairs into a folder: those expected, or else those that a
-    COLMAP `project` verified.
+    """Write each group's photos and pairs into a folder.
+
+    The pairs are those that a COLMAP `project` verified, or without one, those expected to verify.
     """
     from pairpick.core.edges import Edges, encode
     from pairpick.pairs.groups import write_group_files

@@ -42,7 +42,8 @@ def build_index(
 ) -> IndexInfo:
     """Make the index of a photo folder, or of several folders and files; or bring it up to date.
 
-    An index remembers each option that is left at its default here, unless `reset` names it.
+    An option that is left at its default here takes the value that the index remembers, unless
+    `reset` names it.
     """
     options = with_remembered(options, Path(index), as_paths(images), reset)
     if options.overwrite and empty_index(as_paths(images), Path(index)):
@@ -77,7 +78,7 @@ def info(index: PathName) -> IndexInfo:
 
 
 def _summary(manifest: Manifest) -> IndexInfo:
-    """As if the index had no photos."""
+    """Returns what the manifest alone says, as if the index had no photos."""
     return IndexInfo(
         images=0,
         folder=manifest.images,
@@ -183,7 +184,8 @@ def write_pairs(
     updated = update_index(given, folder, build, progress, named, vet=vet, quick=quick)
     note_pair_list(folder, flags := list_flags(output, options, pairs))
     opened = read_index(folder)
-    if page:  # first, since it can show names that the list's format can't hold
+    # The report goes first, since it can show names that the list's format can't hold.
+    if page:
         from pairpick.report.contents import Topic
         from pairpick.report.page import write_page
 

@@ -43,7 +43,7 @@ def localise(
     *,
     progress: Progress = silent,
 ) -> Answers:
-    """As `query`, with all that the command does: a pair list, a sheet, and what is unmatched."""
+    """As `query`, but it can also write a pair list or a sheet, and says what is unmatched."""
     options, paths = options or QueryOptions(), as_paths(photos)
     output, sheet = optional_path(options.output), optional_path(options.sheet)
     if not paths and (output or options.only_registered):
@@ -159,7 +159,7 @@ class OpenIndex:
             return self._loaded
 
     def answer(self, photos: Any, **changes: Unpack[Asking]) -> Answers:
-        """As `query`, and which photos are `unmatched`, and which `skipped` as unreadable."""
+        """As `query`, but also says which photos are `unmatched`, or `skipped` as unreadable."""
         from pairpick.photos.query_inputs import listed
 
         for name in changes:
@@ -167,7 +167,7 @@ class OpenIndex:
         stated: dict[str, Any] = {name: own for name, own in changes.items() if own is not None}
         options, given = replace(self._options, **stated), listed(photos)
         while True:
-            with suppress(RebuiltIndex):  # in mid-query
+            with suppress(RebuiltIndex):  # if the index is rebuilt in mid-query, ask again
                 answerer = (loaded := self._current()).answerer
                 if options.min_chance and not answerer.index.manifest.rerank:
                     answerer.index.require_chances()

@@ -60,10 +60,10 @@ def reconstruct(
     reset: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Reconstruction:
-    """From photo folders and videos to COLMAP models in the project `output`.
+    """Reconstruct COLMAP models from photo folders and videos, in the project `output`.
 
-    A project remembers its inputs, so they may be `[]`. It also remembers each setting that is
-    left at its default here, unless `reset` has that setting's name.
+    A project remembers its inputs, so they may be `[]`. A setting that is left at its default here
+    takes the value that the project remembers, unless `reset` names it.
     """
     from pairpick.report.project import write_project_page
     from pairpick.sfm.backend.cameras import require_camera
@@ -235,7 +235,8 @@ def match(
             builder.add_photos(regroup=camera_is_given(options) or options.cameras != "auto")
             settle_lenses(builder, users=True)
             tried_pairs = (matching := PairMatching(builder, pairs)).tried_pairs
-            if earlier:  # a new camera or new features cost the database none of its pairs
+            # Match the earlier pairs again, so that a new camera or new features lose none of them.
+            if earlier:
                 lasting = tried_pairs.present[earlier.a] & tried_pairs.present[earlier.b]
                 tried_pairs = builder.try_pairs(earlier.take(lasting), tried_pairs)
             matching.match(tried_pairs)

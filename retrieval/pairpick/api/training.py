@@ -162,7 +162,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Measure indexes against a label file, into a folder. Returns what `metrics.json` holds.
 
-    For `queries`, the truth may instead be the photos `within` so many frames, or metres.
+    For `queries`, the true photos may instead be those up to `within` frames away, or up to
+    `within_metres` metres.
     """
     from pairpick.evaluation.evaluating import write_evaluation
     from pairpick.evaluation.truth import Truth

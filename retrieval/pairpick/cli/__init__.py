@@ -38,7 +38,10 @@ for module in (pairs, querying, reconstruction, training):
 
 
 def run(arguments: list[str]) -> int:
-    """The exit status. Whatever the user can put right is one line on stderr."""
+    """Runs a command, and returns its exit status.
+
+    Any error that the user can put right is shown as one line on stderr.
+    """
     try:
         with warnings_shown():
             return int(cli.main(arguments, prog_name="pairpick", standalone_mode=False) or 0)

@@ -32,11 +32,12 @@ from pairpick.core.results import (
 from pairpick.runtime.commands import quoted
 
 LOG_SECONDS = 30.0
-SHOWN_FILES = 10  # one a line; `info --json` and the report have them all
+# The most files that are listed, one a line. `info --json` and the report have them all.
+SHOWN_FILES = 10
 
 
 def printable(text: str) -> str:
-    """A file name must not be able to steer the terminal."""
+    """Escapes control characters, so that a file name can't steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\udc80-\udcff]", lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -48,7 +49,7 @@ def say(text: str, err: bool = True) -> None:
 
 @contextmanager
 def warnings_shown() -> Iterator[None]:
-    """pairpick's own as one plain line each."""
+    """Shows each of pairpick's own warnings as one plain line."""
 
     def show(message: Warning | str, category: type[Warning], *more: Any, **named: Any) -> None:
         if category is PairpickWarning:
@@ -62,12 +63,16 @@ def warnings_shown() -> Iterator[None]:
 
 
 class _Log:
-    """A stage's time is that which leads up to its reports, over all its rounds."""
+    """Reports progress as lines of a log, and times each stage.
+
+    The time since the last call is charged to the stage that calls, and summed over all its rounds.
+    """
 
     def __init__(self) -> None:
         self.spent: dict[str, float] = {}
         self._said = self._last = time.monotonic()
-        self._began = "", self._last, 0  # the present stage, and when and where it began
+        # The present stage, and the time and the count at which it began.
+        self._began = "", self._last, 0
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         now, name = time.monotonic(), stage.partition(", round")[0]
@@ -82,7 +87,10 @@ class _Log:
 
 @contextmanager
 def progress_display() -> Iterator[Progress]:
-    """Bars on a terminal. In a log, a line now and then; and at the end, one for each stage."""
+    """Shows progress as bars on a terminal.
+
+    In a log it writes a line now and then, and at the end one line for each stage.
+    """
     console = Console(stderr=True)
     if not console.is_terminal or click.get_current_context().meta["quiet"]:
         yield (log := _Log())
@@ -191,7 +199,7 @@ def show_groups(
 
 
 def show_places(same_place: list[list[int]], groups: int, compared: bool) -> None:
-    """Only an index whose patches were `compared` knows whether two groups show one place."""
+    """Says which groups show one place. Only an index whose patches were `compared` knows that."""
     for numbers in same_place[:SHOWN_FILES]:
         named = listing(number + 1 for number in numbers)
         say(f"One place, which SIFT can't join: groups {named}. {JOIN_VISITS}")

@@ -22,7 +22,11 @@ COUNT = click.IntRange(min=1)
 
 
 def forgotten(given: dict[str, Any], *kinds: Any) -> list[str]:
-    """What `--reset` names; and the options that were typed, since one may be its default."""
+    """Returns the options whose remembered values are to be dropped.
+
+    They are those that `--reset` names, and those that were typed, since a typed value may equal
+    the default.
+    """
     source = click.get_current_context().get_parameter_source
     names = {field.name for kind in kinds for field in fields(kind)} or given.keys() - {"reset"}
     typed = [name for name in names - {ADDS_UP} if source(name) == ParameterSource.COMMANDLINE]

@@ -1,4 +1,4 @@
-"""From photos to pairs: build-index, export, pairs, info, report and demo."""
+"""From photos to pairs: build-index, export, pairs, info, report, groups and demo."""
 
 import json
 from dataclasses import asdict
@@ -117,7 +117,7 @@ def info(index: Path, as_json: bool) -> None:
     found = pairpick.info(index)
     if as_json:
         fields = asdict(found)
-        for name in ("described", "completed", "changes", "verdict"):  # those are a build's
+        for name in ("described", "completed", "changes", "verdict"):  # only a build fills these in
             del fields[name]
         click.echo(json.dumps(fields))
     else:

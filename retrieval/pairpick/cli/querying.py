@@ -70,7 +70,10 @@ def query(index: Path, photos: tuple[Path, ...], as_json: bool, **given: Any) ->
 
 
 def _serve(index: Path, options: QueryOptions, as_json: bool) -> None:
-    """An empty line ends each answer, so that a program knows when to stop reading."""
+    """Answers the paths on stdin, one a line.
+
+    An empty line ends each answer, so that a program knows when to stop reading.
+    """
     with pairpick.open_index(index, options) as opened:
         for line in filter(None, (line.rstrip(b"\r\n") for line in sys.stdin.buffer)):
             try:

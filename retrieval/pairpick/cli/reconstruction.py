@@ -1,4 +1,4 @@
-"""Towards a model: reconstruct, frames, match, repair and map."""
+"""Towards a model: reconstruct, frames, match, repair, restore and map."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Ground truth, training and measuring: labels, train, train-overlap and evaluate."""
+"""Ground truth, training and measuring: labels, train, train-overlap, save-model and evaluate."""
 
 from dataclasses import fields
 from pathlib import Path

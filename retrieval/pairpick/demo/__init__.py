@@ -1,4 +1,4 @@
 """A scene that the package renders itself, with known overlaps.
 
-May import the layers from `reconstruction` down.
+May import the layers from `sfm` down.
 """

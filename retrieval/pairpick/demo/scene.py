@@ -15,8 +15,9 @@ from pairpick_index import Array
 HALF_WIDTH, HEIGHT = 5.0, 5.0  # metres; the courtyard is square
 TEXTURE_SIDE = 1024
 SIZE, FOCAL = (640, 480), 560.0  # pixels
-FRAMES_A_SECOND = 4  # of the video; each takes a photo's time to render
-MIN_OVERLAP = 0.1  # of both photos
+# The video's frame rate. Each frame takes as long to render as a photo.
+FRAMES_A_SECOND = 4
+MIN_OVERLAP = 0.1  # the share of each photo that the other must see, for a true pair
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class RenderCamera:
         return self.centre + rays * ((bounds - self.centre) / rays).min(-1, keepdims=True)
 
     def sees(self, points: Array) -> Array:
-        """The courtyard is convex, so nothing is ever hidden."""
+        """Marks the points inside the frame. The courtyard is convex, so nothing is ever hidden."""
         x, y, z = np.moveaxis((points - self.centre) @ self.rotation, -1, 0)
         return (abs(x) * self.focal < z * SIZE[0] / 2) & (abs(y) * self.focal < z * SIZE[1] / 2)
 
@@ -75,7 +76,7 @@ def photograph(camera: RenderCamera, murals: Array) -> Array:
 
 
 def _film(path: Path, murals: Array) -> None:
-    """A sixth of the way round, nearer to the middle than the photos were taken."""
+    """Films a sixth of the way round, nearer to the middle than the photos were taken."""
     with writing(path) as file, av.open(file, "w", "mp4") as container:
         stream = container.add_stream("mpeg4", FRAMES_A_SECOND, bit_rate=4_000_000)
         stream.width, stream.height = SIZE
@@ -90,9 +91,9 @@ def _film(path: Path, murals: Array) -> None:
 def render_scene(
     folder: Path, count: int = 48, seed: int = 0, keep: int | None = None, video: Path | None = None
 ) -> dict[tuple[str, str], float]:
-    """Write the photos. Returns the pairs that truly overlap, with the share that they do.
+    """Writes the photos. Returns the pairs that truly overlap, each with its share of overlap.
 
-    `keep` cuts the walk short after so many. `video` gets a clip of a later walk.
+    `keep` cuts the walk short after that many photos. A clip of a later walk is written to `video`.
     """
     random = np.random.default_rng(seed)
     murals = np.concatenate([paint(random) for _ in range(6)])

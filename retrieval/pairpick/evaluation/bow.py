@@ -27,12 +27,17 @@ from pairpick_index.kinds import cluster_centres
 from pairpick_index.search import search
 
 TOP = LabelOptions.top
-# Finer than an index's thumbnails, so that labels know more than what they judge.
+# Features are finer than an index's thumbnails have, so that the labels are better informed than
+# the index that they judge.
 AREA, FEATURES = CLOSER_AREA, CLOSER_FEATURES
-MAX_WORDS = 16_384  # more tell features apart better, and take longer to learn and assign
+# The largest vocabulary. More words tell features apart better, and take longer to learn and
+# assign.
+MAX_WORDS = 16_384
 PER_WORD = 30  # descriptors that train each word
-SAMPLE_PHOTOS = 250  # whose features train the vocabulary; it bounds the memory
-EPIPOLAR_PIXELS = 2.0  # looser admits lens distortion, and chance matches
+# How many photos' features train the vocabulary. This bounds the memory.
+SAMPLE_PHOTOS = 250
+# The RANSAC threshold. A looser one admits lens distortion, and chance matches too.
+EPIPOLAR_PIXELS = 2.0
 MIN_INLIERS = 19  # above COLMAP's 15, since a wrong positive harms more than a missed one
 
 
@@ -113,7 +118,8 @@ def weigh(counts: sparse.csr_array) -> sparse.csr_array:
     from sklearn.preprocessing import normalize
 
     holders = np.bincount(counts.indices, minlength=counts.shape[1])
-    # One photo more than there are, or of two photos every shared word would weigh nothing.
+    # Count one photo more than there are. Otherwise, with two photos, every shared word would weigh
+    # nothing.
     idf = np.log((counts.shape[0] + 1) / np.maximum(holders, 1))
     return sparse.csr_array(normalize(counts @ sparse.diags_array(idf)))
 
@@ -150,7 +156,7 @@ def _inliers(task: Task) -> Array:
 
 
 def verify(bank: Bank, edges: Edges, workers: Workers, progress: Progress) -> Array:
-    """Each pair's inliers to a fundamental matrix."""
+    """Returns each pair's number of RANSAC inliers to a fundamental matrix."""
     inliers: list[int] = []
     with one_thread_each():
         for counts in workers.map(_inliers, tasks(bank, edges, 32)):

@@ -8,7 +8,10 @@ _TINY = 1e-12  # keeps two empty boxes from dividing by zero
 
 
 def score_boxes(predicted: Array, true: Array) -> dict[str, float]:
-    """(pairs, 2, 4) each. A predicted box of NaNs is a miss, and scores IoU 0 and GIoU -1."""
+    """Scores boxes, given as (pairs, 2, 4) arrays.
+
+    A predicted box of NaNs is a miss, and scores IoU 0 and GIoU -1.
+    """
     corners = np.array([predicted, true], float).reshape(2, -1, 2, 2)  # side, box, corner, axis
     low, high = corners.min(2), corners.max(2)
     shared = (high.min(0) - low.max(0)).clip(min=0).prod(1)

@@ -14,7 +14,8 @@ from pairpick.evaluation.labels import Label
 from pairpick.geometry.verifying import MIN_INLIERS
 from pairpick_index import Array
 
-BOX_INLIERS = 50  # fewer say little about where the overlap ends
+# The inliers that a pair needs to get boxes. Fewer say little about where the overlap ends.
+BOX_INLIERS = 50
 
 
 def colmap_labels(project: Path, boxes: bool) -> list[Label]:

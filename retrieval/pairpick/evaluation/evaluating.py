@@ -34,7 +34,7 @@ def write_evaluation(
     queries: Path | None,
     progress: Progress,
 ) -> dict[str, Any]:
-    """The first index's metrics, with those of all under `indexes`."""
+    """Writes the evaluation. Returns the first index's metrics, with every index's in `indexes`."""
     indexes = [read_index(path) for path in paths]
     names = indexes[0].photos.names
     for path, index in zip(paths, indexes, strict=True):
@@ -86,7 +86,7 @@ def _write_scores(result: Measured, sample: Sample, path: Path) -> None:
 
 
 def _draw_hardest(result: Measured, sample: Sample, path: Path) -> None:
-    """The furthest matching pairs beside the nearest others: where wrong labels show."""
+    """Draws the furthest positives beside the nearest negatives, where wrong labels show."""
     photos, nearest = result.index.photos, np.argsort(result.distances, kind="stable")
 
     def cells(row: int, kind: str) -> list[Cell]:

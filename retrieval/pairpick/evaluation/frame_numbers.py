@@ -15,8 +15,8 @@ from pairpick_index import Array
 class _Series(NamedTuple):
     """Photos whose names differ only in their numbers."""
 
-    words: tuple[str, ...]  # what stands around the numbers
-    rows: list[int]  # the photos' places among all the names
+    words: tuple[str, ...]  # the text around the numbers
+    rows: list[int]  # the photos' indices among all the names
     numbers: Array  # (photos, numbers in a name)
 
     def varying(self) -> set[int]:
@@ -24,7 +24,7 @@ class _Series(NamedTuple):
 
 
 def frame_numbers(queries: Sequence[str], photos: Sequence[str]) -> tuple[Array, Array]:
-    """Of the queries and of the indexed photos; NaN for a name without a number."""
+    """Returns the frame numbers of the queries and of the indexed photos, or NaN for none."""
     # Each side is read apart, since a camera's or a day's number may differ between the two.
     found = _series(queries, 0) + _series(photos, len(queries))
     names = [*queries, *photos]
@@ -52,7 +52,10 @@ def _series(names: Sequence[str], first: int) -> list[_Series]:
 
 
 def _counting(series: _Series, among: list[_Series]) -> set[int]:
-    """The numbers that may count the frames. Where none varies, as in one name, others tell."""
+    """Returns which of the numbers in a series' names may be the frame number.
+
+    If none of them varies, as in a series of one name, other series decide.
+    """
     if len(series.words) == 2:
         return {0}
     same = {n for other in among if other.words == series.words for n in other.varying()}

@@ -9,13 +9,13 @@ _TINY = 1e-12  # keeps two empty boxes from dividing by zero
 
 
 def ordered(boxes: Tensor) -> Tensor:
-    """With the corners in order, so that a flipped prediction is still a box."""
+    """Puts each box's corners in order, so that a flipped prediction is still a box."""
     first, second = boxes[..., :2], boxes[..., 2:]
     return torch.cat([torch.minimum(first, second), torch.maximum(first, second)], dim=-1)
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
-    """Row by row; torchvision's `box_iou` would compare every box with every other."""
+    """Returns the IoU row by row. torchvision's `box_iou` would compare all pairs of boxes."""
     a, b = ordered(a), ordered(b)
     sides = torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])
     shared = sides.clamp(min=0).prod(-1)

@@ -1,4 +1,4 @@
-"""Label files, of `name name strength` and maybe two overlap boxes; and samples of them."""
+"""Reads, writes and samples label files: `name name strength`, and maybe two overlap boxes."""
 
 import math
 import re
@@ -18,15 +18,15 @@ from pairpick.runtime.outputs import write_lines
 from pairpick_index import Array
 
 Label = tuple[str, str, Sequence[float]]  # two names; the strength, then any boxes
-_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")  # or else a decimal comma
-_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #N/A or #REF! is none
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")  # a comma that may mark thousands, or decimals
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #N/A or #REF! is not a comment
 
 
 @dataclass(frozen=True)
 class Labels:
     """The matching pairs. Every other pair, listed with strength 0 or not at all, is a negative."""
 
-    codes: Array  # sorted
+    codes: Array  # sorted pair codes; see `core.edges.encode`
     boxes: Array  # (pairs, 2, 4) x0, y0, x1, y1 as stored, the lower-numbered photo's first; or NaN
 
 
@@ -70,7 +70,7 @@ def read_labels(path: Path, names: Sequence[str]) -> Labels:
 
 
 def read_query_labels(path: Path, queries: Sequence[str], photos: Sequence[str]) -> Edges:
-    """Of `query photo` lines: each matching pair's places in `queries` and in `photos`."""
+    """Reads `query photo` lines. Returns each matching pair's indices in `queries` and `photos`."""
     names = list(dict.fromkeys([*queries, *photos]))
     query_of, photo_of = ({name: n for n, name in enumerate(side)} for side in (queries, photos))
     pairs, one_sided = set(), list[int]()
@@ -139,7 +139,7 @@ class Sample(NamedTuple):
 def sample_negatives(
     positives: Array, photos: int, count: int, random: np.random.Generator
 ) -> Array:
-    """Codes of `count` other pairs, drawn by their place in the triangle of all pairs."""
+    """Draws the codes of `count` negative pairs, by their index in the triangle of all pairs."""
     starts = np.arange(photos) * np.arange(-1, photos - 1) // 2  # place of (0, b)
     a, b = decode(positives)
     taken = np.sort(starts[b] + a)

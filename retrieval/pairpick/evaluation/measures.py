@@ -24,7 +24,7 @@ BUDGETS = (1, 2, 3, 5, 7, 10, 15, 20, 25)  # pairs a photo
 class Measured:
     title: str
     index: Index
-    distances: Array  # of the sample's pairs
+    distances: Array  # the embedding distances of the sample's pairs
     unfitted: Array  # the same before the index's own fc7
     scores: Array
     metrics: dict[str, Any]
@@ -65,7 +65,7 @@ def measure(title: str, index: Index, sample: Sample, truth: Labels) -> Measured
 
 
 def _full_scores(index: Index, sample: Sample, distances: Array) -> Array:
-    """Pairs that were never nominated come after all candidates, in the embedding's order."""
+    """Returns each pair's score. Those never nominated rank after all candidates, by distance."""
     if not index.manifest.rerank:
         return -distances
     candidates, a, b = index.candidates, index.leaders[sample.a], index.leaders[sample.b]
@@ -75,7 +75,7 @@ def _full_scores(index: Index, sample: Sample, distances: Array) -> Array:
 
 
 def _recall_by_budget(index: Index, truth: Labels) -> list[dict[str, float]]:
-    """A smaller budget's list is the start of a larger one's."""
+    """Measures recall at every budget from one list, since a smaller budget's is a prefix."""
     chosen = select_pairs(index, PairOptions(k=BUDGETS[-1])).pairs
     found = np.r_[0, np.cumsum(np.isin(encode(chosen.a, chosen.b), truth.codes))]
     sizes = {k: min(k * len(index.photos), len(chosen)) for k in BUDGETS}

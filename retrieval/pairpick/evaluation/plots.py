@@ -17,7 +17,10 @@ TITLE_LENGTH = 32  # characters; a longer path would push the legend off the plo
 
 
 def _plain(text: str) -> str:
-    """Matplotlib would read `$` as mathematics, and hide a label that starts with `_`."""
+    """Shortens and escapes a label for Matplotlib.
+
+    It would read `$` as mathematics, and hide a label that starts with `_`.
+    """
     text = text if len(text) <= TITLE_LENGTH else f"…{text[1 - TITLE_LENGTH :]}"
     return " " + text.encode("utf-8", "replace").decode().replace("$", r"\$")
 

@@ -1,4 +1,4 @@
-"""Retrieval as papers measure it: recall@k, mean average precision, and whether chances hold."""
+"""Measures retrieval as papers do: recall@k, mean average precision, and calibration."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,10 +19,11 @@ from pairpick.ranking.query_ranker import Searchable
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-DEPTH = 10  # the largest k of recall@k, and the answers a query that enter the curves
-BANDS = 10  # of chance, in the calibration
+# The largest k of recall@k, and how many of each query's answers enter the curves.
+DEPTH = 10
+BANDS = 10  # bins of chance in the calibration plot
 
-TruePhotos = dict[str, set[str]]  # by query; empty for a stranger
+TruePhotos = dict[str, set[str]]  # by query; empty if its place is not in the index
 Rankings = dict[str, list[Match]]  # by query; best first
 
 
@@ -36,12 +37,16 @@ class Recalled(NamedTuple):
 def measure_recall(
     title: str, index: Index, queries: Path, truth: Truth, progress: Progress
 ) -> Recalled:
-    """A query without a true photo is a stranger, and one that can't be read is a miss."""
+    """Runs the queries against the index, and measures the answers.
+
+    A query without a true photo is a *stranger*. One that can't be read counts as a miss.
+    """
     asked, no_flags = choose_photos(queries)[0], QueryOptions(root=queries)
     paths = [queries / name for name in asked]
     true = truth.true_photos(queries, asked, index.photos)
     with open_answerer(index, no_flags) as answerer:
-        # Asked apart, since what `query` answers with no flags is no mere start of a longer list.
+        # The default answers are asked for separately, since they are not just a prefix of a longer
+        # list.
         usual = None
         if index.manifest.rerank:
             usual = _rankings(answerer.answer(paths, no_flags, progress)[0], true)
@@ -114,7 +119,10 @@ def _figures(queries: Sequence[str], ranks: dict[str, Array]) -> dict[str, Any]:
 
 
 def _honesty(usual: Rankings, ranked: Rankings, true: TruePhotos) -> dict[str, Any]:
-    """Of each query's first answer, with no flags and with no line. A share of nothing is None."""
+    """Measures each query's first answer, at the default threshold and with no threshold.
+
+    A share of an empty set is None.
+    """
 
     def share(marks: Array) -> float | None:
         return float(marks.mean()) if len(marks) else None
@@ -124,7 +132,7 @@ def _honesty(usual: Rankings, ranked: Rankings, true: TruePhotos) -> dict[str, A
 
     known = np.array([bool(photos) for photos in true.values()])
     answered, right = np.array([bool(own) for own in usual.values()]), first_is_true(usual)
-    # An answer is the first at some line if its chance is above those of all before it.
+    # An answer comes first under some threshold if its chance is above those of all before it.
     firsts, highest, highest_wrong = [], [], -1.0
     for query, own in ranked.items():
         chances, best = [match.chance or 0.0 for match in own], -1.0

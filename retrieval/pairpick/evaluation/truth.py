@@ -17,7 +17,7 @@ from pairpick.store.catalog import Photos
 
 @dataclass(frozen=True)
 class Truth:
-    """Just one of the three is given."""
+    """The source of ground truth. Exactly one of the three fields is set."""
 
     labels: Path | None
     frames: int | None
@@ -32,7 +32,10 @@ class Truth:
     def true_photos(
         self, folder: Path, queries: Sequence[str], photos: Photos
     ) -> dict[str, set[str]]:
-        """Empty for a stranger. A query whose truth can't be told is left out."""
+        """Returns each query's true photos, which are none if its place is not indexed.
+
+        A query whose truth can't be told is left out.
+        """
         if self.labels:
             true: dict[str, set[str]] = {query: set() for query in queries}
             for query, photo in zip(

@@ -68,13 +68,17 @@ def update_index(
     quick: bool = False,
     aliases: Renamings = NOT_RENAMED,
 ) -> Updated:
-    """`options` have any remembered flags among them already.
+    """Creates the index, or brings it up to date with `images`.
 
-    An index that the user has `named`, as itself or as a project, is not emptied for an unrelated
-    folder; a default one is. Given `within`, only those subfolders count. `videos` have their
-    frames among the photos. `vet` gets the folder and the names before any work, to refuse early.
-    With `quick`, a new index on a CPU gets the quick network, and one that has it keeps it.
-    The user's globs and lists may also call photos by their `aliases`, as by former names.
+    `options` must already include any remembered flags. If the user has `named` the index, as
+    itself or as a project, it is not emptied for an unrelated folder; an index in the default place
+    is. Given `within`, only those subfolders count. `videos` are the videos whose frames are among
+    the photos. `vet` is called with the folder and the names before any work, so that it can refuse
+    early.
+
+    With `quick`, a new index on a CPU gets the quick network, and an index that has that network
+    keeps it. `aliases` are other names by which the user's globs and lists may call the photos,
+    just as they may use former names.
     """
     lineage = lineage_of(index, found := find_among(images, within))
     if lineage and named and not options.overwrite:
@@ -91,7 +95,7 @@ def update_index(
             )
     # Weights first: a run that can't get them should leave nothing behind.
     network = None if (index / MANIFEST).exists() else _network(options, None, quick)
-    # Before the lock, which an index that is read-only can't give.
+    # Test for "nothing to do" before taking the lock, which a read-only index can't give.
     if network is None and not (options.overwrite or options.recompute):
         current = read_manifest(index)
         enough = quick or not current.quick
@@ -138,7 +142,10 @@ def update_index(
 
 
 def empty_index(images: Sequence[Path], index: Path) -> bool:
-    """If there is an index and none of its photos is left, remove all but its flags."""
+    """Empties an index of all but its flags, if none of its photos is left.
+
+    Returns whether it did so.
+    """
     found = find_among(images)
     if found.names or found.skipped or not (lineage := lineage_of(index, found)):
         return False
@@ -176,7 +183,10 @@ def _survey(
 
 
 def _stamp(*paths: Path | None) -> int:
-    """Changes whenever a file may have. The change time catches editors that keep the others."""
+    """Hashes the files' sizes and times, so that the result changes whenever a file may have.
+
+    The ctime catches editors that preserve the size and the mtime.
+    """
     try:
         found = [
             (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, filter(None, paths))
@@ -200,7 +210,7 @@ def _up_to_date(old: Manifest, folder: _Folder, options: BuildOptions) -> bool:
 
 
 def _same_model(options: BuildOptions, old: Manifest) -> bool:
-    """By names and paths alone, so that a run with nothing to do opens no weights."""
+    """Compares the networks by names and paths alone, so that an idle run opens no weights."""
     given = [str(Path(file).absolute()) for file in own_weights(as_paths(options.weights))]
     if options.descriptors is not None:
         return [str(Path(options.descriptors).absolute())] == old.weights
@@ -212,7 +222,7 @@ def _same_model(options: BuildOptions, old: Manifest) -> bool:
 
 
 def _network(options: BuildOptions, old: Manifest | None, quick: bool) -> Network:
-    """The user's choice; else the index's own; else the default for this use."""
+    """Returns the network that the user chose, or else the index's own, or else the default."""
     weights = own_weights(as_paths(options.weights))
     if options.descriptors is not None:
         given = (str(Path(options.descriptors).absolute()),)
@@ -229,7 +239,7 @@ def _network(options: BuildOptions, old: Manifest | None, quick: bool) -> Networ
 
 
 def _runs_on_a_gpu(options: BuildOptions) -> bool:
-    """There the default network costs next to nothing."""
+    """Whether the default network would run on a GPU, where it costs next to nothing."""
     if options.scheduler or options.device == "cpu" or not has_nvidia_driver():
         return False
     from pairpick.embedding.runner import runner_for
@@ -353,7 +363,7 @@ def _update(
 
 
 def note_pair_list(index: Path, flags: Flags) -> None:
-    """So that a later report shows the list that the index was made for."""
+    """Records a pair list's flags, so that a later report shows the list that the index was for."""
     if read_manifest(index).pair_list != flags:
         with suppress(PairpickError), claim(index, overwrite=False) as old:  # it may be read-only
             if old:
@@ -361,7 +371,7 @@ def note_pair_list(index: Path, flags: Flags) -> None:
 
 
 def _unchanged(folder: _Folder, before: Photos, store: Store) -> dict[int, bytes]:
-    """The keys of the files that need not even be read, by their number in the folder."""
+    """Returns the content keys of the files that need not be read again, by their folder order."""
     stamped = zip(before.names, before.stamps.tolist(), strict=True)
     old_keys = dict(zip(stamped, before.facts["key"].tolist(), strict=True))
     now = enumerate(zip(folder.names, folder.stamps, strict=True))

@@ -14,10 +14,11 @@ from pairpick.store.manifest import Manifest, peek_manifest
 
 
 def default_index(images: Sequence[Path], output: Path) -> Path:
-    """Beside the output; or in the cache, if that is among the photos or is no ordinary file.
+    """Returns the default path of the index, which is beside the output.
 
-    An index remembers which photos to leave out. So the one that these photos had is found again,
-    though they have moved or have other folders beside them.
+    It is in the cache instead if the output lies among the photos, or is no ordinary file. An index
+    remembers which photos to leave out. So the one that these photos had is found again, even if
+    they have moved or have other folders beside them.
     """
     beside = output.absolute().parent.resolve() / f"{output.name}.pairpick"
     folders = [(path.parent if path.is_file() else path).resolve() for path in images]
@@ -36,7 +37,8 @@ def default_index(images: Sequence[Path], output: Path) -> Path:
             return index
     if may_be_beside:
         return beside
-    if (beside / MANIFEST).exists() and not own.exists():  # its folder has become an input
+    # The folder that holds the earlier index has become an input, so copy the index to the cache.
+    if (beside / MANIFEST).exists() and not own.exists():
         shutil.copytree(beside, own)
     return own
 
@@ -46,11 +48,14 @@ def _is_for(manifest: Manifest, output: Path) -> bool:
 
 
 def _cached(own: Path, output: Path) -> list[tuple[Path, Manifest]]:
-    """`own` and the indexes that leave photos out: those for this output, then the latest."""
+    """Lists the cached indexes that may be reused: `own`, and any that leave photos out.
+
+    Those made for this output come first, and then the most recent.
+    """
     found = []
     for index in index_cache().glob("*/"):
         if manifest := peek_manifest(index):
-            # `locate` keeps indexes here too, each with its model's list of photos.
+            # Skip the indexes that `locate` caches here. Each has its model's list of photos.
             selecting = manifest.flags.keys() & SELECTING
             if index == own or (
                 selecting and not is_cached(Path(manifest.flags.get("image_list", "")))

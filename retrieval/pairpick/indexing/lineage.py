@@ -17,7 +17,8 @@ from pairpick.runtime.commands import quoted
 from pairpick.store.catalog import Photos
 from pairpick.store.manifest import Manifest
 
-SAMPLED_FILES = 100  # are hashed to find moved photos; more take longer, and seldom find others
+# How many files are hashed to find moved photos. More take longer, and seldom find others.
+SAMPLED_FILES = 100
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,14 @@ class Lineage:
     old: Manifest
     before: Photos | None  # None if the catalog is damaged or missing
     found: Found
-    moves: dict[str, str]  # for the start of a name in the last build, what stands there now
+    moves: dict[str, str]  # maps the start of a name in the last build to what replaces it
 
     @classmethod
     def trace(cls, old: Manifest, before: Photos | None, found: Found) -> "Lineage":
-        """By their paths. Photos that are not where they were are looked for by their contents."""
+        """Finds the moves by comparing paths, and looks for missing photos by their contents."""
         lineage = cls(old, before, found, dict(_moves_by_path(Path(old.images), found)))
-        if before is None and not os.path.exists(old.images):  # then it has most likely moved
+        # With no catalog to go by, a folder that is gone has most likely moved.
+        if before is None and not os.path.exists(old.images):
             lineage.moves[""] = ""
         for now, former in list(lineage._found_by_contents()):
             ending = shared_ending(now, former)
@@ -41,7 +43,7 @@ class Lineage:
         return lineage
 
     def present_name(self, former: str) -> str | None:
-        """Where that photo should be now; None if no present input would hold it."""
+        """Returns the present name of a last build's photo, or None if no input would hold it."""
         for start in reversed(list(starts_of(former))):
             if start in self.moves:
                 return self.moves[start] + former[len(start) :]
@@ -54,7 +56,7 @@ class Lineage:
         return not set(self.found.names).isdisjoint(map(self.present_name, former))
 
     def _found_by_contents(self) -> Iterator[tuple[str, str]]:
-        """A present and a former name, for a photo of each folder that has moved."""
+        """Yields the present and the former name of one photo from each folder that has moved."""
         names, former = set(self.found.names), self.before.names if self.before else []
         expected = set(map(self.present_name, former))
         lost = {n: name for n, name in enumerate(former) if self.present_name(name) not in names}
@@ -85,7 +87,7 @@ class Lineage:
         return b""
 
     def followed(self, path: str) -> str:
-        """Masks or a list that lay among the photos have moved with them."""
+        """Returns the present path of masks or a list that moved along with the photos."""
         if os.path.exists(path) or not Path(path).is_relative_to(self.old.images):
             return path
         below = Path(path).relative_to(self.old.images).as_posix()
@@ -95,7 +97,7 @@ class Lineage:
         return {n: self.followed(v) if isinstance(v, str) else v for n, v in flags.items()}
 
     def renamings(self, after: Photos | None = None) -> Renamings:
-        """The former names of the photos found; or, once they are indexed, of those `after`."""
+        """Returns the former names of the photos found, or of the indexed photos `after`."""
         former = self.before.names if self.before else [f"{start}*" for start in self.moves]
         now = {name: self.present_name(name) for name in former}
         if after and self.before:
@@ -112,7 +114,10 @@ class Lineage:
         )
 
     def require_related(self, named: Path) -> None:
-        """`named` is the index or project, as the user calls it."""
+        """Refuses to replace the indexed photos with unrelated ones.
+
+        `named` is the index or the project, as the user calls it.
+        """
         if self.before and not self.is_related:
             held = f"{named} holds {count(len(self.before), 'photo')} of {self.old.images}"
             if not self.found.names:
@@ -158,7 +163,10 @@ def _spread(names: list[str]) -> list[str]:
 
 
 def _moves_by_path(old_root: Path, found: Found) -> Iterator[tuple[str, str]]:
-    """Where one root holds the other. An input may be a link to the old root, as in a project."""
+    """Yields the old and new starts of names, where one photo root contains the other.
+
+    An input may be a link to the old root, as in a project.
+    """
 
     def start(path: Path) -> str:
         return "".join(f"{part}/" for part in path.parts)

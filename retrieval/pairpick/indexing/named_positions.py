@@ -1,4 +1,7 @@
-"""Positions in photos' names. A record is of a file's contents, so only the catalog has these."""
+"""Reads the positions that are written in photos' file names.
+
+A record depends only on a file's contents, so only the catalog holds these positions.
+"""
 
 from dataclasses import replace
 
@@ -17,6 +20,6 @@ def with_named_positions(photos: Photos) -> Photos:
 
 
 def lacks_named_positions(photos: Photos) -> bool:
-    """As the catalog of an index before format version 5 does."""
+    """Whether the catalog lacks the positions in its names, as one before format version 5 does."""
     named = with_named_positions(photos).facts["position"]
     return not np.allclose(named, photos.facts["position"], rtol=0, equal_nan=True)

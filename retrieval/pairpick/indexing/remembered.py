@@ -21,12 +21,15 @@ def to_remember(options: BuildOptions) -> Flags:
 
 
 def lasting_weights(files: Sequence[str]) -> list[str]:
-    """Those worth remembering. A published file is cached by now, so the user may delete theirs."""
+    """Returns the weight files that are worth remembering.
+
+    Published weights have been cached by this point, so the user may delete their own copy.
+    """
     return list(map(str, own_weights(as_paths(files))))
 
 
 def lineage_of(index: Path, found: Found) -> Lineage | None:
-    """None if there is no index yet."""
+    """Traces the photos of the index's last build. Returns None if there is no index yet."""
     last = last_build(index)
     return Lineage.trace(*last, found) if last else None
 
@@ -34,7 +37,10 @@ def lineage_of(index: Path, found: Found) -> Lineage | None:
 def with_remembered(
     given: BuildOptions | None, index: Path, images: Sequence[Path], reset: Sequence[str]
 ) -> BuildOptions:
-    """The flags hold as long as the photos are the same ones, or lie in the same place."""
+    """Adds the flags that the index remembers to the `given` options.
+
+    They are remembered for as long as the photos are the same ones, or lie in the same place.
+    """
     given, remembered = with_paths_as_names(given or BuildOptions(), images), Flags()
     if (last := last_build(index)) and last[0].flags:
         lineage = Lineage.trace(*last, find_among(images))
@@ -46,7 +52,10 @@ def with_remembered(
 
 
 def with_paths_as_names(options: BuildOptions, images: Sequence[Path]) -> BuildOptions:
-    """A shell completes `--exclude photos/private` as a path, which is no name below `photos`."""
+    """Turns any paths in --include and --exclude into globs relative to the photo folder.
+
+    A shell completes `--exclude photos/private` as a path, which matches no name below `photos`.
+    """
     if not images:
         return options
     root = common_folder(images)

@@ -1,4 +1,4 @@
-"""Put candidates in the order in which a budget should buy them."""
+"""Orders the candidate pairs by value, so that any budget can take the first of them."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,12 +10,20 @@ from pairpick.core.records import CONFIDENT, Candidates
 from pairpick.photos.context import Clips
 from pairpick_index import Array
 
-HALF_MERIT = 8.0  # the score at which a pair is worth half of a certain one
-RANK_COST = 0.15  # in log merit, for each better partner that the needier photo has
-TREES = 3  # each further one guards against a failed pair, and takes a pair a photo
-LOOP_SHOTS = 10  # nearer frames overlap without any loop
-SMALL_GROUP = 5  # photos; fewer are strays of some scene rather than a scene
-BRIDGE_ROUNDS = 6  # guesses for each group; they are wasted where groups are different scenes
+HALF_MERIT = 8.0  # the score at which a pair is worth half as much as a certain one
+# The log merit that a pair loses for each better partner that its photos have. It is counted for
+# the photo that has fewer.
+RANK_COST = 0.15
+# Edge-disjoint spanning trees through each group. Each further one guards against a pair that fails
+# to verify, and costs one pair a photo.
+TREES = 3
+# A loop closure spans more shots than this. Nearer frames overlap without any loop.
+LOOP_SHOTS = 10
+# A group of fewer photos than this is taken for strays of some scene, and not for a scene.
+SMALL_GROUP = 5
+# How many pairs are tried for each group, to join it to another. They are wasted where the groups
+# are different scenes.
+BRIDGE_ROUNDS = 6
 APART = 1000.0  # a step in merit that puts pairs before or after all the others
 
 
@@ -29,21 +37,21 @@ class Role(IntEnum):
     DUPLICATE = 4
     ALLOWED = 5
     EXHAUSTIVE = 6  # the budget covers every pair
-    SPOT = 7  # ties a frame to the leader of its burst
+    SPOT = 7  # ties a frame to the leader of its burst, which stands for all its frames
     LOOK_ALIKE = 8  # is suspected of showing two places; listed only on request
     VISIT = 9  # ties a photo to another visit, or is a best guess for one without a partner
 
 
 @dataclass(frozen=True)
 class Ranking:
-    rows: Array  # of the candidates, first to buy first
+    rows: Array  # rows of the candidates, most valuable first
     roles: Array  # (len(rows),) uint8
-    essential: int  # this many at the front hold each group together once
-    worthwhile: int  # the rest join scenes that seem unrelated
+    essential: int  # the first `essential` rows are one spanning tree for each group
+    worthwhile: int  # the rows after the first `worthwhile` join scenes that seem unrelated
 
 
 def forests(edges: Edges, rows: Array, count: int, most: int, parallel: bool) -> list[Array]:
-    """Spanning forests with no edge in common, from `rows` of edges in order of merit."""
+    """Returns `most` edge-disjoint spanning forests. `rows` lists the edges in order of merit."""
     found = []
     for _ in range(most):
         usable = np.arange(len(rows))
@@ -56,7 +64,7 @@ def forests(edges: Edges, rows: Array, count: int, most: int, parallel: bool) ->
 
 
 def nearest_first(candidates: Candidates, count: int) -> Ranking:
-    """Every photo's best partner, then every photo's second, and so on."""
+    """Ranks every photo's best partner first, then every photo's second best, and so on."""
     by_score = np.argsort(-candidates.score, kind="stable")
     rank = np.minimum(*ranks(Edges(candidates.a, candidates.b).take(by_score), count))
     rows = by_score[np.argsort(rank, kind="stable")]
@@ -66,9 +74,11 @@ def nearest_first(candidates: Candidates, count: int) -> Ranking:
 def holding_together(
     candidates: Candidates, clips: Clips, reserved: Array | None = None
 ) -> Ranking:
-    """One tree through each group first. Then by merit: a high score, and a photo that needs it.
+    """Ranks one spanning tree of each group first, and the other pairs by merit.
 
-    Further trees, loop closures, bridges and the `reserved` pairs count as better ranked.
+    Merit rises with a pair's score, and falls when both photos have many better partners. Further
+    spanning trees, loop closures, bridges between groups and the `reserved` pairs are moved
+    forward.
     """
     count = len(clips.shot)
     by_score = np.argsort(-candidates.score, kind="stable").astype(np.int32)
@@ -117,7 +127,7 @@ def _bridge(edges: Edges, group: Array, merit: Array, roles: Array) -> None:
 
 
 def _loop_closures(confident: Edges, clips: Clips) -> Array:
-    """Which pairs see the same place although the shot midway between them does not."""
+    """Marks the loop closures: pairs that see one place, which the shot midway does not see."""
     far = clips.gaps(confident) > LOOP_SHOTS
     rows = np.flatnonzero(far)
     a, b = confident.take(rows)

@@ -20,7 +20,10 @@ _OWN = re.compile(r"group-\d{2,}(\.pairs)?\.txt")
 
 
 def write_group_files(folder: Path, names: Sequence[str], groups: Array, edges: Edges) -> Groups:
-    """`edges` are best first. An earlier run's files go, since its groups may have been more."""
+    """Writes each group's photos and pairs into `folder`. `edges` are best first.
+
+    An earlier run's files are removed, since it may have had more groups.
+    """
     ledger = Ledger(folder, "groups").recover()
     for name in filter(_OWN.fullmatch, () if ledger.files else ledger.strangers()):
         raise PairpickError(f"{folder / name} would be replaced; give `groups` a new folder.")

@@ -1,4 +1,4 @@
-"""The candidates as a learned matcher sees them: it copes with what SIFT can't, if they overlap."""
+"""Rescores the candidates for a learned matcher, which can match overlaps that SIFT can't."""
 
 from dataclasses import replace
 
@@ -9,16 +9,23 @@ from pairpick.core.edges import Edges, components, decode, encode, ranks, varied
 from pairpick.core.records import CONFIDENT, LIKELY, SAME_PLACE, Candidates
 from pairpick_index import Array
 
-WITNESSES = 2.0  # the overlaps' chances that make two groups one place; one may be a look-alike
-# Partners reserved for a photo in other visits, and in each; its own would take them all.
+# Two groups are one place if the overlap chances of the pairs between them sum to this. A single
+# pair may be a look-alike.
+WITNESSES = 2.0
+# How many partners are reserved for a photo in other visits: in all, and in any one visit. Without
+# this, the photo's own visit would supply all its partners.
 OTHER_VISITS, IN_EACH = 8, 2
-FAINT = 0.25  # the chance from which a pair is reserved, though its groups may be different places
-GUESSES = 4  # for a photo with no likely partner; one fewer for each that it has
-RESERVED_SCORE = 4.0  # the least of such a pair; higher lets them take more of a small budget
+# The overlap chance from which a pair is reserved, even if its groups may be different places.
+FAINT = 0.25
+# Pairs reserved for a photo with no likely partner. Each likely partner takes one away.
+GUESSES = 4
+# The lowest score that a reserved pair is given. A higher one lets such pairs take more of a small
+# budget.
+RESERVED_SCORE = 4.0
 
 
 def places_of(pairs: Candidates, group: Array) -> Array:
-    """(photos,) each one's place: its group, and the groups that overlap that."""
+    """Returns (photos,) each photo's place. Groups that overlap each other are one place."""
     pairs = pairs.take((pairs.overlap >= SAME_PLACE) & (group[pairs.a] != group[pairs.b]))
     codes, rows = np.unique(encode(group[pairs.a], group[pairs.b]), return_inverse=True)
     sizes, edges, witnesses = np.bincount(group), decode(codes), np.bincount(rows, pairs.overlap)
@@ -27,9 +34,10 @@ def places_of(pairs: Candidates, group: Array) -> Array:
 
 
 def by_overlap(pairs: Candidates, visits: Array) -> tuple[Candidates, Array]:
-    """With the chance of overlapping for that of verifying; and which pairs are reserved.
+    """Returns the pairs rescored by their chance of overlapping, and a mask of the reserved ones.
 
-    A likely overlap within a place counts as confident, so that it holds groups together.
+    That chance stands in for the chance that SIFT verifies a pair. A likely overlap within one
+    place counts as confident, so that it holds groups together.
     """
     count, edges = len(visits), Edges(pairs.a, pairs.b)
     sure = (pairs.check >= CONFIDENT) & ~(pairs.chance < LIKELY)
@@ -37,7 +45,8 @@ def by_overlap(pairs: Candidates, visits: Array) -> tuple[Candidates, Array]:
     within = place[pairs.a] == place[pairs.b]
     sure |= (tying := within & (pairs.overlap >= LIKELY))
     score = np.fmax(pairs.score, CHANCE_WORTH * pairs.overlap)
-    # Where patches were compared they order the guesses too, since SIFT has nothing to say.
+    # Where the network's patches were compared, they also order the unsure pairs, about which SIFT
+    # has nothing to say.
     order = np.argsort(
         -np.where(sure, 1 + score, np.fmax(pairs.overlap, score / 1e4)), kind="stable"
     )

@@ -1,4 +1,7 @@
-"""Fixed content as COLMAP-style masks, for pipelines that find their own features."""
+"""Writes masks of fixed content in COLMAP's format, for pipelines that find their own features.
+
+Fixed content is whatever stays in one place of the frame, wherever the camera looks.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,7 +19,10 @@ from pairpick.store.catalog import Index
 
 
 def write_masks(index: Index, names: Sequence[str], folder: Path) -> None:
-    """`folder/NAME.png`, black where to ignore. All get one: COLMAP drops photos without."""
+    """Writes `folder/NAME.png` for each photo, black where features are to be ignored.
+
+    Every photo gets a mask, because COLMAP drops those that have none.
+    """
     require_outside(folder, [Path(index.manifest.images)])
     ledger = Ledger(folder, "masks", [Path(index.manifest.images)]).recover()
     if ledger.strangers() and not ledger.files:

@@ -1,6 +1,6 @@
-"""The commands that go on from an index, each on the index's very photos and with its rules.
+"""Builds the follow-up commands for an index, so that each uses the same photos and rules.
 
-Each function gives the words after `pairpick`, for `runtime.commands.own_command` to spell.
+Each function returns the words after `pairpick`, which `runtime.commands.own_command` formats.
 """
 
 import glob
@@ -20,29 +20,40 @@ _OF_THE_CAPTURE = ("rig", "keep_fixed")
 
 
 def export_words(index: Index, flags: Flags) -> list[object]:
-    """Writes the list of these `flags` again. A list that has no file yet gets a name."""
+    """Returns the command that writes the pair list of these `flags` again.
+
+    A list that has no file yet gets a default name.
+    """
     rest = spelled({name: value for name, value in flags.items() if name != "output"})
     folder = index.photos.folder
     output = Path(flags["output"]) if "output" in flags else "checked-pairs.txt"
-    # `pairs` makes its own list again, so that the index goes on knowing that list's flags.
+    # A list from `pairs` is remade by `pairs`, so that the index still remembers that list's flags.
     own = flags.get("output", "") == index.manifest.pair_list.get("output")
     if "output" not in flags or not (is_cached(folder) or (own and "image_list" not in flags)):
         return ["export", folder, "-o", output, *rest]
-    named = () if is_cached(folder) else ("--index", folder)  # a page can't name the cache
+    # A report must not show the cache's path.
+    named = () if is_cached(folder) else ("--index", folder)
     return ["pairs", *index.inputs(), "-o", output, *named, *spelled(_selection(index)), *rest]
 
 
 def with_report(words: list[object], index: Index, page: Path, flags: Flags) -> list[list[object]]:
-    """The command, and what then brings `page` up to date. The `flags` are those of `report`."""
+    """Returns the command `words`, and any further command that updates the report `page`.
+
+    The `flags` are those of `report`.
+    """
     if words[0] == "pairs" and flags.keys() <= {"deny"}:
         return [[*words, "--report", page]]
     return [words, ["report", index.photos.folder, "-o", page, *spelled(flags)]]
 
 
 def match_words(index: Index, database: Path, flags: Flags, for_page: bool = False) -> list[object]:
-    """Fills a COLMAP database. An `image_list` among the `flags` leaves the index whole."""
+    """Returns the `match` command that fills a COLMAP database.
+
+    With an `image_list` among the `flags`, the command gets an index of its own, so that this one
+    keeps all its photos.
+    """
     rest = _only(flags, (*RULES, "max_pairs", "image_list"))
-    # A page can't name the cache.
+    # A report must not show the cache's path.
     if "image_list" in rest or (for_page and is_cached(index.photos.folder)):
         return ["match", *index.inputs(), "--project", database, *spelled(_selection(index) | rest)]
     shared = "--index", index.photos.folder
@@ -50,7 +61,11 @@ def match_words(index: Index, database: Path, flags: Flags, for_page: bool = Fal
 
 
 def reconstruct_words(index: Index, flags: Flags, near: Path) -> list[object]:
-    """Makes a project in the folder `near`, or in the nearest one above it that has no photos."""
+    """Returns the `reconstruct` command for the index's photos.
+
+    The project goes into the folder `near`, or into the nearest folder above it that is outside the
+    photo folders.
+    """
     inputs, chosen = index.inputs(), _selection(index) | _only(flags, (*RULES, "image_list"))
     if any(map(Path.is_file, inputs)):  # `reconstruct` takes only folders
         inputs = [Path(index.manifest.images)]
@@ -80,7 +95,8 @@ def _selection(index: Index) -> Flags:
     flags = _only(flags, (*SELECTING, *_OF_THE_CAPTURE))
     if not (renamings and (globs := flags.get("exclude"))):
         return flags
-    # A glob may hold only by a folder's earlier name, which a new index would not know.
+    # A glob may match a photo only by its folder's former name, which a new index would not know.
+    # Such photos are excluded by their present names too.
     more: dict[str, None] = {}
     with suppress(PairpickError):  # the photos are not at hand
         for name in find_among(index.inputs()).names:

@@ -32,7 +32,8 @@ from pairpick.runtime.overwriting import require_output
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-HLOC_PARTNERS = 20  # its own examples' number; it fails on more than there are photos
+# The number of partners in hloc's own examples. hloc fails if it exceeds the number of photos.
+HLOC_PARTNERS = 20
 NAMES_SHOWN = 20
 _LISTS = ("allow", "deny", "only_new")
 RENAME = "Rename the files, or export with --safe-names DIR."
@@ -75,20 +76,21 @@ def with_matcher(choice: PairOptions, options: ExportOptions) -> PairOptions:
 
 
 def list_flags(output: Path, options: ExportOptions, choice: PairOptions) -> Flags:
-    """All that `export` needs to write that list again."""
+    """Returns all the flags that `export` needs to write this list again."""
     named = {} if is_stream(output) else {"output": os.path.abspath(output)}
     return named | chosen(options) | chosen(choice)
 
 
 def as_listed(index: Index, choice: PairOptions) -> tuple[PairOptions, Flags]:
-    """The choice of the list that `pairs` made the index for, unless the user has another.
+    """Returns the pair options to use, and the flags that write their list.
 
-    Also returns the flags that write the chosen list, to that list's file if it is the same one.
+    They are those of the list that `pairs` built the index for, unless the user has chosen others.
+    If the list is that same one, the flags also name its file.
     """
     listed = index.manifest.pair_list
     if not listed or chosen(choice).keys() - {"deny"}:
         return choice, chosen(choice)
-    # A list of pairs that has been deleted since holds no more.
+    # Forget any file of pairs that has been deleted since.
     lists = {n: list(filter(os.path.exists, listed.get(n, ()))) for n in _LISTS}
     flags: Flags = listed | lists | chosen(choice)
     usual = ExportOptions(format=flags.get("format", "colmap"), project=flags.get("project"))
@@ -102,7 +104,7 @@ def choose_pairs(index: Index, choice: PairOptions, options: ExportOptions) -> S
 
 
 def _project_ids(index: Index, names: Sequence[str], options: ExportOptions) -> Array:
-    """ABSENT too for the photos that the image list leaves out."""
+    """Returns each photo's id, or ABSENT if the project or the image list lacks it."""
     ids = np.arange(len(names))
     if options.project is not None:
         root = Path(options.safe_names or index.manifest.images).resolve()
@@ -188,7 +190,10 @@ def next_command(
     names: Sequence[str],
     page_folder: Path | None = None,
 ) -> str:
-    """What reads a list of so many `pairs`, among these `names`; for a page, from its folder."""
+    """Returns the shell command that uses a list of `pairs` pairs among the photos `names`.
+
+    For a report, paths are relative to its `page_folder`.
+    """
     project = Path(options.project or Path(page_folder or "", "database.db"))
     images = Path(options.safe_names or index.manifest.images)
     pairpick = partial(own_command, page_folder=page_folder)
@@ -234,10 +239,12 @@ def next_command(
 def write_descriptors(index: Index, names: Sequence[str], present: Array, path: Path) -> None:
     embeddings, buffer = index.vectors(), io.BytesIO()
     embeddings = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
-    # hloc ranks by dot product, and drops negative ones. With a 1 added, none is negative.
+    # hloc ranks by dot product, and drops negative ones. Appending a 1 to each unit vector makes
+    # every dot product non-negative.
     embeddings = np.pad(embeddings, ((0, 0), (0, 1)), constant_values=1) / np.float32(2**0.5)
     with h5py.File(buffer, "w") as file:
-        file.attrs["model"] = index.manifest.model_id  # hloc would take a dataset for an image
+        # An attribute, since hloc would take an HDF5 dataset for an image.
+        file.attrs["model"] = index.manifest.model_id
         for photo in np.flatnonzero(present).tolist():
             group = file.create_group(names[photo])
             group["global_descriptor"] = embeddings[photo]

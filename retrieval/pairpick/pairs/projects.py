@@ -16,7 +16,10 @@ from pairpick_index import Array
 
 
 def ids_in_project(format: str, project: Path, names: Sequence[str], root: Path) -> Array:
-    """Each photo's id in the project that goes with `format`, or ABSENT. `root` holds `names`."""
+    """Returns each photo's id in the project that goes with `format`, or ABSENT.
+
+    `names` are relative to the folder `root`.
+    """
     reader = {"openmvg": openmvg_ids, "meshroom": meshroom_ids}.get(format, colmap_ids)
     return reader(project, names, root)
 
@@ -70,7 +73,7 @@ def _read_views(project: Path, paths: Callable[[Any], dict[int, str]], what: str
 def _ids_by_path(
     views: Mapping[int, str], names: Sequence[str], root: Path, project: Path
 ) -> Array:
-    """A view is the photo whose name ends its path, since the folder may have moved."""
+    """Matches each view to the photo whose name ends its path, since the folder may have moved."""
     numbers = {normalize("NFC", name): number for number, name in enumerate(names)}
     paths = {id: normpath(normalize("NFC", path).replace("\\", "/")) for id, path in views.items()}
     claims: dict[int, list[int]] = {}

@@ -1,4 +1,4 @@
-"""Which pairs may be chosen: by the user's say, and where there are look-alikes."""
+"""Decides which pairs may be chosen, by the user's options and by suspected look-alikes."""
 
 import warnings
 from collections.abc import Sequence
@@ -16,8 +16,9 @@ from pairpick.photos.context import Clips, metres_apart
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-# A photo has a double if so many of its confident pairs, and this share, are suspected. Lower keeps
-# more unchecked look-alikes off the list, and more weak true pairs too.
+# A photo has a *double*, a look-alike elsewhere, if at least DOUBLE_PAIRS of its confident pairs
+# are suspected, and at least DOUBLE_SHARE of them. Lower values keep more unchecked look-alikes off
+# the list, and more weak true pairs too.
 DOUBLE_PAIRS, DOUBLE_SHARE = 2, 0.15
 NEXT_SHOTS = 2
 
@@ -28,7 +29,7 @@ def listed_codes(
     renamings: Renamings = NOT_RENAMED,
     lenient: bool = False,
 ) -> Array:
-    """The distinct pairs in pair lists, as sorted codes."""
+    """Reads pair lists, and returns their distinct pairs as sorted `core.edges.encode` codes."""
     rows = [row for file in files for row in read_pairs(Path(file), names, lenient, renamings)]
     a, b = np.array([row.photos for row in rows], int).reshape(-1, 2).T
     return np.unique(encode(a, b)[a != b])
@@ -51,7 +52,8 @@ class Rules:
         """`present` marks the photos that may be used; `written` are their names in the output."""
         names, renamings = index.photos.names, index.manifest.renamings
         self._present, self._limit = present, options.max_gps_distance
-        self.asking: Array | None = None  # (photos,) if every pair must have one of these
+        # If set, this is a (photos,) mask, and every pair must include a marked photo.
+        self.asking: Array | None = None
         self.keep_look_alikes = options.keep_look_alikes
         self._positions = index.photos.facts["position"]
         self.denied = listed_codes(options.deny, names, renamings)
@@ -63,7 +65,7 @@ class Rules:
         self.allowed = allowed[present[a] & present[b]]
 
     def named(self, names: Sequence[str]) -> tuple[list[tuple[str, str]], ...]:
-        """The pairs denied, and those allowed."""
+        """Returns the denied pairs and the allowed pairs, by their photos' names."""
         lists = map(decode, (self.denied, self.allowed))
         return tuple([(names[a], names[b]) for a, b in zip(*edges, strict=True)] for edges in lists)
 
@@ -81,8 +83,9 @@ class Rules:
 
 
 class Doubts:
-    """Keeps out the suspected look-alikes, and the pairs around them that were too weak to judge:
-    matched at full size, those would verify, and fold the model just the same.
+    """Keeps out the suspected look-alikes, and the pairs around them that were too weak to judge.
+
+    Matched at full resolution, those weak pairs would verify too, and fold the model just the same.
     """
 
     def __init__(self, candidates: Candidates, suspect: Array, clips: Clips) -> None:
@@ -95,14 +98,18 @@ class Doubts:
             for rows in (suspect, confident)
         )
         doubled = suspected >= np.maximum(DOUBLE_PAIRS, DOUBLE_SHARE * judged)
-        # Among photos that have doubles, one whose own checks all fell short has one too.
+        # A photo whose partners mostly have doubles has one too, even if its own pair checks were
+        # too weak to show it.
         a, b = edges.take(confident & ~suspect)
         around = np.bincount(np.r_[a, b], 2.0 * doubled[np.r_[b, a]] - 1, count)
         self._doubled = doubled | (around > 0)
         self._group = components(edges.take(confident), count) if suspect.any() else None
 
     def spare(self, a: Array, b: Array) -> Array:
-        """(pairs,) bool: those that may stay. A weak pair that may join two groups always does."""
+        """Returns a (pairs,) mask of the pairs that may stay.
+
+        A weak pair that may join two groups always stays.
+        """
         if self._group is None:
             return np.ones(len(a), bool)
         codes = encode(a, b)

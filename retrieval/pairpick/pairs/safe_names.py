@@ -18,9 +18,10 @@ from pairpick.runtime.overwriting import require_apart, require_outside
 
 
 def safe_names(names: Sequence[str], flat: bool, kept: Container[str] = SUFFIXES) -> list[str]:
-    """Plain ASCII, and distinct even as base names in any case. Safe names stay as they are.
+    """Returns plain ASCII names, which are distinct even as base names and ignoring case.
 
-    A name whose suffix is not `kept` gets `.jpg` added, and stands for a converted copy.
+    Names that are safe already stay as they are. A name whose suffix is not in `kept` gets `.jpg`
+    added, and stands for a converted copy.
     """
 
     def plain(part: str) -> str:
@@ -42,7 +43,10 @@ def safe_names(names: Sequence[str], flat: bool, kept: Container[str] = SUFFIXES
 
 
 def map_path(folder: Path) -> Path:
-    """Beside the tree, because COLMAP tries to decode every file inside it."""
+    """Returns the path of the file that maps safe names to the original ones.
+
+    It lies beside the tree of links, because COLMAP tries to decode every file inside it.
+    """
     return folder.resolve().with_name(f"{folder.resolve().name}.names.json")
 
 
@@ -61,7 +65,8 @@ def link_photos(root: Path, folder: Path, originals: dict[str, str]) -> None:
     for safe in earlier.keys() - originals.keys():
         link = folder / safe
         if link.is_file() and (link.stat().st_nlink > 1 or (root / earlier[safe]).exists()):
-            link.unlink()  # otherwise it may be the last copy of a deleted photo
+            # The test above spares a file that may be the last copy of a deleted photo.
+            link.unlink()
     for safe, name in originals.items():
         make = _link if suffix_of(safe) == suffix_of(name) else _convert
         make((root / name).resolve(), folder / safe)
@@ -84,7 +89,7 @@ def _earlier_links(folder: Path) -> dict[str, str]:
 
 
 def _link(source: Path, link: Path) -> None:
-    """A hard link: COLMAP 3.13 to 4.0.3 name a symbolic one after its target."""
+    """Makes a hard link, since COLMAP 3.13 to 4.0.3 name a symbolic link after its target."""
     if link.exists() and link.samefile(source):
         return
     link.parent.mkdir(parents=True, exist_ok=True)
@@ -97,7 +102,7 @@ def _link(source: Path, link: Path) -> None:
 
 
 def _convert(source: Path, copy: Path) -> None:
-    """Its pixels lie as the source stores them, so that boxes and masks still fit."""
+    """Writes a JPEG copy in the source's stored orientation, so boxes and masks still fit."""
     from PIL import Image
 
     from pairpick.photos import exif

@@ -28,13 +28,22 @@ from pairpick.photos.context import Clips
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-ALL_PAIRS_PHOTOS = 20  # up to here all pairs match in seconds, so choosing gains nothing
-DEFAULT_PER_PHOTO = 15  # enough for the models of exhaustive matching; matching time grows in step
-DEFAULT_SHARE = 0.58  # of all pairs, for collections so small that 15 a photo would be most
-BY_BURST_FRAME = 2  # pairs to other bursts for a frame that is no leader; they add little depth
-# By matcher, a chance. A higher limit saves failed matches, and loses the odd pair that joins.
+# Up to this many photos, all pairs are matched in seconds, so choosing gains nothing.
+ALL_PAIRS_PHOTOS = 20
+# The default budget, in pairs a photo. It is enough to give the models that exhaustive matching
+# does. Matching time grows in proportion.
+DEFAULT_PER_PHOTO = 15
+# The default budget's cap, as a share of all pairs. It is for collections so small that 15 pairs a
+# photo would be most of them.
+DEFAULT_SHARE = 0.58
+# Pairs to other bursts, for each frame of a burst but its leader. They add little baseline.
+BY_BURST_FRAME = 2
+# For each matcher, the chance below which a default budget skips a pair. A higher limit saves
+# failed matches, and loses the odd pair that joins two groups.
 HOPELESS = {SIFT: 0.02, LEARNED: 0.25}
-FEW_FRAMES, EARLY_PER_PHOTO = 0.15, 4  # a share of the photos; pairs for each leader
+# If the bursts' other frames are under FEW_FRAMES of the photos, they get their pairs early: once
+# there are EARLY_PER_PHOTO pairs for each leader.
+FEW_FRAMES, EARLY_PER_PHOTO = 0.15, 4
 MAX_EXHAUSTIVE = 20_000_000  # pairs; more would not fit in memory
 
 
@@ -54,7 +63,7 @@ class Selection:
     pairs: Candidates  # most valuable first
     roles: Array  # (pairs,) Role values
     old: Array  # codes of the pairs that --only-new left out
-    look_alikes: Candidates  # those set aside, best score first
+    look_alikes: Candidates  # the suspected pairs that were set aside, best score first
     denied: Array  # codes of the pairs that --deny left out
 
     def __len__(self) -> int:
@@ -70,7 +79,7 @@ class Selection:
 
 @cache
 def reason(role: int, nominators: int) -> str:
-    """Such as "tree: votes+gps": the pair's role, and the signals that put it forward."""
+    """Returns the pair's role and the signals that nominated it, as in "tree: embedding+gps"."""
     signals = "+".join(str(signal.name) for signal in Nominator(nominators))
     return f"{Role(role).name}: {signals}".lower().replace("_", "-").removesuffix(": ")
 
@@ -82,9 +91,11 @@ def select_pairs(
     written: list[str] | None = None,
     show_look_alikes: bool = False,
 ) -> Selection:
-    """`present` limits the photos. `written` are their names in the output, if those differ.
+    """Chooses an index's pairs, within the budget and the rules in `options`.
 
-    `show_look_alikes` lets them end the list, where a budget that was asked for has room.
+    `present` is a (photos,) mask of those that may be used. `written` are their names in the
+    output, if those differ. With `show_look_alikes`, suspected look-alikes end the list, if the
+    user has set a budget and it has room.
     """
     count = len(index.photos)
     present = np.ones(count, bool) if present is None else present
@@ -131,10 +142,10 @@ def select_pairs(
     frames = copies[~repeated & present[copies]]
     # The other frames of the bursts get their turn once the leaders have a full share.
     turn = min(ranking.worthwhile, DEFAULT_PER_PHOTO * (count - len(copies)))
-    # Where they are few, they cost little, and get the best of those pairs sooner.
+    # If those frames are few, they cost little, so they get their best pairs sooner.
     few = frames[: len(frames) * (len(frames) < FEW_FRAMES * photos)]
     early = max(ranking.essential, min(turn, EARLY_PER_PHOTO * (count - len(copies))))
-    # Unasked, the budget is not spent between scenes that seem unrelated, nor on hopeless pairs.
+    # A default budget is not spent between scenes that seem unrelated, nor on hopeless pairs.
     asked = options.k or options.max_pairs
     least = 0 if asked or options.min_chance is not None else HOPELESS[matcher]
     parts = [
@@ -153,7 +164,8 @@ def select_pairs(
         ranked(turn, len(candidates) if asked else ranking.worthwhile, least),
     ]
     if matcher == LEARNED and not options.min_chance and photos > 1:
-        everyone = np.flatnonzero(present)  # even a blank frame gets its next photo
+        # Every photo that has no pair yet, even a blank frame, is paired with the next one.
+        everyone = np.flatnonzero(present)
         left = ~np.isin(everyone, decode(np.concatenate([part[0] for part in parts])))
         following = np.r_[everyone[1:], everyone[-2]]
         parts.insert(4, permitted(everyone[left], following[left], Role.VISIT))
@@ -181,7 +193,7 @@ def select_pairs(
     tied = np.isin(roles[rows[~old]], (Role.DUPLICATE, Role.SPOT))
     pairs.score[tied] = candidates.score.max(initial=1)
     if not np.isnan(known.chance).any() and index.manifest.rerank:
-        # A burst's other frames do as its leader does, and a pair that nothing nominated fails.
+        # A burst's other frames get their leader's chance. A pair that was never nominated gets 0.
         leading = encode(leaders[pairs.a], leaders[pairs.b])
         pairs.chance[:] = look_up(encode(known.a, known.b), known.chance, leading)
         pairs.chance[leaders[pairs.a] == leaders[pairs.b]] = 1
@@ -197,8 +209,10 @@ def _unasked_budget(index: Index, present: Array) -> int:
 
 
 def _between_frames(best: Candidates, leaders: Array, frames: Array) -> Edges:
-    """Confident pairs of leaders over again: between their bursts' first other frames, their
-    second ones, and so on. Each frame's best pair comes before any frame's second.
+    """Repeats the confident pairs of bursts' leaders among the bursts' other frames.
+
+    Two bursts' first other frames are paired, then their second ones, and so on. Each frame's best
+    pair comes before any frame's second.
     """
     frames = frames[np.argsort(leaders[frames], kind="stable")]
     layer = np.arange(len(frames)) - np.searchsorted(leaders[frames], leaders[frames])
@@ -213,8 +227,10 @@ def _between_frames(best: Candidates, leaders: Array, frames: Array) -> Edges:
 
 
 def with_stand_ins(index: Index, present: Array) -> tuple[Candidates, Array, Array]:
-    """Candidates and leaders, with another frame in the place of each leader that is absent; and
-    which of the candidates are suspected look-alikes.
+    """Replaces each absent leader of a burst with another frame of that burst.
+
+    Returns the candidates and the leaders after that, and a mask of the candidates that are
+    suspected look-alikes.
     """
     candidates, leaders = index.candidates, index.leaders
     suspect = np.isin(encode(candidates.a, candidates.b), index.look_alikes)
@@ -230,7 +246,7 @@ def with_stand_ins(index: Index, present: Array) -> tuple[Candidates, Array, Arr
 
 
 def _with_scores(codes: Array, candidates: Candidates) -> Candidates:
-    """Candidates are sorted by code. A pair that is not among them scores 0."""
+    """Looks up `codes` in `candidates`, which are sorted by code. A missing pair scores 0."""
     known = encode(candidates.a, candidates.b)
     edges: Edges = decode(codes)
     return Candidates(
@@ -248,7 +264,7 @@ def _likely(pairs: Candidates) -> Array:
 
 
 def trusted(selection: Selection) -> Array:
-    """(pairs,) bool: the pairs expected to verify. Without the check, that is all of them."""
+    """Returns a (pairs,) mask of the pairs expected to verify. Without reranking, that is all."""
     if not selection.index.manifest.rerank:
         return np.ones(len(selection), bool)
     vouched = np.isin(selection.roles, (Role.DUPLICATE, Role.SPOT, Role.ALLOWED))
@@ -256,7 +272,7 @@ def trusted(selection: Selection) -> Array:
 
 
 def photo_groups(selection: Selection) -> Array:
-    """(n,) each photo's group under the trusted pairs, those already listed among them."""
+    """Returns (n,) each photo's group under the trusted pairs, with those that --only-new omits."""
     pairs = selection.pairs
     index, (a, b) = selection.index, decode(selection.old)
     known = _with_scores(encode(index.leaders[a], index.leaders[b]), index.candidates)
@@ -266,9 +282,10 @@ def photo_groups(selection: Selection) -> Array:
 
 
 def same_places(index: Index, groups: Array, denied: Array) -> list[list[int]]:
-    """Of `groups`, those that show one place, and yet are not joined.
+    """Returns the sets of groups that show one place, although no pair joins them.
 
-    Where one of the codes `denied` lies between two groups, it is the user who has parted them.
+    Two groups with one of the `denied` pair codes between them were parted by the user, and so do
+    not count.
     """
     alone = groups.max(initial=0) + 1 + np.arange(len(groups))
     group = np.unique(np.where(groups < 0, alone, groups), return_inverse=True)[1]

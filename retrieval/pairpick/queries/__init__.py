@@ -1,1 +1,1 @@
-"""From a new photo to its answers. Reads an index, and never writes one."""
+"""Finds the indexed photos that match a new photo. It reads an index, and never writes one."""

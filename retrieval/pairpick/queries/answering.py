@@ -37,15 +37,18 @@ from pairpick.runtime.workers import Workers, one_thread_each, start_workers
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-WORTH_A_GPU = 500  # queries; the checks of fewer would be done before torch had started
-AT_ONCE = 256  # queries that are ranked together, whose patches take 130 kB each
+# The fewest queries for which pair checks run on a GPU. The checks of fewer would be done on the
+# CPU before torch had started.
+WORTH_A_GPU = 500
+# Queries that are ranked in one batch. Their patch tokens take 130 kB a query.
+AT_ONCE = 256
 
 
 @contextmanager
 def open_answerer(
     index: Index, options: QueryOptions, usable: Array | None = None
 ) -> Iterator["Answerer"]:
-    """`usable` marks the photos that may be answers."""
+    """Opens an index for queries. `usable` is a (photos,) mask of those that may be answers."""
     manifest, network = index.manifest, _network_of(index, options)
     if options.min_chance and not manifest.rerank:
         index.require_chances()
@@ -87,7 +90,7 @@ def _network_of(index: Index, options: QueryOptions) -> Network:
 
 
 class Answerer:
-    """Several threads may ask at once."""
+    """Answers queries against one open index. Several threads may use it at once."""
 
     def __init__(
         self,
@@ -112,7 +115,7 @@ class Answerer:
             self._copies.setdefault(int(originals[photo]), []).append(photo)
 
     def _one_of_each(self, usable: Array) -> Array:
-        """One photo stands for each set of duplicates, so that they can't crowd out the rest."""
+        """Keeps one usable photo of each set of duplicates, so copies can't crowd out the rest."""
         members, targets = np.flatnonzero(usable), np.zeros(len(usable), bool)
         targets[members[np.unique(self.index.originals[members], return_index=True)[1]]] = True
         return targets
@@ -120,7 +123,10 @@ class Answerer:
     def answer(
         self, given: Any, options: QueryOptions, progress: Progress, live: bool = False
     ) -> tuple[Answers, dict[str, Record]]:
-        """Also returns the record of every query that could be read. `live` is as in `ask`."""
+        """Returns the answers, and the record of every query photo that could be read.
+
+        `live` has the same meaning as in `ask`.
+        """
         root, usable = optional_path(options.root), self._usable & searched(self.within, options)
         named = name_photos(given, Path(self.index.manifest.images), root, videos=True)
         records, skipped = self.described(photos := dict(with_frames(named, progress)), progress)
@@ -128,7 +134,8 @@ class Answerer:
             keys = [record.facts["key"] for record in records.values()]
             usable &= ~np.isin(self.index.photos.facts["key"], keys)
         line = SAME_PLACE if options.min_chance is None else options.min_chance
-        # The matcher that reads a pair list judges for itself, so the list has a line of its own.
+        # The matcher that reads a pair list verifies each pair itself, so the list has its own
+        # threshold on the chance, which is 0 by default.
         listed = (options.min_chance or 0) if options.output else line
         answers = Answers([], list(records), skipped, self.describer.device)
         with one_thread_each():
@@ -155,9 +162,10 @@ class Answerer:
         options: QueryOptions,
         live: bool,
     ) -> Iterator[Query]:
-        """One for each record, in order. Those of a sequence are answered together.
+        """Yields a ranked `Query` for each record, in order.
 
-        If `live`, by the past alone, and the last sequence goes on from call to call.
+        The frames of a sequence are answered together. If `live`, each frame is answered from the
+        earlier frames alone, and the last sequence continues from one call to the next.
         """
         same = np.array_equal(usable, self._usable)
         targets = self._targets if same else self._one_of_each(usable)
@@ -179,7 +187,7 @@ class Answerer:
             yield from frames
 
     def queries(self, records: list[Record], usable: Array, k: int) -> Iterator[Query]:
-        """One for each record, in order."""
+        """Yields a ranked `Query` for each record, in order, without regard to sequences."""
         device = find_device(self._options.device) if len(records) >= WORTH_A_GPU else "cpu"
         with start_workers(photos=len(records)) as workers:
             checker = Checker(self.within.bank, workers, device, silent)

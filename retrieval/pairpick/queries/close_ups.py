@@ -1,8 +1,9 @@
 """Find a close-up or a crop as a small part of an indexed photo.
 
-Such a part holds only a handful of the photo's features, too few for the pair check. So the
-query's coarsest features vote for where it might lie, and the previews' pixels decide. A crop that
-has kept its pixels' size and colours is found without any feature, even in the sky.
+Such a part holds only a handful of the photo's features, too few for the pair check. So the query's
+largest-scale features vote for where it might lie, and each guess is tested by aligning the two
+previews (the small JPEGs that records hold). A crop that was neither resized nor recoloured is
+found by template matching, which needs no features and so works even in the sky.
 """
 
 from collections.abc import Iterator
@@ -22,23 +23,41 @@ from pairpick.store.catalog import Photos
 from pairpick_index import Array
 from pairpick_index.search import search
 
-VOTERS, VOTES = 96, 16  # features, and the nearest that each votes for; more add only noise
-SCALES = 0.1, 1.0  # of a query's preview in a thumbnail; the check finds whatever is larger
-TRIED = 16  # photos with the most votes; each costs a millisecond or two
-BLUR = 2.5  # preview pixels; shading coarser than this is alike in unrelated photos
-NOISE = 2.0  # grey levels; fainter texture is not magnified
-# Two unrelated lines correlate too, but as well when moved along. So only what is lost by a move
-# of ASIDE pixels counts. That, and that times the root of the pixels, must reach these.
+# How many of the query's features vote, and for how many nearest neighbours each one votes. More
+# add only noise.
+VOTERS, VOTES = 96, 16
+# The range of scales from the query's preview to an indexed thumbnail that is searched. The pair
+# check already finds a query that appears larger.
+SCALES = 0.1, 1.0
+# How many photos are tested by alignment, those with the most votes first. Each costs a millisecond
+# or two.
+TRIED = 16
+# The sigma of the high-pass filter, in preview pixels. Shading that is coarser than this looks
+# alike in unrelated photos.
+BLUR = 2.5
+# The noise floor in grey levels. Contrast normalisation does not amplify fainter texture.
+NOISE = 2.0
+# Two unrelated edges can correlate well, but they do so equally when one slides along the other. So
+# an alignment is scored by its peak: how far the correlation drops under a shift of ASIDE pixels.
+# The peak must reach LEAST_PEAK, and peak × sqrt(overlapping pixels) must reach SURE.
 ASIDE, LEAST_PEAK, SURE = 3, 0.2, 8.7
-MOST_BENT = 0.3  # shear and stretch; with more, the alignment can make anything fit
-CROP = 0.3  # of a photo's area; the pair check finds a larger one
-CROP_ERROR = 0.4  # of a crop's contrast, that the previews' compression may leave
+# The most shear plus stretch that the affine alignment may have. With more, it can make anything
+# fit.
+MOST_BENT = 0.3
+# The largest crop that is searched for, as a share of a photo's area. The pair check finds larger
+# ones.
+CROP = 0.3
+# The largest RMS difference between a crop and its source, as a share of the crop's contrast. It
+# allows for the previews' JPEG compression.
+CROP_ERROR = 0.4
 
 
 class Detail(NamedTuple):
     photo: int
-    fit: float  # higher for the photo that a crop was cut from than for the next frame
-    box: Array  # in shares of the upright photo
+    # The quality of the alignment. It is higher for the photo that a crop was cut from than for the
+    # next frame.
+    fit: float
+    box: Array  # x0, y0, x1, y1, as fractions of the upright photo's sides
 
 
 def _pixels(preview: bytes, mode: int = cv2.IMREAD_GRAYSCALE) -> Array:
@@ -46,18 +65,24 @@ def _pixels(preview: bytes, mode: int = cv2.IMREAD_GRAYSCALE) -> Array:
 
 
 def _goes_round(sizes: Array) -> Array:
-    """For (..., 2) sizes, those with the shape of a whole sphere. The pixels decide the rest."""
+    """Marks which (..., 2) sizes are 2:1, the shape of a 360° panorama.
+
+    This is only a first test; the alignment of the pixels decides the rest.
+    """
     return np.abs(sizes[..., 0] / sizes[..., 1] - 2) < 0.02
 
 
 def _fine(grey: Array) -> Array:
-    """The texture at an even contrast, since one strong edge would agree with any other."""
+    """High-pass filters an image, and normalises its local contrast.
+
+    Without the normalisation, one strong edge would correlate with any other.
+    """
     fine = grey - cv2.GaussianBlur(grey.astype(np.float32), (0, 0), BLUR)
     return fine / np.sqrt(cv2.GaussianBlur(fine**2, (0, 0), BLUR) + NOISE**2)
 
 
 def cut_from(record: Record, photos: Photos, members: Array) -> list[Detail]:
-    """The photo that the record's was cut from, if it is among `members`."""
+    """Finds the photo among `members` from which the record's photo was cropped, if any."""
     own = upright_size(tuple(record.facts["size"].tolist()), int(record.facts["orientation"]))
     facts, crop, found = photos.facts[members], _pixels(record.preview, cv2.IMREAD_COLOR), []
     shares = own / np.where(
@@ -73,7 +98,7 @@ def cut_from(record: Record, photos: Photos, members: Array) -> list[Detail]:
         found.append((least / small.size, int(photo), whole, share, corner))
     details = []
     for _, photo, whole, share, corner in sorted(found, key=lambda guess: guess[0])[:4]:
-        # Four times as fine, since a crop's edges lie between the preview's pixels.
+        # Refine at four times the resolution, since a crop's edges lie between preview pixels.
         size, start = np.array(whole.shape[1::-1]), np.maximum(np.array(corner) - 2, 0)
         (left, top), (right, bottom) = start, (start + share * size + 5).astype(int)
         around = cv2.resize(whole[top:bottom, left:right], None, fx=4, fy=4)
@@ -96,14 +121,18 @@ class CloseUp:
         self._vectors = UNIT * unit_vectors(descriptors[coarsest], bank.projection)
 
     def among(self, members: Array) -> list[Detail]:
-        """Where it is sure to be, best first."""
+        """Returns the photos among `members` that surely contain the close-up, best first."""
         guesses = list(self._guesses(members)) if len(self._vectors) and len(members) else []
         previews = self._photos.previews(np.array([guess[0] for guess in guesses], int))
         found = (self._tested(_pixels(p), *g) for p, g in zip(previews, guesses, strict=True))
         return sorted(filter(None, found), key=lambda detail: -detail.fit)
 
     def _guesses(self, members: Array) -> Iterator[tuple[int, complex, complex]]:
-        """Photos, and the z and shift by which z × point + shift lies in each one's thumbnail."""
+        """Yields the best-voted photos, each with a similarity transform as two complex numbers.
+
+        In (photo, z, shift), z × point + shift takes a point of the query's preview to its place in
+        that photo's thumbnail.
+        """
         slots = self._bank.read(members)
         owner, row = np.nonzero(np.arange(slots["keypoints"].shape[1]) < slots["count"][:, None])
         if len(owner) < VOTES:
@@ -113,7 +142,8 @@ class CloseUp:
         weight = ((distances[:, -1:] ** 2 - distances**2) / (2 * UNIT**2) + 0.01).ravel()
         owner, row = owner[ids.ravel()], row[ids.ravel()]
         a, b = self._keypoints.repeat(VOTES, 0), slots["keypoints"][owner, row]
-        # A view may look across a panorama's seam, so its left half votes again beyond the right.
+        # A query may look across a panorama's seam. So the votes in the panorama's left half are
+        # repeated beyond its right edge.
         sizes = self._photos.facts["thumbnail"][members[owner]]
         again = np.flatnonzero(_goes_round(sizes) & (b[:, 0] < sizes[:, 0] / 2))
         a, b, owner, weight = (np.r_[part, part[again]] for part in (a, b, owner, weight))
@@ -131,7 +161,8 @@ class CloseUp:
         for vote in order[np.sort(np.unique(owner[order], return_index=True)[1])[:TRIED]]:
             own = j[i == vote]
             spread_a, spread_b = a[own] - a[own].mean(), b[own] - b[own].mean()
-            # The keypoints' own sizes and angles count as much as two points 20 pixels apart.
+            # Fit scale and rotation by least squares. The keypoints' own sizes and angles act as a
+            # prior, with the weight of two points 20 pixels apart.
             fitted = (np.vdot(spread_a, spread_b) + 200 * z[own].mean()) / (
                 np.vdot(spread_a, spread_a).real + 200
             )
@@ -143,7 +174,8 @@ class CloseUp:
         if _goes_round(thumbnail):
             preview = np.tile(preview, 2)
             middle = z * complex(*self._grey.shape[::-1]) / 2 + shift
-            shift += thumbnail[0] * (middle.real < thumbnail[0] / 2)  # clear of both edges
+            # Keep the view clear of both edges of the doubled panorama.
+            shift += thumbnail[0] * (middle.real < thumbnail[0] / 2)
         scale, turn = abs(z) * shrink, z / abs(z)
         if scale * min(self._grey.shape) < 10:
             return None
@@ -151,7 +183,7 @@ class CloseUp:
         origin = (z * half * (1 / scale - 1) + shift + half) * shrink - half
         warp = np.array([[turn, 1j * turn, origin]])
         warp = np.concatenate([warp.real, warp.imag]).astype(np.float32)
-        with suppress(cv2.error):  # they don't converge
+        with suppress(cv2.error):  # raised when the ECC alignment does not converge
             steps = cv2.TERM_CRITERIA_COUNT + cv2.TERM_CRITERIA_EPS, 12, 1e-3
             part, whole = _fine(small), _fine(preview)
             warp = cv2.findTransformECC(part, whole, warp, cv2.MOTION_AFFINE, steps, None, 1)[1]
@@ -171,8 +203,10 @@ class CloseUp:
             bent = abs(xx - yy) + abs(xy + yx)
             if peak >= LEAST_PEAK and peak**2 * pixels >= SURE**2 and bent <= MOST_BENT:
                 box = bounds(corners / frame)
-                box[::2] -= box[::2].mean() > 1  # across a seam, it is the larger part
+                # A box that crosses a panorama's seam is cut down to its larger part.
+                box[::2] -= box[::2].mean() > 1
                 box = box.clip(0, 1)
-                # The photo that a part was taken from is not bent; a view from a step away is.
+                # The source photo aligns without shear or stretch, whereas a view from a step away
+                # needs some. So subtracting `bent` ranks the source first.
                 return Detail(photo, float(correlation - bent), box)
         return None

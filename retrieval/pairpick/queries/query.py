@@ -1,4 +1,4 @@
-"""One query's photos in order, from the evidence that the ranker has gathered."""
+"""Ranks the indexed photos for one query, from the evidence that the ranker has gathered."""
 
 from typing import NamedTuple
 
@@ -20,30 +20,43 @@ from pairpick.ranking.query_ranker import QueryRanker, Searchable
 from pairpick.runtime.commands import own_command
 from pairpick_index import Array
 
-WELL_PLACED, CERTAIN = 2 * CONFIDENT, 0.95  # a check, or a chance, that needs no further search
-GUIDES, AROUND = 3, 16  # photos that hold a close-up, and their partners that are searched too
-CLOSE_UP = 0.3  # of a photo's area; a smaller overlap may be a crop of a neighbouring photo
-# The nearest photos that are searched for a close-up, at 0.1 ms each, and for a crop, at 1 ms.
+# A query whose best pair check reaches WELL_PLACED, or whose best chance reaches CERTAIN, needs no
+# search as a close-up among all its nearest photos.
+WELL_PLACED, CERTAIN = 2 * CONFIDENT, 0.95
+# Once a close-up is found, the search is repeated around the best GUIDES photos that contain it,
+# among up to AROUND of their partners.
+GUIDES, AROUND = 3, 16
+# If the overlap covers less than this share of the best photo's area, the query may be a crop of a
+# neighbouring photo.
+CLOSE_UP = 0.3
+# How many of the nearest photos are searched for a close-up, at 0.1 ms each, and for a crop, at 1
+# ms each.
 FOR_CLOSE_UPS, FOR_CROPS = 1000, 300
-TELLING = 1.3  # times its best rival's check, for a photo to be verified
-SAME_PICTURE, DETAIL = 1000.0, 100.0  # scores, above any pair of other pictures or other views
+# A photo is verified only if its pair check is this many times that of its best rival, which is the
+# best-matching photo of another place.
+TELLING = 1.3
+# Scores for a copy of the query's picture, and for a photo that contains the query as a close-up or
+# a crop. They outrank any other picture, and any other view, respectively.
+SAME_PICTURE, DETAIL = 1000.0, 100.0
 
 
 class Ranked(NamedTuple):
-    """Best first."""
+    """A query's candidate photos, best first. Each field has one entry a photo."""
 
     photos: Array
     scores: Array
     chances: Array  # NaN without reranking
     checks: Array
     mirrored: Array
-    verified: Array  # the check is confident, and tells the photo from its rivals
-    unrivalled: Array  # the chance that each would have, were the query's other places not indexed
-    related: Array  # it matches the query better than unrelated photos do
+    verified: Array  # the pair check is confident, and clearly beats the photo's rivals
+    # The chance that each photo would have if the other places that match the query were not
+    # indexed.
+    unrivalled: Array
+    related: Array  # the photo matches the query better than unrelated photos do
 
 
 class Query:
-    """The query of that `row` in a ranker that has run."""
+    """One query and its ranked photos. `row` selects the query in a ranker that has run."""
 
     def __init__(
         self,
@@ -64,12 +77,16 @@ class Query:
             (part[row] for part in ranker.shortlist),
         )
         self._nearest, self._near = ids[ids >= 0], similarity(distances[ids >= 0])
-        self.ranked, self.followed = self._in_order(), False  # by the other frames of a sequence
+        # `followed` is set once the other frames of a sequence have revised the ranking.
+        self.ranked, self.followed = self._in_order(), False
         if within.index.pooling and len(self.ranked.photos) and len(self._slot):
             self._find_details()
 
     def box_in(self, photo: int) -> Array | None:
-        """Of the overlap with a verified photo, in shares of that photo upright."""
+        """Returns the box of the query's overlap in a verified photo.
+
+        Its coordinates are fractions of that photo's sides, with the photo upright.
+        """
         if photo in self._details:
             return self._details[photo].box
         own, index = self._slot, self._in.index
@@ -87,7 +104,11 @@ class Query:
         return carried(self._patches_of(photo), self._patches_of(self._number), points)
 
     def why_unmatched(self, least: float) -> str:
-        """It ends with the best photo and its chance, so the query must have one."""
+        """Explains why no answer reaches the chance `least`.
+
+        The text ends with the best photo and its chance, so the query must have at least one ranked
+        photo.
+        """
         found, index = self.ranked, self._in.index
         names, sure = index.photos.names, (found.unrivalled >= least) | (found.checks >= CONFIDENT)
         together, places = self._in.places.together(alike := found.photos[sure]), [0]
@@ -147,7 +168,11 @@ class Query:
         return best_first(Ranked(*found, verified, np.maximum(unrivalled, same), related))
 
     def _find_details(self) -> None:
-        """A query that shows a small part of a photo has too little of it for the check."""
+        """Searches for the query as a crop or a close-up, and ranks any source photos first.
+
+        A query that shows a small part of a photo shares too few features with it for the pair
+        check.
+        """
         found, photos = self.ranked, self._in.index.photos
         if found.scores[0] >= SAME_PICTURE or found.mirrored[0]:
             return
@@ -161,7 +186,8 @@ class Query:
         if not details and (guides or not placed):
             close_up = CloseUp(self.record.preview, photos, self._in.bank)
             details = [] if guides else close_up.among(nearest)
-            # Among a few photos, each gets votes enough to be tried.
+            # Search again around the photos found. In so small a set, each photo gets enough votes
+            # to be tested.
             if guides := guides + [detail.photo for detail in details[:GUIDES]]:
                 shared = self._in.links[guides].sum(0) * self._usable
                 partners = np.argsort(-shared, kind="stable")[
@@ -170,7 +196,7 @@ class Query:
                 around = np.union1d(guides, partners)
                 details += cut_from(self.record, photos, around) + close_up.among(around)
         self._details = {detail.photo: detail for detail in sorted(details, key=lambda d: d.fit)}
-        # Their pixels agree, which is as sure as a firm check.
+        # The pixels of these photos align with the query's, which is as sure as a FIRM pair check.
         rest = zip(
             *(part[~np.isin(found.photos, list(self._details))] for part in found), strict=True
         )

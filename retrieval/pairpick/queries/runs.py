@@ -1,7 +1,10 @@
-"""Runs of frames whose best photos advance together along the index.
+"""Finds runs: stretches of query frames whose best photos advance together along the index.
 
-A stranger's best photo wanders, or stays on one that resembles it. So each step onwards is evidence
-that the frames are where they seem, even if each alone is weak. Staying is none.
+When a sequence shows a place that is not indexed, its best photo wanders, or stays on one that
+resembles it. So each step onwards is evidence that the frames are where they seem to be, even if
+each match alone is weak. Staying on one photo is no evidence.
+
+A photo's *station* is its position in the order of the index; see `sequences.Route.stations`.
 """
 
 from collections.abc import Sequence
@@ -12,35 +15,45 @@ import numpy as np
 from pairpick_index import Array
 
 NOWHERE = -1  # the station of a frame that matches no photo better than unrelated ones do
-# The rest are natural logarithms of odds. A camera in the index takes a step of 1, 2, 3 or 4 photos
-# so many times as often as a stranger's best photo does.
+# The evidence below is in natural logarithms of odds. STEPS says how much likelier a step of 1, 2,
+# 3 or 4 photos is for a camera that moves through the indexed place than for one outside it.
 STEPS = (1.6, 1.3, 0.7, 0.4)
-STAY = -0.25  # for each frame on the same photo; less would join two runs across a long detour
-SKIP, MOST_SKIPPED = -1.0, 2  # for each frame that is blocked or misled, and so many in a row
-LUCK = 3.0  # so much, some run of a few dozen strangers reaches; less answers short runs of them
-SUREST = 6.0  # no run adds more, since a like corridor advances too
+# The evidence for each frame that stays on the same photo. A smaller penalty would join two runs
+# across a long detour.
+STAY = -0.25
+# The evidence for each frame that a run skips because it is occluded or mismatched, and the most
+# frames that may be skipped in a row.
+SKIP, MOST_SKIPPED = -1.0, 2
+# The evidence that some run among a few dozen frames of an unindexed place reaches by luck. It is
+# subtracted from every run; with less, short runs of such frames would get answers.
+LUCK = 3.0
+# The most evidence that a run may add, since frames of a look-alike corridor advance too.
+SUREST = 6.0
 
 
 class Support(NamedTuple):
     """What the best run through a frame says of it."""
 
-    log_odds: float = 0.0  # to add to those of its own evidence
-    low: int = NOWHERE  # the stations between which it lies
+    log_odds: float = 0.0  # is added to the log odds from the frame's own evidence
+    low: int = NOWHERE  # the frame lies between the stations `low` and `high`
     high: int = NOWHERE
-    skipped: bool = False  # its own best photo is no part of the run
+    skipped: bool = False  # the frame's own best photo is not part of the run
 
 
 def _gain(start: int, end: int, frames: int) -> float:
-    """Of going from one station to another, so many frames later."""
-    step = -((start - end) // frames)  # for each frame, rounded up
+    """Returns the evidence for a move from station `start` to `end`, `frames` frames later."""
+    step = -((start - end) // frames)  # stations a frame, rounded up
     if end < start or step > len(STEPS):
         return -np.inf
-    # Over skipped frames, many more stations would have fitted.
+    # Skipped frames are penalised, since across them many more stations would have fitted.
     return (STEPS[step - 1] if step else STAY) + SKIP * (frames - 1)
 
 
 def _earlier(stations: Array, known: Array, frame: int) -> list[int]:
-    """The frames from which a run may come to this one. It skips none that lies at either end."""
+    """Returns the earlier frames from which a run may step to `frame`.
+
+    A step never skips a frame that has the same station as either of its two ends.
+    """
     return [
         n
         for n in range(max(0, frame - 1 - MOST_SKIPPED), frame)
@@ -49,7 +62,7 @@ def _earlier(stations: Array, known: Array, frame: int) -> list[int]:
 
 
 def _best_runs_to(stations: Array, known: Array) -> Array:
-    """(frames,) the evidence of the best rising run that ends at each one."""
+    """Returns (frames,) the evidence of the best run of rising stations that ends at each frame."""
     best = np.zeros(len(stations))
     for frame in np.flatnonzero(known).tolist():
         for n in _earlier(stations, known, frame):
@@ -59,7 +72,7 @@ def _best_runs_to(stations: Array, known: Array) -> Array:
 
 
 def supports(stations: Sequence[int]) -> list[Support]:
-    """For each frame, given where along the index each one's own best photo lies."""
+    """Returns each frame's `Support`, given the station of each frame's best photo."""
     places, found = np.array(stations, np.int64), [Support()] * len(stations)
     known = places != NOWHERE
 

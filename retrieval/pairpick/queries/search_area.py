@@ -11,7 +11,7 @@ from pairpick_index import Array
 
 
 def searched(within: Searchable, options: QueryOptions) -> Array:
-    """(photos,) bool. A photo without a geotag is near nothing."""
+    """Returns a (photos,) mask of the photos to search. `--near` excludes any without a geotag."""
     photos = within.index.photos
     kept = np.ones(len(photos), bool)
     if options.include:

@@ -1,8 +1,9 @@
 """Answer the frames of a sequence together: a camera moves on smoothly through the index.
 
-A hidden Markov model follows it, and puts each frame's photos in a new order. Its state is an
-indexed photo and a gait, or else outside the index. It would find a smooth way through strangers
-too, so it raises no chance. That takes a run of frames that advance, as `runs` finds them.
+A hidden Markov model tracks the camera, and reorders each frame's photos. Its state is either an
+indexed photo and a *gait* (forwards, backwards or lingering), or else "outside the index". It would
+find a smooth path even for frames of an unindexed place, so it raises no answer's chance. Only a
+run of frames that advance, as `runs.py` finds them, does that.
 """
 
 from collections import deque
@@ -21,23 +22,41 @@ from pairpick.queries.runs import NOWHERE, Support, supports
 from pairpick.ranking.query_ranker import Searchable
 from pairpick_index import Array
 
-# For each gait, the chance of each step along the indexed photos' order: on, back, and lingering.
+# For each gait (forwards, backwards and lingering), the probability of each step along the order of
+# the indexed photos.
 _ON = {-1: 0.02, 0: 0.13, 1: 0.6, 2: 0.16, 3: 0.06, 4: 0.03}
 GAITS = _ON, {-step: chance for step, chance in _ON.items()}, {-1: 0.15, 0: 0.7, 1: 0.15}
-NEW_GAIT = 0.05  # a frame; more follows a reversal sooner, and smooths less
-BY_LINKS = 0.1  # of the steps go to any linked photo, as at a crossing or in photos of no order
-JUMP = 0.003  # a frame, to any photo that it matches, or out of the index
-# Against a frame's odds of being matched: that it is blocked, and that it lies outside. With more
-# of the first, a longer stretch outside is taken for a blocked one.
+# The probability, at each frame, that the gait is drawn anew. A higher one follows a reversal
+# sooner, and smooths less.
+NEW_GAIT = 0.05
+# The share of steps that go to any linked photo, as at a crossing or among unordered photos.
+BY_LINKS = 0.1
+# The probability, at each frame, of a jump to any photo that the frame matches, or out of the
+# index.
+JUMP = 0.003
+# BLOCKED and OUTSIDE are the likelihoods that a frame is occluded, and that it lies outside the
+# index. They compete with its odds of matching a photo, which are capped at SUREST. With a higher
+# BLOCKED, a longer stretch outside the index is taken for an occlusion.
 BLOCKED, OUTSIDE, SUREST = 0.03, 0.5, 30.0
-SOFTNESS = 3.0  # of score, for a factor of e; less trusts each frame's own order more
-KEPT = 256  # photos, of each belief
-FAINT = 1e-3  # the chance from which a photo that a frame doesn't match itself is listed
-BESIDE = 2  # photos each side of a run's way, which may show a frame's place as well
-CARRIED = 0.3  # the chance of a frame that a run skips, before the run's own evidence is added
-UNSEEN, FEW_FEATURES = 0.8, 64  # the most that a frame gets which has too few features to match
-OVERRULING = 0.3  # in chance; without a run, a photo that is so much likelier stays the first
-REMEMBERED = 32  # frames of a live sequence; no run gains more from earlier ones
+# The softmax temperature that turns scores into odds. A lower one trusts each frame's own ranking
+# more.
+SOFTNESS = 3.0
+KEPT = 256  # how many of the likeliest photos a `Belief` holds
+# A photo that the frame itself does not match is listed if it is at least this likely, relative to
+# the best one.
+FAINT = 1e-3
+# Photos up to this many stations to either side of a run may show a frame's place as well.
+BESIDE = 2
+# The chance of a frame that a run skips, before the run's own evidence is added.
+CARRIED = 0.3
+# A frame with under FEW_FEATURES features has too few to match. A run can raise its chance to
+# UNSEEN at most.
+UNSEEN, FEW_FEATURES = 0.8, 64
+# Without a run, a frame keeps its own order if the reordering would put first a photo whose chance
+# is this much below the best.
+OVERRULING = 0.3
+# How many frames of a live sequence are remembered. No run gains more from earlier ones.
+REMEMBERED = 32
 
 
 class Belief(NamedTuple):
@@ -57,14 +76,18 @@ class Route:
 
     @cached_property
     def stations(self) -> Array:
-        """(photos,) how many distinct photos lie before each one. Two clips lie far apart."""
+        """(photos,) each photo's position in the order of the index, counting distinct photos only.
+
+        A large gap is left between two clips (folders), so that no run crosses from one to the
+        next.
+        """
         index = self._within.index
         clip = Clips.of(index.photos.names, False).clip.astype(np.int64)
         return (np.cumsum(index.distinct) + clip * 2 * self.count + 100 * clip)[index.leaders]
 
     @cached_property
     def steps(self) -> list[sparse.csr_array]:
-        """For each gait, (from, to)."""
+        """For each gait, the (from, to) matrix of transition probabilities between photos."""
         index, photos = self._within.index, np.arange(self.count)
         clip = Clips.of(index.photos.names, False).clip
         links = self._within.places.steps[index.leaders]
@@ -84,14 +107,15 @@ class Route:
 
 
 class Follower:
-    """The belief after the frames so far."""
+    """The forward pass of the hidden Markov model: its belief after the frames so far."""
 
     def __init__(self, route: Route) -> None:
         self._route, self._inside, self._outside = route, np.zeros((len(GAITS), route.count)), 0.0
-        self.stations = deque[int](maxlen=REMEMBERED)  # of the last frames' best photos
+        # The stations of the last frames' best photos.
+        self.stations = deque[int](maxlen=REMEMBERED)
 
     def see(self, frame: Ranked) -> Belief:
-        """Returns what was expected of the frame."""
+        """Updates the belief with a frame, and returns the prediction from before that update."""
         turned = (1 - NEW_GAIT) * self._inside + NEW_GAIT * self._inside.mean(0)
         inside = np.array([own @ step for own, step in zip(turned, self._route.steps, strict=True)])
         chances = inside.sum(0)
@@ -107,7 +131,10 @@ class Follower:
 
 
 def _odds(frame: Ranked) -> Array:
-    """Of each of a frame's photos. Its rivals are left to the other frames to tell apart."""
+    """Returns the odds that the frame shows each of its photos.
+
+    They ignore rival places, which are left to the other frames to tell apart.
+    """
     if not len(frame.photos):
         return frame.scores
     chance = float(np.nan_to_num(frame.unrivalled.max(), nan=1))
@@ -122,7 +149,10 @@ def _station_of(frame: Ranked, route: Route) -> int:
 def follow(
     queries: Sequence[Query], usable: Array, route: Route, past: Follower | None
 ) -> list[Ranked]:
-    """Each frame's photos in their new order. Given a `past`, it goes on from that alone."""
+    """Returns each frame's photos, reordered by the sequence.
+
+    Given a `past`, it continues from that state, and uses no later frames.
+    """
     frames = [query.ranked for query in queries]
     if past:
         beliefs, runs = [], []
@@ -141,7 +171,10 @@ def follow(
 
 
 def _reordered(frame: Ranked, beliefs: list[Belief], usable: Array) -> Ranked:
-    """A photo's score falls as far as the other frames expect it less than the likeliest one."""
+    """Reorders a frame's photos by the predictions of the other frames.
+
+    A photo's score falls by how much less they expect it than the likeliest photo.
+    """
     if not len(frame.photos):
         return frame
     others = np.setdiff1d(np.concatenate([belief.photos for belief in beliefs]), frame.photos)
@@ -162,9 +195,11 @@ def _reordered(frame: Ranked, beliefs: list[Belief], usable: Array) -> Ranked:
 
 
 def _with_run(query: Query, frame: Ranked, run: Support, route: Route) -> Ranked:
-    """The run raises the first photo if that lies on its way, and the like photos beside that.
+    """Adjusts a frame's chances by the evidence of its run.
 
-    It lowers the photos of other places as far. `frame` is the query's photos in their new order.
+    If the first photo lies on the run's path, its log odds are raised, and so are those of the
+    related photos beside it. The photos of other places are lowered by the same amount. `frame`
+    holds the query's photos in their new order.
     """
     if not len(frame.photos):
         return frame

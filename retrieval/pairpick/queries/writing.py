@@ -34,7 +34,7 @@ def write_matches(
 def draw_matches(
     matches: Sequence[Match], queries: Mapping[str, bytes], photos: Photos, path: Path
 ) -> None:
-    """`queries` holds the previews of the queries that are not from the index."""
+    """Draws a contact sheet. `queries` has the previews of the queries that are not indexed."""
     wanted = {name for match in matches for name in match[:2]}
     numbers = [number for number, name in enumerate(photos.names) if name in wanted]
     names = [photos.names[number] for number in numbers]

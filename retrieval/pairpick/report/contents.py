@@ -40,7 +40,7 @@ UNTRIED = -1
 
 @dataclass(frozen=True)
 class Topic:
-    """What a report is on: a list, and then what a database verified and what was mapped."""
+    """What a report shows: a pair list, and perhaps a database's verified pairs and its models."""
 
     selection: Selection
     # The commands that make the list or the model again, and then the page. Each has the words
@@ -50,15 +50,18 @@ class Topic:
     suspects: Suspects | None = None
     models: list[dict[str, Any]] | None = None  # from `model_contents`
     result: Reconstruction | None = None
-    denied: Array | None = None  # codes, where a database knows of more than the selection
+    denied: Array | None = None  # pair codes, if a database has denied more than the selection
     stored: pictures.Pictures | None = None
-    flags: Flags = field(default_factory=dict)  # those that chose the list
+    flags: Flags = field(default_factory=dict)  # the flags that chose the pair list
     contradicted: Array | None = None  # codes of the verified pairs that the cameras contradict
-    verdict: str = ""  # without a `result`, what the model's project calls it
+    verdict: str = ""  # the verdict that the model's project recorded, if there is no `result`
 
 
 def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, Any]:
-    """People pass the page on, so it has no absolute path and no position on the Earth."""
+    """Gathers the report's data.
+
+    People pass the page on, so it has no absolute path and no position on the Earth.
+    """
     selection, result = topic.selection, topic.result
     index, photos = selection.index, selection.index.photos
     tried_pairs = topic.tried_pairs if topic.tried_pairs and len(topic.tried_pairs.codes) else None
@@ -75,7 +78,7 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
         edges, signed, tree, groups, metres_apart(positions, *edges), weak * index.manifest.rerank
     )
     scenes = find_scenes(index, edges.take(holds), edges.take(tree[:0]))
-    # Between two places there is nothing to photograph.
+    # Drop the joins between different scenes, where there is no gap to fill with photos.
     found_joins = [j for j in found_joins if scenes[edges.a[j.row]] == scenes[edges.b[j.row]]]
     hanging = dict(found_joins[: 2 * SHOWN])
     joins = np.array(list(hanging), int)
@@ -165,7 +168,7 @@ def gather_contents(topic: Topic, home: Path, progress: Progress) -> dict[str, A
 
 
 def _commands(topic: Topic, home: Path) -> dict[str, str]:
-    """Those that the page shows, each to be run in its folder."""
+    """Returns the commands that the page shows, each to be run in the page's folder."""
     (selection, flags), marks = (topic.selection, topic.flags), home / "deny.txt"
 
     def spelled(*words: object) -> str:
@@ -213,7 +216,11 @@ def _local(positions: Array) -> list[list[float] | None]:
 def _pairs(
     selection: Selection, tried_pairs: TriedPairs | None, suspects: Array, denied: Array
 ) -> tuple[dict[str, Any], Edges, Array, Array]:
-    """Columns for the list's pairs, then for the others that matter; which hold; and the groups."""
+    """Tabulates the list's pairs, followed by the other suspected or tried pairs.
+
+    Returns the columns, the edges, a mask of the pairs that hold photos together, and each photo's
+    group.
+    """
     chosen, known = selection.pairs, selection.index.candidates
     codes = encode(chosen.a, chosen.b)
     others = np.setdiff1d(

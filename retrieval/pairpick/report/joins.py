@@ -1,4 +1,4 @@
-"""The joins at which a model would come apart, and the photos that hang on each."""
+"""Finds the weak cuts in the view graph, where a model would come apart."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,13 @@ import numpy as np
 from pairpick.core.edges import Edges, components
 from pairpick_index import Array
 
-# All the pairs across a join are weak together below this many matches, or this sum of scores.
+# A cut is weak if all the pairs across it have under WEAK_MATCHES inliers in total, or scores that
+# sum to under WEAK_SCORE.
 WEAK_MATCHES, WEAK_SCORE = 150, 45.0
-CONSIDERED = 100  # of the tree's weakest links; each costs a walk of the graph
-NEAR = 0.3  # of the usual step by GPS; between nearer photos there is no room for another
+# How many of the spanning tree's weakest edges are examined. Each costs a walk of the graph.
+CONSIDERED = 100
+# Between photos nearer than this share of the median GPS step, there is no room for another.
+NEAR = 0.3
 
 
 class Join(NamedTuple):
@@ -21,10 +24,10 @@ class Join(NamedTuple):
 def weak_joins(
     edges: Edges, strength: Array, tree: Array, groups: Array, metres: Array, weak: float
 ) -> list[Join]:
-    """The best try at joining each group, then the weak cuts, those that hold most photos first.
+    """Returns the best pair for joining each group to another, and then the weak cuts.
 
-    `strength` is negative for a pair that does not hold. `tree` has the rows of the strongest
-    spanning forest, strongest first.
+    The cuts that would split off the most photos come first. `strength` is negative for a pair that
+    does not hold. `tree` has the rows of the strongest spanning forest, strongest first.
     """
     order = np.argsort(-np.abs(strength), kind="stable")
     a, b = groups[edges.a[order]], groups[edges.b[order]]

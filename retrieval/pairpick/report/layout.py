@@ -11,16 +11,19 @@ from pairpick.core.edges import Edges, adjacency, components, from_lists
 from pairpick.photos.context import in_space, nearest_known
 from pairpick_index import Array
 
-PIVOTS = 24  # more place photos a little better, each for one walk of the graph
+# The pivots of the MDS layout. More place photos a little better, and each costs a walk of the
+# graph.
+PIVOTS = 24
 NEAR_METRES = 500.0  # groups this close share one map, so that the gap between them shows
-STRAY = 20.0  # times the usual distance from the middle: a wrong fix, which would shrink the map
+# A fix this many times the median distance from the middle is wrong, and would shrink the map.
+STRAY = 20.0
 
 
 class MapRegion(NamedTuple):
     """A part of the map that is laid out by GPS, north up."""
 
     box: list[float]  # its corners on the map
-    metres: float  # for one unit of the map
+    metres: float  # metres in one unit of the map
 
 
 class MapLayout(NamedTuple):
@@ -83,7 +86,7 @@ def _near_partners(where: Array, known: Array, graph: sparse.csr_array) -> Array
 
 
 def _by_paths(graph: sparse.csr_array) -> Array:
-    """Pivot MDS: keeps the number of steps between photos, from a few far-flung photos."""
+    """Lays out a graph by pivot MDS, which preserves hop distances to a few far-flung photos."""
     count, steps = graph.shape[0], list[Array]()
     for _ in range(min(PIVOTS, count)):
         pivot = np.min(steps, axis=0).argmax() if steps else 0

@@ -16,8 +16,9 @@ from pairpick.sfm.verdict.measures import triangulation_angles
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-MOST_POINTS = 120_000  # a phone draws these some 30 times a second, and they take 1.4 MB
-FIRM = 5 * WEAK  # points that hold a camera well
+# The most points that are drawn. A phone draws them some 30 times a second, and they take 1.4 MB.
+MOST_POINTS = 120_000
+FIRM = 5 * WEAK  # a camera with this many points is drawn as well constrained
 WIDEST = math.radians(55)  # half the angle of a drawn frustum; a wider one would hide the scene
 
 
@@ -26,7 +27,10 @@ def _text(values: Array) -> str:
 
 
 def standing_contents(model: Model, index: Index, names: list[str], folder: Path) -> dict[str, Any]:
-    """For a model from anywhere, which is stood upright first. `names` are as it spells them."""
+    """As `model_contents`, for a model from any source, which is stood upright first.
+
+    `names` are the index's photos as the model spells them.
+    """
     rows = ids_by_name({name: row for row, name in enumerate(model.names)}, names, folder)
     orientations, unknown = np.ones(len(model), int), np.full((len(model), 3), np.nan)
     orientations[rows[rows >= 0]] = index.photos.facts["orientation"][rows >= 0]
@@ -37,11 +41,14 @@ def standing_contents(model: Model, index: Index, names: list[str], folder: Path
 def model_contents(
     model: Model, index: Index, angles: Array, names: list[str] | None = None
 ) -> dict[str, Any]:
-    """`model` has z up. `names` are the index's photos as the model spells them, if otherwise."""
+    """Returns the data that draws a model, which must have z up.
+
+    `names` are the index's photos as the model spells them, if that differs.
+    """
     number = {name: photo for photo, name in enumerate(names or index.photos.names)}
     photos = [number.get(name) for name in model.names]
     orientations = np.array([index.photos.facts["orientation"][n or 0] for n in photos])
-    # The longest tracks first, and no strays, which would shrink the rest to a speck.
+    # Take the longest tracks first, and drop outliers, which would shrink the rest to a speck.
     rows = np.argsort(-model.track_lengths, kind="stable")[:MOST_POINTS]
     core = np.percentile(model.points, (3, 97), axis=0) if len(rows) else model.centres
     corners = np.r_[core, model.centres]

@@ -10,7 +10,7 @@ from pairpick.core.results import Progress
 from pairpick.report.contents import Topic, gather_contents
 from pairpick.runtime.outputs import write_lines
 
-MAX_PHOTOS = 100_000  # a browser can't hold much more in one string
+MAX_PHOTOS = 100_000  # a browser can't hold the data of many more photos in one string
 SCRIPTS = (
     "data",
     "parts",

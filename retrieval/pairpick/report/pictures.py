@@ -19,12 +19,15 @@ from pairpick.runtime.workers import Workers
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-LARGE_PHOTOS = 250  # at some 45 kB each
-FULL_PREVIEWS, SMALL_SIDE = 2000, 96  # with more photos, the previews shrink to this
-FEWEST_PAIRS, PAIRS_PER_PHOTO = 3000, 2  # that get their matched points, at a check each
+LARGE_PHOTOS = 250  # photos that get a large picture, at some 45 kB each
+# With over FULL_PREVIEWS photos, the previews shrink to SMALL_SIDE pixels.
+FULL_PREVIEWS, SMALL_SIDE = 2000, 96
+# Matched points are shown for PAIRS_PER_PHOTO pairs a photo, or FEWEST_PAIRS if that is more. Each
+# pair costs one pair check.
+FEWEST_PAIRS, PAIRS_PER_PHOTO = 3000, 2
 POINTS = 32
 Pictures = Callable[[list[int]], Iterable[bytes]]
-FEW_POINTS = 3.5  # a check; below it, the points are mostly wrong
+FEW_POINTS = 3.5  # below this pair check, the matched points are mostly wrong
 
 
 def _text(data: bytes) -> str:
@@ -42,7 +45,10 @@ def previews(index: Index) -> list[str]:
 def large_pictures(
     index: Index, wanted: Array, stored: Pictures | None, workers: Workers, progress: Progress
 ) -> dict[int, str]:
-    """Of the first of `wanted`: `stored` ones, or from the files. One that is gone has none."""
+    """Returns base64 JPEGs of the first photos in `wanted`, from `stored` or else from the files.
+
+    A photo whose file is gone gets none.
+    """
 
     def picture(photo: int) -> bytes:
         path = Path(index.manifest.images, index.photos.names[photo])
@@ -60,9 +66,10 @@ def large_pictures(
 def matched_points(
     index: Index, edges: Edges, wanted: Array, sure: Array, workers: Workers, progress: Progress
 ) -> dict[int, str]:
-    """For the first of the rows `wanted`: x and y in both photos, in 255ths of the sides.
+    """Returns the matched points of the first pairs in `wanted`, in base64, by row.
 
-    A pair that is `sure` on other grounds shows its points even if they are few.
+    Each match is x and y in both photos, in 255ths of the sides. A pair that is `sure` on other
+    grounds shows its points even if they are few.
     """
     most = max(FEWEST_PAIRS, PAIRS_PER_PHOTO * len(index.photos)) * index.manifest.rerank
     rows = np.sort(np.array(list(dict.fromkeys(wanted.tolist()))[:most], int))

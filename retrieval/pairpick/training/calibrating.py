@@ -19,15 +19,22 @@ from pairpick.comparison.places import Places
 from pairpick.queries.query import Query
 from pairpick_index import Array
 
-ANSWERS, LATER = 10, 0.05  # of a query are examples; each after the first weighs so much
-PULL = 0.03  # of the weights towards the default ones; less follows a few labels further
-# A wrong answer weighs so many right ones. A few labels show only some of the ways to be wrong.
+# A query's first ANSWERS answers are training examples. Each after the first has the weight LATER.
+ANSWERS, LATER = 10, 0.05
+# The L2 penalty that pulls the weights towards the default ones. A smaller one follows a few labels
+# further.
+PULL = 0.03
+# The weight of a wrong answer, relative to a right one. A few labels show only some of the ways to
+# be wrong.
 CAUTION = 1.5
-SURE = 0.9  # the chance from which a query shows how many of the known ones have labels
-SUREST = 0.97  # no default chance is trusted further, or like places could teach nothing
-MOST_LABELLED = 0.97  # of the known queries, since even careful labels miss a few
-# Of a weight against rivals. The labels of one collection may show no tie, and a fit would then
-# stop asking that an answer beats them.
+# Queries with at least this chance are used to estimate how complete the labels are.
+SURE = 0.9
+# The cap on a default chance. Without it, look-alike places could teach nothing.
+SUREST = 0.97
+# The cap on the labels' estimated completeness, since even careful labels miss a few queries.
+MOST_LABELLED = 0.97
+# The largest share of a weight against rivals that the fit may remove. The labels of one collection
+# may show no tie between places, and a fit would then stop asking that an answer beats its rivals.
 MOST_LOST = 0.75
 NO_CALIBRATION = np.empty(0)
 
@@ -46,7 +53,7 @@ class Answered(NamedTuple):
 
 class ChanceExamples(NamedTuple):
     measures: Array  # (answers, len(PLACE_WEIGHTS))
-    true: Array  # 1 or 0; or, for a query without a label, how likely that is
+    true: Array  # 1 or 0; or, for a query without a label, the probability of being true
     weights: Array
 
     @classmethod
@@ -55,7 +62,10 @@ class ChanceExamples(NamedTuple):
 
     @classmethod
     def of(cls, answered: Answered, true_photos: Array, places: Places) -> "ChanceExamples":
-        """A photo beside a true one may show the place too, and so weighs nothing."""
+        """Labels a query's answers.
+
+        A photo next to a true one may show the place too, so it gets no weight.
+        """
         true = np.isin(answered.photos, true_photos)
         beside = np.isin(answered.photos, places.around(true_photos).indices)
         weights = np.where(np.arange(len(true)) == 0, 1, LATER) * (true | ~beside)
@@ -63,9 +73,10 @@ class ChanceExamples(NamedTuple):
 
 
 def with_doubts(queries: Sequence[ChanceExamples], labelled: Array) -> list[ChanceExamples]:
-    """A query without a label is a stranger only as far as the labels are complete.
+    """Gives soft labels to the unlabelled queries, since the labels may be incomplete.
 
-    Nine in ten of the surest queries are known, so the share of those that has labels tells.
+    Nine in ten of the surest queries show an indexed place. So the share of them that has labels
+    estimates how complete the labels are.
     """
     chances = [place_chances(query.measures, NO_CALIBRATION) for query in queries]
     firsts = np.array([own[0] for own in chances])
@@ -91,7 +102,7 @@ def misfit(calibration: Array, examples: ChanceExamples) -> tuple[float, Array]:
 
 
 def fit_chance(examples: ChanceExamples) -> Array:
-    """The likeliest calibration."""
+    """Returns the offsets to the default weights that maximise the penalised likelihood."""
 
     def loss(calibration: Array) -> tuple[float, Array]:
         value, slope = misfit(calibration, examples)

@@ -52,8 +52,12 @@ from pairpick.training.saving import save_layers
 from pairpick.training.scenes import SceneSource
 from pairpick_index import Array
 
-LEFT_OUT = 32  # indexed photos are asked without their place; each takes as long as a query
-LEFT_OUT_WEIGHT = 0.25  # of such a photo; being of the same visit, it matches better than a query
+# How many indexed photos are queried with their own place left out of the index. Each takes as long
+# as a query.
+LEFT_OUT = 32
+# The weight of such a photo as an example. It is from the same visit as the index, and so matches
+# better than a true query.
+LEFT_OUT_WEIGHT = 0.25
 
 
 @dataclass
@@ -71,9 +75,9 @@ class ClosedForm:
         self._figures: dict[str, tuple[float, float]] = {}
 
     def on_scenes(self, sources: Sequence[SceneSource], output: Path) -> Trained:
-        """Each photo is a query to the others, and the fit must beat the network's own vectors.
+        """Fits fc7 on scenes' own labels, with each photo as a query to the others.
 
-        The labels are read before any slow work.
+        The fit must beat the network's own vectors. The labels are read before any slow work.
         """
         root, ends = common_folder([source.images for source in sources]), []
         for source in sources:
@@ -89,7 +93,7 @@ class ClosedForm:
         return self._saved(output, Layers(index.pooling, fc7, NO_CALIBRATION))
 
     def on_queries(self, source: SceneSource, queries: Path, output: Path) -> Trained:
-        """Both fits must beat what an index finds without labels."""
+        """Fits fc7 and the chance on labelled queries. Each must beat an unlabelled index."""
         assert source.labels
         asked, names = choose_photos(queries)[0], choose_photos(source.images)[0]
         labels = read_query_labels(source.labels, asked, names)
@@ -120,7 +124,7 @@ class ClosedForm:
     def _indexed(
         self, sources: Sequence[SceneSource], network: Network, rerank: bool = True
     ) -> Index:
-        """Its folder then takes the other finished work too."""
+        """Indexes the sources in a working folder, which then holds the other finished work too."""
         folders, own = [source.images for source in sources], network.trunk or network.published
         model = network.files[0] if network.trunk else network.name
         options = BuildOptions(
@@ -151,7 +155,7 @@ class ClosedForm:
         matching: Edges,
         trial: Callable[[Array, Fitted], HeldOutTrial],
     ) -> Array:
-        """The fit that an index makes on its confident pairs, made on the `matching` ones."""
+        """Fits fc7 as an index does, but on the `matching` pairs instead of confident ones."""
         if len(matching.a) < FEWEST_PAIRS:
             self.tell(f"fc7 is not fitted, since that takes {FEWEST_PAIRS} labelled pairs.")
             return NO_FC7
@@ -175,7 +179,8 @@ class ClosedForm:
             for row, answered in enumerate(self._answered(answerer, records, index.distinct))
         ]
         labelled = np.isin(np.arange(len(records)), matching.b)
-        # An indexed photo that is asked without its own place is a stranger that needs no label.
+        # An indexed photo that is queried with its own place left out is a negative that needs no
+        # label.
         photos, left_out = np.flatnonzero(index.distinct), []
         share = LEFT_OUT_WEIGHT * min(1, labelled.sum() / LEFT_OUT)
         names = {index.photos.names[n]: n for n in photos[:: -(-len(photos) // LEFT_OUT)]}
@@ -199,7 +204,10 @@ class ClosedForm:
         return fit_chance(ChanceExamples.join([*queries, *left_out]))
 
     def _answered(self, answerer: Answerer, records: list[Record], among: Array) -> list[Answered]:
-        """Each is kept on disk, and serves again while the query and the photos `among` stay."""
+        """Answers each query among the photos marked in `among`.
+
+        The answers are cached on disk, and reused while the query and those photos are the same.
+        """
         kept = KeptArrays(self._folder)
         searched = hashlib.sha256(answerer.index.photos.facts["key"][among].tobytes()).digest()
         keys = [hashlib.sha256(searched + r.facts["key"].tobytes()).digest() for r in records]
@@ -231,7 +239,7 @@ def _rows(names: Sequence[str], among: Sequence[str]) -> Array:
 
 
 def _readable(matching: Edges) -> Edges:
-    """Without the pairs that have a -1."""
+    """Drops the pairs with an unreadable photo, which is numbered -1."""
     if not len((matching := matching.take(np.minimum(*matching) >= 0)).a):
         raise PairpickError("No labelled pair has two photos that can be read; check the files.")
     return matching

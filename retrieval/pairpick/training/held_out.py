@@ -1,6 +1,6 @@
-"""Try a fit on labels that it has not seen, so that `train` keeps only what helps.
+"""Cross-validates a fit, so that `train` keeps only what helps.
 
-Each part of the labels is held out in turn. A part is a run of neighbouring queries, since the next
+Each fold of the labels is held out in turn. A fold is a run of neighbouring queries, since the next
 frame would give a query's answer away.
 """
 
@@ -15,10 +15,14 @@ from pairpick.core.records import SAME_PLACE
 from pairpick.training.calibrating import NO_CALIBRATION, ChanceExamples, fit_chance
 from pairpick_index import Array
 
-FEWEST_QUERIES = 10  # with labels; a fit would pass the trial on fewer by luck
-PARTS = 4  # more leave each fit more labels, and take longer in step
-MOST_TRIED = 250  # queries of a part, for the vectors' recall; more no longer change it
-OTHER_PAIRS = 20_000  # that are drawn for the ROC curve; likewise
+# The fewest labelled queries. With fewer, a fit would pass validation by luck.
+FEWEST_QUERIES = 10
+# The number of folds. More leave each fit more labels, and take proportionally longer.
+PARTS = 4
+# The most queries of a fold on which the vectors' recall is measured. More do not change it.
+MOST_TRIED = 250
+# Negative pairs that are drawn for the ROC curve. More do not change it.
+OTHER_PAIRS = 20_000
 RECALL, ROC_AUC = "the vectors' recall", "the vectors' ROC AUC"
 RIGHT, STRANGERS = "right answers", "strangers answered"
 Fitted = Callable[[Edges], Array]  # gives all photos' vectors after a fit on those pairs
@@ -30,15 +34,17 @@ class HeldOutTrial(NamedTuple):
 
 
 def _parts(count: int) -> Array:
-    """The part of each of so many queries."""
+    """Assigns each of `count` queries to a fold, in contiguous runs."""
     return np.arange(count) * PARTS // max(count, 1)
 
 
 def try_on_queries(labelled: Edges, indexed: int, before: Array, fitted: Fitted) -> HeldOutTrial:
-    """`labelled` has an indexed photo and a query in each pair. `before` has all photos' vectors.
+    """Cross-validates fc7 on labelled queries.
 
-    A query's recall is the share of its n true photos that are among its n nearest. The gain must
-    be above its standard error, since another fc7 also changes which impostors an index finds.
+    Each pair in `labelled` has an indexed photo and a query. `before` has all photos' vectors
+    before the fit. A query's recall is the share of its n true photos that are among its n nearest.
+    The gain must be above its standard error, since another fc7 also changes which impostors (the
+    best matches from other places) an index finds.
     """
     queries, recalls = np.unique(labelled.b), []
     for part in np.unique(parts := _parts(len(queries))):
@@ -55,8 +61,10 @@ def try_on_queries(labelled: Edges, indexed: int, before: Array, fitted: Fitted)
 
 
 def try_on_pairs(labelled: Edges, before: Array, fitted: Fitted) -> HeldOutTrial:
-    """For a scene's own labels. Its fc7 is for photos that have all taught it, so single pairs are
-    held out, and not whole photos.
+    """Cross-validates fc7 on a scene's own labels.
+
+    That fc7 will be used on the photos that it was fitted on, so single pairs are held out, and not
+    whole photos.
     """
     random, areas = np.random.default_rng(0), []
     others = Edges(*random.integers(len(before), size=(2, OTHER_PAIRS)))
@@ -68,7 +76,8 @@ def try_on_pairs(labelled: Edges, before: Array, fitted: Fitted) -> HeldOutTrial
         ranked = ((cosines(own, held), np.sort(cosines(own, others))) for own in both)
         areas.append([rest.searchsorted(true).mean() / len(rest) for true, rest in ranked])
     old, new = np.mean(areas, axis=0).tolist()
-    # Its photos gain by the labels themselves too, so it is dropped only for a loss beyond doubt.
+    # The scene's photos also gain from the labels themselves, so the fit is dropped only if it
+    # loses by more than the standard error.
     error = np.sqrt(old * (1 - old) / min(len(labelled.a), len(np.unique(encode(*others)))))
     return HeldOutTrial({ROC_AUC: (old, new)}, bool(new >= old - error))
 
@@ -76,10 +85,14 @@ def try_on_pairs(labelled: Edges, before: Array, fitted: Fitted) -> HeldOutTrial
 def try_chance(
     queries: Sequence[ChanceExamples], labelled: Array, left_out: Sequence[ChanceExamples]
 ) -> HeldOutTrial:
-    """`left_out` are indexed photos that were asked without their own place."""
+    """Cross-validates the calibration of the chance.
+
+    `left_out` are indexed photos that were queried with their own place left out.
+    """
     everyone = [*queries, *left_out]
     kinds, parts = np.r_[labelled, np.full(len(left_out), 2)], np.zeros(len(everyone), int)
-    for kind in range(3):  # apart, since the strangers may all have a folder of their own
+    # Split each kind into folds separately, since the unlabelled queries may all be in one folder.
+    for kind in range(3):
         parts[kinds == kind] = _parts(int(np.sum(kinds == kind)))
     firsts = ChanceExamples.join(
         [ChanceExamples(*(column[:1] for column in own)) for own in everyone]
@@ -100,8 +113,8 @@ def try_chance(
 
     figures = {RIGHT: shares(firsts.true, kinds == 1)}
     figures |= {STRANGERS: shares(strangers, strangers)} if strangers.any() else {}
-    # To answer from a chance of 0.7 is to say that three wrong answers cost as much as seven right
-    # ones gain. An indexed photo is no true query, so refusing more of those makes up for nothing.
+    # A threshold of 0.7 on the chance implies that three wrong answers cost as much as seven right
+    # ones gain. The `left_out` photos are no true queries, so refusing more of them earns nothing.
     worth = (firsts.true - SAME_PLACE) * firsts.weights * (kinds < 2)
     no_bolder = after[kinds == 2].sum() <= before[kinds == 2].sum()
     return HeldOutTrial(figures, bool(worth @ after > worth @ before and no_bolder))

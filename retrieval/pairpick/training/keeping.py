@@ -1,4 +1,4 @@
-"""The finished work of a fit in closed form, photo by photo, so that a later run goes on."""
+"""Caches the work of a closed-form fit, photo by photo, so that a later run can resume."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class KeptArrays:
 
 
 def kept_readings(describer: Describer, files: Sequence[Path], folder: Path) -> Iterator[Reading]:
-    """One for each file, in order. A photo whose record is in `folder` is not described again."""
+    """Yields a reading for each file, in order. One cached in `folder` is not described again."""
     kept = KeptArrays(folder)
     with start_workers(photos=len(files)) as workers:
         for reading in describer.readings(map(PhotoFile, files), workers, kept):

@@ -19,14 +19,14 @@ STATE, _LOCK = "state.safetensors", "lock"
 class State:
     run: str  # digest of the photos, labels, starting weights and settings
     margin: float = 0.0
-    epoch: int = 0  # finished
+    epoch: int = 0  # the number of finished epochs
     losses: list[float] = field(default_factory=list)  # of this epoch's steps so far
     history: list[dict[str, float | None]] = field(default_factory=list)
 
 
 @contextmanager
 def working_folder(checkpoint: Path) -> Iterator[Path]:
-    """Locked during the block, and removed if the block ends well."""
+    """Yields a run's working folder. It is locked during the block, and removed on success."""
     folder = checkpoint.with_name(f"{checkpoint.name}.training")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -46,7 +46,7 @@ def working_folder(checkpoint: Path) -> Iterator[Path]:
 
 
 def fit_folder(working: Path, *settings: object) -> Path:
-    """For the work of a fit in closed form. A run with other `settings` gets another folder."""
+    """Returns the folder for a closed-form fit's work. Other `settings` give another folder."""
     return working / f"fit-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]}"
 
 

@@ -34,7 +34,7 @@ def save_layers(
 
 
 def save_fitted(index: Index, path: Path) -> None:
-    """What an index has fitted on its own photos."""
+    """Saves what an index has fitted on its own photos as a checkpoint."""
     manifest, folder = index.manifest, index.photos.folder
     if manifest.model == OWN_DESCRIPTORS:
         raise PairpickError(f"The index {folder} has no network; build one without --descriptors.")

@@ -24,7 +24,8 @@ from pairpick.runtime.workers import one_thread_each, start_workers
 from pairpick_index import Array
 
 LABEL_FILES = ("labels.txt", "verified.txt")
-GREY_SPREAD = 3  # levels between a pixel's channels; JPEG leaves a grey photo this much colour
+# The most levels by which a grey photo's channels differ. JPEG leaves this much colour.
+GREY_SPREAD = 3
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def with_bow_labels(source: SceneSource, folder: Path, progress: Progress) -> Sc
     path = folder / f"bow-{digest.hexdigest()[:16]}.txt"
     if not path.exists():
         progress(f"Labelling {source.images}", 0, 1)
-        with Helper("the bag of words") as helper:  # this process has torch, so not FAISS
+        # FAISS runs in a helper, since this process has loaded torch.
+        with Helper("the bag of words") as helper:
             helper.call(_write_bow_labels, source.images, path)
         progress(f"Labelling {source.images}", 1, 1)
     return SceneSource(source.images, path)

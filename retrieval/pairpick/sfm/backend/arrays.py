@@ -1,4 +1,4 @@
-"""Between pycolmap's models and pairpick's arrays. These functions run in a helper process."""
+"""Converts between pycolmap's reconstructions and `Model`. This runs in a helper process."""
 
 import struct
 import tempfile
@@ -35,7 +35,7 @@ def camera_for(pycolmap: Any, camera: Camera, key: int = 1) -> Any:
 
 
 def _keypoints_in(folder: Path) -> dict[int, Array]:
-    """Each image's keypoints, by its id."""
+    """Reads each image's keypoints from `images.bin`, by image id."""
     data, start, by_image = (folder / "images.bin").read_bytes(), 8, {}
     for _ in range(*struct.unpack_from("<Q", data)):
         [image], start = struct.unpack_from("<I", data, start), data.index(0, start + 64) + 1
@@ -46,7 +46,7 @@ def _keypoints_in(folder: Path) -> dict[int, Array]:
 
 
 def _points_in(folder: Path) -> Array:
-    """In the order of their ids."""
+    """Reads the points from `points3D.bin`, in the order of their ids."""
     data, start, heads = (folder / "points3D.bin").read_bytes(), 8, []
     for _ in range(*struct.unpack_from("<Q", data)):
         heads.append(head := data[start : start + _POINT.itemsize])
@@ -56,7 +56,11 @@ def _points_in(folder: Path) -> Array:
 
 
 def as_arrays(found: Any, scratch: Path) -> Model:
-    """Through COLMAP's binary files, which are read several times as fast as pycolmap's objects."""
+    """Converts a pycolmap reconstruction to a `Model`.
+
+    It goes through COLMAP's binary files, which are read several times as fast as pycolmap's
+    objects.
+    """
     found.write(scratch)
     images = sorted((i for i in found.images.values() if i.has_pose), key=lambda i: i.name)
     by_image, cloud, parts = _keypoints_in(scratch), _points_in(scratch), []
@@ -84,7 +88,10 @@ def as_arrays(found: Any, scratch: Path) -> Model:
 
 
 def from_arrays(pycolmap: Any, model: Model, project: Path) -> Any:
-    """With each photo's keypoints as the database has them now, which may be more than it had."""
+    """Converts a `Model` to a pycolmap reconstruction, with the keypoints in the database.
+
+    A photo may have more keypoints there than it had when the model was made.
+    """
     with open_database(project) as database:
         return with_keypoints(pycolmap, model, map(database.keypoints, model.images.tolist()))
 
@@ -135,12 +142,16 @@ def with_keypoints(pycolmap: Any, model: Model, keypoints: Iterable[Array]) -> A
 
 
 def _rig_of(model: Model) -> dict[int, Array]:
-    """Each camera of a model's rig from the lowest numbered, which COLMAP's rig is numbered as."""
+    """Returns the (4, 4) pose of each camera in a model's rig, by camera id.
+
+    The poses are relative to the camera with the lowest id, which is also the id of COLMAP's rig.
+    """
     if model.shots is None:
         return {}
     poses, shared = matrices(model.rotations, model.centres), np.bincount(model.shots) > 1
     found = {int(model.camera_of[shared[model.shots]].min()): np.eye(4)}
-    for shot in [*np.flatnonzero(shared)] * 2:  # twice, since a shot may lack every camera so far
+    # Two passes, since a shot may have none of the cameras whose poses are known so far.
+    for shot in [*np.flatnonzero(shared)] * 2:
         own = {int(model.camera_of[n]): poses[n] for n in np.flatnonzero(model.shots == shot)}
         for known in list(own.keys() & found)[:1]:
             first = np.linalg.inv(own[known]) @ found[known]
@@ -154,7 +165,10 @@ def load_model(folder: Path) -> Model:
 
 
 def load_models(folder: Path) -> list[Model]:
-    """Those in `folder`/0, 1, ... A subfolder of the user's has no model, or no number."""
+    """Loads the models in `folder`/0, 1, ...
+
+    A subfolder of the user's own is not loaded, since it has no model or no number.
+    """
     paths = (folder / str(number) for number in count())
     return list(map(load_model, takewhile(lambda path: (path / "images.bin").exists(), paths)))
 

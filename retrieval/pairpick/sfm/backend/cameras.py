@@ -24,13 +24,13 @@ def require_camera(model: str, params: Sequence[float], source: str = "--camera-
 
 
 def plain_camera(model: str, size: tuple[int, int]) -> Camera:
-    """With COLMAP's starting values."""
+    """Returns a camera of that model and size, with COLMAP's initial parameters."""
     with quiet_pycolmap() as pycolmap:
         return camera_from(pycolmap.Camera.create_from_model_name(1, model, 1.0, *size))
 
 
 def focal_by_sensor(path: Path) -> float:
-    """In pixels, where EXIF names a camera whose sensor COLMAP knows; else 0."""
+    """Returns the focal length in pixels, if COLMAP knows the sensor that EXIF names; else 0."""
     with quiet_pycolmap() as pycolmap:
         try:
             found = pycolmap.infer_camera_from_image(path)

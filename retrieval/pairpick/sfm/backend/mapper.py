@@ -22,14 +22,21 @@ from pairpick.sfm.models.model import Model
 from pairpick.sfm.models.rigs import fit_rig
 from pairpick_index import Array
 
-MOST_ERROR = 2.5  # pixels that features were found at; an observation further off is dropped
-FIRST_ANGLE = 16.0  # degrees between the rays of the pair that a model starts from, as in COLMAP
-LOSS_SCALE = 0.5  # likewise; in the last adjustments, errors beyond this count less and less
-# The global mapper places cameras by so many tracks a photo, each of up to so many photos. Its time
-# grows with the first, and with the square of the second. The adjustment after it has every point.
+# The largest reprojection error of an observation that is kept, in pixels at the resolution of
+# feature extraction.
+MOST_ERROR = 2.5
+# The least triangulation angle of a model's initial pair, in degrees, as in COLMAP.
+FIRST_ANGLE = 16.0
+# The scale of the Cauchy loss in the final bundle adjustments, in pixels at the resolution of
+# feature extraction. Larger errors count less and less.
+LOSS_SCALE = 0.5
+# The global mapper positions the cameras from GLOBAL_TRACKS tracks a photo, each of at most
+# GLOBAL_VIEWS views. Its time grows with the first, and with the square of the second. The bundle
+# adjustment after it uses every point.
 GLOBAL_TRACKS, GLOBAL_VIEWS = 40, 20
-# An exact step of an adjustment costs the square of each track's length. Beyond this usual length,
-# or so many photos, steps are approximate, and straighten a bow less well.
+# An exact step of bundle adjustment costs the square of each track's length. If the typical track
+# is longer than LONG_TRACKS, or there are over MOST_EXACT photos, an iterative solver is used. Its
+# steps are approximate, and straighten a bowed model less well.
 LONG_TRACKS, MOST_EXACT = 30, 10_000
 # Each step that COLMAP's mappers share among threads is a race: the first thread to find a starting
 # pair stops the others, RANSAC keeps what any has found so far, and Ceres adds up in the order that
@@ -40,21 +47,26 @@ THREADS = 1
 @dataclass(frozen=True)
 class Job:
     project: Path
-    pairs: Sequence[int]  # ids of those to use
+    pairs: Sequence[int]  # COLMAP's ids of the pairs to use
     photos: int
     seed: int
-    pixel: float | None = None  # the side, in the files' pixels, of one that features were found at
+    # The size of a pixel at the resolution of feature extraction, in pixels of the files.
+    pixel: float | None = None
     focals_held: bool = False
-    lenses_held: bool = False  # their distortion too, since the user has calibrated them
-    rig_held: bool = False  # its cameras' poses are the user's
+    lenses_held: bool = False  # distortion is fixed too, since the user has calibrated the lenses
+    rig_held: bool = False  # the cameras' poses within the rig are fixed at the user's
     first_angle: float = FIRST_ANGLE
-    first_pair: tuple[int, ...] = ()  # the ids of two images to start from; else COLMAP chooses
-    ahead: bool = False  # a model may start from a step straight ahead, which COLMAP avoids
-    fewest_points: int = 30  # of the model's, that a photo must see to be placed; as in COLMAP
-    # Rows of the model, their fixes in its frame, and the fixes' error. Those far off soon let go.
+    first_pair: tuple[int, ...] = ()  # the image ids of the initial pair; if empty, COLMAP chooses
+    ahead: bool = False  # the initial pair may be in forward motion, which COLMAP avoids
+    # The 2D-3D inliers that a photo needs to be registered. The default is COLMAP's.
+    fewest_points: int = 30
+    # Position priors: rows of the model, their GPS fixes in its frame, and the fixes' error. A
+    # robust loss soon discounts the fixes that are far off.
     gps: tuple[Array, Array, float] | None = None
-    centres_free: bool = False  # the principal points are adjusted too, which only good fixes allow
-    cameras_held: bool = False  # poses and lenses are another program's, so only points are found
+    # Whether the principal points are refined too, which only good GPS fixes allow.
+    centres_free: bool = False
+    # The poses and intrinsics come from another program, so only points are triangulated.
+    cameras_held: bool = False
 
     @property
     def ends(self) -> Array:
@@ -63,7 +75,7 @@ class Job:
 
 
 def _options(pycolmap: Any, job: Job) -> Any:
-    """COLMAP's incremental mapper, with less bundle adjustment on the way."""
+    """Returns options for COLMAP's incremental mapper, with less bundle adjustment than its own."""
     options = pycolmap.IncrementalPipelineOptions(
         random_seed=job.seed,
         num_threads=THREADS,
@@ -85,7 +97,8 @@ def _options(pycolmap: Any, job: Job) -> Any:
     )
     options.mapper.init_min_tri_angle = job.first_angle
     options.mapper.abs_pose_min_num_inliers = job.fewest_points
-    if job.first_pair:  # COLMAP would try it for every further model too
+    # COLMAP would try this pair for every further model too, so only one model is made.
+    if job.first_pair:
         options.init_image_id1, options.init_image_id2 = job.first_pair
         options.multiple_models, options.init_num_trials = False, 1
     if job.cameras_held:
@@ -104,7 +117,7 @@ def _options(pycolmap: Any, job: Job) -> Any:
 
 @contextmanager
 def _working(job: Job, beside: Path | None = None) -> Iterator[tuple[Any, Path]]:
-    """pycolmap, and a copy of the database for it in a scratch folder."""
+    """Yields pycolmap, and a copy of the database for it in a scratch folder."""
     with quiet_pycolmap() as pycolmap, scratch_folder(beside or job.project) as scratch:
         working_copy(job.project, copy := scratch / "mapping.db", pairs=job.pairs)
         yield pycolmap, copy
@@ -136,14 +149,15 @@ def _map(
     )
     models, held = [], set[int]()
     for model in sorted(found.values(), key=lambda model: -model.num_reg_images()):
-        if not held.issuperset(model.reg_image_ids()):  # else it is only a false start
+        # A model that adds no photo to the larger ones is only a false start.
+        if not held.issuperset(model.reg_image_ids()):
             models.append(model)
             held.update(model.reg_image_ids())
     return models
 
 
 def map_pairs(job: Job, start: Model | None = None) -> list[Model]:
-    """The models, largest first. The mapper goes on from `start`, if there is one."""
+    """Runs the incremental mapper, from `start` if given. Returns the models, largest first."""
     with _working(job) as (pycolmap, copy):
         _numbered(job, copy)
         models = _map(pycolmap, copy, job, _options(pycolmap, job), start)
@@ -151,7 +165,11 @@ def map_pairs(job: Job, start: Model | None = None) -> list[Model]:
 
 
 def map_globally(job: Job) -> list[Model]:
-    """All cameras at once, so that the time grows only in step. Some may hold by no point."""
+    """Runs COLMAP's global mapper, which solves for all cameras at once.
+
+    Its time grows only linearly with the photos. Some of the photos that it registers may observe
+    no point.
+    """
     with _working(job) as (pycolmap, copy):
         _numbered(job, copy)
         options = pycolmap.GlobalPipelineOptions(
@@ -169,7 +187,7 @@ def map_globally(job: Job) -> list[Model]:
         tell_parent("Mapping", 0, job.photos)
         with pycolmap.Database.open(copy) as database:
             pipeline = pycolmap.GlobalPipeline(options, database, found)
-            # It reports only once the cameras have places, which is about half the work.
+            # COLMAP calls back only once the cameras are positioned, about halfway through.
             pipeline.add_callback(
                 pycolmap.GlobalPipelineCallback.MODEL_UPDATE_CALLBACK,
                 lambda: tell_parent("Mapping", job.photos // 2, job.photos),
@@ -186,7 +204,10 @@ def map_globally(job: Job) -> list[Model]:
 
 
 def map_into(job: Job, images: Path, folder: Path) -> list[Model]:
-    """For a user's database. The models go to `folder` as COLMAP made them, with any rigs."""
+    """Maps a user's own database, and writes the models to `folder` as COLMAP made them.
+
+    They keep any rigs that the database has.
+    """
     with _working(job, folder) as (pycolmap, copy):
         models = _map_with_rigs(pycolmap, copy, job)
         for number, model in enumerate(models):
@@ -197,7 +218,10 @@ def map_into(job: Job, images: Path, folder: Path) -> list[Model]:
 
 
 def _map_with_rigs(pycolmap: Any, copy: Path, job: Job) -> list[Any]:
-    """COLMAP maps no rig whose poses are unknown, so a first model without that rig gives them."""
+    """Maps a database whose rigs may lack their cameras' relative poses.
+
+    COLMAP can't map such a rig, so the poses are estimated from a first model made without it.
+    """
     options = _options(pycolmap, job)
     with open_database(copy) as database:
         rigs, camera_of = database.rigs(), database.camera_ids()
@@ -231,7 +255,7 @@ def _map_with_rigs(pycolmap: Any, copy: Path, job: Job) -> list[Any]:
 
 
 def _numbered(job: Job, copy: Path, matches: Sequence[TwoViewGeometry] = ()) -> None:
-    """COLMAP then numbers rigs and frames as `from_arrays` does."""
+    """Prepares the database `copy`, so COLMAP numbers rigs and frames as `from_arrays` does."""
     with write_database(copy) as database:
         # COLMAP fails on a rig that is in none of the pairs.
         database.set_rigs([rig for rig in database.rigs() if np.isin(rig.shots, job.ends).any()])
@@ -243,7 +267,7 @@ def _numbered(job: Job, copy: Path, matches: Sequence[TwoViewGeometry] = ()) -> 
 def _extending(
     job: Job, model: Model, matches: Sequence[TwoViewGeometry] = ()
 ) -> Iterator[tuple[Any, Any, Any, Path]]:
-    """pycolmap, a mapper that has begun on the model, its options, and a scratch folder."""
+    """Yields pycolmap, a mapper that has the model loaded, its options, and a scratch folder."""
     with _working(job) as (pycolmap, copy):
         _numbered(job, copy, matches)
         with pycolmap.Database.open(copy) as database:
@@ -256,11 +280,13 @@ def _extending(
 def _within_reach(
     job: Job, model: Model, old: Array, matches: Sequence[TwoViewGeometry] = ()
 ) -> tuple[Job, Model, Model]:
-    """The pairs of all images but the `old`, the points that those reach, and the other points.
+    """Narrows the work to what the images outside `old` can affect.
 
-    So a few photos join a large model at little more than their own cost.
+    Returns the job with only those images' pairs, the model with the points that those pairs reach,
+    and the model with the other points. So a few photos join a large model at little more than
+    their own cost.
     """
-    if model.shots is not None:  # COLMAP needs pairs all over a rig
+    if model.shots is not None:  # with a rig, COLMAP needs the pairs of the whole model
         return job, *model.parted(np.ones(len(model.points), bool))
     pairs = set(np.array(job.pairs, np.int64)[~np.isin(job.ends, old).all(0)].tolist())
     with open_database(job.project) as database:
@@ -274,7 +300,7 @@ def _within_reach(
 
 
 def register(job: Job, model: Model) -> Model:
-    """With any further photos that can be placed. The model's own cameras stay as they are."""
+    """Registers any further photos that it can. The model's own cameras stay as they are."""
     job, model, rest = _within_reach(job, model, model.images)
     with _extending(job, model) as (_, mapper, options, scratch):
         options.fix_existing_frames, options.constant_cameras = True, set(model.cameras)
@@ -302,9 +328,9 @@ def triangulate(
     new: Array | None,
     progress: Progress = tell_parent,
 ) -> Model:
-    """With the points that more `matches` give, and the cameras adjusted to them.
+    """Triangulates the points that further `matches` give, and then runs bundle adjustment.
 
-    Given (n,) `new`, only those photos get points and move.
+    Given an (n,) mask `new`, only the marked photos get new points, and only their poses change.
     """
     rest = None
     if new is not None:
@@ -335,7 +361,7 @@ def _robust(pycolmap: Any, job: Job, iterations: int = 15) -> Any:
 
 
 def adjust(job: Job, model: Model) -> Model:
-    """Bundle adjustment alone, with the distortion held."""
+    """Runs bundle adjustment alone, with the distortion fixed."""
     with quiet_pycolmap() as pycolmap, scratch_folder(job.project) as scratch:
         built, adjustment = from_arrays(pycolmap, model, job.project), _robust(pycolmap, job, 30)
         adjustment.refine_extra_params = False
@@ -344,7 +370,10 @@ def adjust(job: Job, model: Model) -> Model:
 
 
 def adjust_to_gps(job: Job, model: Model) -> Model:
-    """A bow costs the observations so little that it takes many small steps to straighten."""
+    """Runs bundle adjustment with GPS position priors.
+
+    Bowing adds so little reprojection error that it takes many small steps to straighten a model.
+    """
     with quiet_pycolmap() as pycolmap, scratch_folder(job.project) as scratch:
         built, adjustment = from_arrays(pycolmap, model, job.project), _robust(pycolmap, job, 25)
         adjustment.ceres.solver_options.function_tolerance = 5e-5
@@ -382,7 +411,10 @@ def _adjust(
 
 
 def _unplaceable(model: Model) -> list[int]:
-    """A rig's cameras that share no point with another. Left free, they would drift off it."""
+    """Returns the cameras of a rig that share no point with any other camera.
+
+    If their poses in the rig were refined, they would drift away from it.
+    """
     if model.shots is None:
         return []
     a, b = model.camera_of[np.array(model.shared.nonzero())]

@@ -1,4 +1,4 @@
-"""One photo's camera from its matches to a model's points. This runs in a helper process."""
+"""Estimates a photo's absolute pose from 2D-3D matches. This runs in a helper process."""
 
 from collections.abc import Sequence
 
@@ -8,15 +8,21 @@ from pairpick.sfm.backend.arrays import camera_for, camera_from
 from pairpick.sfm.models.crops import MOST_ERROR, Placed
 from pairpick_index import Array
 
-TRIALS = 2000  # of RANSAC; enough where one match in seven is right
-CONVINCING = 0.7  # of the matches fit a known camera, so that no other need be tried
-FREE_GAIN = 1.25  # times the inliers, for a free focal length to win over a known camera
+# The most RANSAC iterations. They are enough where one match in seven is an inlier.
+TRIALS = 2000
+# If a known camera reaches this inlier ratio, no other camera is tried.
+CONVINCING = 0.7
+# A camera with a free focal length needs this many times the inliers of a known camera to win.
+FREE_GAIN = 1.25
 
 
 def resect(
     pixels: Array, points: Array, known: Sequence[Camera], free: Camera | None, pixel: float
 ) -> Placed | None:
-    """Under the best of the `known` cameras; or under `free`, if that fits clearly more."""
+    """Estimates the pose with each of the `known` cameras, and returns the best.
+
+    The camera `free`, whose focal length is estimated too, wins only with clearly more inliers.
+    """
     best = None
     with quiet_pycolmap() as pycolmap:
         for camera in filter(None, (*known, free)):

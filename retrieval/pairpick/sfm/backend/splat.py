@@ -27,10 +27,13 @@ from pairpick.sfm.backend.undistorting import Cut, mask_name, shared_levels, wri
 from pairpick.sfm.models.model import Model, Observations
 from pairpick_index import Array
 
-QUARTERS = {6: 1, 3: 2, 8: 3}  # clockwise turns that stand a photo upright, by its orientation
+# The clockwise quarter turns that stand a photo upright, by EXIF orientation.
+QUARTERS = {6: 1, 3: 2, 8: 3}
 POINTS = "sparse_pc.ply"
-WIDEST = math.radians(52)  # off the axis, in a fisheye's crop; beyond, a pinhole smears the pixels
-# A panorama's views, by their turns in degrees about the vertical and then upwards.
+# The largest angle from the optical axis in a fisheye's pinhole crop. Beyond it, a pinhole
+# projection smears the pixels.
+WIDEST = math.radians(52)
+# The cube faces that are cut from a panorama, as yaw and pitch in degrees.
 FACES = ((0, 0), (90, 0), (180, 0), (270, 0), (0, 90), (0, -90))
 # COLMAP's camera looks along +z with y down; nerfstudio's along −z with y up.
 _TO_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])
@@ -40,13 +43,16 @@ class _View(NamedTuple):
     """A pinhole picture that is cut from a camera's photos."""
 
     camera: Camera
-    turn: Array  # (3, 3) its frame from that camera's
+    turn: Array  # (3, 3) the rotation from the original camera's frame to this view's
 
 
 def write_splat(
     model_folder: Path, files: Mapping[str, PhotoFile], turns: Mapping[str, int], folder: Path
 ) -> None:
-    """`files` and their EXIF orientations, `turns`, go by the model's names."""
+    """Writes the folder for splat trainers.
+
+    `files` and their EXIF orientations, `turns`, are keyed by the model's image names.
+    """
     with quiet_pycolmap() as pycolmap, start_workers() as workers:
         model = load_model(model_folder)
         own = [files[name] for name in model.names]
@@ -77,7 +83,11 @@ def write_splat(
 
 
 def _upright_views(pycolmap: Any, camera: Camera, orientation: int) -> list[_View]:
-    """An orientation that mirrors is left alone: in a model's photo, that tag is wrong."""
+    """Returns a camera's pinhole views, rotated upright.
+
+    A mirroring EXIF orientation is ignored: a photo in a model is no mirror image, so that tag is
+    wrong.
+    """
     views = _views(pycolmap, camera)
     for _ in range(QUARTERS.get(orientation, 0) * (camera.family != PANORAMA)):
         (own, turn), (width, height) = views[0], views[0].camera.size
@@ -111,7 +121,7 @@ def _views(pycolmap: Any, camera: Camera) -> list[_View]:
 
 
 def _as_seen_by(pycolmap: Any, model: Model, cut: list[tuple[int, _View]]) -> Model:
-    """With a photo for each view of each of its own."""
+    """Returns a model that has one image for each pinhole view in `cut`."""
     parts, keys = [], dict[Camera, int]()
     for number, (photo, view) in enumerate(cut):
         seen, own = model.seen_by(photo), camera_for(pycolmap, model.camera(photo))
@@ -152,7 +162,10 @@ def _flat(names: list[str]) -> list[str]:
 
 
 def _sources(distorted: Any, view: _View) -> Array:
-    """(height, width, 2) float32: where each of the view's pixels lies in the photo, for OpenCV."""
+    """Returns the map for `cv2.remap`: where each of the view's pixels lies in the photo.
+
+    It is float32, of shape (height, width, 2).
+    """
     columns, rows = (np.arange(side) + 0.5 for side in view.camera.size)
     sources = np.empty((len(rows), len(columns), 2), np.float32)
     for row, y in zip(sources, rows, strict=True):

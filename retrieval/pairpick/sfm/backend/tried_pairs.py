@@ -18,11 +18,11 @@ from pairpick_index import Array
 @dataclass(frozen=True)
 class TriedPairs:
     present: Array  # (photos,) bool: in the database
-    codes: Array  # sorted, of every pair tried
-    matches: list[Array]  # each pair's (inliers, 2) keypoint numbers; empty if it failed
-    kinds: Array  # as COLMAP numbers them
-    poses: Array  # (pairs, 7) as `TriedPair` has them
-    swapped: Array  # (pairs,) bool: that pose is of the first photo from the second
+    codes: Array  # the sorted codes of every pair tried; see `core.edges.encode`
+    matches: list[Array]  # each pair's (inliers, 2) keypoint indices; empty if it failed to verify
+    kinds: Array  # each pair's two-view configuration, as COLMAP numbers them
+    poses: Array  # (pairs, 7) relative poses, as in `TriedPair`
+    swapped: Array  # (pairs,) bool: the stored pose is first from second, and so needs inverting
 
     @property
     def inliers(self) -> Array:

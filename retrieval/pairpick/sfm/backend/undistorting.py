@@ -24,8 +24,10 @@ from pairpick.runtime.outputs import write_bytes
 from pairpick.runtime.workers import Workers
 from pairpick_index import Array
 
-JPEG_QUALITY = 95  # a splat learns the artefacts of a lower one
-FACTORS = (1, 2, 4, 8)  # gsplat reads images_4, and nerfstudio the first under 1,600 pixels
+JPEG_QUALITY = 95  # a splat would learn the artefacts of a lower quality
+# The downscaling factors. gsplat reads images_4, and nerfstudio reads the first size under 1,600
+# pixels.
+FACTORS = (1, 2, 4, 8)
 
 
 class Cut(NamedTuple):
@@ -40,7 +42,10 @@ def mask_name(name: str) -> str:
 
 
 def shared_levels(files: Sequence[PhotoFile], workers: Workers) -> tuple[float, float]:
-    """For photos of more than 8 bits. A range for each would change a surface's brightness."""
+    """Returns one range of levels for converting all the photos of more than 8 bits.
+
+    With a range for each photo, a surface's brightness would change between them.
+    """
     found: list[tuple[float, float]] = []
 
     def noted(values: Array) -> tuple[float, float]:
@@ -56,7 +61,10 @@ def shared_levels(files: Sequence[PhotoFile], workers: Workers) -> tuple[float, 
 def write_cuts(
     file: PhotoFile, cuts: Sequence[Cut], levels: tuple[float, float], masked: bool, folder: Path
 ) -> None:
-    """With pairpick's decoder, since COLMAP's reads neither HEIC nor RAW."""
+    """Writes one photo's undistorted pictures and masks, at every size.
+
+    It uses pairpick's decoder, since COLMAP's reads neither HEIC nor RAW.
+    """
     photo = _decoded(file.path, MAX_PIXELS, lambda _: levels)
     stored = turn_as_stored(photo.pixels[..., ::-1], photo.orientation)
     free = free_part(file, photo, photo.pixels.shape[1::-1])
@@ -92,7 +100,10 @@ def _subfolder(kind: str, factor: int) -> str:
 
 
 def _shrunk(pixels: Array, factor: int) -> Array:
-    """The trainers divide a camera by `factor` and round its size down, so the remainder goes."""
+    """Downscales by `factor`, and crops off the remainder.
+
+    The trainers divide a camera's size by `factor`, and round it down.
+    """
     height, width = (max(1, side // factor) for side in pixels.shape[:2])
     whole = pixels[: height * factor, : width * factor]
     return cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA)

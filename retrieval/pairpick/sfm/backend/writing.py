@@ -38,7 +38,8 @@ from pairpick_index import Array
 _KEY = "INTEGER PRIMARY KEY NOT NULL"
 _ARRAY = "rows INTEGER NOT NULL, cols INTEGER NOT NULL, data BLOB"
 _OF_IMAGE = f"image_id {_KEY} REFERENCES images(image_id) ON DELETE CASCADE"
-# COLMAP 3.8's tables, which every later version upgrades. Those keep positions in `pose_priors`.
+# These are COLMAP 3.8's tables, which every later version can upgrade. Later versions keep
+# positions in `pose_priors`.
 _TABLES = {
     "cameras": "camera_id INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, model INTEGER NOT NULL, "
     "width INTEGER NOT NULL, height INTEGER NOT NULL, params BLOB, "
@@ -54,7 +55,8 @@ _TABLES = {
     "two_view_geometries": f"pair_id {_KEY}, {_ARRAY}, config INTEGER NOT NULL, F BLOB, E BLOB, "
     "H BLOB, qvec BLOB, tvec BLOB",
 }
-# COLMAP 3.8 ignores these. From 3.12 on, a photo that it adds gets a frame, and then all need one.
+# COLMAP 3.8 ignores the rig tables below. From 3.12 on, each image that COLMAP adds gets a frame,
+# and once one image has a frame, all need one.
 _SENSOR = "sensor_id INTEGER NOT NULL, sensor_type INTEGER NOT NULL"
 _OF_RIG = "rig_id INTEGER NOT NULL REFERENCES rigs(rig_id) ON DELETE CASCADE"
 _RIG_TABLES = {
@@ -81,7 +83,7 @@ class Writer(Database):
         self._connection.commit()
 
     def close(self) -> None:
-        """All is then in the one file, and a reader leaves no log beside it."""
+        """Commits and closes. All data is then in one file, and no reader leaves a WAL file."""
         self.complete_frames()
         self._connection.commit()
         self._connection.execute("PRAGMA journal_mode = DELETE")
@@ -110,7 +112,10 @@ class Writer(Database):
         return self._insert("images", name=os.fsencode(name), camera_id=camera)
 
     def set_position(self, image: int, position: tuple[float, float, float]) -> None:
-        """Latitude, longitude and altitude. COLMAP needs all three, so a NaN leaves no prior."""
+        """Stores latitude, longitude and altitude as a pose prior.
+
+        COLMAP needs all three, so a NaN leaves the image without a prior.
+        """
         known = bool(np.isfinite(position).all())
         self._delete("pose_priors", [image])
         if "prior_tx" in self.columns("images"):
@@ -140,8 +145,9 @@ class Writer(Database):
             self._connection.execute(f"DELETE FROM {table} WHERE {key} IN ({listed})")
 
     def complete_frames(self) -> None:
-        """Give each image without a frame its own, and drop the frames and rigs of none."""
-        if self.columns("pose_priors") and "prior_tx" in self.columns("images"):  # our layout
+        """Gives a frame to each image that lacks one, and drops unused frames and rigs."""
+        # Only a database in pairpick's own layout has both of these.
+        if self.columns("pose_priors") and "prior_tx" in self.columns("images"):
             self._make_rig_tables()
         if self.columns("frames"):
             execute = self._connection.execute
@@ -185,7 +191,10 @@ class Writer(Database):
         )
 
     def set_aside(self, pairs: Sequence[int]) -> None:
-        """Hide just these pairs, by their ids, and those of excluded images, from every mapper."""
+        """Hides these pairs, given by id, and the pairs of excluded images, from every mapper.
+
+        Any pairs that were hidden before are restored first.
+        """
         self.put_back()
         if pairs := [*pairs, *self.excluded_pairs()]:
             chosen = f"FROM two_view_geometries WHERE pair_id IN ({', '.join(map(str, pairs))})"
@@ -194,7 +203,7 @@ class Writer(Database):
                 self._insert("two_view_geometries", pair_id=pair, rows=0, cols=2, config=0)
 
     def put_back(self) -> int:
-        """Returns how many pairs were set aside."""
+        """Restores the pairs that `set_aside` hid, and returns how many there were."""
         if not self._connection.in_transaction:  # sqlite3 would commit each table's change alone
             self._connection.execute("BEGIN")
         if not (columns := ", ".join(self.columns(SET_ASIDE))):
@@ -206,7 +215,7 @@ class Writer(Database):
         self._connection.execute(f"DROP TABLE {SET_ASIDE}")
         return rows
 
-    # The rest makes a database follow its photos as they change.
+    # The methods below keep a database in step with its photos as they change.
 
     def set_origin(self, image: int, features: str, camera: str) -> None:
         self._connection.execute(
@@ -215,7 +224,7 @@ class Writer(Database):
         self._insert(ORIGINS, image_id=image, features=features, camera=camera)
 
     def note(self, topic: str, key: int, note: str | bytes) -> None:
-        """Ids are never used twice, so a note may outlive what it is on."""
+        """Stores a note under an id. Ids are never reused, so a note may outlive its subject."""
         self._connection.execute(
             f"CREATE TABLE IF NOT EXISTS {NOTES} (topic, id, note, PRIMARY KEY (topic, id))"
         )
@@ -227,7 +236,7 @@ class Writer(Database):
 
     def rename(self, names: dict[int, str]) -> None:
         statement = "UPDATE images SET name = CAST(? AS TEXT) WHERE image_id = ?"
-        # By way of names that no file has, since two photos may have swapped theirs.
+        # Rename by way of temporary names, since two photos may have swapped theirs.
         self._connection.executemany(statement, ((f"/{image}", image) for image in names))
         self._connection.executemany(statement, ((os.fsencode(n), i) for i, n in names.items()))
 
@@ -243,7 +252,7 @@ class Writer(Database):
             self._connection.execute(f"DELETE FROM {table} WHERE {either}")
 
     def remove_features(self, images: Collection[int]) -> None:
-        """With their pairs."""
+        """Removes the images' features, and their pairs too."""
         for table in ("keypoints", "descriptors", ORIGINS):
             self._delete(table, images)
         if self.columns(NOTES):
@@ -252,7 +261,7 @@ class Writer(Database):
         self.remove_pairs_of(images)
 
     def remove_images(self, images: Collection[int]) -> None:
-        """With all that is theirs, and any camera that is then of no image."""
+        """Removes the images with all their data, and any camera that no image uses."""
         if images:
             self.remove_features(images)
             for table in ("pose_priors", "frame_data", "images"):
@@ -262,8 +271,10 @@ class Writer(Database):
         )
 
     def set_rigs(self, rigs: Sequence[Rig]) -> None:
-        """Their shots have image ids. A rig is numbered as its first camera, and a frame as its
-        first image. Every other camera is a rig by itself.
+        """Replaces the database's rigs and frames. The `shots` of each rig hold image ids.
+
+        A rig takes the id of its first camera, and a frame takes that of its first image. Every
+        other camera is a rig by itself.
         """
         self._make_rig_tables()
         for table in _RIG_TABLES:
@@ -314,7 +325,7 @@ def _failures_named(path: Path) -> Iterator[None]:
 
 @contextmanager
 def write_database(path: Path) -> Iterator[Writer]:
-    """Makes the database if there is none."""
+    """Opens a database for writing, and creates it if there is none."""
     with _failures_named(path):
         if not path.exists() or path.stat().st_size == 0:
             with closing(sqlite3.connect(":memory:")) as empty:
@@ -323,7 +334,8 @@ def write_database(path: Path) -> Iterator[Writer]:
                 empty.execute("PRAGMA user_version = 3800")
                 write_bytes(path, empty.serialize())
         with closing(connect(path, "rw")) as connection:
-            # As COLMAP sets it. A kill then leaves no journal that a reader would have to undo.
+            # COLMAP uses WAL mode too. In it, a kill leaves no journal that a reader must roll
+            # back.
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA secure_delete = ON")  # a dropped photo leaves no trace
@@ -333,7 +345,7 @@ def write_database(path: Path) -> Iterator[Writer]:
 
 
 def copy_database(path: Path, copy: Path) -> None:
-    """With what another program has left in its log."""
+    """Copies a database, with whatever another program has left in its write-ahead log."""
     with (
         _failures_named(copy),
         closing(connect(path, "ro")) as source,
@@ -348,7 +360,7 @@ def working_copy(
     *,
     pairs: Iterable[int] = (),
 ) -> None:
-    """Copy a database for pycolmap's mapper: with the verified matches of some `pairs`, by id."""
+    """Copies a database for pycolmap's mapper, with the verified matches of only these pair ids."""
     filters = {
         "descriptors": "0",
         "matches": "0",
@@ -374,5 +386,5 @@ def working_copy(
                         "ALTER TABLE main.pose_priors "
                         f"ADD position_covariance BLOB DEFAULT x'{unknown}'"
                     )
-        Writer(connection).complete_frames()  # COLMAP 3.8 adds photos without
+        Writer(connection).complete_frames()  # COLMAP 3.8 adds images without frames
         connection.commit()

@@ -1,7 +1,8 @@
-"""When a model's focal length has left EXIF's, find out which of the two is wrong.
+"""When a model's focal length has drifted from EXIF's, find out which of the two is wrong.
 
-Some photos are mapped with EXIF's held, and with it free. Adjusting the model would not tell, since
-the mapper has dropped whatever disagreed with its own lens.
+Some photos are mapped twice: with the focal length fixed at EXIF's, and with it free. Bundle
+adjustment of the existing model would not tell, since the mapper has dropped the observations that
+disagreed with its own estimate.
 """
 
 from dataclasses import replace
@@ -16,15 +17,21 @@ from pairpick.sfm.models.model import Model
 from pairpick.sfm.verdict.assessing import photos_of
 from pairpick.sfm.verdict.checks import has_usual_focals
 
-# EXIF's focal length is tested once the model's is this many times off. That is well under the
-# verdict's limit, so that no last adjustment takes a model over that untested.
+# EXIF's focal length is tested once the model's differs from it by this factor. That is well under
+# the verdict's limit, so that no final bundle adjustment takes an untested model over that limit.
 RUNAWAY = 1.25
-REFUTED = 0.985  # of the free model's score; flat ground fits any focal length better than this
-PHOTOS = 30  # that are mapped twice; more take longer, and say the same
+# EXIF is refuted if fixing its focal length leaves less than this share of the free model's score.
+# Flat ground fits any focal length better than that.
+REFUTED = 0.985
+# How many photos are mapped twice. More take longer, and give the same answer.
+PHOTOS = 30
 
 
 def check_exif_focal(mapper: SceneMapper, model: Model) -> None:
-    """The verdict blames the model, unless this notes on its cameras that EXIF was wrong."""
+    """Tests EXIF's focal length, and marks the cameras as `Lens.CORRECTED` if it is wrong.
+
+    Without that mark, the verdict blames the model for the difference.
+    """
     builder, lenses = mapper.builder, mapper.builder.database.notes(LENS)
     by_exif = [camera for camera in model.cameras if lenses.get(camera) == Lens.EXIF.name]
     if not by_exif or mapper.zooming or not has_usual_focals(model).all():

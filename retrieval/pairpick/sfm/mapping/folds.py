@@ -1,4 +1,7 @@
-"""Hold a mapped model against the pairs: which it bears out, and whether it is folded."""
+"""Checks a model against the view graph: which pairs it confirms, and whether it is folded.
+
+A model is *folded* when look-alike pairs have made the mapper merge two different places.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,22 +19,44 @@ from pairpick.sfm.models.model import Model
 from pairpick.sfm.verdict.measures import pair_error
 from pairpick_index import Array
 
-SAMPLED = 300  # pairs, for a share of them all
-NEAR = 4.0  # pixels that features were found at
-MISSING, STRONG = 0.2, 30  # a pair is looked at if it misses this share, and has so many matches
-SIDE, DUE = 8, 4.0  # cells of a grid over a photo; and the matches that one should have, to count
-CONFLICTING = 0.2  # of the cells that count have none; occlusion costs fewer
-NEAR_VIEW = 0.4  # a baseline, in depths; from further apart, true pairs miss as much
-SAME_SCALE = 1.5  # a ratio of distances; beyond it, one photo has detail that the other lacks
-STRAIGHT = 1.5  # times the baseline; a longer way between two photos may have doubled back
-FOLDED = 0.1  # of a model's photos are in a conflict; fewer are a passer-by, or the sun on a wall
-# Where so many of a model's pairs are look-alikes, a join must be this many times as strong as the
-# upper quartile of those. A higher one doubts sound models of repeated houses too.
+# About how many pairs are sampled to estimate the share that a model confirms.
+SAMPLED = 300
+# A model confirms a pair whose median reprojection error is under this, in pixels at the resolution
+# of feature extraction.
+NEAR = 4.0
+# A pair is tested for a conflict if it lacks over MISSING of the matches that its photos should
+# share, and has at least STRONG inliers.
+MISSING, STRONG = 0.2, 30
+# A photo is divided into a grid of SIDE cells a side. A cell counts if at least DUE matches are
+# expected in it.
+SIDE, DUE = 8, 4.0
+# A pair conflicts if over this share of the cells that count have no match. Occlusion empties
+# fewer.
+CONFLICTING = 0.2
+# The largest baseline of a pair that is tested, as a share of the scene's depth. From further
+# apart, true pairs miss as many matches.
+NEAR_VIEW = 0.4
+# The largest ratio between the two photos' depths. Beyond it, one photo has detail that the other
+# lacks.
+SAME_SCALE = 1.5
+# The camera's path between two photos is straight if it is at most this many times their baseline.
+# A longer path may have doubled back.
+STRAIGHT = 1.5
+# A model is folded if over this share of its photos is in a conflict. Fewer are due to a passer-by,
+# or to the sun on a wall.
+FOLDED = 0.1
+# If over REPETITIVE of a model's pairs are look-alikes, a pair that joins two parts needs
+# ABOVE_LOOK_ALIKES times the upper quartile of the look-alikes' inliers. A higher factor also
+# doubts sound models of repeated houses.
 REPETITIVE, ABOVE_LOOK_ALIKES = 0.25, 1.5
 
 
 class FoldCheck:
-    """`rows` has each photo's row of the model, or -1; `matches` has each pair's keypoints."""
+    """Checks one model against the view graph.
+
+    `rows` has each photo's row in the model, or -1. `matches` has the keypoint indices of each
+    pair's inliers.
+    """
 
     def __init__(
         self, graph: ViewGraph, matches: Sequence[Array], model: Model, rows: Array
@@ -40,7 +65,7 @@ class FoldCheck:
         self.inside = np.minimum(rows[graph.a], rows[graph.b]) >= 0
 
     def bears_out(self, row: int) -> bool:
-        """Whether the first photo's points lie where the second has their matches."""
+        """Whether the first photo's 3D points project onto their matches in the second photo."""
         if not self.inside[row]:
             return False
         (a, b), view = (
@@ -50,7 +75,11 @@ class FoldCheck:
         return pair_error(self._model, a, b, self._matches[row][:, 0], view) < NEAR
 
     def share_borne_out(self, found: Judgement) -> float:
-        """Of the matches that the mapper had between the model's photos; 1 if there are none."""
+        """Returns the share of inliers that lie in pairs which the model confirms.
+
+        It counts the pairs that the mapper was given between the model's photos, and is 1 if there
+        are none.
+        """
         rows = np.flatnonzero(self.inside & ~found.contradicted)
         rows = rows[:: 1 + len(rows) // SAMPLED]
         failing = np.array([not self.bears_out(row) for row in rows.tolist()], bool)
@@ -58,7 +87,9 @@ class FoldCheck:
         return 1 - matches[failing].sum() / max(1, matches.sum())
 
     def conflicts(self, found: Judgement) -> Array:
-        """Rows of the pairs that the model takes for nearly one view, though it puts one photo's
+        """Returns the rows of the pairs that conflict with the model.
+
+        The model gives such a pair's photos nearly the same view, yet it projects one photo's
         points where the other plainly shows something else.
         """
         doubted = self.inside & (found.missing > MISSING) & (self._graph.strength >= STRONG)
@@ -67,8 +98,10 @@ class FoldCheck:
         return clashing[~self._are_passed_straight(found, clashing)]
 
     def _are_passed_straight(self, found: Judgement, rows: Array) -> Array:
-        """Whether the camera went straight from one photo to the other, by steps that agree all
-        over. No fold lies on such a way, so it is something near that hides the points.
+        """Whether the camera went straight from one photo of each pair to the other.
+
+        The path must be made of pairs that match all over the frame. No fold lies on such a path,
+        so the missing points must be hidden by something in the foreground.
         """
         ends, centres = self._rows[np.array([self._graph.a, self._graph.b])], self._model.centres
         lengths = np.linalg.norm(centres[ends[0]] - centres[ends[1]], axis=1) + 1e-12
@@ -93,19 +126,22 @@ class FoldCheck:
         shared, matched = (
             cell_counts(view._replace(points=p), SIDE) for p in (common, view.points)
         )
-        # At the rate of the cells that they do share, so that blur or other light is no conflict.
+        # Scale the expected matches by the rate in the cells that do share points, so that blur or
+        # a change of light is no conflict.
         counting = due * min(1, shared.sum() / max(1, due[shared > 0].sum())) >= DUE
         empty = counting & (shared + matched == 0)
         return bool(empty.sum() > max(3, CONFLICTING * counting.sum()))
 
     def folded_photos(self, conflicts: Array) -> int:
-        """How many are in those conflicts; or 0, if too few to make a fold."""
+        """Returns how many photos are in those conflicts, or 0 if too few to make a fold."""
         photos = len(np.union1d(self._graph.a[conflicts], self._graph.b[conflicts]))
         return photos * self._make_a_fold(photos)
 
     def unsure_joins(self, found: Judgement) -> Array:
-        """Rows of the skeleton's pairs that alone hold large parts together, though they match no
-        better than look-alikes do, and not all over. No loop can show such a pair to be wrong.
+        """Returns the rows of the doubtful pairs that alone hold large parts of the model together.
+
+        They are in the skeleton (the most trusted spanning forest), yet they match no better than
+        look-alikes do, and not all over the frame. No loop can show such a pair to be wrong.
         """
         graph, false = self._graph, self.inside & found.contradicted
         if false.sum() <= REPETITIVE * self.inside.sum():
@@ -124,8 +160,10 @@ class FoldCheck:
         return bool(photos > max(2, FOLDED * len(self._model)))
 
     def seam(self, found: Judgement, conflicts: Array) -> Array:
-        """Rows of the pairs that hold a fold together. Photos are joined by the most trusted pairs
-        first, but never two in conflict; the seam is what the model has between those sides.
+        """Returns the rows of the pairs that hold a fold together.
+
+        Photos are merged into sides, by the most trusted pairs first, but two photos in conflict
+        never go on one side. The seam is the pairs between those sides that the model confirms.
         """
         graph, kept = self._graph, np.flatnonzero(self.inside & ~found.contradicted)
         sides, foes = DisjointSet(range(graph.photos)), defaultdict[int, set[int]](set)

@@ -1,4 +1,4 @@
-"""What an earlier run's models still have, in a database whose photos have changed since."""
+"""Carries an earlier run's models over to a database whose photos have changed since."""
 
 from dataclasses import replace
 
@@ -7,11 +7,15 @@ import numpy as np
 from pairpick.colmap.database import Database
 from pairpick.sfm.models.model import Model
 
-LASTING = 0.5  # of a model's photos; with fewer left, it is mapped afresh
+# A model that has less than this share of its photos left is mapped afresh.
+LASTING = 0.5
 
 
 def carried_over(database: Database, models: list[Model]) -> list[Model]:
-    """Under the photos' present names, without those that are gone or have other features."""
+    """Returns the models under their photos' present names.
+
+    Photos that are gone, or whose features have changed, are dropped.
+    """
     names, camera_of, cameras = database.names(), database.camera_ids(), database.cameras()
 
     def lasts(model: Model, photo: int) -> bool:

@@ -61,7 +61,10 @@ def poses_of(model: Model, frame: Frame | None) -> list[Pose]:
 
 
 def write_cameras(model: Model, frame: Frame, gps: Array, path: Path) -> None:
-    """GeoJSON: where the model puts each camera, or, if it is not in metres, where `gps` does."""
+    """Writes the cameras' positions as GeoJSON.
+
+    They come from the model if it is georeferenced, and otherwise from `gps`.
+    """
     features = []
     for pose, held, fix in zip(poses_of(model, frame), model.held.tolist(), gps, strict=True):
         place = np.array([pose.latitude, pose.longitude, pose.altitude] if frame.origin else fix)[
@@ -76,7 +79,7 @@ def write_cameras(model: Model, frame: Frame, gps: Array, path: Path) -> None:
 
 
 def write_hloc_poses(poses: Sequence[Pose], path: Path) -> None:
-    """`name qw qx qy qz tx ty tz`, camera from world, for each photo that has a place."""
+    """Writes `name qw qx qy qz tx ty tz`, camera from world, for each photo that has a pose."""
     placed = [pose for pose in poses if pose.centre is not None]
     require_holdable("hloc", [pose.name for pose in placed], "Rename the files, or use --json.")
 
@@ -95,7 +98,7 @@ def write_frame(frame: Frame, path: Path) -> None:
 
 
 def proj_pipelines(origin: list[float]) -> dict[str, str]:
-    """For PROJ, from those metres: to longitude, latitude and height; and to the origin's UTM."""
+    """Returns PROJ pipelines from the model's metres to WGS84, and to the origin's UTM zone."""
     latitude, longitude, height = origin
     zone, south = int((longitude + 180) // 6) % 60 + 1, bool(latitude < 0)
     start = (

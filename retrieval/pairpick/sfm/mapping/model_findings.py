@@ -1,4 +1,4 @@
-"""What mapped models say of the judge's findings."""
+"""Revises the look-alike findings of `disambiguation.judge` by what the mapped models show."""
 
 from collections.abc import Collection, Sequence
 from itertools import compress
@@ -13,7 +13,11 @@ from pairpick_index import Array
 
 
 class ModelFindings:
-    """`names` are the index's photos. In those `hidden`, a mover covers what the model expects."""
+    """Checks several models against the view graph.
+
+    `names` are the index's photos. In those named in `hidden`, a moving object covers points that
+    the model expects, so their pairs make no conflict.
+    """
 
     def __init__(
         self,
@@ -36,11 +40,11 @@ class ModelFindings:
         self.is_folded = bool(self._folds)
 
     def bears_out(self, rows: Array) -> Array:
-        """For each of those pairs, whether any model does."""
+        """For each of those pairs, whether any model confirms it."""
         return np.array([any(e.bears_out(row) for e in self._models) for row in rows], bool)
 
     def share_borne_out(self) -> float:
-        """By the largest model."""
+        """Returns the share of the inliers that the largest model confirms."""
         return self._models[0].share_borne_out(self._suspects.found)
 
     def seam(self) -> Array:
@@ -49,11 +53,15 @@ class ModelFindings:
         return self._suspects.pairs.codes[model.seam(self._suspects.found, conflicts)]
 
     def findings(self) -> Suspects:
-        """A pair that a model bears out is sound after all. One in a fold is undecided."""
+        """Returns the revised findings.
+
+        A contradicted pair that a model confirms is sound after all. A pair in a fold is undecided.
+        """
         suspects, found = self._suspects, self._suspects.found
         doubted = np.flatnonzero(found.contradicted & (found.findings != Finding.FOLDING))
         suspects = suspects.with_findings(doubted[self.bears_out(doubted)], Finding.SOUND)
-        # A step stays in doubt while a rival does, or while no model shows its photos to agree.
+        # An undecided pair stays so while a contradicted pair casts doubt on it, or while no model
+        # shows its photos to agree.
         rivalled = found.rivals[suspects.found.contradicted]
         for row in np.setdiff1d(
             np.flatnonzero(found.findings == Finding.UNDECIDED), rivalled

@@ -22,10 +22,16 @@ from pairpick.sfm.models.model import Model, model_numbers
 from pairpick.sfm.verdict.assessing import facts_of, photos_of
 from pairpick_index import Array
 
-ENOUGH_TO_JOIN = 6  # partners of a photo that joins a model, and so moves no other camera
-SAMPLED = 200  # observations a photo; more take longer, and say the same
-CLEARLY = 1.005  # times the grown model's score, for a fresh one to be worth moving the cameras
-FEW = 0.2  # of the photos; where more are added, they must hold each other as in a first run
+# Enough verified partners for a photo that is registered into an existing model, where it moves no
+# other camera.
+ENOUGH_TO_JOIN = 6
+# Observations a photo that `best_fit` samples. More take longer, and give the same answer.
+SAMPLED = 200
+# A fresh model must score this many times the grown one, to be worth moving the cameras.
+CLEARLY = 1.005
+# If over this share of the photos is added, they need as many partners as in a first run, to hold
+# each other in place.
+FEW = 0.2
 
 
 class Modelling:
@@ -36,14 +42,14 @@ class Modelling:
         self._names, path = builder.index.photos.names, builder.options.rig_config
         self.rig = None if path is None else read_rig(Path(path), self._names)
         self.scenes = np.zeros(len(self._names), int)
-        self.zooming: list[str] = []  # as a `SceneMapper`'s, for all scenes
+        self.zooming: list[str] = []  # as `SceneMapper.zooming`, for all scenes
         self.unmoved: list[Model] = []  # the old models whose cameras growth has left in place
         self._rig_held = self.rig is not None and bool(np.isfinite(self.rig.poses).all())
 
     def map_afresh(self) -> list[Model]:
         matching = self.matching
         self.builder.database.set_rigs([])
-        # From no pairs, so that a resumed run tries what a clean one would.
+        # Start from no pairs, so that a resumed run tries the same ones as a clean run.
         matching.match(matching.tried_pairs.only([]))
         if drop_movers(self.builder):
             matching.match(self.builder.tried_pairs().only(matching.tried_pairs.codes))
@@ -100,14 +106,14 @@ class Modelling:
         return models
 
     def _afresh(self, mapper: SceneMapper, _: list[Model]) -> list[Model]:
-        """Without the cuts that the old model called for."""
+        """Maps a scene from scratch, restoring the pairs that were cut to unfold its model."""
         folding = self.matching.folding
         self.matching.folding = folding[~mapper.scene[decode(folding).a]]
         self.matching.judge()
         return list(map(self._finished, self._mapped([mapper.scene])))
 
     def resume(self, models: list[Model], zooming: Sequence[str]) -> None:
-        """For models that are up to date."""
+        """Restores the state that goes with models that are up to date, and maps nothing."""
         self.zooming = list(zooming)
         self.matching.recall_cuts()
         self.matching.judge()
@@ -115,14 +121,14 @@ class Modelling:
         self._reviewed(models)
 
     def _find_scenes(self) -> Iterator[Array]:
-        """Sets `scenes`, and gives the marks of each."""
+        """Sets `scenes`, and yields a (photos,) mask for each scene."""
         shots = self.rig.shots if self.rig else np.empty((0, 1), int)
         tied = from_lists(shots, shots.max(1))
         self.scenes = find_scenes(self.builder.index, self.matching.sound().verified, tied)
         return (self.scenes == number for number in np.unique(self.scenes))
 
     def _scene_of(self, model: Model) -> Array:
-        """A rig may hold scenes together that share no view."""
+        """Returns a mask of the model's scene. A rig may join several scenes that share no view."""
         return np.isin(self.scenes, self.scenes[photos_of(self.builder.index, model)])
 
     def _mapper(self, scene: Array) -> SceneMapper:
@@ -141,7 +147,10 @@ class Modelling:
         return add_colours(self.builder, add_points(self.builder, job, model))
 
     def best_fit(self, model: Model) -> Fit:
-        """To GPS, were all its cameras free to move. A sample of its points tells."""
+        """Returns how well the model could fit its GPS if all its cameras were free to move.
+
+        A sample of its points is enough to tell.
+        """
         step = 1 + len(model.observations.point) // (SAMPLED * len(model))
         sample = model.only(np.ones(len(model), bool), step)
         freed = on_gps(self._mapper(self._scene_of(model)), sample, may_change=False)[1]
@@ -150,6 +159,7 @@ class Modelling:
     def _reviewed(self, models: list[Model]) -> list[Model]:
         for scene in map(self._scene_of, models):
             self.scenes[scene] = self.scenes[scene].min()
-        self.builder.database.remove_images(())  # for the cameras that were tried, and are unused
+        # This removes the cameras that were tried and are unused.
+        self.builder.database.remove_images(())
         self.matching.take(model_findings(self.matching, models).findings())
         return sorted(models, key=len, reverse=True)

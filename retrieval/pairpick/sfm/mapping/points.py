@@ -20,10 +20,17 @@ from pairpick.sfm.models.model import Model
 from pairpick.sfm.verdict.assessing import photos_of
 from pairpick_index import Array
 
-PARTNERS = 8  # a photo; more lengthen the tracks, at a third of a first try each
-FEWEST_SHARED = 15  # points; with fewer, two cameras are not known well enough against each other
-FULL_ANGLE = 0.1  # radians of baseline; a nearer partner counts less, since it gives little depth
-TOLERANCE = 1.0  # pixels that features were found at; more lets in matches by chance
+# How many partners each photo is matched with along epipolar lines. More lengthen the tracks, and
+# each costs a third of a pair's first matching.
+PARTNERS = 8
+# Two photos must share this many points. With fewer, their relative pose is not known well enough.
+FEWEST_SHARED = 15
+# The angle, in radians, that a baseline must subtend to count in full. A nearer partner counts
+# less, since it gives little depth.
+FULL_ANGLE = 0.1
+# The largest epipolar error, in pixels at the resolution of feature extraction. A larger one lets
+# in chance matches.
+TOLERANCE = 1.0
 
 
 class _Posed(NamedTuple):
@@ -32,14 +39,14 @@ class _Posed(NamedTuple):
     centre: Array
 
     def rays(self) -> Array:
-        """Of its keypoints, in the model's frame."""
+        """Returns the rays of the photo's keypoints, in the model's frame."""
         return self.side.view.camera.rays(self.side.view.points) @ self.rotation
 
 
 def add_points(builder: DatabaseBuilder, job: Job, model: Model, new: Array | None = None) -> Model:
-    """For all photos, or for those marked `new`.
+    """Adds points by guided matching, for all photos or for those marked in `new`.
 
-    The matches rest on this model's cameras, so they are not stored in the database.
+    The matches depend on this model's cameras, so they are not stored in the database.
     """
     side, edges = builder.matcher.sides(builder.database, None), _partners(model)
     edges = edges if new is None else edges.take(new[edges.a] | new[edges.b])
@@ -61,7 +68,10 @@ def add_points(builder: DatabaseBuilder, job: Job, model: Model, new: Array | No
 
 
 def _search(task: tuple[_Posed, _Posed, bool]) -> TwoViewGeometry:
-    """Between two photos. The third item says that only matches which move are kept."""
+    """Matches two posed photos along epipolar lines.
+
+    If the task's third item is true, only the matches that move in the frame are kept.
+    """
     a, b, must_move = task
     one, two = a.side, b.side
     tolerance = TOLERANCE * max(own.view.pixel / own.view.camera.focal for own in (one, two))
@@ -85,7 +95,10 @@ def _partners(model: Model) -> Edges:
 
 
 def add_colours(builder: DatabaseBuilder, model: Model, new: Array | None = None) -> Model:
-    """From all photos, or from those marked `new`. COLMAP's decoder reads neither HEIC nor RAW."""
+    """Colours the points from all photos, or from those marked in `new`.
+
+    COLMAP is not used for this, since its decoder reads neither HEIC nor RAW.
+    """
     rows = np.arange(len(model)) if new is None else np.flatnonzero(new)
     photos, sums = photos_of(builder.index, model)[rows], np.zeros((len(model.points), 4))
     for row, photo, picture in zip(

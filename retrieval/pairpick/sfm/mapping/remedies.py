@@ -22,18 +22,26 @@ from pairpick.sfm.matching.lenses import focal_drift, forget_measured_lenses, pa
 from pairpick.sfm.models.model import WEAK, Model, model_numbers
 from pairpick_index import Array
 
-PLACED = 0.9  # of a large group's photos; with fewer, the global mapper has failed
-MOST = 0.7  # of a walk's photos; with fewer in its model, the mapper runs again more boldly
-FAILED = 1 / 3  # of a group's photos; with fewer in its model, its lens is doubted
-NEAR_SHOTS, IN_ORDER = 3, 0.75  # the latter: of the photos verify with the next, in a true order
+# The global mapper has failed if it registers less than this share of a large group's photos.
+PLACED = 0.9
+# If less than this share of an ordered sequence is registered, the mapper runs again with looser
+# limits.
+MOST = 0.7
+# If less than this share of a group is registered, its estimated lens is doubted.
+FAILED = 1 / 3
+# Suspected pairs up to NEAR_SHOTS shots apart are the first to be tried again. Photos are an
+# ordered sequence if IN_ORDER of them verify with the next one.
+NEAR_SHOTS, IN_ORDER = 3, 0.75
 # A model whose focal length is this many times off the known one is mapped once more. A lower ratio
 # would map many sound flights twice, since flat ground hardly fixes the focal length.
 DRIFTED = 1.15
-BRIDGE_POINTS = 20  # to place a photo of a walk that has broken up; fewer join more, less surely
+# The 2D-3D inliers that register a photo of a sequence whose model has broken up. Fewer join more
+# photos, less surely.
+BRIDGE_POINTS = 20
 
 
 def _placed(mapper: SceneMapper, models: list[Model]) -> tuple[int, int]:
-    """The photos of the largest model, and of the largest group."""
+    """Returns how many photos the largest model has, and how many the largest group has."""
     sizes = np.bincount(components(mapper.edges, len(mapper.scene)))
     return sum(map(len, models[:1])), int(sizes.max())
 
@@ -45,7 +53,10 @@ def _is_walk(mapper: SceneMapper) -> bool:
 
 
 def _incrementally(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """The global mapper leaves photos out, or puts them wrongly, more often."""
+    """Maps incrementally if the global mapper has failed.
+
+    The global mapper more often leaves photos out, or misplaces them.
+    """
     if not mapper.is_large(mapper.edges):
         return None
     (placed, photos), found = _placed(mapper, models), model_findings(mapper.matching, models)
@@ -56,7 +67,10 @@ def _incrementally(mapper: SceneMapper, models: list[Model]) -> list[Model] | No
 
 
 def _boldly(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """Down a street or a corridor, each step is straight ahead and leaves few points."""
+    """Maps again, allowing an initial pair in forward motion, and fewer inliers to register.
+
+    Down a street or a corridor, each step is straight ahead and leaves few points.
+    """
     (placed, photos), walk = _placed(mapper, models), _is_walk(mapper)
     if not (placed <= 2 < photos or (walk and placed < MOST * photos)):
         return None
@@ -67,7 +81,10 @@ def _boldly(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
 
 
 def _from_unmeasured_lens(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """The few pairs that a lens was measured by may have misled, as those of several cameras do."""
+    """Maps again without the focal length that was estimated from matches.
+
+    The few pairs behind that estimate may have misled it, as pairs from several cameras do.
+    """
     placed, photos = _placed(mapper, models)
     if placed >= FAILED * photos or not forget_measured_lenses(mapper.builder, mapper.scene):
         return None
@@ -86,8 +103,10 @@ def _with_zoom(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
 
 
 def _from_another_start(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """A first pair that shows one plane fits two poses. From the wrong one the model stays bent:
-    it contradicts its matches, or else its lens runs away to make up for the bend.
+    """Maps again from another initial pair.
+
+    An initial pair that shows one plane fits two relative poses. From the wrong one the model stays
+    bent: it contradicts its matches, or else its focal length drifts to make up for the bend.
     """
     if not models or mapper.zooming:
         return None
@@ -99,9 +118,10 @@ def _from_another_start(mapper: SceneMapper, models: list[Model]) -> list[Model]
 
 
 def _with_suspects(shots: float, mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """One wrong pose makes the judge doubt the true pairs across it, and the model ends there.
+    """Continues mapping with the suspected pairs that lead out of the model.
 
-    So those that lead out of the model get a try, up to so many `shots` apart.
+    One wrong relative pose makes the look-alike judge doubt the true pairs across it, and the model
+    ends there. Only pairs up to `shots` shots apart are tried.
     """
     matching, before = mapper.matching, mapper.matching.suspects
     graph, inside = before.graph, model_numbers(models, matching.names) == 0
@@ -124,7 +144,7 @@ def _with_more_matches(
 ) -> list[Model] | None:
     if not mapper.try_harder(models, more_features):
         return None
-    # A photo on few points may be in the wrong place, so it is placed anew.
+    # A photo with few points may have a wrong pose, so it is registered anew.
     firm = [model.only(model.held >= WEAK) for model in models[:1]]
     return mapper.run(firm[0] if firm and len(firm[0]) > max(2, len(models[0]) / 2) else None)
 
@@ -138,7 +158,7 @@ def _unfolded(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
 
 
 def _with_remainder(mapper: SceneMapper, models: list[Model]) -> list[Model] | None:
-    """When COLMAP goes on from a model, it starts no other."""
+    """Maps the unregistered photos. COLMAP starts no other model when it continues from one."""
     edges, left = mapper.edges, model_numbers(models, mapper.matching.names) < 0
     rest = edges.take(left[edges.a] & left[edges.b])
     if not models or np.bincount(components(rest, len(left))).max() < OWN_RUN:
@@ -149,8 +169,8 @@ def _with_remainder(mapper: SceneMapper, models: list[Model]) -> list[Model] | N
 
 class Remedy(NamedTuple):
     attempt: Callable[[SceneMapper, list[Model]], list[Model] | None]
-    needs: float = 1.0  # times the score so far
-    times: int = 1  # it is tried again for as long as it helps
+    needs: float = 1.0  # the result is kept if it scores over this many times the best so far
+    times: int = 1  # the most attempts; it is repeated only while it helps
 
 
 REMEDIES = (
@@ -170,7 +190,10 @@ REMEDIES = (
 
 
 def improved(mapper: SceneMapper, models: list[Model], remedies: Sequence[Remedy]) -> list[Model]:
-    """The one loop. It returns the very list that it was given, if no remedy has helped."""
+    """Tries each remedy in turn, and keeps the results that raise the score.
+
+    If no remedy has helped, it returns the same list object that it was given.
+    """
     matching, database, best = mapper.matching, mapper.builder.database, None
     for remedy in remedies:
         for _ in range(remedy.times):
@@ -181,7 +204,8 @@ def improved(mapper: SceneMapper, models: list[Model], remedies: Sequence[Remedy
                 (matching.folding, matching.cleared, matching.suspects),
             )
             if tried := remedy.attempt(mapper, models):
-                # Only now, since a large model that grows by a few photos is slow to score.
+                # Scoring waits until here, since it is slow for a large model that gains a few
+                # photos.
                 best = score(mapper, models, pairs[2]) if best is None else best
                 if (reached := score(mapper, tried, matching.suspects)) > remedy.needs * best:
                     models, best = tried, reached
@@ -201,7 +225,7 @@ def improved(mapper: SceneMapper, models: list[Model], remedies: Sequence[Remedy
 
 
 def map_scene(mapper: SceneMapper) -> list[Model]:
-    """Largest first."""
+    """Maps one scene, and applies the remedies. Returns its models, largest first."""
     models = improved(mapper, mapper.run(), REMEDIES)
     if models:
         check_exif_focal(mapper, models[0])
@@ -211,7 +235,11 @@ def map_scene(mapper: SceneMapper) -> list[Model]:
 
 
 def grow_scene(mapper: SceneMapper, old: list[Model], added: Array) -> list[Model]:
-    """With more photos in the first model. Only those `added` try harder, as the others have."""
+    """Registers more photos into the first model.
+
+    Only the photos marked in `added` get a second, harder matching, since the others have had
+    theirs.
+    """
 
     def registered(models: list[Model]) -> list[Model]:
         return with_rest(mapper.builder.colmap.call(register, mapper.job(), models[0]), models[1:])

@@ -32,16 +32,20 @@ from pairpick.sfm.models.rigs import (
 from pairpick.sfm.verdict.assessing import facts_of
 from pairpick_index import Array
 
-ROUNDS = 3  # each may place photos of a further camera
-# The share of the score that a model must keep once its cameras are held in a rig. Held cameras
-# always fit a little less closely, and those that only happened to move alike fit much less.
+# Rounds of rig fitting. Each may register the photos of a further camera.
+ROUNDS = 3
+# The share of its score that a model must keep under the rig constraint. Constrained cameras always
+# fit a little less closely, and those that only happened to move alike fit much less.
 RIG_NEEDS = 0.97
-ONE_CENTRE_NEEDS = 0.993  # likewise for one centre, unless the matches show only turns between them
-CLEARLY_APART = 0.02  # of the depth; cameras further apart are not tried about one centre
+# The share of its score that a model must keep when a rig's cameras are also given one centre. If
+# the matches show pure rotations between them, RIG_NEEDS applies instead.
+ONE_CENTRE_NEEDS = 0.993
+# Cameras further apart than this share of the scene's depth are not tried with one centre.
+CLEARLY_APART = 0.02
 
 
 def _outside(model: Model, others: list[Model]) -> list[Model]:
-    """The others, without the photos that the model has."""
+    """Returns the other models, without the photos that `model` has."""
     parts = (other.only(~np.isin(other.names, model.names)) for other in others)
     return [part for part in parts if len(part) >= FEWEST_SHOTS and len(part.points)]
 
@@ -49,13 +53,13 @@ def _outside(model: Model, others: list[Model]) -> list[Model]:
 @dataclass
 class Rigging:
     builder: DatabaseBuilder
-    scenes: Array  # (photos,) numbers
+    scenes: Array  # (photos,) each photo's scene
     sound: TriedPairs
-    mapper: Callable[[Array], SceneMapper]  # for the photos that it is given marks for
+    mapper: Callable[[Array], SceneMapper]  # makes a mapper for a (photos,) mask
     held: bool = False  # the cameras' poses in the rig are settled, and are not to be adjusted
 
     def as_given(self, given: Rig) -> list[Model]:
-        """With a rig whose poses are all known. Empty, if COLMAP can't map it so."""
+        """Maps with a rig whose poses are all known. Returns no model if COLMAP can't map it so."""
         before = self.builder.database.camera_ids()
         shots = np.where(self.sound.present[given.shots], given.shots, -1)
         self._write(rig := Rig(shots, given.poses).known(), [])
@@ -63,7 +67,10 @@ class Rigging:
         return self._afresh(rig) or self._undone([], before, [])
 
     def rigged(self, models: list[Model], given: Rig | None) -> list[Model]:
-        """The same models, largest first, if no rig is found or it makes them worse."""
+        """Finds a rig, and returns the models under its constraint, largest first.
+
+        They are returned unchanged if no rig is found, or if it makes them worse.
+        """
         present, names, cameras = self.sound.present, self.builder.index.photos.names, 1
         if given:
             tables = [np.where(present[given.shots], given.shots, -1)]
@@ -88,7 +95,10 @@ class Rigging:
         return [rigged, *_outside(rigged, models)]
 
     def _fitted(self, models: list[Model], shots: Array) -> Iterator[tuple[Rig, Model]]:
-        """In the largest model; and in that with each other that went the same way beside it."""
+        """Yields the rig that the table `shots` gives, if any, and the model it was fitted in.
+
+        That is the largest model, joined by any other whose cameras took the same path beside it.
+        """
         model, turns = models[0], self._turns(shots)
         rig = fit_rig(model, self._rows(model), shots, turns)
         for other in _outside(model, models[1:]):
@@ -117,7 +127,7 @@ class Rigging:
         return []
 
     def to_scale(self, model: Model, given: Rig) -> Model:
-        """In the units of the rig's file, if that has any."""
+        """Scales the model to the units of the rig's file, if that gives any baseline."""
         found, true = baselines(model, self._rows(model), given)
         return (
             model.moved(Similarity(true / found, np.eye(3), np.zeros(3)))
@@ -129,7 +139,10 @@ class Rigging:
         return model.rows_of(self.builder.index.photos.names)
 
     def _turns(self, shots: Array) -> Turns:
-        """Views that were cut from one panorama show by their matches alone how they are turned."""
+        """Returns the rotations between those cameras whose matches show a pure rotation.
+
+        For views that were cut from one panorama, the matches alone give these.
+        """
         row_of = {
             int(self.sound.codes[n]): n
             for n in np.flatnonzero(self.sound.kinds == TwoViewConfig.TURN)
@@ -148,7 +161,10 @@ class Rigging:
         return found
 
     def _write(self, rig: Rig, models: list[Model]) -> None:
-        """With one lens a camera, which starts as the model has found it."""
+        """Writes the rig to the database, with one set of intrinsics for each of its cameras.
+
+        They start from the values that the models have found.
+        """
         database, names = self.builder.database, self.builder.index.photos.names
         ids, camera_of, stored = database.ids(), database.camera_ids(), database.cameras()
         images = np.array([ids.get(name, -1) for name in names] + [-1])[rig.shots]
@@ -190,7 +206,10 @@ class Rigging:
         return models
 
     def _with(self, rig: Rig, model: Model) -> Model | None:
-        """The better of the model with its cameras set right, and a new one."""
+        """Returns a model under the rig constraint, or None if that scores too low.
+
+        It is the better of two: `model` with its poses corrected to the rig, and one mapped afresh.
+        """
         builder, names = self.builder, self.builder.index.photos.names
         self._write(rig, [model])
         job = (mapper := self.mapper(self._scene_of(rig))).job()
@@ -224,10 +243,13 @@ class Rigging:
             return score(mapper, [found], mapper.matching.suspects), found
 
         def about_one_centre(found: Model) -> Model:
-            """Views that were cut from a panorama share one, which free cameras only come near."""
+            """Adjusts the model so that the rig's cameras share one centre.
+
+            Views cut from a panorama do so exactly, which free cameras only approximate.
+            """
             holding = replace(job, rig_held=True)
             found = builder.colmap.call(adjust, holding, self._centred(found))
-            found = builder.colmap.call(adjust, job, found)  # for the cameras' turns
+            found = builder.colmap.call(adjust, job, found)  # refines the cameras' rotations
             return builder.colmap.call(adjust, holding, self._centred(found))
 
         def best_of(found: Iterable[Model]) -> tuple[float, Model]:

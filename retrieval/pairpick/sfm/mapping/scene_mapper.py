@@ -1,4 +1,4 @@
-"""Run COLMAP's mapper on one scene, in the way that `remedies` has settled on."""
+"""Runs COLMAP's mapper on one scene, with the settings that `remedies.py` has chosen."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,9 +24,10 @@ from pairpick.sfm.models.model import WEAK, Model, model_numbers
 from pairpick.sfm.verdict.assessing import photos_of
 from pairpick_index import Array
 
-OWN_RUN = 5  # photos of a group that is mapped by itself; smaller ones would make many runs
-# From so many photos the global mapper goes first, if each camera has so many. It is quicker, and
-# less sure.
+# A group of at least this many photos is mapped by itself. A lower limit would make many runs.
+OWN_RUN = 5
+# The global mapper goes first if there are at least LARGE photos, and FOR_EACH_CAMERA photos a
+# camera. It is quicker than the incremental mapper, and less reliable.
 LARGE, FOR_EACH_CAMERA = 500, 20
 
 
@@ -37,8 +38,8 @@ class MapperSettings:
     seed: int
     focals_held: bool = False
     rig_held: bool = False
-    globally: bool = True  # for a large group
-    from_depth: bool = False  # start from a wide pair whose matches lie on no plane
+    globally: bool = True  # use the global mapper for a large group
+    from_depth: bool = False  # start from a wide-baseline pair whose matches are not planar
     ahead: bool = False  # this and the next are as in `Job`, for a model that is begun afresh
     fewest_points: int = WEAK
 
@@ -46,14 +47,14 @@ class MapperSettings:
 def model_findings(
     matching: PairMatching, models: Sequence[Model], suspects: Suspects | None = None
 ) -> ModelFindings:
-    """Against the present suspects, unless others are given."""
+    """Checks the models against the matching's present suspects, unless others are given."""
     names = matching.builder.database.names()
     hidden = {names[image] for image in matching.builder.database.notes(MOVER)}
     return ModelFindings(suspects or matching.suspects, models, matching.names, hidden)
 
 
 class SceneMapper:
-    """`scene` marks its photos. Models come largest first."""
+    """Maps the photos in the (photos,) mask `scene`. Models come largest first."""
 
     def __init__(self, matching: PairMatching, scene: Array, settings: MapperSettings) -> None:
         self.matching, self.builder, self.scene, self.settings = (
@@ -62,7 +63,8 @@ class SceneMapper:
             scene,
             settings,
         )
-        self.zooming: list[str] = []  # photos that a flag keeps in one camera, though it zooms
+        # The photos that a flag keeps in one shared camera, although their lens zooms.
+        self.zooming: list[str] = []
 
     @property
     def edges(self) -> Edges:
@@ -76,7 +78,7 @@ class SceneMapper:
         return Job(self.builder.project, pairs, own, settings.seed, pixel, *held)
 
     def run(self, start: Model | None = None, edges: Edges | None = None) -> list[Model]:
-        """Afresh, or on from `start`; with the sound pairs, or with `edges`."""
+        """Maps from scratch or from `start`, with `edges` or else with the sound pairs."""
         models, call = [], self.builder.colmap.call
         for job, own, own_start in self._groups(edges or self.edges, start):
             if not own_start and self.is_large(own):
@@ -88,7 +90,10 @@ class SceneMapper:
     def _groups(
         self, edges: Edges, start: Model | None = None
     ) -> Iterator[tuple[Job, Edges, Model | None]]:
-        """Each large group by itself, since COLMAP's tries at a start can run out on another."""
+        """Yields a job for each large connected group, with its pairs and any model to continue.
+
+        In one job, COLMAP could use up its initialisation trials on another group.
+        """
         group = components(edges, len(self.scene))
         sizes, first = np.bincount(group), -1
         if start:
@@ -115,7 +120,10 @@ class SceneMapper:
         return large and self.settings.globally and not database.rigs()
 
     def _started(self, job: Job, edges: Edges) -> Job:
-        """With an angle that some strong pairs reach. Asked for more, COLMAP tries every pair."""
+        """Sets the job's initial triangulation angle to one that some strong pairs reach.
+
+        If asked for a wider angle, COLMAP tries every pair.
+        """
         sound = self.matching.tried_pairs.only(encode(*edges))
         views = matched_views(self.builder.database, self.matching.names, sound)
         strong = np.flatnonzero(sound.inliers >= min(100, sound.inliers.max(initial=1)))
@@ -142,7 +150,10 @@ class SceneMapper:
         settled: Sequence[str] = (),
         added: Array | None = None,
     ) -> bool:
-        """Whether the photos that the largest model lacks, or holds by few points, gain matches."""
+        """Matches harder for the photos that the largest model lacks, or holds by few points.
+
+        Returns whether they gained matches.
+        """
         weak = {name for model in models[:1] for name in compress(model.names, model.held < WEAK)}
         numbers = model_numbers(models, self.matching.names)
         numbers[np.isin(self.matching.names, list(weak - set(settled)))] = -1

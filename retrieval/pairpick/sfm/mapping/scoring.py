@@ -7,12 +7,16 @@ from pairpick.sfm.matching.suspects import Suspects
 from pairpick.sfm.models.model import WEAK, Model, model_numbers
 from pairpick.sfm.verdict.checks import has_usual_focals
 
-BORNE_OUT = 0.9  # of the matches; sound models reach 0.97, and a higher limit maps some twice
-PRECISION_WORTH = 0.1  # of a photo, for e times the observations or the precision
+# A model should confirm this share of the inliers. Sound models reach 0.97, and a higher limit
+# would map some of them twice.
+BORNE_OUT = 0.9
+# What a photo adds to the score when its observations, or their precision, grow by a factor of e. A
+# registered photo is worth about 1.
+PRECISION_WORTH = 0.1
 
 
 def score(mapper: SceneMapper, models: list[Model], suspects: Suspects) -> float:
-    """About the number of photos that are rightly placed. Those of the largest count twice."""
+    """Returns about the number of correctly registered photos. The largest model's count twice."""
     if not models:
         return 0.0
     found, total = model_findings(mapper.matching, models, suspects), 0.0

@@ -1,4 +1,4 @@
-"""Hold a model against bowing by its GPS, and give it a richer lens if it bows all the same."""
+"""Straightens a bowed (domed) model with GPS priors, and with a richer lens model if need be."""
 
 from dataclasses import replace
 
@@ -13,18 +13,24 @@ from pairpick.sfm.models.frame import Fit, find_frame
 from pairpick.sfm.models.model import Model
 from pairpick.sfm.verdict.assessing import facts_of
 
-# Metres, for ordinary fixes and for RTK. Fixes that are held more tightly would bend a sound model.
+# The least error, in metres, that is assumed for ordinary fixes and for RTK. Tighter priors would
+# bend a sound model.
 GPS_FLOOR, RTK_FLOOR = 0.3, 0.03
-RICHER = "OPENCV"  # a second radial term, tangential ones, and a focal length for each axis
-TIGHTENINGS = 3  # adjustments, each with the fixes held more tightly; fewer leave more of a bow
-FEWEST_PHOTOS = 8  # of one camera, for so many more terms to be told from noise
-# The richer lens is kept if it leaves at most this share of the distance from GPS, with no more
-# than this many times the reprojection error. That error alone can't tell a bow.
+RICHER = "OPENCV"  # adds a second radial term, tangential terms, and a focal length for each axis
+# Rounds of bundle adjustment, each with tighter GPS priors. Fewer leave more of a bow.
+TIGHTENINGS = 3
+# The photos that a camera needs, for the richer model's extra terms to be told from noise.
+FEWEST_PHOTOS = 8
+# The richer lens model is kept if it leaves at most NEARER of the distance from GPS, with at most
+# ERROR times the reprojection error. The reprojection error alone can't reveal a bow.
 NEARER, ERROR = 0.7, 1.02
 
 
 def on_gps(mapper: SceneMapper, model: Model, may_change: bool = True) -> tuple[Job, Model]:
-    """With a job that keeps it so. Unless the lens `may_change`, the database stays as it is."""
+    """Adjusts the model to its GPS fixes, and returns it after a job that keeps those priors.
+
+    A richer lens model is tried only if `may_change`. Otherwise the database stays as it is.
+    """
     builder = mapper.builder
     job, model = _adjusted(builder, mapper.job(), model)
     fit = find_frame(model, facts_of(builder, model))

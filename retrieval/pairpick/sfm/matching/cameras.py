@@ -1,6 +1,6 @@
-"""Cameras from the photos' facts: which photos share one, and what it is likely to be.
+"""Decides from the photos' metadata which of them share a camera, and its initial intrinsics.
 
-One camera for many photos is better fixed, and quicker to fit.
+A camera that many photos share is better constrained, and quicker to fit.
 """
 
 import re
@@ -22,15 +22,25 @@ from pairpick.sfm.backend.cameras import focal_by_sensor, plain_camera
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-NEAREST = 4  # in a sequence the next frame is among a frame's few best partners
-IN_SEQUENCE = 0.6  # of the frames, that is; among internet photos it happens by chance alone
-SPARSE = 0.3  # half of IN_SEQUENCE, so that chance can't reach it
-TO_ITSELF = 0.8  # of its confident pairs; lower would give one lens to like-sized strangers
+# In a sequence, the next frame is among a frame's NEAREST best partners.
+NEAREST = 4
+# The share of frames for which that must hold. Among internet photos it happens only by chance.
+IN_SEQUENCE = 0.6
+# Overlap is sparse if a photo's confident partners are under this share of the photos. It is half
+# of IN_SEQUENCE, so that chance can't reach that.
+SPARSE = 0.3
+# Photos also share a camera if this share of their confident pairs is between photos of one size. A
+# lower share would give one lens to unrelated photos of equal size.
+TO_ITSELF = 0.8
 FEWEST_FRAMES = 3
-GUESSED_FOCAL = {PERSPECTIVE: 1.2, FISHEYE: 0.4, PANORAMA: 1.0}  # of the longer side
-POSSIBLE_FOCAL = 0.1, 50.0  # likewise; EXIF that says otherwise is wrong
-JOINING = 0.4  # a panorama's two edges differ by less than this share of what far columns do
-LENS = "lens"  # the topic of a database's notes on its cameras, each the name of a `Lens`
+# The focal length to assume for each family of camera, as a multiple of the longer side.
+GUESSED_FOCAL = {PERSPECTIVE: 1.2, FISHEYE: 0.4, PANORAMA: 1.0}
+# The range of possible focal lengths, in longer sides. EXIF that says otherwise is wrong.
+POSSIBLE_FOCAL = 0.1, 50.0
+# A panorama's left and right edges differ by less than this share of what distant columns do.
+JOINING = 0.4
+# The topic of the database's notes on its cameras. Each note is the name of a `Lens`.
+LENS = "lens"
 
 
 class Lens(Enum):
@@ -51,7 +61,10 @@ class Lens(Enum):
 def first_camera(
     path: Path, size: tuple[int, int], tags: exif.Tags, options: MatchOptions, colmap: Helper
 ) -> Camera:
-    """In the model asked for; with the parameters given, or else the focal length in EXIF."""
+    """Returns a photo's initial camera, in the camera model that was asked for.
+
+    It has the parameters that were given, or else the focal length in EXIF, or else a guess.
+    """
     model = starting_model(options)
     if options.camera_params:
         return Camera(model, size, tuple(options.camera_params), True)
@@ -65,7 +78,7 @@ def first_camera(
 
 
 def is_panorama(size: tuple[int, int], tags: exif.Tags, preview: bytes) -> bool:
-    """Of the whole sphere: twice as wide as high, and either tagged so, or with edges that join."""
+    """Whether a photo is a 360° panorama: 2:1, and either tagged so or with edges that join."""
     if exif.xmp(tags, "ProjectionType") or abs(size[0] / size[1] - 2) > 0.01:
         return exif.is_panorama(tags, size)
     grey: Array = cv2.imdecode(np.frombuffer(preview, np.uint8), cv2.IMREAD_GRAYSCALE).astype("f4")
@@ -77,9 +90,10 @@ def is_panorama(size: tuple[int, int], tags: exif.Tags, preview: bytes) -> bool:
 def camera_keys(
     index: Index, tags: Sequence[exif.Tags], mode: str, prefixes: Sequence[str] = ()
 ) -> list[str]:
-    """Equal for the photos that share a camera. Photos of different sizes never do.
+    """Returns a key for each photo, which is equal for the photos that share a camera.
 
-    Each of `prefixes` starts the names of one camera's photos.
+    Photos of different sizes never share one. Each of `prefixes` starts the names of one camera's
+    photos.
     """
     names, sizes = index.photos.names, index.photos.facts["size"].tolist()
     folders = [name.rpartition("/")[0] for name in names]
@@ -108,9 +122,10 @@ def camera_keys(
 
 
 def _sequences(index: Index, patterns: Sequence[str | None]) -> set[str]:
-    """The patterns whose photos follow on from each other, or match hardly any of another size.
+    """Returns the name patterns whose photos seem to come from one camera.
 
-    Internet photos do neither, since their sizes and names differ.
+    Such photos follow on from each other, or match hardly any of another size. Internet photos do
+    neither, since their sizes and names differ.
     """
     members: dict[str, list[int]] = {}
     for photo, pattern in enumerate(patterns):

@@ -37,7 +37,10 @@ COMMIT_PAIRS = 50
 
 
 def require_same_photos(project: Path, names: list[str]) -> None:
-    """Photos that the database has under another prefix must not go in a second time."""
+    """Refuses a database that has these photos under another prefix, or that can't be extended.
+
+    The photos would otherwise go in a second time.
+    """
     if project.exists() and project.stat().st_size:
         with open_database(project) as database:
             theirs, sift_only = database.ids(), database.holds_sift()
@@ -57,7 +60,7 @@ def require_same_photos(project: Path, names: list[str]) -> None:
 
 @dataclass
 class DatabaseBuilder:
-    """Does only what the database lacks, so a second run resumes or extends the first."""
+    """Adds only what a database lacks, so that a second run resumes or extends the first."""
 
     database: Writer
     project: Path
@@ -97,7 +100,7 @@ class DatabaseBuilder:
 
     @cached_property
     def photo_options(self) -> list[MatchOptions]:
-        """For each photo. As in COLMAP, the rig's file overrules the flags for its camera."""
+        """Each photo's options. As in COLMAP, a rig's file overrules the flags for its cameras."""
         own = {
             prefix: replace(self.options, camera_model=model, camera_params=params)
             for prefix, (model, params) in self.rig_lenses.items()
@@ -113,9 +116,11 @@ class DatabaseBuilder:
         return self.index.mirrored ^ np.isin(self.index.photos.facts["orientation"], MIRRORING)
 
     def add_photos(self, own: bool = False, regroup: bool = True) -> None:
-        """An `own` database also drops photos, and those whose features are of other settings.
+        """Adds the index's photos, with their cameras and features.
 
-        Without `regroup`, the photos that it has keep their cameras, as a model that grows needs.
+        If the database is pairpick's `own`, it also loses the photos that the index lacks, and
+        those whose features were extracted with other settings. Without `regroup`, the photos that
+        it has keep their cameras, as a growing model needs.
         """
         database, names = self.database, self.index.photos.names
         keys = camera_keys(self.index, self.tags, self.options.cameras, list(self.rig_lenses))
@@ -123,7 +128,7 @@ class DatabaseBuilder:
         moved = self._follow(origins, own)
         ids, done = database.ids(), database.with_features()
         lacking = np.flatnonzero([ids.get(name) not in done for name in names] & ~self.mirrored)
-        # Of a photo that was replaced, the size or the lens may differ too.
+        # A photo that was replaced may have another size or lens too.
         sizes, camera_of = (
             {c: found.size for c, found in database.cameras().items()},
             database.camera_ids(),
@@ -163,7 +168,10 @@ class DatabaseBuilder:
             raise PairpickError(f"No photo in {root} can be read any longer; put them back.")
 
     def pictures(self, photos: Sequence[int]) -> Iterator[bytes]:
-        """Those of the first decoding, where there was one. Empty for a file that has gone bad."""
+        """Yields each photo's small JPEG, from feature extraction if that stored one.
+
+        It is empty for a file that can't be read any more.
+        """
         ids, names = self.database.ids(), self.index.photos.names
         for photo in photos:
             stored = self.database.noted(PICTURE, ids.get(names[photo], 0))
@@ -173,14 +181,15 @@ class DatabaseBuilder:
         return tuple(self.index.photos.facts["size"][photo].tolist())
 
     def _origins(self, keys: Sequence[str], own: bool, regroup: bool) -> list[tuple[str, str]]:
-        """What each photo's features and camera are to be made from."""
+        """Returns two strings a photo, which say what its features and its camera depend on."""
         contents = self.index.photos.facts["key"].tolist()
         models = (
             f"{starting_model(options)} {options.camera_params}"
             + " given" * camera_is_given(options)
             for options in self.photo_options
         )
-        # Features stay though more photos may now show fixed content; a user's stay in any case.
+        # Only the first words are compared. Features stay valid although more photos may have
+        # revealed fixed content since, and those in a user's database stay whatever the settings.
         words = 1 if not own else -1 if not regroup else None
         had = {tuple(old.split()[:words]): old for old, _ in self.database.origins().values()}
         wanted = (
@@ -195,7 +204,10 @@ class DatabaseBuilder:
     def _cameras(
         self, keys: Sequence[str], moved: Sequence[int], in_place: bool
     ) -> Callable[[int], int]:
-        """Gives a photo's camera. A user's is changed `in_place`, since it may be a rig's."""
+        """Returns a function from a photo to its camera id, which adds cameras as needed.
+
+        In a user's database a camera is changed `in_place`, since it may belong to a rig.
+        """
         database, names = self.database, self.index.photos.names
         ids, camera_of, lenses = database.ids(), database.camera_ids(), database.notes(LENS)
         had = {n: camera_of[ids[name]] for n, name in enumerate(names) if name in ids}
@@ -228,12 +240,16 @@ class DatabaseBuilder:
         return Features(keypoints[kept], features.descriptors[kept])
 
     def _follow(self, origins: Sequence[tuple[str, str]], own: bool) -> list[int]:
-        """Keep the images whose features still hold. Returns the photos whose camera does not."""
+        """Keeps the images whose features are still valid, under their photos' present names.
+
+        Returns the photos whose camera is out of date.
+        """
         database, names = self.database, self.index.photos.names
         before, number = database.names(), {name: photo for photo, name in enumerate(names)}
         stored = {image: found for image, found in database.origins().items() if image in before}
         for image in () if own else database.with_features() - stored.keys():
-            if before[image] in number:  # COLMAP's own work, which is taken to be of this file
+            # COLMAP itself extracted these features, which are taken to be of the present file.
+            if before[image] in number:
                 stored[image] = origins[number[before[image]]][0], ""
                 database.set_origin(image, *stored[image])
         kept = {i: number[before[i]] for i in stored if before[i] in number}
@@ -255,7 +271,7 @@ class DatabaseBuilder:
         return [photo for image, photo in kept.items() if stored[image][1] != origins[photo][1]]
 
     def tried_pairs(self) -> TriedPairs:
-        """Of every pair tried. Mirrored photos, and those without features, count as absent."""
+        """Reads every pair tried. Mirrored photos, and those without features, count as absent."""
         names, ids, done = (
             self.index.photos.names,
             self.database.ids(),
@@ -267,7 +283,10 @@ class DatabaseBuilder:
         return replace(found if among.all() else found.only(found.codes[among]), present=present)
 
     def note_excluded(self) -> None:
-        """A user's database keeps such a photo, so every command that reads it must be told."""
+        """Notes which images --exclude leaves out.
+
+        A user's database keeps such images, so every command that reads it must be told.
+        """
         manifest = self.index.manifest
         self.database.forget_notes(EXCLUDED)
         for image, name in self.database.names().items():
@@ -275,26 +294,34 @@ class DatabaseBuilder:
                 self.database.note(EXCLUDED, image, "")
 
     def pixel(self, photos: Array) -> float:
-        """The usual side, in those photos' pixels, of one that features are found at."""
+        """Returns the size of a pixel at the resolution of feature extraction, in file pixels.
+
+        It is the median over `photos`.
+        """
         areas = self.index.photos.facts["size"][photos].prod(1, dtype=float)
         return float(np.median(np.sqrt(np.maximum(1, areas / AREA))))
 
     def id_pairs(self, edges: Edges) -> list[tuple[int, int]]:
-        """The lower id first."""
+        """Returns each pair's two image ids, the lower first."""
         names, ids = self.index.photos.names, self.database.ids()
         ends = ((ids[names[a]], ids[names[b]]) for a, b in zip(*edges, strict=True))
         return [(min(pair), max(pair)) for pair in ends]
 
     def moving(self, edges: Edges) -> Array:
-        """A mask misses the backdrop that an object hides in some photos. It shows by staying put,
-        so these pairs keep only the matches that move.
+        """Marks the pairs that are to keep only the matches that move in the frame.
+
+        A mask of fixed content misses the backdrop that an object hides in some photos. Matches on
+        that backdrop give themselves away by staying put.
         """
         mask_of, leaders = self.index.fixed.mask_of, self.index.leaders
         masked = (mask_of[edges.a] >= 0) & (mask_of[edges.a] == mask_of[edges.b])
         return masked & (leaders[edges.a] != leaders[edges.b])
 
     def try_pairs(self, edges: Edges, before: TriedPairs) -> TriedPairs:
-        """`before` with these pairs added. Those that the database has are not matched again."""
+        """Matches these pairs, and returns `before` with them added.
+
+        Pairs that the database has already are not matched again.
+        """
         stored, wanted = self.tried_pairs(), np.union1d(before.codes, encode(*edges))
         new = np.setdiff1d(wanted, stored.codes)
         self.match_pairs(decode(new), "Matching", len(wanted) - len(new))
@@ -303,9 +330,10 @@ class DatabaseBuilder:
     def match_pairs(
         self, edges: Edges, stage: str, done: int = 0, to_beat: Array | None = None
     ) -> None:
-        """Match, verify and store. The progress of the `stage` starts at `done`.
+        """Matches, verifies and stores the pairs. The progress of the `stage` starts at `done`.
 
-        Given each pair's inliers `to_beat`, all features are used, and the better result is kept.
+        Given an inlier count `to_beat` for each pair, all features are used, and a result is stored
+        only if it has more inliers.
         """
         pairs, moving, total = self.id_pairs(edges), self.moving(edges), done + len(edges.a)
         harder, least = to_beat is not None, np.full(len(pairs), -1) if to_beat is None else to_beat

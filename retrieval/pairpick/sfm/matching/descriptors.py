@@ -6,11 +6,18 @@ from scipy.spatial import KDTree
 from pairpick.geometry.matching import Nearest, nearest
 from pairpick_index import Array
 
-RATIO = 0.85  # Lowe's; looser finds more on repeated texture, and leaves RANSAC more to reject
-GUIDED_BLOCK = 96  # features that share a window; fewer make it narrower, for more calls
-GUIDED_RATIO = 0.9  # looser, since a match must also lie on its epipolar line
-GUIDED_SIMILARITY = 0.72  # of unit vectors; within a narrow window, lower ones win by chance
-NEAR_RATIO, NEAR_SIMILARITY = 0.9, 0.5  # as those two, for a window that patches give by night
+# Lowe's ratio. A looser one finds more on repeated texture, and leaves RANSAC more outliers.
+RATIO = 0.85
+# How many features share one search window in guided matching. Fewer make the window narrower, at
+# the cost of more calls.
+GUIDED_BLOCK = 96
+GUIDED_RATIO = 0.9  # looser than RATIO, since a match must also lie on its epipolar line
+# The least cosine similarity of a guided match. Within a narrow window, less similar descriptors
+# win by chance.
+GUIDED_SIMILARITY = 0.72
+# The ratio and the least cosine for `match_near`, whose window the network's patches predict for
+# night photos.
+NEAR_RATIO, NEAR_SIMILARITY = 0.9, 0.5
 
 
 def _distinct(found: Nearest, ratio: float, least: float = -1) -> Array:
@@ -20,14 +27,17 @@ def _distinct(found: Nearest, ratio: float, least: float = -1) -> Array:
 
 
 def match(a: Array, b: Array) -> Array:
-    """(n, 2) rows of two sets of unit vectors that are each other's nearest, and clearly so."""
+    """Returns the (n, 2) indices of the mutual nearest unit vectors that pass the ratio test."""
     if min(len(a), len(b)) < 2:
         return np.empty((0, 2), int)
     return _distinct(nearest(a[None], b[None]), RATIO)
 
 
 def match_near(a: Array, b: Array, expected: Array, places: Array, reach: float) -> Array:
-    """As `match`, where each of `a` is `expected` within `reach` of its partner's place."""
+    """As `match`, but each of `a` is compared only with features near its `expected` position.
+
+    `places` are the positions of `b`, and `reach` is the search radius.
+    """
     known = np.flatnonzero(np.isfinite(expected[:, 0]))
     near = KDTree(expected[known]).sparse_distance_matrix(
         KDTree(places), reach, output_type="ndarray"
@@ -66,10 +76,11 @@ def match_in_torch(
 def match_along_planes(
     vectors: tuple[Array, Array], rays: tuple[Array, Array], baseline: Array, tolerance: float
 ) -> Array:
-    """As `match`, where the cameras are known. Rays and baseline are in one frame.
+    """As `match`, but guided by known poses. The rays and the baseline are in one frame.
 
-    A match lies in one plane with the baseline, within `tolerance` radians. Sorted by the angle of
-    their planes, a block of features needs comparing with only a short run of the other photo's.
+    A match must lie in an epipolar plane, within `tolerance` radians. Features are sorted by the
+    angle of their planes, so a block of them needs comparing with only a short run of the other
+    photo's.
     """
     if min(map(len, rays)) < 2:
         return np.empty((0, 2), int)
@@ -86,7 +97,8 @@ def match_along_planes(
         ends = (sorted_a[rows] - reach[rows]).min(), (sorted_a[rows] + reach[rows]).max()
         start, stop = sorted_b.searchsorted(ends).tolist()
         start = max(0, min(start, len(sorted_b) - GUIDED_BLOCK))
-        return slice(start, max(stop, start + GUIDED_BLOCK))  # or the ratio would have no rivals
+        # The window has at least GUIDED_BLOCK features, or the ratio test would have no rivals.
+        return slice(start, max(stop, start + GUIDED_BLOCK))
 
     found = nearest(vectors[0][None, first], vectors[1][None, second], np, GUIDED_BLOCK, window)
     rows = _distinct(found, GUIDED_RATIO, GUIDED_SIMILARITY)

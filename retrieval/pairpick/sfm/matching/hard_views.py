@@ -1,4 +1,4 @@
-"""Features of the photos that plain SIFT fails on: lit by a torch, or seen from far round."""
+"""Features for photos that plain SIFT fails on: lit by a flashlight, or seen very obliquely."""
 
 import cv2
 import numpy as np
@@ -10,24 +10,29 @@ from pairpick.photos.features import (
 )
 from pairpick_index import Array
 
-UNEVEN, DARKEST = 4.0, 8.0  # a ratio of light; and grey levels, below which there is only noise
-TILT, TILT_DIRECTIONS = 2, 4  # as from 60° aslant; each direction costs a third of a photo's time
+# Lighting is uneven if the middle is UNEVEN times as bright as the rim. Below DARKEST grey levels
+# there is only noise.
+UNEVEN, DARKEST = 4.0, 8.0
+# The simulated tilt, which is that of a view 60° aslant, and in how many directions it is applied.
+# Each direction costs a third of a photo's extraction time.
+TILT, TILT_DIRECTIONS = 2, 4
 
 
 def evenly_lit(grey: Array) -> Array:
-    """With the dark around the light of a torch lifted. Any other picture stays as it is."""
+    """Brightens the dark rim around a flashlight's beam. Any other picture stays as it is."""
     light = cv2.GaussianBlur(resized(grey.astype(np.float32), (48, 48)), (0, 0), 2)
     rim, middle = np.median(np.r_[light[[0, -1]], light.T[[0, -1]]]), np.median(light[16:32, 16:32])
     if not DARKEST < rim < middle / UNEVEN:
         return grey
     gain = resized(110 / np.maximum(light, DARKEST), grey.shape[::-1])
-    noisy = np.clip(gain / UNEVEN - 0.5, 0, 1)  # else the noise would take most of the features
+    # Smooth where the gain is high, or else the noise would take most of the features.
+    noisy = np.clip(gain / UNEVEN - 0.5, 0, 1)
     smooth = grey + noisy * (cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 0.9) - grey)
     return np.minimum(smooth * gain, 255).astype(np.uint8)
 
 
 def find_tilted_features(grey: Array, count: int, mask: Array | None = None) -> Features:
-    """As seen from aslant in a few directions, for a photo whose partners are far round."""
+    """Finds features in a few simulated oblique views, for a photo with wide-baseline partners."""
     parts, (height, width) = [], grey.shape
     mask = np.ones_like(grey) if mask is None else mask
     for degrees in np.arange(TILT_DIRECTIONS) * 180 / TILT_DIRECTIONS:

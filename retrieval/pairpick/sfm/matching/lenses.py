@@ -22,19 +22,25 @@ from pairpick.sfm.models.calibrating import FEWEST_PAIRS, calibrate
 from pairpick.sfm.models.model import WEAK, Model
 from pairpick_index import Array
 
-PAIRS = 10  # that a lens is found from; the time grows in step
-LOOKED_AT = 9  # previews of a camera, of which most must be panoramas
-CHANGED = 0.03  # a focal length that moves by less has not been found by the matches
-# A lens zooms if a focal length a photo leaves this share of the error, and they spread this far.
+# How many pairs a lens is calibrated from. The time grows in proportion.
+PAIRS = 10
+# About how many of a camera's previews are tested. It is a panorama if most of them are.
+LOOKED_AT = 9
+# A focal length that changes by less than this share has not been measured by the matches.
+CHANGED = 0.03
+# A lens zooms if giving each photo its own focal length leaves under ZOOM_ERROR of the reprojection
+# error, and those focal lengths spread by a factor of over ZOOM_SPREAD.
 ZOOM_ERROR, ZOOM_SPREAD = 0.85, 1.1
-ZOOM_POINTS = 80  # a photo, for that test; more take longer, and say the same
+# Points a photo for the zoom test. More take longer, and give the same answer.
+ZOOM_POINTS = 80
 
 
 def settle_lenses(builder: DatabaseBuilder, users: bool = False) -> None:
-    """Of the cameras that are new in the database.
+    """Estimates the lens of each camera that is new in the database.
 
-    In one that is the `users`, each keeps its camera model, and only a fisheye without a focal
-    length is settled. Few pairs verify through such a lens under a guess.
+    With `users`, the database is the user's own. Each camera then keeps its camera model, and only
+    a fisheye without a known focal length is estimated, since few of its pairs would verify under a
+    guess.
     """
     database = builder.database
     stored = database.cameras()
@@ -65,7 +71,10 @@ def settle_lenses(builder: DatabaseBuilder, users: bool = False) -> None:
 
 
 def _kin(builder: DatabaseBuilder, wanted: set[int]) -> list[tuple[Array, list[int]]]:
-    """The photos of the cameras `wanted` that are likely to share a lens, and their cameras."""
+    """Groups the `wanted` cameras that are likely to share a lens.
+
+    Returns each group's photos and camera ids.
+    """
     database, names = builder.database, builder.index.photos.names
     ids, camera_of, done = database.ids(), database.camera_ids(), database.with_features()
     cameras = {n: camera_of[ids[name]] for n, name in enumerate(names) if ids.get(name) in done}
@@ -112,7 +121,10 @@ def _choose(
 
 
 def _some_matches(builder: DatabaseBuilder, photos: Array) -> list[tuple[Array, Array]]:
-    """Of sure pairs among `photos`, and not only the best, which have moved too little."""
+    """Returns the matched points of a sample of the confident pairs among `photos`.
+
+    It takes not only the best pairs, since those have too little baseline.
+    """
     pairs = builder.index.candidates
     pairs = pairs.take(np.isin(pairs.a, photos) & np.isin(pairs.b, photos))
     pairs = pairs.take(np.argsort(-pairs.score, kind="stable")[: 3 * len(photos)])
@@ -129,7 +141,10 @@ def _some_matches(builder: DatabaseBuilder, photos: Array) -> list[tuple[Array, 
 
 
 def zooming(builder: DatabaseBuilder, job: Job, model: Model) -> dict[str, float]:
-    """The focal length of each photo, by name, whose camera has none that fits all its photos."""
+    """Finds the shared cameras for which no one focal length fits all the photos.
+
+    Returns a focal length for each of their photos, by name.
+    """
     tags = dict(zip(builder.index.photos.names, builder.tags, strict=True))
     vouched = [
         "FocalLength" in tags[name] or "FocalLengthIn35mmFilm" in tags[name] for name in model.names
@@ -157,7 +172,7 @@ def zooming(builder: DatabaseBuilder, job: Job, model: Model) -> dict[str, float
 
 
 def stated_focals(builder: DatabaseBuilder, model: Model) -> Array:
-    """(n,) pixels, where the user gave the focal length, or EXIF did and it stands; else 0."""
+    """Returns (n,) the focal lengths, in pixels, from the user or from unrefuted EXIF; else 0."""
     lenses, cameras = builder.database.notes(LENS), builder.database.cameras()
     options = dict(zip(builder.index.photos.names, builder.photo_options, strict=True))
     return np.array(
@@ -170,9 +185,10 @@ def stated_focals(builder: DatabaseBuilder, model: Model) -> Array:
 
 
 def focal_drift(builder: DatabaseBuilder, model: Model) -> float:
-    """The ratio, from 1 up, of the model's focal lengths to those known before mapping.
+    """Returns the median factor, 1 or more, between the model's focal lengths and the priors.
 
-    Those are from EXIF, from the matches or from the user. It is 1 unless every photo had one.
+    The priors are from EXIF, from the matches or from the user. The result is 1 unless every photo
+    had one.
     """
     cameras = builder.database.cameras()
     before = [cameras[key] for key in model.camera_of.tolist()]
@@ -183,7 +199,7 @@ def focal_drift(builder: DatabaseBuilder, model: Model) -> float:
 
 
 def forget_measured_lenses(builder: DatabaseBuilder, scene: Array) -> bool:
-    """Whether the scene had any. Each goes back to the focal length in EXIF, or to a guess."""
+    """Resets the scene's measured lenses to EXIF or to a guess. Returns whether there were any."""
     database, measured = builder.database, (Lens.MEASURED.name, Lens.CORRECTED.name)
     ids, camera_of, lenses = database.ids(), database.camera_ids(), database.notes(LENS)
     names, cameras = builder.index.photos.names, database.cameras()

@@ -1,7 +1,7 @@
-"""Features and matches for `reconstruct` and `match`, between files, `geometry` and a database.
+"""Extracts, matches and verifies features for `reconstruct` and `match`.
 
-A photo's features are stored best first. Pairs are tried with the first few, which is enough to
-place the cameras. The rest serve a second try, and the search along epipolar lines.
+A photo's features are stored best first. Pairs are first tried with only the best few, which is
+enough to register the cameras. The rest serve a second try, and the search along epipolar lines.
 """
 
 import json
@@ -30,16 +30,26 @@ from pairpick.sfm.matching.hard_views import evenly_lit, find_tilted_features
 from pairpick.sfm.matching.views import AREA, pixel_of
 from pairpick_index import Array
 
-FEATURES = 8192  # the points of a model grow in step
-# Of those, pairs are tried with this share, or this many. A pair's time grows with the square.
+# The default number of features a photo. A model's points grow in proportion.
+FEATURES = 8192
+# A pair's first try uses FIRST_SHARE of the features, and at least FEWEST_FIRST. Its time grows
+# with the square of their number.
 FIRST_SHARE, FEWEST_FIRST = 0.33, 2000
-ONLY_SHARE = 0.65  # likewise for COLMAP's own mapper, which gets no further matches
-FINER = 2.5  # times AREA, for a second try; it shows detail that a nearer partner has
-STILL_PIXELS = 2.0  # at AREA; more would drop an object's points near its axis of turning
-MOVED = 0.25  # of the matches; with fewer that move, the camera has stayed
-SAMPLE_PHOTOS = 50  # whose descriptors the projection is fitted on
-CACHED_PHOTOS = 256  # at up to 1.7 MB each
-GPU_PAIRS = 128  # in one call; more send each photo less often, and leave the cores waiting longer
+# Replaces FIRST_SHARE when the database is for COLMAP's own mapper, which gets no further matches.
+ONLY_SHARE = 0.65
+# A second try extracts features at this many times AREA. That shows the detail which a partner
+# taken from nearer has.
+FINER = 2.5
+# A match that moves less than this, in pixels at AREA, is static. A larger limit would drop a
+# turning object's points near its axis.
+STILL_PIXELS = 2.0
+# If less than this share of the matches moves, the camera itself has stayed still.
+MOVED = 0.25
+SAMPLE_PHOTOS = 50  # how many photos' descriptors the projection is fitted on
+CACHED_PHOTOS = 256  # photos whose features stay in memory, at up to 1.7 MB each
+# Pairs in one call to the GPU. More upload each photo less often, and leave the CPU cores waiting
+# longer.
+GPU_PAIRS = 128
 
 
 Finder = Callable[[Array, int, Array | None], Features]
@@ -47,7 +57,7 @@ _USUAL: Finder = partial(find_features, for_model=True)
 
 
 def feature_settings(most: int | None) -> str:
-    """Stored in projects. The first word names the descriptors' layout."""
+    """Returns the settings as projects store them. The first word names the descriptors' layout."""
     return f"opencv {AREA} {most or FEATURES}"
 
 
@@ -68,7 +78,10 @@ def find_in(
     mask: Array | None = None,
     finder: Finder = _USUAL,
 ) -> Features:
-    """In COLMAP's frame: pixels of the file as stored, the first one's centre at (0.5, 0.5)."""
+    """Finds features, and returns them in COLMAP's coordinates.
+
+    Those are pixels of the file as stored, with the centre of the first pixel at (0.5, 0.5).
+    """
     size, grey = grey.shape[::-1], evenly_lit(grey)
     if photo.orientation in MIRRORING:  # a model is of the pixels as stored
         keypoints, descriptors = finder(
@@ -88,7 +101,7 @@ def find_in(
 
 
 def _finest(grey: Array, count: int, mask: Array | None) -> Features:
-    """Only those too small to have been found at AREA, where they would be found twice."""
+    """Finds only the features too small to be detected at AREA, so that none is found twice."""
     keypoints, descriptors = sift(grey, 3 * count, mask, 2, SIZE_WEIGHT)
     first = min(AREA, grey.size)
     smallest = SMALLEST / zoom_for(first) * math.sqrt(grey.size / first)
@@ -122,7 +135,11 @@ def that_move(a: View, b: View, matches: Array) -> Array:
 
 
 def _turned(sides: tuple[Side, Side]) -> int:
-    """A step. The ratio is taken among the second's features, and tilted views are rivals."""
+    """Returns the slice step, 1 or -1, that puts the photo with fewer features second.
+
+    The ratio test runs among the second photo's features, where copies from tilted views would be
+    each other's rivals.
+    """
     return 1 if len(sides[0].vectors) >= len(sides[1].vectors) else -1
 
 
@@ -132,10 +149,10 @@ def matches_of(sides: tuple[Side, Side]) -> Array:
 
 
 def _geometry(task: tuple[tuple[Side, Side], Array | None], moving: bool) -> TwoViewGeometry:
-    """Of a pair, whose matches may have been found already."""
+    """Verifies a pair, and matches it first unless the task brings its matches."""
     (a, b), matches = task[0], matches_of(task[0]) if task[1] is None else task[1]
     moved = that_move(a.view, b.view, matches)
-    # What stays put is a tripod or a backdrop, unless the camera itself has stayed.
+    # Matches that stay put are on a tripod or a backdrop, unless the camera has not moved.
     for kept in [moved] if moving else [moved, matches][len(moved) < MOVED * len(matches) :]:
         found = verify(a.view.take(kept[:, 0]), b.view.take(kept[:, 1]))
         if found.kind != TwoViewConfig.FAILED or len(kept) == len(matches):
@@ -144,7 +161,7 @@ def _geometry(task: tuple[tuple[Side, Side], Array | None], moving: bool) -> Two
 
 
 class Matcher:
-    """Features, matches and their verification go to `cluster`, if there is one."""
+    """Extracts, matches and verifies features. The work goes to `cluster`, if there is one."""
 
     def __init__(
         self,
@@ -165,12 +182,12 @@ class Matcher:
             yield from self._far.map(partial(find_in_file, most=self._most), files)
 
     def more_features(self, files: Sequence[PhotoFile]) -> Iterator[list[Features]]:
-        """Found at a larger size, and in tilted views."""
+        """Finds extra features for each file: at a higher resolution, and in tilted views."""
         with one_thread_each():
             yield from self._far.map(partial(_find_more, most=self._most), files)
 
     def projection(self, database: Database) -> Array:
-        """Shortens descriptors, which makes matching some 2.5 times as quick."""
+        """Returns the projection that shortens descriptors, for some 2.5 times quicker matching."""
         if self._projection is None:
             images = sorted(database.with_features())
             sample = images[:: -(-len(images) // SAMPLE_PHOTOS)]
@@ -179,16 +196,18 @@ class Matcher:
         return self._projection
 
     def sides(self, database: Database, most: int | None) -> Callable[[int], Side]:
-        """By image id, with the first `most` features."""
+        """Returns a cached loader of each image's `Side` by id, with its first `most` features."""
         cameras, camera_of = database.cameras(), database.camera_ids()
 
         @lru_cache(CACHED_PHOTOS)
         def side(image: int) -> Side:
             (keypoints, descriptors), camera = database.features(image), cameras[camera_of[image]]
-            used = most if keypoints.shape[1] == 4 else None  # COLMAP's own are not best first
+            # COLMAP's own features are not sorted best first, so all of them are used.
+            used = most if keypoints.shape[1] == 4 else None
             view = View(camera, keypoints[:used, :2], pixel_of(camera))
             vectors = unit_vectors(descriptors[:used], self.projection(database))
-            if outline := database.noted(MOVER, image):  # a vector of zeros matches nothing
+            # Zero the descriptors on a moving object, since a vector of zeros matches nothing.
+            if outline := database.noted(MOVER, image):
                 vectors[inside(np.array(json.loads(outline)), view.points)] = 0
             return Side(image, view, vectors)
 
@@ -197,7 +216,10 @@ class Matcher:
     def _matched(
         self, pairs: Iterator[tuple[Side, Side]]
     ) -> Iterator[tuple[tuple[Side, Side], Array | None]]:
-        """On a GPU, in batches. Else that is left to the workers."""
+        """Yields each pair with its matches, which a GPU finds in batches.
+
+        Without a GPU it yields None for them, and the workers do the matching.
+        """
         if self._device not in ACCELERATORS:
             yield from zip(pairs, repeat(None))
         while batch := list(islice(pairs, GPU_PAIRS)):
@@ -209,7 +231,7 @@ class Matcher:
     def geometries(
         self, database: Database, pairs: Sequence[tuple[int, int]], moving: bool, all_: bool = False
     ) -> Iterator[TwoViewGeometry]:
-        """`all_` takes every feature, and not only the first."""
+        """Matches and verifies the pairs. `all_` uses every feature, and not only the best few."""
         side = self.sides(database, None if all_ else self.first)
         with one_thread_each():
             sides = ((side(a), side(b)) for a, b in pairs)

@@ -1,7 +1,8 @@
-"""A vehicle that keeps pace with the camera may have more matches than the scene. The scene wins.
+"""Finds *movers*, such as a vehicle that keeps pace with the camera, and drops their matches.
 
-A mover shows as a compact part of a pair that moves as one, against all the rest. A repeated window
-does too, but that is part of the scene in other pairs.
+A mover may have more matches than the scene does. It shows as a compact set of a pair's matches
+that move together, against all the rest. A repeated window does too, but that fits the scene in
+other pairs.
 """
 
 import json
@@ -21,11 +22,16 @@ from pairpick.sfm.matching.matcher import inside
 from pairpick.sfm.matching.views import CACHED_PHOTOS, pixel_of
 from pairpick_index import Array
 
-FEWEST = 30  # matches, of a mover and of the scene around it
-COMPACT = 0.3  # of the frame; a larger body can't be told from a wall
-PACE = 0.06  # the most that its size and shape change, while it keeps pace
-AT_REST = 0.25  # of its keypoints fit the scene in other pairs, if it does not move after all
-MARGIN = 1.12  # its outline is widened so, since features reach past its last match
+FEWEST = 30  # the fewest matches on a mover, and on the scene around it
+# The largest share of the frame that a mover covers. A larger one can't be told from a wall.
+COMPACT = 0.3
+# The most that a mover's size and shape change between two photos, as a fraction.
+PACE = 0.06
+# A suspected mover is static after all if this share of its keypoints fits the scene in other
+# pairs.
+AT_REST = 0.25
+# A mover's outline is enlarged by this factor, since its features reach past its last match.
+MARGIN = 1.12
 
 
 def _area(points: Array) -> float:
@@ -38,7 +44,7 @@ def _outline(points: Array) -> Array:
 
 
 def _keeping_pace(first: View, second: View) -> Array | None:
-    """(matches,) bool: the most that only shift from one photo to the other, if they are many."""
+    """Returns a (matches,) mask of the largest set that only shifts, or None if that is small."""
     if len(first.points) < FEWEST:
         return None
     limit = 2 * TOLERANCE * second.pixel
@@ -68,7 +74,7 @@ def _body(ends: list[View]) -> Array | None:
 
 
 def drop_movers(builder: DatabaseBuilder) -> bool:
-    """Whether there were any. Their photos' pairs are then matched again without them."""
+    """Finds movers, and matches their photos' pairs again without them. Returns whether it did."""
     database, matcher = builder.database, builder.matcher
     cameras, camera_of = database.cameras(), database.camera_ids()
     verified = [pair for pair in database.geometries() if len(pair.inliers)]
@@ -104,7 +110,8 @@ def drop_movers(builder: DatabaseBuilder) -> bool:
     bodies = {
         n: own for n, own in bodies.items() if np.isin(own, at_rest.get(n, [])).mean() < AT_REST
     }
-    # It is in more photos, where it happens to move along the epipolar lines, or is all they share.
+    # Follow each mover into more photos, where it happens to move along the epipolar lines, or is
+    # all that a pair shares.
     for pair, side in product(verified if bodies else [], (0, 1)):
         if pair[:2][side] in bodies:
             own = on_body(pair, pair.matches, side)
@@ -116,7 +123,7 @@ def drop_movers(builder: DatabaseBuilder) -> bool:
         if _area(points := keypoints(image)[own])
         <= COMPACT * np.prod(cameras[camera_of[image]].size)
     }
-    # What keeps pace does so for several photos.
+    # A true mover keeps pace with the camera for several photos.
     if len(outlines) < 3:
         return False
     for image, outline in outlines.items():

@@ -19,13 +19,20 @@ from pairpick.sfm.matching.suspects import Suspects, suspects_in
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-FIRST_PER_PHOTO = 3  # sure pairs, enough to hold a scene together and to learn from
-ROUND_PER_PHOTO = 2  # small rounds, so that each learns from the last
+# Pairs a photo in the first round. They are the surest, and enough to hold a scene together and to
+# learn from.
+FIRST_PER_PHOTO = 3
+# Pairs a photo in each later round. Rounds are small, so that each learns from the last.
+ROUND_PER_PHOTO = 2
 MOST_TRIES_PER_PHOTO = 50  # bounds the work where every photo sees every other
-PAYING = 0.05  # of a round's pairs must verify, unless it joins groups
-ENOUGH = 10  # partners; more cost matches, and add little to a model
-GAIN = 1.2  # times a pair's inliers, for the mapper to be run again
-# The topics of a database's notes: on pairs that were cut, and on images with more features.
+# A round pays off if this share of its pairs verifies, or if it joins groups.
+PAYING = 0.05
+# Enough verified partners for a photo. More cost matching time, and add little to a model.
+ENOUGH = 10
+# The mapper runs again only if a second try multiplies some pair's inliers by over this.
+GAIN = 1.2
+# The topics of the database's notes on pairs that were cut to undo a fold, and on images that have
+# been given extra features.
 FOLDING, MORE = "folding", "more features"
 
 
@@ -34,11 +41,15 @@ class PairMatching:
         self.builder, self.choice, self.tried_pairs = builder, choice, builder.tried_pairs()
         self.names = builder.index.photos.names
         self.rules = Rules(builder.index, choice, self.tried_pairs.present, self.names)
-        # Codes of the pairs on which a model overrules the judge: cut to undo a fold, or borne out.
+        # The codes of the pairs on which a model overrules the look-alike judge. Those in `folding`
+        # were cut to undo a fold, and those in `cleared` were confirmed.
         self.folding = self.cleared = np.empty(0, np.int64)
 
     def sound(self, scene: Array | None = None) -> TriedPairs:
-        """Those for the mapper; among the photos that `scene` marks, if given."""
+        """Returns the pairs for the mapper, which are neither suspected nor denied.
+
+        Given the mask `scene`, it returns only those among its photos.
+        """
         codes = np.setdiff1d(self.tried_pairs.codes, np.r_[self.suspects.codes, self.rules.denied])
         a, b = decode(codes)
         return self.tried_pairs.only(codes if scene is None else codes[scene[a] & scene[b]])
@@ -57,10 +68,14 @@ class PairMatching:
         self.take(found.with_findings(cleared, Finding.SOUND))
 
     def take(self, suspects: Suspects) -> None:
-        """The database then hides them, and the denied pairs, and mirrored or excluded photos."""
+        """Adopts these suspects, and hides their pairs in the database.
+
+        The denied pairs are hidden too, as are the pairs of mirrored or excluded photos.
+        """
         self.suspects, builder, aside = suspects, self.builder, suspects.codes
         builder.database.forget_notes(DENIED)
-        if len(self.rules.denied) or builder.mirrored.any():  # a user's database keeps those photos
+        # A user's database keeps mirrored photos, so their pairs must be hidden too.
+        if len(self.rules.denied) or builder.mirrored.any():
             a, b = read_tried_pairs(builder.database, self.names, builder.project).verified
             barred = builder.mirrored[a] | builder.mirrored[b]
             denied = np.isin(encode(a, b), self.rules.denied)
@@ -85,7 +100,11 @@ class PairMatching:
     def try_harder(
         self, model: Array, scene: Array, more_features: bool, added: Array | None = None
     ) -> bool:
-        """Whether the photos outside model 0 gain matches. Each pair has one of those `added`."""
+        """Matches harder for the photos outside model 0, and returns whether they gained matches.
+
+        `model` has each photo's model number, or -1. Given the mask `added`, each pair that is
+        tried includes one of its photos.
+        """
         builder, before = self.builder, self.tried_pairs
         photos, edges = pairs_to_retry(builder.index, before, self.rules, model, scene)
         if added is not None:
@@ -109,7 +128,7 @@ class PairMatching:
         return gained
 
     def _add_features(self, photos: Array) -> None:
-        """After those that each photo has, so that its matches still hold."""
+        """Appends extra features after each photo's own, so that its matches keep their indices."""
         builder, database = self.builder, self.builder.database
         ids, done = database.ids(), database.notes(MORE)
         photos = photos[[ids[self.names[photo]] not in done for photo in photos]]
@@ -135,16 +154,19 @@ def run_rounds(
     asking: Array | None = None,
     enough: float = np.inf,
 ) -> TriedPairs:
-    """`match` tries pairs, and adds them to the outcomes. The budget counts earlier tries.
+    """Matches pairs in rounds, each chosen by the results of those before.
 
-    Given (photos,) `asking`, every pair has one of those photos. `enough` is as for `propose`.
+    `match` tries some pairs, and adds them to the `TriedPairs`. The budget counts earlier tries
+    too. Given a (photos,) mask `asking`, every pair includes one of its photos. `enough` is as for
+    `propose`.
     """
     photos = int(tried_pairs.present.sum())
     budget = budget_of(choice, tried_pairs)
     rules = Rules(index, choice, tried_pairs.present, index.photos.names)
     rules.asking = asking
     per_photo = FIRST_PER_PHOTO if photos > ALL_PAIRS_PHOTOS else photos
-    # With the thumbnails' suspects, since the judge of the verified pairs must hear both sides.
+    # Include the look-alikes that were suspected from thumbnails, since the judge of the verified
+    # pairs needs the evidence on both sides.
     most = min(budget, per_photo * photos + len(rules.allowed))
     first = replace(choice, k=None, max_pairs=most, keep_look_alikes=True)
     chosen = select_pairs(index, first, tried_pairs.present).pairs
@@ -153,7 +175,8 @@ def run_rounds(
     paying = True
     while (left := budget - len(tried_pairs.codes)) > 0:
         if len(edges.a) == 0:
-            # Once rounds stop paying, only the cuts and weakly held photos use up their tries.
+            # Once rounds stop paying off, only unjoined groups and weakly connected photos get more
+            # tries.
             most = min(left, ROUND_PER_PHOTO * photos)
             edges = propose(
                 index, tried_pairs, rules, most, PROMISING if paying else np.inf, enough
@@ -172,6 +195,6 @@ def run_rounds(
 
 
 def _joined(tried_pairs: TriedPairs) -> int:
-    """Photos in groups, less the groups: it rises with every join."""
+    """Counts the grouped photos minus the groups, a number that rises with every join."""
     groups = tried_pairs.groups()
     return int((groups >= 0).sum() - groups.max() - 1)

@@ -29,20 +29,26 @@ from pairpick_index import Array
 PHOTOS_AT_ONCE = 512  # bounds the memory
 # A logistic regression on the columns of `evidence`, fitted by scripts/benchmark fit_repair.
 WEIGHTS = (1.3, -1.02, -1.07, 1.54, 0.16, 0.49, -5.32)
-PROMISING = 0.18  # the least chance for which a pair is tried on its own merit
+PROMISING = 0.18  # the least chance of verifying for which a pair is tried on its own merit
 FEW_VERIFIED = 3  # a photo with fewer verified partners is weakly held
-WEAK_FAILURES = 6  # tries that fail before such a photo is given up
-ALONE_FAILURES = 15  # the same for a photo with no verified partner
-CUT_FAILURES = 50  # the same for a group, times the root of its size
+WEAK_FAILURES = 6  # failed pairs after which such a photo is given up
+ALONE_FAILURES = 15  # failed pairs after which a photo with no verified partner is given up
+# A group is given up after this many failed pairs to other groups, times the square root of its
+# size.
+CUT_FAILURES = 50
 REASONS = ("across cuts", "around weakly held photos", "between neighbours of neighbours")
-RETRIED = 8  # pairs a photo; each costs about nine first tries, or twenty with more features
-# At most this many photos get a second try, or this share. More features take four times the first.
+# Pairs a photo that get a second try. Each costs about nine first tries, or twenty with more
+# features.
+RETRIED = 8
+# A second try goes to at most FEWEST_PHOTOS photos or SHARE of the scene, whichever is more.
+# Extracting their extra features takes four times as long as the first extraction.
 FEWEST_PHOTOS, SHARE = 16, 0.08
-NEAR_WORTH = 2.0  # a score, for being two shots apart at most; more would outrank true matches
+# The score that a pair gains for being at most two shots apart. More would outrank true matches.
+NEAR_WORTH = 2.0
 
 
 def shared_points(tried_pairs: TriedPairs) -> tuple[Array, Array]:
-    """Sorted codes, and how many keypoints of other photos both of a pair's photos match."""
+    """Returns sorted pair codes, and how many keypoints of third photos both photos match."""
     count = len(tried_pairs.present)
     seen: list[list[tuple[int, Array]]] = [[] for _ in range(count)]
     for a, b, matches in zip(*decode(tried_pairs.codes), tried_pairs.matches, strict=True):
@@ -65,7 +71,10 @@ def shared_points(tried_pairs: TriedPairs) -> tuple[Array, Array]:
 
 
 def evidence(tried_pairs: TriedPairs, candidates: Candidates) -> tuple[Array, Array]:
-    """Sorted codes of the untried pairs with anything in their favour, and (pairs, 7) measures."""
+    """Returns the sorted codes of the untried pairs that have anything in their favour.
+
+    It also returns their (pairs, 7) inputs to the logistic regression.
+    """
     count, verified = len(tried_pairs.present), tried_pairs.verified
     failed, known = (
         decode(tried_pairs.codes[tried_pairs.inliers == 0]),
@@ -81,7 +90,8 @@ def evidence(tried_pairs: TriedPairs, candidates: Candidates) -> tuple[Array, Ar
     counts = (
         look_up(*shared_points(tried_pairs), codes),
         look_up(*common, codes),  # photos that verified with both
-        look_up(*upper_entries(mixed + mixed.T), codes),  # with one, and failed with the other
+        # Photos that verified with one of the two, and failed with the other.
+        look_up(*upper_entries(mixed + mixed.T), codes),
         look_up(known, candidates.score, codes),
         np.minimum(partners[a], partners[b]),
         np.maximum(partners[a], partners[b]),
@@ -97,7 +107,7 @@ def chances(tried_pairs: TriedPairs, candidates: Candidates) -> tuple[Array, Arr
 @dataclass(frozen=True)
 class Proposal:
     edges: Edges  # most valuable first
-    reasons: Array  # places in REASONS
+    reasons: Array  # indices into REASONS
 
     def by_reason(self) -> dict[str, int]:
         return dict(Counter(REASONS[reason] for reason in np.sort(self.reasons)))
@@ -111,7 +121,11 @@ def propose(
     least_chance: float = PROMISING,
     enough: float = np.inf,
 ) -> Proposal:
-    """Two photos with `enough` partners each, and one in common, gain nothing by a pair."""
+    """Proposes up to `most` untried pairs.
+
+    Two photos that have `enough` verified partners each, and one in common, gain nothing from being
+    paired.
+    """
     count = len(tried_pairs.present)
     candidates, leaders, _ = with_stand_ins(index, tried_pairs.present)
     codes, chance = chances(tried_pairs, candidates)
@@ -149,7 +163,10 @@ def propose(
 
 
 def _within(edges: Edges, quota: Array) -> Array:
-    """Rows of edges in order of merit that are within either end's quota; each end's best first."""
+    """Returns the rows of the edges within either end's quota, with each end's best first.
+
+    `edges` must be in order of merit.
+    """
     rank_a, rank_b = ranks(edges, len(quota))
     rank = np.minimum(
         np.where(rank_a < quota[edges.a], rank_a, np.inf),
@@ -172,7 +189,7 @@ def _across_cuts(edges: Edges, failed: Edges, group: Array) -> Array:
 def pairs_to_retry(
     index: Index, tried_pairs: TriedPairs, rules: Rules, model: Array, scene: Array
 ) -> tuple[Array, Edges]:
-    """The photos outside model 0 with the best hopes, and their likeliest pairs, tried or not.
+    """Chooses the most promising photos outside model 0, and their likeliest pairs, tried or not.
 
     `model` has the number of each photo's model, or -1.
     """

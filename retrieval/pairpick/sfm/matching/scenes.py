@@ -1,4 +1,4 @@
-"""Which photos of a heap are one scene. Each scene is modelled, framed and judged by itself."""
+"""Splits a collection into scenes. Each gets its own model, coordinate frame and verdict."""
 
 import re
 
@@ -8,12 +8,17 @@ from pairpick.core.edges import Edges, components, number_by_size
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-BETWEEN_MODELS = 1.0  # a score; below it, two groups are taken to be of different scenes
-FEWEST_PHOTOS = 3  # of a group that can be a scene; fewer are strays of some other
+# Two groups with no candidate pair of this score between them are taken for different scenes.
+BETWEEN_MODELS = 1.0
+# The fewest photos in a scene. A smaller group consists of strays from some other scene.
+FEWEST_PHOTOS = 3
 
 
 def find_scenes(index: Index, verified: Edges, tied: Edges) -> Array:
-    """(photos,) each one's scene, 0 for the largest. `tied` are further pairs of one scene."""
+    """Returns (photos,) each photo's scene, with 0 for the largest.
+
+    `tied` are further pairs that are known to lie in one scene.
+    """
     count, pairs, sizes = len(index.photos), index.candidates, index.photos.facts["size"]
     group = components(verified, count)
     large = np.bincount(group)[group] >= FEWEST_PHOTOS

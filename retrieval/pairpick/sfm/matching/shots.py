@@ -1,4 +1,7 @@
-"""Which photos a rig may have taken together: by their folders or names, or by a rig file."""
+"""Groups photos into a rig's *shots*, the sets that its cameras took at one moment.
+
+They are told by the photos' folders or names, or by a rig file.
+"""
 
 import json
 import re
@@ -15,13 +18,19 @@ from pairpick.core.errors import PairpickError
 from pairpick.sfm.models.rigs import FEWEST_SHOTS
 from pairpick_index import Array
 
-MOST_CAMERAS = 32  # more are a way of naming, and the search for a rig grows with the square
-FULL = 0.7  # of the places in a table of shots and cameras have a photo
+# The most cameras in a rig. More are only a naming scheme, and the search for a rig grows with the
+# square of their number.
+MOST_CAMERAS = 32
+# At least this share of the cells in a table of shots by cameras must have a photo.
+FULL = 0.7
 _WORDS = re.compile(r"\d+|[^\W\d_]+")
 
 
 def _table(places: dict[int, tuple[Hashable, Hashable]]) -> Array | None:
-    """(shots, cameras) from each photo's shot and camera; None unless those tell them apart."""
+    """Builds a (shots, cameras) table of photo numbers, or -1, from each photo's shot and camera.
+
+    Returns None unless the shots and cameras tell all the photos apart.
+    """
     shots, cameras = (
         {key: number for number, key in enumerate(dict.fromkeys(p[n] for p in places.values()))}
         for n in (0, 1)
@@ -35,7 +44,10 @@ def _table(places: dict[int, tuple[Hashable, Hashable]]) -> Array | None:
 
 
 def possible_shots(names: Sequence[str], members: Array) -> Iterator[Array]:
-    """Tables of `members` in which a folder, or one word of the file's name, is the camera."""
+    """Yields plausible (shots, cameras) tables of `members`.
+
+    In each, the camera is told by the folder, or by one word of the file's name.
+    """
     parts = {n: splitext(names[n])[0].rpartition("/")[::2] for n in members.tolist()}
     words = {n: _WORDS.findall(stem) for n, (_, stem) in parts.items()}
     ways: list[dict[int, tuple[Hashable, Hashable]]] = [

@@ -1,4 +1,4 @@
-"""Put a database's verified pairs before the judge, and name what it finds."""
+"""Runs `disambiguation.judge` on a database's verified pairs, to find the look-alikes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,8 @@ from pairpick.sfm.matching.views import matched_views
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-MOST_QUESTIONS = 24  # undecided pairs that are followed up; nobody would look through more
+# The most undecided pairs that become questions for the user. Nobody would look through more.
+MOST_QUESTIONS = 24
 
 
 class Question(NamedTuple):
@@ -44,7 +45,7 @@ class Suspects:
 
     @property
     def codes(self) -> Array:
-        """Of the contradicted pairs."""
+        """Codes of the contradicted pairs, strongest first."""
         return self._strongest_first(self.found.contradicted)
 
     @property
@@ -53,16 +54,19 @@ class Suspects:
 
     @property
     def only_in_part(self) -> Array:
-        """Codes of the pairs that disagree around their matches, and hold no photo in place."""
+        """Codes of the pairs that match in only a part of their common view.
+
+        Pairs of the skeleton, the most trusted spanning forest, are left out.
+        """
         partly = self.found.missing > DISAGREEING
         partly[self.found.skeleton] = False
         return self.pairs.codes[partly]
 
     def questions(self, photos: Array | None = None) -> list[Question]:
-        """For the undecided pairs, or those among `photos`: the places that may be two.
+        """Returns the places that may be two, for all undecided pairs or those among `photos`.
 
-        If such a pair is wrong, the least trusted step on the skeleton's way between its photos is
-        in doubt, and so is every other pair across that step.
+        If such a pair is wrong, then the least trusted edge on the skeleton's path between its
+        photos is in doubt, and so is every other pair across that edge.
         """
         graph, found, tree = self.graph, self.found, self.found.skeleton
         rows = np.flatnonzero(found.findings == Finding.UNDECIDED)
@@ -114,7 +118,11 @@ def suspects_in(
     progress: Progress = silent,
     folding: Array | None = None,
 ) -> Suspects:
-    """`names` are the index's photos as the database spells them. `folding` has pairs' codes."""
+    """Judges the verified pairs that are not denied.
+
+    `names` are the index's photos as the database spells them. `folding` has the codes of the pairs
+    that were cut to undo a fold.
+    """
     judged = np.setdiff1d(tried_pairs.codes[tried_pairs.inliers > 0], rules.denied)
     pairs = tried_pairs.only(judged[:0] if rules.keep_look_alikes else judged)
     edges = decode(pairs.codes)
@@ -128,7 +136,8 @@ def suspects_in(
         pose=pairs.pose,
     )
     cut = None if folding is None else np.isin(pairs.codes, folding)
-    with start_workers() as threads:  # the database has most poses, and is not for sending
+    # Threads will do: the database has most relative poses already, and can't be sent to a process.
+    with start_workers() as threads:
         suspects = Suspects(pairs, graph, judge(graph, threads, progress, cut))
     return suspects.with_findings(np.isin(pairs.codes, rules.allowed), Finding.SOUND)
 
@@ -143,7 +152,7 @@ def read_verified(
     with open_database(project) as database:
         tried_pairs = read_tried_pairs(database, names, project)
         rules = Rules(index, choice, tried_pairs.present, names)
-        # The database's last run may have been denied pairs too.
+        # Add the pairs that were denied in the database's last run.
         noted = np.isin(
             database.pair_ids(names, decode(tried_pairs.codes)), [*database.notes(DENIED)]
         )

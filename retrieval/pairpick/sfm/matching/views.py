@@ -10,19 +10,21 @@ from pairpick.geometry.cameras import Camera
 from pairpick.geometry.verifying import View
 from pairpick.sfm.backend.tried_pairs import TriedPairs
 
-AREA = 1_000_000  # pixels; SIFT's time grows in step, and a camera's precision much more slowly
-CACHED_PHOTOS = 4096  # whose keypoints stay in memory, at some 130 kB each
+# The resolution of feature extraction, in pixels. SIFT's time grows in proportion, and a camera's
+# precision much more slowly.
+AREA = 1_000_000
+CACHED_PHOTOS = 4096  # photos whose keypoints stay in memory, at some 130 kB each
 
 
 def pixel_of(camera: Camera) -> float:
-    """The side, in the file's pixels, of a pixel that features are found at."""
+    """Returns the size of a pixel at the resolution of feature extraction, in file pixels."""
     return math.sqrt(max(1, math.prod(camera.size) / AREA))
 
 
 def matched_views(
     database: Database, names: Sequence[str], tried_pairs: TriedPairs
 ) -> Callable[[int], tuple[View, View]]:
-    """For a row of `tried_pairs`, the two ends of its inliers."""
+    """Returns a function from a row of `tried_pairs` to its inlier points in both photos."""
     ids, cameras, camera_of = database.ids(), database.cameras(), database.camera_ids()
     a, b = decode(tried_pairs.codes)
 

@@ -17,19 +17,28 @@ from pairpick.geometry.poses import RelativePose
 from pairpick.geometry.verifying import FLAT_SHARE, View, coherent, rough_pose
 from pairpick_index import Array
 
-MATCHES, FEWEST_MATCHES, FEWEST_PAIRS = 150, 25, 3  # of a pair, and pairs that have so many
-TOLERANCE = 0.7  # pixels; near the features' own error, so that a slight bend shows
-# In longer sides. A step is small enough for the search to find its way from the nearest.
+# A pair contributes at most about MATCHES matches, and needs FEWEST_MATCHES. Calibration needs
+# FEWEST_PAIRS such pairs.
+MATCHES, FEWEST_MATCHES, FEWEST_PAIRS = 150, 25, 3
+# The scale of the epipolar error, in pixels. It is near the features' own error, so that slight
+# distortion shows.
+TOLERANCE = 0.7
+# The focal lengths that the search starts from, in multiples of the longer side. They are close
+# enough together for it to converge from the nearest.
 FOCALS = {PERSPECTIVE: np.geomspace(0.35, 4, 8), FISHEYE: np.geomspace(0.25, 0.8, 5)}
 FISHEYE_MODEL = "RADIAL_FISHEYE"  # two coefficients fit real lenses; more run wild in a small model
-# By how much of its fit a lens must be better. Lower finds milder faults, and follows noise.
+# The relative gain in fit that a lens needs to beat a guess, to beat EXIF, and as a fisheye to beat
+# a perspective lens. Lower margins find milder faults, and follow noise.
 OVER_GUESS, OVER_EXIF, OVER_PERSPECTIVE = 0.015, 0.08, 0.03
-BENT = -0.12  # a radial coefficient; with less barrel than this, no fisheye is tried
-GOOD_FIT = 0.85  # from here on, no other lens could win by the margins above and matter
+# The radial distortion at the frame's corner beyond which a perspective lens gives way to a fisheye
+# that fits as well. Barrel distortion is negative.
+BENT = -0.12
+# From this fit on, no other lens could win by the margins above and still matter.
+GOOD_FIT = 0.85
 
 
 class LensTrial(NamedTuple):
-    fits: Array  # for each pair, the share of its matches that fit, the nearer the more
+    fits: Array  # for each pair, a soft inlier ratio, in which smaller errors count for more
     camera: Camera
     distortion: float
     poses: list[RelativePose | None]
@@ -39,18 +48,25 @@ class LensTrial(NamedTuple):
         return float(self.fits.mean())
 
     def beats(self, other: "LensTrial", margin: float) -> bool:
-        """In most pairs. A few that gain much have only had more luck with their poses."""
+        """Whether this lens fits better by `margin` in most pairs.
+
+        A few pairs that gain much have only had more luck with their poses.
+        """
         return bool(np.percentile(self.fits - other.fits, 35) > margin * other.fit)
 
 
 def calibrate(expected: Camera, pairs: Sequence[tuple[Array, Array]], pixel: float) -> Camera:
-    """`pairs` are the (n, 2) ends of unverified matches. A perspective may turn out a fisheye."""
+    """Returns the camera that best fits the matches, or `expected` if none is clearly better.
+
+    Each of `pairs` has the (n, 2) points of its unverified matches in both photos. A perspective
+    camera may turn out to be a fisheye.
+    """
     ends = [np.stack(pair)[:, coherent(*pair)] for pair in pairs]
     ends = [
         pair[:, :: 1 + pair.shape[1] // MATCHES] for pair in ends if pair.shape[1] >= FEWEST_MATCHES
     ]
     usable, ends = len(ends), [pair for pair in ends if not _is_flat(expected, pair, pixel)]
-    # Where most pairs are flat, the rest are often two motions at once, as on a row of like houses.
+    # Where most pairs are planar, the rest often mix two motions, as on a row of look-alike houses.
     if len(ends) < max(FEWEST_PAIRS, usable / 2):
         return expected
     search = _Search(ends, pixel)
@@ -73,7 +89,10 @@ def calibrate(expected: Camera, pairs: Sequence[tuple[Array, Array]], pixel: flo
 
 
 def _is_flat(camera: Camera, ends: Array, pixel: float) -> bool:
-    """Then it fits any focal length, and a search would only follow its noise."""
+    """Whether a pair's matches lie on one plane.
+
+    Such a pair fits any focal length, and a search would only follow its noise.
+    """
     a, b = (View(camera, points, pixel).rays() for points in ends)
     plane = poses.fit_plane(a, b, 3 * TOLERANCE)
     return plane is not None and plane[1].mean() > FLAT_SHARE
@@ -92,14 +111,14 @@ class _Search:
     def trial(
         self, camera: Camera, focal: float, distortion: float, near: LensTrial | None = None
     ) -> LensTrial:
-        """The poses start from those of a trial `near` this one, which spares the RANSAC."""
+        """Scores one lens. Starting from the poses of a trial `near` it saves the RANSAC."""
         camera, fits, found = camera.with_lens(focal, distortion), np.zeros(len(self._pairs)), []
         for number, ends in enumerate(self._pairs):
             one, two = (View(camera, points, self._pixel) for points in ends)
             a, b = one.rays(), two.rays()
             if near and (pose := near.poses[number]):
                 pose = poses.refine(pose, a, b, 4 * TOLERANCE, 1)
-            else:  # as coarse, since the lens may be far off
+            else:  # with twice the usual tolerance, since the lens may be far off
                 pose = rough_pose(*(view._replace(pixel=2 * view.pixel) for view in (one, two)))
             if pose is not None and pose.translation.any():
                 pose = poses.refine(pose, a, b, TOLERANCE, 2)
@@ -113,7 +132,7 @@ class _Search:
         return self.descend(max([*starts, *others], key=lambda trial: trial.fit), focal=True)
 
     def descend(self, best: LensTrial, focal: bool) -> LensTrial:
-        """A compass search on the focal length, and on how far the corners are bent."""
+        """Runs a compass search over the focal length and the distortion at the corners."""
         longer, corner = max(best.camera.size), math.hypot(*best.camera.size) / 2
         low, high = FOCALS[best.camera.family][[0, -1]] * longer * (0.8, 1.5)
         ways = [(1, 0), (-1, 0)] * focal + [(0, -1), (0, 1)] * (best.camera.family != FISHEYE)

@@ -12,11 +12,14 @@ from scipy.spatial.transform import Rotation
 from pairpick.geometry.cameras import Camera
 from pairpick_index import Array
 
-BETTER = 0.9  # of the error is left by a free principal point, for the photo to count as a crop
-MOST_DOUBT = 0.01  # of the distance to its points, a crop's camera may be off by
-# A model's points err alike, so more matches than this make a camera no surer.
+# A photo counts as a crop if a free principal point leaves at most this share of the error.
+BETTER = 0.9
+# The largest uncertainty of a crop's camera centre, as a share of the distance to its points.
+MOST_DOUBT = 0.01
+# The errors of a model's points are correlated, so more matches than this make a pose no surer.
 INDEPENDENT = 100
-MOST_ERROR = 3.0  # pixels that features were found at
+# The inlier threshold, in pixels at the resolution of feature extraction.
+MOST_ERROR = 3.0
 _ALL = slice(None)
 
 
@@ -24,21 +27,25 @@ class Placed(NamedTuple):
     rotation: Array
     centre: Array
     camera: Camera
-    fitting: Array  # (matches,) bool
+    fitting: Array  # (matches,) bool: the inliers
 
 
 def allowing_for_crop(
     placed: Placed, pixels: Array, points: Array, pixel: float, focal: float, tagged: bool
 ) -> Placed | None:
-    """As it is, unless an off-centre camera fits better; None if the camera is not sure enough.
+    """Returns `placed`, or a camera with an off-centre principal point if that fits better.
 
-    `placed` has a SIMPLE_RADIAL camera. `focal` is that of the model's photos nearby. One that is
-    `tagged` with a focal length of its own is taken to be whole, where nothing says otherwise.
+    Returns None if the pose is too uncertain. `placed` has a SIMPLE_RADIAL camera. `focal` is that
+    of the model's photos nearby. A photo that is `tagged` with a focal length of its own is taken
+    to be uncropped, where nothing says otherwise.
     """
     camera, depth = placed.camera, np.median(np.linalg.norm(points - placed.centre, axis=1))
 
     def misses(values: Array, rows: Array | slice = _ALL) -> Array:
-        """`values` are a turn, a shift in depths, and the camera's parameters."""
+        """Returns the reprojection residuals.
+
+        `values` are a rotation vector, a translation in units of `depth`, and the intrinsics.
+        """
         turn = Rotation.from_rotvec(values[:3]).as_matrix() @ placed.rotation
         seen = (points[rows] - placed.centre - depth * values[3:6]) @ turn.T
         plane = seen[:, :2] / seen[:, 2:]
@@ -64,12 +71,12 @@ def allowing_for_crop(
         turned = rotation * Rotation.from_matrix(placed.rotation.T)
         return np.r_[turned.as_rotvec(), moved / depth, focal, x, y, 0]
 
-    # The centred camera of a crop is too far off for the search to find its way from there alone.
+    # For a crop, the centred camera is too poor a start, so off-centre starts are tried too.
     start, fitting = np.r_[np.zeros(6), camera.params], placed.fitting
     cuts = (cut_at(*middle) for middle in product(*np.outer(camera.size, (-0.3, 0.2, 0.8, 1.3))))
     trials = (refined(values, 8).x for values in (start, min(cuts, key=error)))
     values = min(trials, key=error)
-    for _ in range(3):  # each time with the matches that have come to fit
+    for _ in range(3):  # each round adds the matches that have become inliers
         fit = refined(values, 30)
         values, fitting = fit.x, fitting | (np.linalg.norm(misses(fit.x), axis=1) < MOST_ERROR)
     spread = np.linalg.pinv(fit.jac.T @ fit.jac, 1e-30)[3:6, 3:6].trace()

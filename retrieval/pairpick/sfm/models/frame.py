@@ -12,19 +12,32 @@ from pairpick.photos.orientation import points_as_stored
 from pairpick.sfm.models.model import Model, Similarity
 from pairpick_index import Array
 
-FEWEST_FIXES = 4  # three always fit
+FEWEST_FIXES = 4  # any three fixes would fit
 GPS_ERROR = 1.7  # metres, for a fix that doesn't state its own
-LEAST_ERROR = 0.1  # metres; RTK states less, but a model is seldom as near to its antenna
-WELL_BEYOND = 3.0  # times that error, the fixes must spread
-MOST_MISFIT = 0.25  # of that spread; a model further from its GPS gets no scale from it
-STRAY = 10.0  # times the usual distance from the middle: a fix from somewhere else
-INDEPENDENT = 10  # fixes at most, since GPS errors last for minutes
-MEASURED_ERROR, HELD_ERROR = math.radians(2), math.radians(5)  # of up, by sensors and by hand
+# The least error that is assumed for a fix, in metres. RTK states less, but a model's camera is
+# seldom as near to the antenna.
+LEAST_ERROR = 0.1
+# The fixes are used only if they spread over this many times their error.
+WELL_BEYOND = 3.0
+# A model whose median distance from its fixes is over this share of their spread gets no scale from
+# them.
+MOST_MISFIT = 0.25
+# A fix this many times the usual distance from the middle is from somewhere else.
+STRAY = 10.0
+# At most this many fixes count as independent, since GPS errors last for minutes.
+INDEPENDENT = 10
+# The error of the up direction when sensors measure it, and when it is inferred from how people
+# hold a camera.
+MEASURED_ERROR, HELD_ERROR = math.radians(2), math.radians(5)
 LEVEL = 0.004  # the weight of "the camera looks level" against "its x axis is level"
-PLANAR = 0.1  # of their width; cameras in so thin a layer were flown at one height
+# Cameras in a layer thinner than this share of its width were flown at one height.
+PLANAR = 0.1
 FIT_FLOOR = 0.5  # metres; fixes that fit a model more closely are trusted no further
-FEWEST_FOR_BOW = 12  # fixes; a surface of six terms would pass through fewer by chance
-BOWED = 5.0  # times the fixes' error; a lower limit would take their slow drift for a bow
+# The fixes needed to detect a bow. A surface of six terms would pass through fewer by chance.
+FEWEST_FOR_BOW = 12
+# A model is bowed if its bow is over this many times the fixes' error. A lower limit would take
+# their slow drift for a bow.
+BOWED = 5.0
 UP = np.array([0.0, 0.0, 1.0])
 
 
@@ -45,11 +58,11 @@ class Fixes(NamedTuple):
     origin: Array  # latitude, longitude and altitude
     error: float  # metres
     with_heights: bool
-    stated: float  # that error as the receiver gave it, where it is under LEAST_ERROR too
+    stated: float  # the error that the receiver stated, even if it is under LEAST_ERROR
 
     @property
     def by_rtk(self) -> bool:
-        """Such a fix's altitude is as good as the rest of it."""
+        """Whether these are RTK fixes, whose altitude is as good as their horizontal position."""
         return self.with_heights and self.stated <= LEAST_ERROR
 
     @property
@@ -66,7 +79,7 @@ class Fit(NamedTuple):
 
     move: Similarity
     fixes: Fixes | None = None
-    misses: Array = np.empty(0)  # of each fix, in metres, after the best fit
+    misses: Array = np.empty(0)  # each fix's residual after the best fit, in metres
     in_metres: bool = False
     bow: float = 0.0  # metres; see `_bow`
 
@@ -79,7 +92,7 @@ class Fit(NamedTuple):
         return root_mean_square(self.misses)
 
     def clearly_beats(self, frame: Frame) -> bool:
-        """Whether it is far nearer to GPS than the same model is in a frame that was kept."""
+        """Whether this fit is far nearer to GPS than the same model is in its existing `frame`."""
         own, kept = self.error, frame.gps_error
         return bool(self.in_metres and own is not None and kept and kept > 2 * own + FIT_FLOOR / 2)
 
@@ -94,7 +107,8 @@ def usable_fixes(facts: Facts) -> Fixes | None:
         return None
     heights = facts.places[rows, 2]
     with_heights = bool(np.isfinite(heights).all() and np.ptp(heights) > 0)
-    if not with_heights:  # all at one, so that a missing height is not 0 m beside the others
+    # Put all at one height, so that a missing one is not 0 m beside the others.
+    if not with_heights:
         heights = np.full(len(rows), next(iter(heights[np.isfinite(heights)]), 0.0))
     places = np.column_stack([facts.places[rows, :2], heights])
     metres = to_metres(places, places[0])
@@ -113,7 +127,7 @@ def find_frame(model: Model, facts: Facts, gps: bool = True) -> Fit:
     if not gps or (fixes := usable_fixes(facts)) is None:
         return Fit(_standing(model, _up(axes, facts.downs)[0]))
     centres = model.centres[fixes.rows]
-    # Whatever else is open, a line of travel is about level; and so is a flight's whole plane.
+    # Whatever else is unknown, a line of travel is about level, and so is a flight's whole plane.
     _, extents, ways = np.linalg.svd(centres - centres.mean(0), full_matrices=False)
     up, doubt = _up(axes, facts.downs, ways[:1])
     if extents[2] < PLANAR * extents[1] and abs(ways[2] @ up) > math.cos(2 * HELD_ERROR):
@@ -131,9 +145,10 @@ def find_frame(model: Model, facts: Facts, gps: bool = True) -> Fit:
 
 
 def _bow(centres: Array, fixes: Fixes) -> float:
-    """From the lowest to the highest of a smooth surface through the cameras' misses in height.
+    """Measures the bow: the height range of a quadratic surface through the vertical residuals.
 
-    It is 0 unless that surface explains most of the misses, as it does not those of noisy fixes.
+    It is in metres. It is 0 unless that surface explains most of the residuals, which it does not
+    for noisy fixes.
     """
     if not fixes.with_heights or len(centres) < FEWEST_FOR_BOW:
         return 0.0
@@ -144,19 +159,20 @@ def _bow(centres: Array, fixes: Fixes) -> float:
 
 
 def _heights_hold(offsets: Array, flat_misses: Array, upright: float, doubt: float) -> bool:
-    """Altitude is the weakest part of a fix: it drifts, and jumps at a new take-off.
+    """Whether the GPS altitudes can be trusted.
 
-    (n, 3) `offsets` and the cosine `upright` are of the fit with it.
+    Altitude is the weakest part of a fix: it drifts, and jumps at a new take-off. The (n, 3)
+    residuals `offsets` and the cosine `upright` come from the fit that uses the altitudes.
     """
     across = max(float(np.median(np.linalg.norm(offsets[:, :2], axis=1))), FIT_FLOOR)
-    if np.median(flat_misses) > 2 * across:  # then it is up that was guessed wrongly
+    if np.median(flat_misses) > 2 * across:  # then it is the up direction that was guessed wrongly
         return True
     overrules = doubt == MEASURED_ERROR and upright < math.cos(doubt)
     return bool(np.percentile(np.abs(offsets[:, 2]), 75) <= 2 * across) and not overrules
 
 
 def gps_misses(model: Model, facts: Facts, origin: Array) -> Array:
-    """Metres, for each usable fix, of a model that is in metres from `origin` already."""
+    """Returns each usable fix's residual in metres, for a model already in metres from `origin`."""
     if (fixes := find_frame(model, facts).fixes) is None:
         return np.empty(0)
     misses = model.centres[fixes.rows] - to_metres(np.nan_to_num(facts.places[fixes.rows]), origin)
@@ -175,7 +191,10 @@ def _unit(vector: Array) -> Array:
 
 
 def _up(axes: Array, downs: Array, level: Array | None = None) -> tuple[Array, float]:
-    """In the model's frame, and its doubt in radians. `level` has directions known to be so."""
+    """Estimates the up direction in the model's frame, and its uncertainty in radians.
+
+    `level` has any directions that are known to be horizontal.
+    """
     measured = -np.einsum("ni,nij->nj", downs, axes)[np.isfinite(downs[:, 0])]
     if len(measured) >= len(axes) / 2:
         up = _unit(np.median(measured, axis=0))
@@ -195,7 +214,10 @@ def _up(axes: Array, downs: Array, level: Array | None = None) -> tuple[Array, f
 
 
 def _standing(model: Model, up: Array) -> Similarity:
-    """With the cameras round the origin, and their longest extent along x. The scale stays."""
+    """Returns the move that stands a model upright, and keeps its scale.
+
+    It centres the cameras on the origin, with their longest extent along x.
+    """
     middle = model.centres.mean(0)
     level = np.linalg.svd(up[None])[2][1:]
     along = np.linalg.svd((model.centres - middle) @ level.T, full_matrices=False)[2][0] @ level
@@ -206,7 +228,10 @@ def _standing(model: Model, up: Array) -> Similarity:
 
 
 def _onto_gps(centres: Array, fixes: Fixes, up: Array, doubt: float) -> tuple[Similarity, Array]:
-    """A robust fit. `up` counts as one more measurement, which holds a straight line's roll."""
+    """Fits a similarity from the camera centres to the fixes, robustly, and gives its residuals.
+
+    `up` counts as one more measurement, which fixes the roll about a straight path.
+    """
 
     def fit(weights: Array, error: float) -> tuple[Similarity, Array]:
         weights = weights / weights.sum()
@@ -216,7 +241,8 @@ def _onto_gps(centres: Array, fixes: Fixes, up: Array, doubt: float) -> tuple[Si
         evidence = min(len(weights), INDEPENDENT) * weights[:, None] * target / error**2
         scaled = flat * math.sqrt(spreads[1] / spreads[0])
         rotation = best_rotation(np.r_[scaled, [up]], np.r_[evidence, [UP / doubt**2]])
-        # The photos of a kite fool the guess of up. Fixes that cover an area then say so alone.
+        # Photos from a kite fool the guess of up. If the fixes cover an area, they then decide
+        # alone.
         width = np.linalg.svd(target * np.sqrt(weights)[:, None], compute_uv=False)[1]
         if fixes.with_heights and width > 4 * error and up @ rotation[2] < math.cos(4 * doubt):
             rotation = best_rotation(scaled, evidence)
@@ -236,11 +262,14 @@ def _onto_gps(centres: Array, fixes: Fixes, up: Array, doubt: float) -> tuple[Si
 
 
 def onto_cameras(model: Model, rows: Array, old: Model, old_rows: Array) -> Similarity | None:
-    """The move that lays a model's cameras `rows` on their twins in an older one, if it fits."""
+    """Returns the similarity that aligns a model's cameras `rows` with `old_rows` of an older one.
+
+    Returns None if they do not fit.
+    """
     new, former, weights = model.centres[rows], old.centres[old_rows], np.ones(len(rows))
     for _ in range(8):
         weights /= weights.sum()
-        # By where they look, which cameras in a straight line also fix.
+        # Take the rotation from the cameras' axes, which works even if they lie in a straight line.
         axes = model.rotations[rows].reshape(-1, 3), old.rotations[old_rows].reshape(-1, 3)
         rotation = best_rotation(axes[0] * weights.repeat(3)[:, None], axes[1])
         source, target = (new - weights @ new) @ rotation.T, former - weights @ former

@@ -11,7 +11,9 @@ from scipy import sparse
 from pairpick.geometry.cameras import Camera
 from pairpick_index import Array
 
-WEAK = 30  # points that hold a photo; as many as the mapper asks, to place it by its points
+# A photo that sees fewer points than this is weakly held. It is the number that the mapper needs to
+# register a photo.
+WEAK = 30
 
 
 class Observations(NamedTuple):
@@ -19,9 +21,9 @@ class Observations(NamedTuple):
 
     photo: Array  # rows of the model
     point: Array
-    keypoint: Array  # among the photo's own
-    pixels: Array  # (k, 2) where it was found
-    errors: Array  # (k,) how far from there the point projects, in pixels of the file
+    keypoint: Array  # the index among that photo's keypoints
+    pixels: Array  # (k, 2) the keypoint's position
+    errors: Array  # (k,) the reprojection error, in pixels of the file
 
     def take(self, rows: Array | slice) -> "Observations":
         return Observations(*(column[rows] for column in self))
@@ -38,7 +40,7 @@ class Similarity(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """Its registered photos alone, in name order."""
+    """A sparse reconstruction. It has only its n registered photos, in name order."""
 
     names: list[str]
     images: Array  # (n,) their ids in the database
@@ -58,7 +60,7 @@ class Model:
         return self.cameras[self.camera_of[photo]]
 
     def rows_of(self, names: Sequence[str]) -> Array:
-        """-1 for a photo that it lacks."""
+        """Returns each name's row in the model, or -1 for a photo that it lacks."""
         row_of = {name: row for row, name in enumerate(self.names)}
         return np.array([row_of.get(name, -1) for name in names])
 
@@ -73,9 +75,10 @@ class Model:
 
     @cached_property
     def held(self) -> Array:
-        """(n,) each photo's points that two more photos see. Any pose fits points seen by two.
+        """(n,) how many of each photo's points have a track length of three or more.
 
-        In a rig, those of its whole shot hold it.
+        Points that only two photos see fit any pose. In a rig, the points of a photo's whole shot
+        count for it.
         """
         firm = self.track_lengths[self.observations.point] >= 3
         own = np.bincount(self.observations.photo[firm], minlength=len(self))
@@ -83,7 +86,7 @@ class Model:
 
     @cached_property
     def shared(self) -> sparse.csr_array:
-        """(n, n) the points that two photos both see."""
+        """(n, n) the number of points that each two photos both see."""
         ones, shape = (
             np.ones(len(self.observations.photo), np.float32),
             (len(self), len(self.points)),
@@ -99,7 +102,7 @@ class Model:
 
     @property
     def mean_error(self) -> float:
-        """Over the points, of each one's mean reprojection error, as COLMAP gives it."""
+        """The mean over the points of each one's mean reprojection error, as COLMAP gives it."""
         sums = np.bincount(self.observations.point, self.observations.errors, len(self.points))
         return float(np.sum(sums / self.track_lengths) / max(1, len(self.points)))
 
@@ -112,7 +115,7 @@ class Model:
         )
 
     def beside(self, other: "Model") -> "Model":
-        """As one model with the other's photos and points, of which they share none."""
+        """Merges this model with another, with which it shares no photo and no point."""
         order = np.argsort(names := self.names + other.names)
         theirs = other.observations
         theirs = theirs._replace(
@@ -133,7 +136,7 @@ class Model:
         )
 
     def parted(self, near: Array) -> tuple["Model", "Model"]:
-        """With all photos: the points marked in (m,) `near`, and the others."""
+        """Splits the points by the (m,) mask `near`, into two models that both keep all photos."""
 
         def part(kept: Array) -> "Model":
             seen = self.observations.take(kept[self.observations.point])
@@ -145,7 +148,10 @@ class Model:
         return part(near), part(~near)
 
     def with_points_of(self, other: "Model") -> "Model":
-        """It has all of the other's photos, where the other has them, and none of its points."""
+        """Adds the points of `other`.
+
+        This model must have all of the other's photos, in the same poses, and none of its points.
+        """
         theirs, order = other.observations, np.argsort(self.images)
         rows = order[self.images[order].searchsorted(other.images)]
         theirs = theirs._replace(photo=rows[theirs.photo], point=theirs.point + len(self.points))
@@ -158,7 +164,7 @@ class Model:
         )
 
     def only(self, kept: Array, step: int = 1) -> "Model":
-        """With the photos marked in (n,) `kept`, and every `step`th point that two of them see."""
+        """Keeps the photos in the (n,) mask `kept`, and every `step`th point seen by two."""
         seen = self.observations.take(
             kept[self.observations.photo] & (self.observations.point % step == 0)
         )

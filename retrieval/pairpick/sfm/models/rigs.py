@@ -1,4 +1,4 @@
-"""Whether cameras keep their places from shot to shot, and a model in which they do exactly."""
+"""Tests whether cameras keep their relative poses from shot to shot, and fits a rig to them."""
 
 import math
 from dataclasses import replace
@@ -12,15 +12,19 @@ from pairpick.geometry.poses import best_rotation
 from pairpick.sfm.models.model import WEAK, Model, Similarity
 from pairpick_index import Array
 
-# How far a camera may seem to stray in a model made without the rig: in radians, and as a share of
-# the step between shots. Looser takes two flights along one way for a rig.
+# How far a camera's pose in the rig may seem to vary, in a model made without the rig: in radians,
+# and as a share of the step between shots. Looser limits take two flights along one path for a rig.
 MOST_TURN, MOST_SHIFT = math.radians(2), 0.25
-FEWEST_SHOTS, SHARE = 3, 0.6  # that must agree for two cameras, to confirm a rig
+# To confirm a rig, two cameras' relative pose must agree in at least FEWEST_SHOTS shots, and in
+# SHARE of them.
+FEWEST_SHOTS, SHARE = 3, 0.6
 
-# Without a view in common it takes so many shots, on a way this wide for its length.
+# Cameras with no view in common need FEWEST_ALONG shots, on a path whose width is at least BENT of
+# its length.
 FEWEST_ALONG, BENT = 5, 0.08
 
-Turns = dict[tuple[int, int], Array]  # the second camera from the first, where they share a centre
+# For two cameras that share a centre, the rotation from the first to the second.
+Turns = dict[tuple[int, int], Array]
 
 
 def matrices(rotations: Array, centres: Array) -> Array:
@@ -31,7 +35,7 @@ def matrices(rotations: Array, centres: Array) -> Array:
 
 
 def _consensus(samples: Array, step: float) -> tuple[Array, int]:
-    """The mean of the most poses that agree, and their number."""
+    """Returns the mean of the largest set of poses that agree, and the size of that set."""
     samples = samples[:: 1 + len(samples) // 200]
     turns, shifts = samples[:, :3, :3], samples[:, :3, 3]
     near = np.einsum("aij,bij->ab", turns, turns) > 1 + 2 * math.cos(MOST_TURN)
@@ -43,7 +47,10 @@ def _consensus(samples: Array, step: float) -> tuple[Array, int]:
 
 
 def fit_rig(model: Model, row_of: Array, shots: Array, turns: Turns) -> Rig | None:
-    """None unless the model confirms it. `row_of` has each photo's row in the model, or -1."""
+    """Fits a rig to the table `shots`. Returns None unless the model confirms it.
+
+    `row_of` has each photo's row in the model, or -1.
+    """
     rows = np.where(shots >= 0, row_of[shots], -1)
     rows[model.held[rows] < WEAK / 2] = -1
     steps = [
@@ -62,7 +69,8 @@ def fit_rig(model: Model, row_of: Array, shots: Array, turns: Turns) -> Rig | No
     if best is None or links[best][1] < FEWEST_SHOTS:
         return None
     found = {best[0]: np.eye(4)}
-    # Along the surest links. Once the rig is confirmed, one shot may place a further camera.
+    # Chain the relative poses along the surest links. Once the rig is confirmed, one shot is enough
+    # to add a further camera.
     while reaching := [p for p in links if p[0] in found and p[1] not in found and links[p][1]]:
         a, b = max(reaching, key=lambda pair: links[pair][1])
         found[b] = links[a, b][0] @ found[a]
@@ -73,10 +81,11 @@ def fit_rig(model: Model, row_of: Array, shots: Array, turns: Turns) -> Rig | No
 def along_one_way(
     model: Model, rows: Array, other: Model, other_rows: Array, ups: Array | None
 ) -> Similarity | None:
-    """The move that lays the model of a camera that shares no view beside its rig's other camera.
+    """Aligns the models of two rig cameras that share no view, by the shapes of their paths.
 
-    The rows are of the same shots. None, unless both took the same bends. Where the rig is not in
-    doubt, each model's up, in (2, 3) `ups`, gives the roll about a way that has no bend.
+    Returns the similarity that moves `other` beside `model`, or None unless both paths take the
+    same bends. `rows` and `other_rows` are of the same shots. Where the rig is not in doubt, (2, 3)
+    `ups` has each model's up direction, which fixes the roll about a straight path.
     """
     if len(rows) < FEWEST_ALONG:
         return None
@@ -95,7 +104,7 @@ def along_one_way(
 
 
 def shot_poses(model: Model, row_of: Array, rig: Rig) -> dict[int, Array]:
-    """By photo: its pose, as the best-held photo of its shot has it."""
+    """Returns each photo's pose, from the rig and the photo of its shot with the most points."""
     poses, found = matrices(model.rotations, model.centres), dict[int, Array]()
     seen = np.bincount(model.observations.photo, minlength=len(model))
     for shot in rig.shots:
@@ -107,7 +116,7 @@ def shot_poses(model: Model, row_of: Array, rig: Rig) -> dict[int, Array]:
 
 
 def with_poses(model: Model, names: list[str], poses: dict[str, Array]) -> Model:
-    """A model of `names`, in which a photo that it lacked has no points."""
+    """Returns a model of the photos `names` with these `poses`. Added photos have no points."""
     rows = model.rows_of(names)
     old = matrices(model.rotations, model.centres)
     new = np.array([poses.get(name, old[row]) for name, row in zip(names, rows, strict=True)])

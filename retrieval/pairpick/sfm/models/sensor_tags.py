@@ -22,7 +22,7 @@ _APPLE, _ACCELERATION = b"Apple iOS\0", 8
 
 
 def down(tags: Tags) -> Array:
-    """(3,) gravity along the upright photo's right, down and ahead; or NaNs."""
+    """Returns (3,) gravity along the upright photo's right, down and forward axes, or NaNs."""
     for pitch_name, roll_name, level in _ANGLES:
         if math.isfinite(pitch := math.radians(_number(xmp(tags, pitch_name)) - level)):
             roll = math.radians(np.nan_to_num(_number(xmp(tags, roll_name))))
@@ -38,7 +38,10 @@ def down(tags: Tags) -> Array:
 
 
 def _by_accelerometer(tags: Tags) -> Array:
-    """An iPhone's maker note is one TIFF directory, with offsets from its own start."""
+    """Reads gravity from an iPhone's maker note.
+
+    The note is one TIFF directory, with offsets from its own start.
+    """
     note = tags.get("MakerNote")
     if isinstance(note, bytes) and note.startswith(_APPLE):
         with suppress(struct.error, ZeroDivisionError):
@@ -54,14 +57,14 @@ def _by_accelerometer(tags: Tags) -> Array:
 
 
 def gps_error(tags: Tags) -> float:
-    """In metres along the ground, as the receiver gave it; or NaN."""
+    """Returns the horizontal error that the receiver stated, in metres, or NaN."""
     by_rtk = np.fmax(_number(xmp(tags, "RtkStdLon")), _number(xmp(tags, "RtkStdLat")))
     others = map(_number, (tags.get("GPSHPositioningError"), xmp(tags, "GPSXYAccuracy")))
     return next((float(metres) for metres in (by_rtk, *others) if metres > 0), math.nan)
 
 
 def _number(value: object) -> float:
-    """Or NaN. XMP may have a fraction, such as 1258/1000."""
+    """Parses a number, or returns NaN. XMP may have a fraction, such as 1258/1000."""
     with suppress(ValueError, ZeroDivisionError, OverflowError):
         return float(Fraction(str(value).strip("[]")))
     return math.nan

@@ -1,7 +1,7 @@
-"""One run's hold on a project's folder.
+"""Locks a project's folder for one run, and publishes that run's results.
 
 A run works on a copy of the database and the index, which outlasts a kill so that the next run
-resumes. Nothing that the user sees changes until `publishing` ends.
+resumes. Nothing that the user sees changes until `Folder.publishing` ends.
 """
 
 import shutil
@@ -37,7 +37,10 @@ _LOGS = f"{DATABASE}-wal", f"{DATABASE}-shm"  # SQLite would replay them into a 
 
 
 def open_ledger(folder: Path) -> Ledger:
-    """A project of version 1 has none, and nor has a copy that was made without hidden files."""
+    """Opens the project's ledger of written files, and rebuilds it if there is none.
+
+    A project of version 1 has none, and nor has a copy that was made without hidden files.
+    """
     ledger = Ledger(folder, "reconstruct")
     if not ledger.is_new:
         return ledger
@@ -123,7 +126,10 @@ class Folder:
         write_record(record, self.work)
 
     def _copy_is_whole(self) -> bool:
-        """A run on fewer or other photos has dropped features that the model rests on."""
+        """Whether the working database still has all the features of the published one.
+
+        A run on fewer or other photos drops features that the model depends on.
+        """
         published, copied = (origins_in(folder / DATABASE) for folder in (self.path, self.work))
         return published.items() <= copied.items()
 
@@ -132,7 +138,10 @@ class Folder:
 
     @contextmanager
     def publishing(self, keeps: Callable[[str], bool]) -> Iterator[Path]:
-        """A stage for all that the folder is to hold, less the earlier files that it `keeps`."""
+        """Yields a staging folder, whose files replace the project's when the block ends.
+
+        An earlier file stays if `keeps` is true of its name.
+        """
 
         def live(name: str) -> bool:
             return name in (DATABASE, RECORD) or name.startswith(f"{INDEX}/")
@@ -156,7 +165,10 @@ class Folder:
 
 @contextmanager
 def claim_folder(path: Path, overwrite: bool) -> Iterator[Folder]:
-    """A run that fails leaves its features and matches for the next, but not its settings."""
+    """Locks the folder for one run.
+
+    A run that fails leaves its features and matches for the next, but not its settings.
+    """
     path.mkdir(parents=True, exist_ok=True)
     with sole_writer(path / _LOCK, f"reconstructing into {path}"):
         ledger, record, pending = open_ledger(path).recover(), None, None

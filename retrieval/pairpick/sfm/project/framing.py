@@ -1,4 +1,4 @@
-"""Which frame a project's model gets: its own, or that of the model before it."""
+"""Chooses the coordinate frame of a project's model: a new one, or that of the model before it."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from pairpick.sfm.models.frame import (
 )
 from pairpick.sfm.models.model import Model, Similarity
 
-FEWEST_SHARED = 3  # photos of an old model, for a new one to be laid onto it
+FEWEST_SHARED = 3  # the photos that a new model must share with an old one, to be aligned to it
 
 
 class Anchor(NamedTuple):
@@ -27,7 +27,10 @@ class Anchor(NamedTuple):
 
 
 def framed(model: Model, facts: Facts, anchor: Anchor | None, scaled: bool) -> tuple[Model, Frame]:
-    """A model that is `scaled` has the units of a rig's file, which only GPS overrules."""
+    """Moves a model into the anchor's frame if it fits there, or else into a frame of its own.
+
+    A model that is `scaled` has the units of a rig's file, which only GPS overrules.
+    """
     fit = find_frame(model, facts)
     if anchor and not (scaled and anchor.frame.kind in ("upright", "kept")):
         _, rows, old_rows = np.intersect1d(model.names, anchor.model.names, return_indices=True)
@@ -50,8 +53,8 @@ def framed(model: Model, facts: Facts, anchor: Anchor | None, scaled: bool) -> t
 
 
 def measured(frame: Frame, model: Model, facts: Facts) -> Frame:
-    """With the distance from GPS of a model that is in that frame already."""
-    if not frame.origin:  # then it is the distance after the best fit
+    """Returns `frame` with the GPS error of a model that is in that frame already."""
+    if not frame.origin:  # without an origin, the error is that of the best fit
         return replace(frame, gps_error=find_frame(model, facts).error)
     return replace(
         frame, gps_error=root_mean_square(gps_misses(model, facts, np.array(frame.origin)))

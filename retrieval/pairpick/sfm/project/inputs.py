@@ -25,7 +25,7 @@ from pairpick.sfm.project.links import SOURCE, link_folder, stands_for
 def require_inputs(
     inputs: Sequence[Path], folder: Path, remedy: str = "give a photo folder or a video"
 ) -> list[Path]:
-    """The distinct inputs, once it is clear that filling `folder` leaves them alone."""
+    """Returns the distinct inputs, and refuses any that writing to `folder` would disturb."""
     for path in inputs:
         if not path.exists():
             raise PairpickError(f"{path} does not exist; {remedy}.")
@@ -46,7 +46,7 @@ def require_inputs(
 
 
 def _require_own_images(images: Path, inputs: Sequence[Path]) -> None:
-    """It may be a link to another disk, but not to anyone's photos."""
+    """Refuses an `images/` that links to anyone's photos. It may be a link to another disk."""
     require_apart([images], inputs)
     for entry in images.glob("[!.]*") if images.is_symlink() else ():
         marked = any((entry / name).exists() for name in (MARKER, SOURCE))
@@ -57,9 +57,10 @@ def _require_own_images(images: Path, inputs: Sequence[Path]) -> None:
 
 
 def name_inputs(inputs: Sequence[Path], folder: Path, before: dict[str, str]) -> dict[str, str]:
-    """Each one's subfolder of `images/`, as `Record.inputs` has them. One folder needs none.
+    """Names each input's subfolder of `images/`, as `ProjectRecord.inputs` has them.
 
-    A subfolder that holds something else, which the model `before` may need, is not taken over.
+    A single folder needs no subfolder. One that holds something else, which the model of the inputs
+    `before` may need, is not taken over.
     """
     if len(inputs) == 1 and inputs[0].is_dir():
         return {"": str(inputs[0])}
@@ -96,7 +97,11 @@ def _may_hold(place: Path, source: Path) -> bool:
 def gather_photos(
     inputs: dict[str, str], folder: Path, progress: Progress
 ) -> tuple[Path, list[Frames]]:
-    """One folder is used where it is. Else `images/` gets each video's frames, and links."""
+    """Returns the photo folder, and the frames that were taken from each video.
+
+    A single input folder is used where it is. Otherwise `images/` gets each video's frames, and a
+    link to each folder.
+    """
     if "" in inputs:
         return Path(inputs[""]), []
     chapters_given = [recording_of(Path(source)) for source in inputs.values()]
@@ -122,9 +127,9 @@ def gather_photos(
 def remove_unused(
     folder: Path, former: Collection[tuple[str, str]], needed: Collection[tuple[str, str]]
 ) -> None:
-    """The links and frames of `former` inputs, unless a model needs them, or they are an input now.
+    """Removes the links and frames of `former` inputs that no model or present input needs.
 
-    An input is its subfolder and its path.
+    Each input is given as its subfolder and its path.
     """
     for name in {name for name, _ in former} - {"", *(name for name, _ in needed)}:
         place = (folder / IMAGES).resolve() / name

@@ -7,7 +7,7 @@ from pairpick.colmap.model import MODEL_FILES
 DATABASE, INDEX, IMAGES = "database.db", "index", "images"
 SPARSE, PREVIOUS, SPLAT = "sparse", "previous", "splat"
 REPORT, PLY, GEOJSON = "report.html", "points.ply", "cameras.geojson"
-FRAME = "frame.json"  # beside the models
+FRAME = "frame.json"  # lies in sparse/, beside the models
 
 
 def of_model(name: str, number: int) -> str:
@@ -17,6 +17,6 @@ def of_model(name: str, number: int) -> str:
 
 
 def model_files(project: Path, name: str) -> list[str]:
-    """Those that the models in its subfolder `name` may have."""
+    """Lists the files that the models in the project's subfolder `name` may have."""
     numbers = (path.name for path in (project / name).glob("*") if path.name.isdigit())
     return [f"{name}/{number}/{file}" for number in numbers for file in MODEL_FILES]

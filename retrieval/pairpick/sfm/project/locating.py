@@ -42,8 +42,11 @@ from pairpick.sfm.project.triangulating import with_own_points
 from pairpick.store.catalog import Index, read_index
 from pairpick_index import Array
 
-FEATURES = 5000  # of the photo; more place a few more photos that see little of the model
-PARTNERS = 6  # of the model are matched with it, at a twentieth of its features' time each
+# Features extracted from a new photo. More locate a few more photos that see little of the model.
+FEATURES = 5000
+# How many of the model's photos are matched with a new one. Each takes a twentieth of the time of
+# its feature extraction.
+PARTNERS = 6
 
 
 @contextmanager
@@ -102,7 +105,7 @@ def _of_model(
     colmap: Helper,
     progress: Progress,
 ) -> tuple[Index, list[PoseEstimator]]:
-    """Its photos are indexed and triangulated once, in the user's cache."""
+    """Prepares any COLMAP model, by indexing and triangulating it once in the user's cache."""
     _require_photos(folder, colmap)
     model = colmap.call(load_model, folder)
     if not images.is_dir():
@@ -121,14 +124,14 @@ def _of_model(
 
 
 class Locator:
-    """Several threads may ask at once."""
+    """Estimates new photos' poses in a set of models. Several threads may use it at once."""
 
     def __init__(
         self, estimators: list[PoseEstimator], answerer: Answerer, options: QueryOptions
     ) -> None:
         self._estimators, self._answerer, self._options = estimators, answerer, options
         self._photos, self._images = answerer.index.photos, Path(answerer.index.manifest.images)
-        # (sites, photos) each indexed photo's row in each model, or -1.
+        # (models, photos) each indexed photo's row in each model, or -1.
         self._rows = np.array(
             [estimator.model.rows_of(self._photos.names) for estimator in estimators]
         )
@@ -140,7 +143,7 @@ class Locator:
         ]
 
     def locate(self, given: Any, progress: Progress, live: bool) -> Iterator[Pose]:
-        """In the order given. `live` is as in `Answerer.ask`."""
+        """Returns a pose for each photo, in the order given. `live` is as in `Answerer.ask`."""
         named = with_frames(name_photos(given, self._images, None, videos=True), progress)
         photos = dict(named)
         records, skipped = self._answerer.described(photos, progress)
@@ -163,7 +166,10 @@ class Locator:
         return (poses[name] for name, _ in named)
 
     def _place(self, name: str, new: NewPhoto, query: Query) -> Pose:
-        """In the largest model that will have it; or else near the cameras that it matches."""
+        """Estimates a photo's pose in the first model in which that succeeds.
+
+        Failing that, it gives a rough position near the cameras that the photo matches.
+        """
         found, failure = query.ranked, Pose(name, reason=TOO_FEW)
         if found.mirrored[found.checks.argmax()] != (new.photo.orientation in MIRRORING):
             return Pose(name, reason=MIRRORED)
@@ -192,7 +198,7 @@ class Locator:
 
 
 def _describe(given: Any) -> NewPhoto | str:
-    """Or why it can't be read."""
+    """Decodes a photo and finds its features, or returns the reason why it can't be read."""
     try:
         photo = decode_given(given, AREA)
     except Unreadable as error:

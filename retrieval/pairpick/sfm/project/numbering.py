@@ -16,13 +16,14 @@ def keep_numbers(
     scenes: Sequence[int],
     old_photos: Sequence[set[bytes | None]],
 ) -> tuple[list[Model], dict[int, int]]:
-    """The models as they are to be numbered; and for each old number, the new one of its photos.
+    """Returns the models in the order of their numbers, and a map from old numbers to new ones.
 
-    `models` come largest first, each with its photos' keys and its scene. Numbers have no gaps, so
-    when a scene leaves, a later one takes its number.
+    An old model maps to the new one that has most of its photos. `models` come largest first, each
+    with its photos' keys and its scene. Numbers have no gaps, so when a scene leaves, a later one
+    takes its number.
     """
     shared = [[len(own & old) for old in old_photos] for own in photos]
-    number: dict[int, int] = {}  # by the place in `models`
+    number: dict[int, int] = {}  # maps an index in `models` to its number
     for place, counts in enumerate(shared):
         free = (n for n, both in enumerate(counts[: len(models)]) if both)
         if (first := next((n for n in free if n not in number.values()), None)) is not None:
@@ -41,7 +42,7 @@ def keep_numbers(
 
 
 def move_users_files(ledger: Ledger, old_count: int, successors: dict[int, int]) -> None:
-    """Where a number has passed to other photos, what the user kept there follows its model."""
+    """Moves the user's files to follow their model, if its sparse/N has passed to other photos."""
     moves: list[tuple[Path, Path]] = []
     for old in (n for n in range(old_count) if successors.get(n) != n):
         folder = f"{SPARSE}/{successors[old]}" if old in successors else f"{PREVIOUS}/{old}"

@@ -37,10 +37,17 @@ from pairpick.sfm.models.crops import allowing_for_crop
 from pairpick.sfm.models.model import Model, Observations
 from pairpick_index import Array
 
-FEWEST_INLIERS = 20  # chance reaches about half of this among look-alike textures
-CAMERAS = 2  # of the model's, of the photo's size, are tried before its focal length is left free
-SAME_FOCAL = 0.05  # EXIF is often off by this share; more would take in other lenses
-WINDOW = 0.05  # of the frame, around where patches put a point; wider holds more wrong features
+# The RANSAC inliers that a pose needs. Chance reaches about half of this among look-alike textures.
+FEWEST_INLIERS = 20
+# How many of the model's cameras of the photo's size are tried, before its focal length is left
+# free.
+CAMERAS = 2
+# Two focal lengths within this share count as the same. EXIF is often off by as much, and more
+# would take in other lenses.
+SAME_FOCAL = 0.05
+# The search radius around where the network's patches put a point, as a share of the frame. A wider
+# one holds more wrong features.
+WINDOW = 0.05
 TOO_FEW = "shares too few points with the model"
 CROPPED = "may be cut off-centre, and shows too little depth to tell"
 
@@ -85,7 +92,11 @@ class PoseEstimator:
         partners: list[int],
         guide: Callable[[int, Array], Array] | None,
     ) -> Pose:
-        """`guide` takes a partner's row and pixels to shares of the upright new photo."""
+        """Matches a new photo with its `partners`, which are rows of the model, and finds its pose.
+
+        `guide` takes a partner's row and pixels, and predicts where they lie in the new photo, as
+        fractions of its upright sides.
+        """
         photo, (keypoints, descriptors) = new
         vectors, parts = unit_vectors(descriptors, self._projection), [np.empty((0, 2), int)]
         for seen, theirs in map(self._vectors, partners):
@@ -95,7 +106,8 @@ class PoseEstimator:
         pose = self._resected(name, new, partners, np.concatenate(parts))
         if pose.reason != TOO_FEW or guide is None:
             return pose
-        # By night a feature is no longer the nearest of all, but still of those around its place.
+        # By night, a feature's true match is not the nearest of all descriptors, but it is still
+        # the nearest of those around its predicted position.
         places = points_upright(keypoints[:, :2] / photo.size, photo.orientation)
         for row in partners:
             seen, theirs = self._vectors(row)
@@ -104,12 +116,16 @@ class PoseEstimator:
         return self._resected(name, new, partners, np.concatenate(parts))
 
     def _resected(self, name: str, new: NewPhoto, partners: list[int], pairs: Array) -> Pose:
-        """`pairs` has a keypoint of the photo and a point of the model in each row."""
+        """Estimates the pose from 2D-3D matches.
+
+        Each row of `pairs` has a keypoint of the photo and a point of the model.
+        """
         model, photo, options = self.model, new.photo, self._options
         if len(pairs := np.unique(pairs, axis=0)) < FEWEST_INLIERS:
             return Pose(name, reason=TOO_FEW)
         known = [model.camera(row) for row in (*partners, *range(len(model)))]
-        # A model of a turned video has its frames upright, so its cameras serve only in that frame.
+        # A model of a rotated video has its frames upright, so its cameras apply only to the
+        # upright photo.
         sizes, upright = {own.size for own in known}, upright_size(photo.size, photo.orientation)
         turned = not options.camera_params and photo.size not in sizes and upright in sizes
         orientation = photo.orientation if turned and photo.orientation not in MIRRORING else 1
@@ -119,7 +135,8 @@ class PoseEstimator:
         )
         shares = new.features.keypoints[pairs[:, 0], :2].astype(float) / photo.size
         pixels, points = points_upright(shares, orientation) * size, model.points[pairs[:, 1]]
-        middle = points.mean(0)  # in UTM or ECEF, the solver would lose its digits
+        # Centre the points, since in UTM or ECEF coordinates the solver would lose precision.
+        middle = points.mean(0)
         points = points - middle
         fixed, free = self._cameras(known, size, tagged, exif.is_panorama(photo.tags, size))
         pixel = pixel_of(free or fixed[0])
@@ -141,7 +158,10 @@ class PoseEstimator:
     def _cameras(
         self, known: list[Camera], size: tuple[int, int], tagged: float, panorama: bool
     ) -> tuple[list[Camera], Camera | None]:
-        """Those to try as they are, and one to be fitted. `tagged` is a focal length, or 0."""
+        """Returns the cameras to try as they are, and one whose intrinsics are to be estimated.
+
+        `tagged` is the focal length in EXIF, or 0.
+        """
         options, model = self._options, starting_model(self._options)
         if options.camera_params:
             return [Camera(model, size, tuple(options.camera_params), True)], None

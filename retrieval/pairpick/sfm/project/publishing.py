@@ -35,7 +35,7 @@ from pairpick.sfm.verdict.checks import verdict_of
 def sum_up(
     run: Run, mapped: Mapped, run_verdict: RunVerdict, videos: list[Frames], output: Path
 ) -> Reconstruction:
-    """`output` is the folder as the user spelled it."""
+    """Builds the result of a run. `output` is the folder as the user spelled it."""
     builder, models = mapped.modelling.builder, mapped.models
     index = builder.index
     located = bool(models) and np.isfinite(facts_of(builder, models[0]).places[:, 0]).any()
@@ -93,7 +93,7 @@ def publish(
     kept = {PREVIOUS: not retiring, SPARSE: not mapped.changed}
     for splat in (of_model(SPLAT, number) for number in range(len(mapped.models))):
         files = [name for name in folder.ledger.files if name.startswith(f"{splat}/")]
-        # One without the smaller copies is from a release that wrote none.
+        # A splat folder without the downscaled images is from a release that wrote none.
         whole = folder.ledger.has(f"{splat}/images_4") and all(
             (folder.path / name).exists() for name in files
         )

@@ -11,7 +11,9 @@ from pairpick.sfm.project.run import Mapped, Run
 from pairpick.sfm.verdict import assessing
 from pairpick.sfm.verdict.checks import Assessment, verdict_of, worst_first
 
-WORSE = 0.5  # of the points; a model with fewer is worse, though it has as many photos
+# A model with less than this share of the previous one's points is worse, even if it has as many
+# photos.
+WORSE = 0.5
 
 
 class RunVerdict(NamedTuple):
@@ -78,7 +80,10 @@ def verdict_on_run(run: Run, mapped: Mapped) -> RunVerdict:
 
 
 def _how_worse(run: Run, mapped: Mapped, verdict: str) -> str:
-    """Photos that the user has deleted don't count, and nor does a model of other photos."""
+    """Says how the new model is worse than the previous one, or returns "" if it is not.
+
+    Photos that the user has deleted don't count, and nor does a model of other photos.
+    """
     new, before = mapped.models[0], run.folder.record
     formerly = [old for old, now in mapped.successors.items() if now == 0]
     old = next(iter(mapped.old[min(formerly, default=0) :]), None)

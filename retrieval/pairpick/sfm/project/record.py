@@ -32,7 +32,7 @@ class Settings:
         return flags | chosen(self.match) | chosen(self.build) | chosen(self.pairs)
 
     def over(self, remembered: Flags, reset: Collection[str]) -> "Settings":
-        """With what is `remembered` for each setting at its default, unless that is `reset`."""
+        """Fills in the `remembered` value of each setting at its default, unless it is `reset`."""
         known = ["splat", "seed", *asdict(self.match), *asdict(self.build), *asdict(self.pairs)]
         flags = over(self._chosen(), remembered, reset, known)
         groups: Any = (
@@ -48,22 +48,27 @@ class Settings:
 
 @dataclass(frozen=True)
 class ProjectRecord:
-    inputs: dict[str, str]  # each one's path, by its subfolder of images/; or by "" for one folder
+    # Each input's path, by its subfolder of images/. A single folder has the key "".
+    inputs: dict[str, str]
     settings: dict[str, Any] = field(default_factory=dict)
-    # The rest is of the model.
+    # The other fields describe the model.
     mapped_with: str = ""  # a digest of the settings that it depends on
-    mapped_from: str = ""  # and one of the photos
+    mapped_from: str = ""  # a digest of the photos that it was mapped from
     frame: dict[str, Any] = field(default_factory=lambda: {"kind": "kept"})
     verdict: str = ""
     verdicts: list[str] = field(default_factory=list)  # each model's, since version 4
-    zooming: list[str] = field(default_factory=list)  # photos whose one camera can't hold them
+    # The photos that share one camera, though their lens zooms.
+    zooming: list[str] = field(default_factory=list)
     other_frames: list[dict[str, Any]] = field(default_factory=list)  # of sparse/1 and so on
     denied: list[list[str]] = field(default_factory=list)  # the pairs in the `deny` lists
     # The `verdict`, `frame` and `inputs` of previous/.
     previous: dict[str, Any] = field(default_factory=dict)
 
     def frames(self, models: int) -> list[dict[str, Any]]:
-        """For at least so many. Before version 3, every model but the first stood upright."""
+        """Returns the frames of at least `models` models.
+
+        Before version 3, every model but the first stood upright.
+        """
         return [self.frame, *self.other_frames, *[{"kind": "upright"}] * models]
 
 
@@ -95,7 +100,7 @@ def read_record(folder: Path) -> ProjectRecord:
 
 
 def recorded_verdict(model: Path) -> str:
-    """What its project calls the model in that folder; empty if it is no project's."""
+    """Returns the recorded verdict on the model in that folder, or "" if it is in no project."""
     folder = model.resolve()
     folder, number = (folder.parent, int(folder.name)) if folder.name.isdecimal() else (folder, 0)
     if not is_record(folder.parent / RECORD):

@@ -74,9 +74,9 @@ NOTHING_TO_HOLD = "--hold-camera needs a lens to hold; add --camera-params, or -
 class Mapped(NamedTuple):
     modelling: Modelling
     models: list[Model]  # as numbered in sparse/
-    frames: list[Frame]  # the one that each is in
-    old: list[Model]  # before this run, as they were numbered
-    # For each old model's number, that of the model which goes on with it.
+    frames: list[Frame]  # each model's coordinate frame
+    old: list[Model]  # the models before this run, as they were numbered
+    # Maps each old model's number to that of the new model which continues it.
     successors: dict[int, int]
     changed: bool
 
@@ -85,12 +85,13 @@ class Mapped(NamedTuple):
 class Run:
     folder: Folder
     settings: Settings
-    given: Settings  # those of them that are not remembered
-    record: ProjectRecord  # as it is to be, so far
+    given: Settings  # the settings that this call gave, without the remembered ones
+    record: ProjectRecord  # the record that will be published, as filled in so far
     colmap: Helper
     progress: Progress
     changes: Changes = Changes()  # noqa: RUF009 (it is a tuple)
-    had: dict[str, bytes] = field(default_factory=dict)  # the last finished run's photos' keys
+    # The content key of each photo in the last finished run, by name.
+    had: dict[str, bytes] = field(default_factory=dict)
     denied: dict[str, int] = field(default_factory=dict)  # as in `Reconstruction`
 
     @classmethod
@@ -103,7 +104,7 @@ class Run:
         colmap: Helper,
         progress: Progress,
     ) -> "Run":
-        """With what the project remembers wherever the user is silent."""
+        """Begins a run. What the project remembers fills in whatever the user left out."""
         pending, afresh = folder.pending, given.build.overwrite
         if pending and inputs and set(map(str, inputs)) != set(pending.inputs.values()):
             pending = None  # that run was stopped because it was on the wrong photos
@@ -153,9 +154,9 @@ class Run:
         return opened, videos
 
     def _forgive_remembered_lists(self, index: Index) -> None:
-        """They may name photos that have gone since, so the run reads copies without those.
+        """Replaces the remembered --deny and --allow lists with copies that omit missing photos.
 
-        The project keeps the denied pairs, since a list that was downloaded is soon deleted.
+        The project also stores the denied pairs, since a list that was downloaded is soon deleted.
         """
         names, renamings = index.photos.names, index.manifest.renamings
         quoted = ['"' + name.replace('"', '""') + '"' for name in names]
@@ -217,24 +218,27 @@ class Run:
         return Mapped(modelling, models, frames, old, successors, changed)
 
     def _are_reusable(self, old: list[Model], builder: DatabaseBuilder) -> bool:
-        """Whether those models were mapped with this run's settings, which it then records."""
+        """Whether the `old` models were mapped with this run's settings. It also records those."""
         before, published = self.record, self.folder.record or ProjectRecord({})
         mapped_with = _digest_settings(before.settings, self._listed(builder.index))
         if path := self.settings.match.rig_config:  # it is remembered by path, and may be edited
             cameras = [(c.prefix, c.pose.tolist(), c.lens) for c in read_cameras(Path(path))]
             mapped_with = _digest([mapped_with, cameras])
         self.record = replace(before, mapped_with=mapped_with)
-        # Version 1 has only its settings to go by.
+        # A project of version 1 has no digest, so one is made from its settings.
         formerly = before.mapped_with or _digest_settings(published.settings, ([], []))
         if not (old and before.frame and mapped_with == formerly):
             return False
-        # A mirrored photo has bent any model that holds it.
+        # A mirrored photo distorts any model that holds it.
         return not np.isin(builder.index.photos.names, old[0].names)[builder.mirrored].any()
 
     def _have_photos_changed(
         self, builder: DatabaseBuilder, old: list[Model], kept: list[Model]
     ) -> bool:
-        """Since the `old` models were mapped, of which `kept` is what is left. It records them."""
+        """Whether the photos have changed since the `old` models were mapped.
+
+        `kept` is what is left of those models. It also records a digest of the present photos.
+        """
         formerly, now = self.record.mapped_from, _digest(sorted(builder.database.names().items()))
         self.record = replace(self.record, mapped_from=now)
         if formerly:
@@ -254,7 +258,7 @@ class Run:
     def _numbered(
         self, modelling: Modelling, models: list[Model], old: list[Model]
     ) -> tuple[list[Model], dict[int, int]]:
-        """As `Mapped` has the models and their successors."""
+        """Returns the `models` and the `successors` for `Mapped`."""
         index = modelling.builder.index
         keys = dict(zip(index.photos.names, index.photos.facts["key"].tolist(), strict=True))
         return keep_numbers(
@@ -267,7 +271,10 @@ class Run:
     def _framed(
         self, modelling: Modelling, models: list[Model], old: list[Model], unmoved: list[Model]
     ) -> list[tuple[Model, Frame]]:
-        """A model with the cameras of one that is `unmoved` is in its frame already."""
+        """Puts each model into its coordinate frame.
+
+        One that has the cameras of an `unmoved` model is in its frame already.
+        """
         builder, frames, rig = modelling.builder, self.record.frames(len(old)), modelling.rig
         anchors, placed = self._anchors(builder, old, frames), list[tuple[Model, Frame]]()
         rig_has_units = bool(rig and np.nansum(np.abs(rig.poses[:, :3, 3])))
@@ -278,7 +285,7 @@ class Run:
                 placed.append((model, measured(frame, model, facts)))
                 continue
             shared = [len(set(anchor.model.names) & set(model.names)) for anchor in anchors]
-            # A further scene that is new has no frame to keep, so it is laid onto none.
+            # A further scene that is new has no frame to keep, so it is not aligned to any anchor.
             anchored = any(shared) or (anchors and not placed)
             anchor = anchors[np.argmax(shared)] if anchored else None
             placed.append(framed(model, facts, anchor, rig_has_units and model.shots is not None))
@@ -287,7 +294,7 @@ class Run:
     def _anchors(
         self, builder: DatabaseBuilder, old: list[Model], frames: list[dict[str, Any]]
     ) -> list[Anchor]:
-        """The last models that were not bad, unless the project starts afresh."""
+        """Returns the models to align to: the last that were not bad. A fresh start has none."""
         previous, now = self.record.previous, builder.database.names()
         if frames[0] and self.record.verdict == BAD:
             old = self._load(PREVIOUS)[:1] if previous.get("verdict", BAD) != BAD else []
@@ -299,7 +306,7 @@ class Run:
         return anchors
 
     def _load(self, name: str) -> list[Model]:
-        """Models that are damaged are mapped again."""
+        """Loads a subfolder's models. Damaged ones give an empty list, and are mapped again."""
         with suppress(PairpickError):
             return self.colmap.call(load_models, self.folder.path / name)
         return []
@@ -310,7 +317,7 @@ class Run:
 
 
 def _number_of(model: Model, old: list[Model]) -> int:
-    """Of the old model that it goes on from."""
+    """Returns the number of the old model that shares the most photos with `model`."""
     return max(range(len(old)), key=lambda n: np.isin(model.images, old[n].images).sum())
 
 

@@ -1,4 +1,4 @@
-"""Points of pairpick's own features, seen by the cameras of any COLMAP model.
+"""Triangulates pairpick's own features with the cameras of any COLMAP model.
 
 Another program's points have no descriptors that a new photo can be matched with, and a tracker's
 model has no points at all. So, as in hloc, only the cameras are taken.
@@ -38,7 +38,10 @@ PAIRS = 5
 def with_own_points(
     given: Model, index: Index, beside: Path, device: str, colmap: Helper, progress: Progress
 ) -> tuple[Model, Path]:
-    """The model and its database. Both are kept in a folder `beside` the index, for a later run."""
+    """Returns the model with new points, and its database.
+
+    Both are kept in a folder next to the index `beside`, for a later run.
+    """
     cameras = _for_photos(given, index)
     made_from = (
         feature_settings(None),
@@ -67,7 +70,10 @@ def with_own_points(
 
 
 def _for_photos(given: Model, index: Index) -> Model:
-    """Without points or a rig, and with each camera scaled to its photos, which may be shrunk."""
+    """Returns the model without points or a rig.
+
+    Each camera is scaled to its photos, which may have been downscaled.
+    """
     model = given.only(np.isin(given.names, index.photos.names))
     model = model.parted(np.zeros(len(model.points), bool))[0]
     sizes = dict(zip(index.photos.names, index.photos.facts["size"].tolist(), strict=True))
@@ -103,7 +109,7 @@ def _triangulated(builder: DatabaseBuilder, model: Model) -> Model:
     )
     for image, key in zip(model.images.tolist(), model.camera_of.tolist(), strict=True):
         database.set_camera(image, key)
-    database.remove_images(())  # for the cameras that `add_photos` guessed
+    database.remove_images(())  # removes the cameras that `add_photos` guessed
     known = builder.tried_pairs()
     # The cameras are known, so a pair of look-alikes can fold nothing.
     choice = PairOptions(k=PAIRS, keep_look_alikes=True)

@@ -1,4 +1,4 @@
-"""The folder of `reconstruct` as it was before it had a record or a ledger."""
+"""Reads and upgrades a project of version 1, which has no record and no ledger."""
 
 import ast
 import json
@@ -23,7 +23,10 @@ _DEFAULT_FEATURES, _DEFAULT_CAMERA = 3000, "SIMPLE_RADIAL ()"
 
 
 def own_files(folder: Path) -> Iterator[str]:
-    """The marker alone proves little, since a failed run left it too."""
+    """Yields the files that `reconstruct` wrote.
+
+    The marker alone proves little, since a failed run left it too.
+    """
     yield MARKER
     if (folder / SPARSE / MAPPED).exists():
         yield from (f"{SPARSE}/{MAPPED}", *model_files(folder, SPARSE))
@@ -37,7 +40,7 @@ def own_files(folder: Path) -> Iterator[str]:
 
 
 def recover_record(folder: Path) -> ProjectRecord | None:
-    """The inputs and settings that its index and database show."""
+    """Rebuilds a record from the inputs and settings that the index and the database show."""
     if not (origins := origins_in(folder / DATABASE)):
         return None
     manifest, settings = read_manifest(folder / INDEX), dict[str, Any]()
@@ -62,13 +65,13 @@ def recover_record(folder: Path) -> ProjectRecord | None:
 
 
 def _camera(origin: str) -> tuple[Any, str]:
-    """Which photos share it, and its model with any parameters."""
+    """Parses a camera's origin into the key of its photos, and its model with any parameters."""
     key, model, params = re.fullmatch(r"(.*) (\w+) (\([^()]*\))", origin, re.S).groups()  # type: ignore[union-attr]
     return ast.literal_eval(key), f"{model} {params}"
 
 
 def migrate(database: Writer) -> None:
-    """Its features and cameras count as today's, so that its model stays as it is."""
+    """Relabels a version 1 database's features and cameras as current, so its model stays valid."""
     cameras, camera_of = database.cameras(), database.camera_ids()
     for image, (features, camera) in database.origins().items():
         if found := _FEATURES.search(features):

@@ -1,5 +1,7 @@
-"""Gather what `assessment` needs from the photos and the database, and add the reasons that only
-the way to the model shows: photos left out, and flags that the photos contradict.
+"""Gathers what an `Assessment` needs from the photos and the database.
+
+It also adds the reasons that the model alone can't show: photos that were left out, and flags that
+the photos contradict.
 """
 
 from collections import Counter
@@ -69,7 +71,7 @@ def facts_of(builder: DatabaseBuilder, model: Model) -> Facts:
 
 
 def limiting_flags(options: MatchOptions, pairs: PairOptions) -> str:
-    """Those that may have cost matches, in which case the photos are not to blame."""
+    """Names the flags that may have cost matches, in which case the photos are not to blame."""
     flags = {
         "--max-pairs": pairs.max_pairs or pairs.k,
         "--max-features": (options.max_features or FEATURES) < FEATURES,
@@ -84,7 +86,7 @@ def limiting_flags(options: MatchOptions, pairs: PairOptions) -> str:
 def _pairs_in(
     model: Model, database: Database, names: Sequence[str], tried_pairs: TriedPairs
 ) -> tuple[Pairs, TriedPairs]:
-    """The verified pairs among its photos, with nothing known of their order or their overlap."""
+    """Returns the verified pairs among the model's photos. `next_shot` and `in_part` are false."""
     row_of, (a, b) = model.rows_of(names), decode(tried_pairs.codes)
     inside = (np.minimum(row_of[a], row_of[b]) >= 0) & (tried_pairs.inliers > 0)
     own, unknown = tried_pairs.only(tried_pairs.codes[inside]), np.zeros(inside.sum(), bool)
@@ -94,7 +96,7 @@ def _pairs_in(
 
 
 def assess(matching: PairMatching, model: Model, flags: str) -> Assessment:
-    """Against the pairs that the mapper was given."""
+    """Assesses a model against the pairs that the mapper was given."""
     builder, index = matching.builder, matching.builder.index
     pairs, own = _pairs_in(model, builder.database, index.photos.names, matching.sound())
     pairs = pairs._replace(
@@ -108,7 +110,7 @@ def assess(matching: PairMatching, model: Model, flags: str) -> Assessment:
 def reasons_by_database(
     model: Model, database: Database, names: Sequence[str], tried_pairs: TriedPairs
 ) -> list[Reason]:
-    """For a model of `map`, which knows no more of the photos than their database does."""
+    """Returns the reasons against a model from `map`, which has only the database to go by."""
     used = {pair_id(pair.id_a, pair.id_b) for pair in database.geometries() if len(pair.inliers)}
     given = np.isin(database.pair_ids(names, decode(tried_pairs.codes)), list(used))
     pairs = _pairs_in(model, database, names, tried_pairs.only(tried_pairs.codes[given]))[0]
@@ -133,7 +135,10 @@ def chosen_cameras(builder: DatabaseBuilder, model: Model) -> list[str]:
 
 
 def wrong_flags(builder: DatabaseBuilder, zooming: Sequence[str]) -> Iterator[Reason]:
-    """`zooming` names the photos that a flag keeps in one camera, though their lens zooms."""
+    """Yields a reason for each camera flag that the photos contradict.
+
+    `zooming` names the photos that a flag keeps in one camera, though their lens zooms.
+    """
     lenses, camera_of, ids = (
         builder.database.notes(LENS),
         builder.database.camera_ids(),
@@ -212,7 +217,7 @@ def left_out(
     }
     # Models of one scene that no verified pair joins, and yet whose photos overlap.
     visits = same_places(index, number, rules.denied)
-    # Those that a denied pair would join to the largest model of their scene.
+    # Find the photos that a denied pair would join to the largest model of their scene.
     piece = components(
         decode(np.setdiff1d(encode(*tried_pairs.verified), rules.denied)), len(names)
     )
@@ -246,7 +251,7 @@ def left_out(
 
 
 def on_left_out(index: Index, photos: Sequence[Skipped], flags: str) -> Iterator[Reason]:
-    """A blank frame has nothing to add, so it casts no doubt."""
+    """Yields a reason for each cause of photos being left out. A blank frame casts no doubt."""
     skipped, causes = {entry["name"] for entry in index.manifest.skipped}, dict[str, list[str]]()
     for photo in photos:
         causes.setdefault(UNREAD if photo.name in skipped else photo.reason, []).append(photo.name)

@@ -16,15 +16,29 @@ from pairpick.sfm.verdict import measures
 from pairpick.sfm.verdict.measures import Pairs
 from pairpick_index import Array
 
-MANY = 1 / 3  # of the photos: a fault in so many spoils the model, and not only a part of it
-FLAT_ANGLE = 2.0  # degrees; an error of half a pixel is then over a hundredth of the depth
-STRONG = 60  # inliers; a weaker pair may be a repeated window, which the mapper rightly ignores
-OUTWEIGHED = 0.4  # of a photo's matches; so many are not a few repeated windows
-JUMP = 12.0  # times the usual step, between photos that match at least as well as usual
-RIM_RATIO, RIM_ERROR = 1.8, 0.6  # times the error in the middle, and in pixels of the features
-USUAL_FOCALS = 0.25, 12.0  # longer sides
-FOCAL_RATIO = 1.35  # to the stated one; over flat ground, a sound model is off by up to a third
-GPS_MISS = 6.0  # times the fixes' own error
+# A fault in this share of the photos spoils the whole model, and not only a part of it.
+MANY = 1 / 3
+# The least triangulation angle, in degrees. Below it, an error of half a pixel is over a hundredth
+# of the depth.
+FLAT_ANGLE = 2.0
+# The inliers from which a pair is tested against the model. A weaker pair may be a repeated window,
+# which the mapper rightly ignores.
+STRONG = 60
+# A photo is reported if the model contradicts over this share of its inliers. That is more than a
+# few repeated windows explain.
+OUTWEIGHED = 0.4
+# A step of this many times the median is a jump, if its photos match at least half as well as
+# usual.
+JUMP = 12.0
+# The lens model is doubted if the error at the rim is over RIM_RATIO times that in the middle, and
+# over RIM_ERROR pixels at the resolution of feature extraction.
+RIM_RATIO, RIM_ERROR = 1.8, 0.6
+USUAL_FOCALS = 0.25, 12.0  # the range of plausible focal lengths, in multiples of the longer side
+# The largest factor between a focal length and the stated one. Over flat ground, a sound model is
+# off by up to a third.
+FOCAL_RATIO = 1.35
+# The largest median distance of the cameras from GPS, in multiples of the fixes' own error.
+GPS_MISS = 6.0
 
 
 @dataclass(frozen=True)
@@ -32,9 +46,9 @@ class Assessment:
     model: Model
     pairs: Pairs
     fit: Fit
-    pixel: float  # the side, in the files' pixels, of one that features were found at
+    pixel: float  # a pixel at the resolution of feature extraction, in pixels of the files
     stated_focals: Array  # (n,) pixels, by EXIF or by the user; or 0
-    flags: str = ""  # those of the user's that may have cost matches, such as "--max-pairs"
+    flags: str = ""  # the user's flags that may have cost matches, such as "--max-pairs"
 
     @cached_property
     def angles(self) -> Array:
@@ -58,9 +72,10 @@ class Assessment:
     @cached_property
     def without_depth(self) -> Array:
         turning = self._per_photo(self.pairs.inliers * self.pairs.turns)
-        # Under a wrong focal length, a turn passes for a step past a flat scene.
+        # Under a wrong focal length, a pure rotation passes for a translation past a flat scene.
         only_turning = turning > 0.9 * self._per_photo(self.pairs.inliers)
-        only_turning &= only_turning.mean() > 0.5  # a few are bursts, which their leaders hold
+        # If only a few photos purely rotate, they are bursts, which their leaders hold in place.
+        only_turning &= only_turning.mean() > 0.5
         return only_turning | ((self.angles < FLAT_ANGLE) & (self.model.held >= WEAK))
 
     def _depth(self) -> Iterator[Reason]:
@@ -86,7 +101,11 @@ class Assessment:
 
     @cached_property
     def _against(self) -> Array:
-        """(pairs,) bool. The model is right to ignore the matches to a second copy of an object."""
+        """(pairs,) bool: the strong pairs that the model contradicts.
+
+        Pairs that match only in part are exempt, since the model is right to ignore matches to a
+        second copy of an object.
+        """
         strong = (self.pairs.inliers >= STRONG) & ~self.pairs.in_part
         return measures.contradicted(self.model, self.pairs, strong & ~self.pairs.turns)
 
@@ -98,7 +117,7 @@ class Assessment:
 
     @property
     def contradicted(self) -> Edges:
-        """By the model's rows: the contradicted pairs of the photos that a reason names for it."""
+        """The contradicted pairs of the photos that a reason names, as rows of the model."""
         a, b = edges = self.pairs.edges
         return edges.take(
             self._against & (self._outweighed[a] | self._outweighed[b] | self.pairs.next_shot)
@@ -116,7 +135,8 @@ class Assessment:
         if (rows := np.flatnonzero(pairs.next_shot & ~pairs.turns)).size >= len(model) / 2:
             a, b = pairs.edges.take(rows)
             steps = np.linalg.norm(model.centres[a] - model.centres[b], axis=1)
-            steps /= np.fmin(model.depths[a], model.depths[b])  # a step is long for what is near
+            # Measure each step relative to the scene's depth.
+            steps /= np.fmin(model.depths[a], model.depths[b])
             well = pairs.inliers[rows] >= np.median(pairs.inliers[rows]) / 2
             jumps = well & (against[rows] | (steps > max(1, JUMP * np.nanmedian(steps))))
             yield from self._on(

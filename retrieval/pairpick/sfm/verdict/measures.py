@@ -11,9 +11,13 @@ from pairpick.geometry.verifying import View
 from pairpick.sfm.models.model import Model
 from pairpick_index import Array
 
-TESTED = 4  # matches of a pair must have a point of the model, for it to say anything of the pair
-CONTRADICTED = 6.0  # pixels that features were found at; drift leaves a true match nearer
-RIM = 0.7  # of the way from the middle to the furthest observation
+# The matches of a pair that must have a 3D point, for the model to say anything of that pair.
+TESTED = 4
+# The median reprojection error beyond which a model contradicts a pair, in pixels at the resolution
+# of feature extraction. Drift leaves a true match nearer.
+CONTRADICTED = 6.0
+# The rim starts at this share of the way from the middle to the furthest observation.
+RIM = 0.7
 
 
 class Pairs(NamedTuple):
@@ -21,11 +25,11 @@ class Pairs(NamedTuple):
 
     edges: Edges
     inliers: Array
-    turns: Array  # bool: the camera only turned
+    turns: Array  # bool: the relative pose is a pure rotation
     next_shot: Array  # bool: one photo follows the other
     in_part: Array  # bool: they match on one part of what both show, as two copies of an object do
     matches: Sequence[Array]  # each pair's (inliers, 2) keypoint numbers
-    views: Callable[[int], tuple[View, View]]  # a row's matches
+    views: Callable[[int], tuple[View, View]]  # gives a pair's inlier points in both photos, by row
 
 
 def triangulation_angles(model: Model) -> Array:
@@ -41,10 +45,11 @@ def triangulation_angles(model: Model) -> Array:
 
 
 def pair_error(model: Model, a: int, b: int, keypoints: Array, view: View) -> float:
-    """How far from their matches the points of photo `a` project in photo `b`.
+    """Returns how far from their matches the points of photo `a` project in photo `b`.
 
-    `keypoints` are the matches' numbers in `a`, and `view` has their ends in `b`. The result is the
-    median, in pixels that features were found at. It is NaN if too few of them have a point.
+    `keypoints` are the matches' indices in `a`, and `view` has their points in `b`. The result is
+    the median, in pixels at the resolution of feature extraction. It is NaN if too few of the
+    matches have a 3D point.
     """
     seen, camera = model.seen_by(a), model.camera(b)
     _, own, rows = np.intersect1d(seen.keypoint, keypoints, return_indices=True)
@@ -57,7 +62,7 @@ def pair_error(model: Model, a: int, b: int, keypoints: Array, view: View) -> fl
 
 
 def contradicted(model: Model, pairs: Pairs, tested: Array) -> Array:
-    """(pairs,) bool, and false but for those marked `tested`."""
+    """Returns a (pairs,) mask of the `tested` pairs that the model contradicts."""
     found = np.zeros(len(tested), bool)
     for row in np.flatnonzero(tested).tolist():
         (a, b), matches, views = (

@@ -30,15 +30,18 @@ from pairpick.training.paper.networks import pretrained
 from pairpick.training.scenes import Scene, SceneSource, load_scene
 from pairpick_index import Array
 
-SOURCE_SIDE = 384  # pixels; crops are cut from this, so that small ones keep some detail
+# The side, in pixels, of the image that crops are cut from, so that small ones keep some detail.
+SOURCE_SIDE = 384
 APART_SHARE = 0.25  # pairs without an overlap, for each with one
 AT_ONCE = 16  # pairs embedded together; it bounds the memory
 BATCH = 64
 RATE = 3e-3
-OVERLAP_WEIGHT = 0.2  # of the loss on whether two photos overlap at all
+OVERLAP_WEIGHT = 0.2  # the weight of the loss on whether two photos overlap at all
 
-SMALLEST_WINDOW, LARGEST_WINDOW = 0.35, 0.85  # of the photo's side
-SMALLEST_BOX = 0.1  # of a crop's area; a sliver is neither an overlap nor the lack of one
+SMALLEST_WINDOW, LARGEST_WINDOW = 0.35, 0.85  # a crop's side, as a share of the photo's
+# The smallest overlap, as a share of a crop's area. A sliver is neither an overlap nor the lack of
+# one.
+SMALLEST_BOX = 0.1
 
 
 class BoxExamples(NamedTuple):
@@ -78,7 +81,10 @@ def warped_examples(
 def real_examples(
     network: OverlapNetwork, scene: Scene, most: int, random: np.random.Generator
 ) -> list[BoxExamples]:
-    """Pairs with boxes, and some that the labels leave out. Empty if the labels have no boxes."""
+    """Returns examples of labelled pairs with boxes, and of some negatives.
+
+    The list is empty if the labels have no boxes.
+    """
     if scene.labels is None:
         return []
     pairs, boxes = boxed_pairs(scene.labels, scene.facts)
@@ -97,7 +103,7 @@ def real_examples(
 
 
 def mirrored(summary: Tensor, boxes: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """As if both photos were mirrored in x (axis 0) or y (1)."""
+    """Flips summaries and boxes as if both photos were mirrored in x (axis 0) or y (axis 1)."""
     summary, boxes = summary.flip(-1 - axis), boxes.clone()
     summary[:, (X_CHANNELS, Y_CHANNELS)[axis]] *= -1
     boxes[:, [axis, axis + 2]] = 1 - boxes[:, [axis + 2, axis]]
@@ -143,7 +149,7 @@ def gather_examples(
     progress: Progress,
     tell: Callable[[str], None],
 ) -> BoxExamples:
-    """Of each scene, `pairs` warped pairs and up to as many real ones."""
+    """Gathers `pairs` warped pairs from each scene, and up to as many real ones."""
     random, parts = np.random.default_rng(seed), []
     for source in sources:
         scene = load_scene(source, progress, SOURCE_SIDE)
@@ -160,7 +166,7 @@ def gather_examples(
 class Crops(NamedTuple):
     a: Array
     b: Array
-    boxes: Array | None  # (2, 4) exact
+    boxes: Array | None  # (2, 4) the exact overlap in each crop, or None
 
 
 def warped_crops(

@@ -20,13 +20,13 @@ from pairpick_index import Array
 
 TRUNK = "resnet18"
 GRID = 15  # cells a side in the trunk's third stage
-CHANNELS = 8  # of a summary: (cosine, confidence, dx, dy), twice
+CHANNELS = 8  # channels of a summary: (cosine, confidence, dx, dy) for cells, then for 3×3 patches
 X_CHANNELS, Y_CHANNELS = [2, 6], [3, 7]
-SHARPNESS = 20.0  # of the softmax over cosines
+SHARPNESS = 20.0  # the inverse temperature of the softmax over cosines
 
 
 def branch(resnet: nn.Module) -> TorchNetwork:
-    """Photos to (batch, 256, GRID, GRID)."""
+    """Returns the ResNet up to its third stage, which maps photos to (batch, 256, GRID, GRID)."""
     return TorchNetwork(TRUNK, nn.Sequential(*list(resnet.children())[:7])).eval()
 
 
@@ -56,7 +56,7 @@ def _summary(cosine: Tensor) -> Tensor:
 
 
 class BoxHead(nn.Module):
-    """One photo's summary to its box, in shares of the photo, and the logit of any overlap."""
+    """Maps a photo's summary to its box, in fractions of its sides, and a logit of any overlap."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -29,7 +29,7 @@ def view_through(pixels: Array, window: Array, size: tuple[int, int]) -> Array:
 
 
 def relit(pixels: Array, random: np.random.Generator) -> Array:
-    """Under another exposure and white balance."""
+    """Returns the picture under a random exposure and white balance."""
     levels = (np.arange(256)[:, None] / 255) ** math.exp(random.normal(0, 0.2))
     gains = np.exp(random.normal(0, 0.12) + random.normal(0, 0.04, 3))
     return cv2.LUT(pixels, np.clip(255 * levels * gains, 0, 255).astype(np.uint8)[:, None])

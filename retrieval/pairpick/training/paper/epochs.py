@@ -28,7 +28,11 @@ SAVE_SECONDS = 20.0  # the most training that a kill can lose
 
 
 def starting_network(model: Network, recipe: Recipe, seed: int) -> Fc7Network:
-    """A checkpoint keeps its own kind of distance, so that training goes on from its distances."""
+    """Loads the network to train.
+
+    A checkpoint keeps its own choice of unit or raw vectors, so that training continues from the
+    same distances.
+    """
     model = model.trunk or model
     if model.name == CHECKPOINT:
         return load_network(Path(model.files[0]))

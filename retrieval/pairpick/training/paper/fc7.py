@@ -13,7 +13,8 @@ from pairpick.training.paper.checkpoints import fill, write_tensors
 from pairpick.training.paper.networks import TorchNetwork, empty_trunk
 
 FC7_WIDTH = 4096
-# A checkpoint of format version 1 may have other values. `embedding/graphs.py` still runs those.
+# The only values of these checkpoint facts that can be trained. A checkpoint of format version 1
+# may have others, which `embedding/graphs.py` still runs.
 PLAIN = {"turns": 1, "stages": False}
 
 

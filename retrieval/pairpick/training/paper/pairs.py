@@ -13,12 +13,13 @@ from pairpick.evaluation.labels import Sample, sample_pairs
 from pairpick.training.scenes import Scene
 from pairpick_index import Array
 
-MIN_VALIDATION = 6  # photos; a scene that can't spare this many trains on all of its own
+# The fewest photos to validate on. A scene that can't spare as many trains on all its photos.
+MIN_VALIDATION = 6
 
 
 @dataclass(frozen=True)
 class Split:
-    """No photo is on both sides, and both photos of every pair are from the one scene."""
+    """A scene's pairs for training and for validation. No photo is in both sets."""
 
     scene: Scene
     training: Sample
@@ -53,7 +54,7 @@ def _among(
 def epoch_batches(
     splits: Sequence[Split], recipe: Recipe, random: np.random.Generator
 ) -> list[Batch]:
-    """Every training pair once."""
+    """Returns shuffled batches that hold every training pair once."""
     batches = []
     for split in splits:
         pairs = split.training
@@ -65,12 +66,15 @@ def epoch_batches(
 
 
 def sides(scene: Scene, pairs: Sample) -> tuple[Array, Array]:
-    """Every first photo, then every second; and whether each goes in grey, as its partner is."""
+    """Returns all the pairs' first photos followed by their second ones, and a mask of the grey.
+
+    Both photos of a pair go in as greyscale if either is.
+    """
     return np.r_[pairs.a, pairs.b], np.tile(scene.grey[pairs.a] | scene.grey[pairs.b], 2)
 
 
 def views(scene: Scene, photos: Array, grey: Array) -> Iterator[Array]:
-    """(side, side, 3) uint8 each."""
+    """Yields each photo as (side, side, 3) uint8, in greyscale where `grey` says so."""
     for photo, as_grey in zip(photos, grey, strict=True):
         pixels = np.asarray(scene.pixels[photo])
         if as_grey:

@@ -40,9 +40,10 @@ class Siamese:
         return as_images(torch.from_numpy(np.stack(pixels)).to(self.device))
 
     def _mixed_precision(self, stepping: bool = False) -> torch.autocast:
-        """bfloat16 has float32's range, which squared raw distances need.
+        """Autocasts to bfloat16, which has the float32 range that squared raw distances need.
 
-        A CPU that has it uses it only for steps, so that measured distances are the index's.
+        A CPU that supports it uses it only for training steps, so that measured distances equal the
+        index's.
         """
         if self.device == "cuda":
             able = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -51,12 +52,12 @@ class Siamese:
         return torch.autocast("cpu", torch.bfloat16, enabled=able)
 
     def distances(self, a: Tensor, b: Tensor) -> Tensor:
-        """D between raw vectors, as the index takes it."""
+        """Returns the distance D between the network's raw outputs, computed as an index does."""
         return distances(*(map(functional.normalize, (a, b)) if self.network.unit else (a, b)))
 
     @torch.no_grad()
     def measure(self, scene: Scene, pairs: Sample, stage: str) -> Tensor:
-        """(pairs,) their distances. Each distinct input is embedded once."""
+        """Returns the (pairs,) distances. Each distinct input is embedded once."""
         inputs, rows = np.unique(np.stack(sides(scene, pairs)), axis=1, return_inverse=True)
         parts = [torch.empty(0, self.network.fc7.out_features)]
         for start in range(0, total := inputs.shape[1], EMBEDDED_AT_ONCE):
