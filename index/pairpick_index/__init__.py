@@ -13,14 +13,14 @@ T = TypeVar("T")
 
 
 class Neighbours(NamedTuple):
-    """Nearest first. A place that could not be filled has id -1 and an infinite distance."""
+    """Each query's neighbours, nearest first. A missing one has id -1 and an infinite distance."""
 
     ids: Array  # (queries, k) int32
     distances: Array  # (queries, k) float32, Euclidean
 
     def without(self, own: Array) -> "Neighbours":
-        """Drop each query's `own` id from its row, or the last place if absent."""
-        # By id, not by position: among equal vectors the query need not come first.
+        """Drops each query's `own` id from its row, or the last entry if that id is absent."""
+        # The query is found by its id, since among equal vectors it need not come first.
         drop = self.ids == own[:, None]
         drop[:, -1] |= ~drop.any(axis=1)
         shape = (len(self.ids), self.ids.shape[1] - 1)
@@ -31,11 +31,14 @@ class Search(NamedTuple):
     neighbours: Neighbours
     kind: str
     device: str
-    recall: float  # against exact search, on a sample of the queries
+    recall: float  # This is measured against exact search, on a sample of the queries.
 
 
 def in_batches(work: Callable[[slice], T], count: int, size: int) -> list[T]:
-    """`work` on successive slices of range(count), halved whenever a GPU's memory runs out."""
+    """Calls `work` on successive slices of range(count), each of at most `size` items.
+
+    The size is halved whenever a GPU's memory runs out.
+    """
     results: list[T] = []
     start = 0
     while start < count:

@@ -7,7 +7,7 @@ import faiss
 
 from pairpick_index import Array
 
-MAX_K = 2048  # the GPU kernels' limit, for both k and the number of probes
+MAX_K = 2048  # FAISS's GPU kernels limit both k and the number of probed lists to this.
 
 
 def to_gpus(index: Any, k: int) -> Any | None:
@@ -16,12 +16,15 @@ def to_gpus(index: Any, k: int) -> Any | None:
         return None
     try:
         return faiss.index_cpu_to_all_gpus(index)
-    except RuntimeError:  # FAISS reports a failed allocation, as everything else, this way
+    except RuntimeError:  # FAISS raises this for every failure, including a failed allocation.
         return None
 
 
 def built_on_gpus(index: Any, training: Array, vectors: Array) -> Any | None:
-    """An empty IVF index, trained and filled there, and brought back. None if that does not fit."""
+    """Trains and fills the empty IVF `index` on the GPUs, and returns a copy on the CPU.
+
+    Returns None if it does not fit on the GPUs.
+    """
     lists = faiss.extract_index_ivf(index)
     with suppress(RuntimeError):
         if (assigning := to_gpus(faiss.IndexFlatL2(lists.d), 1)) is not None:

@@ -9,10 +9,16 @@ import numpy as np
 from pairpick_index import Array
 from pairpick_index.gpu import built_on_gpus
 
-EXACT_LIMIT = 25_000 * 512  # vectors × dimensions; an all-neighbours search then takes seconds
-IVF_LIMIT = 1_500_000 * 512  # an IVF index holds a float32 copy: 3 GB at this size
-COMPRESSED_DIMENSIONS = 512  # bytes a vector; fewer lose more of the true neighbours
-TRAINING_PER_LIST = 40  # FAISS wants at least 39
+# Search is exact up to this product of vectors and dimensions, at which finding the neighbours of
+# every vector takes seconds.
+EXACT_LIMIT = 25_000 * 512
+# Above this product the index is compressed. A flat IVF index holds a float32 copy of the vectors,
+# which is 3 GB at this size.
+IVF_LIMIT = 1_500_000 * 512
+# A compressed index keeps this many dimensions of each vector, at one byte each. With fewer, it
+# loses more of the true neighbours.
+COMPRESSED_DIMENSIONS = 512
+TRAINING_PER_LIST = 40  # Training vectors for each inverted list; FAISS wants at least 39.
 
 
 def choose_kind(count: int, dimensions: int) -> str:
@@ -38,8 +44,8 @@ def build_lists(vectors: Array, compressed: bool = False, gpu: bool = False) -> 
     index = faiss.index_factory(dimensions, recipe)
     clustering = faiss.extract_index_ivf(index).cp
     clustering.niter, clustering.min_points_per_centroid = 8, 1
-    # Among unit vectors, a centre inside the sphere is near everything: its list swells, and
-    # every query probes it.
+    # Unit vectors get spherical k-means. A centroid inside the sphere would be near all of them, so
+    # its list would swell, and every query would probe it.
     clustering.spherical = np.allclose(np.linalg.norm(training, axis=1), 1, atol=0.01)
     if gpu and (built := built_on_gpus(faiss.clone_index(index), training, vectors)) is not None:
         return built

@@ -10,9 +10,12 @@ from pairpick_index import Array, Neighbours, Search
 from pairpick_index.gpu import MAX_K, to_gpus
 from pairpick_index.kinds import build_lists, choose_kind, sample_rows
 
-BLOCK, LEAST_BLOCK = 16_384, 256  # queries searched at once; with fewer, the CPU is as quick
-RECALL_SAMPLE = 500  # queries; each costs an exact search
-RECALL_GOAL = 0.97  # on the sample, which leaves room for 0.95 on the whole
+# Queries in one block. The block is halved when a GPU's memory runs out, but not below LEAST_BLOCK,
+# since on smaller blocks the CPU is as quick.
+BLOCK, LEAST_BLOCK = 16_384, 256
+RECALL_SAMPLE = 500  # Queries on which recall is measured. Each costs an exact search.
+# The recall to reach on that sample. It leaves a margin for a recall of 0.95 on all queries.
+RECALL_GOAL = 0.97
 
 
 def search(vectors: Array, queries: Array, k: int, kind: str = "auto", gpu: bool = False) -> Search:
@@ -36,16 +39,18 @@ class Finder:
     """Vectors that are loaded once, to be searched for one query after another."""
 
     def __init__(self, vectors: Array, gpu: bool = False) -> None:
-        # Half precision, since one query's time goes into reading them all: 10 ms for 100,000.
+        # The vectors are kept in half precision, since most of a single query's time goes into
+        # reading them all: 10 ms for 100,000 vectors.
         self._index = faiss.IndexScalarQuantizer(vectors.shape[1], faiss.ScalarQuantizer.QT_fp16)
         self._index.add(vectors)
         self._on_gpu = _flat_on_gpus(vectors, 1) if gpu else None
         self.device = "cpu" if self._on_gpu is None else "cuda"
 
     def nearest(self, queries: Array, k: int, among: Array) -> Neighbours:
-        """For each query, up to k of those that `among` marks."""
+        """Returns each query's k nearest among the vectors that the (n,) bool `among` marks."""
         k = min(k, len(among))
-        # A GPU index can't leave vectors out, so it fetches enough to drop those afterwards.
+        # A GPU index can't filter by id, so it fetches extra neighbours, and the unmarked ones are
+        # dropped afterwards.
         fetched = min(k + int(np.sum(~among)), len(among))
         if self._on_gpu is not None and fetched <= MAX_K:
             squared, ids = self._on_gpu.search(queries, fetched)
@@ -67,7 +72,7 @@ def _flat_on_gpus(vectors: Array, k: int) -> Any | None:
 
 def _exact(vectors: Array, queries: Array, k: int, gpu: bool) -> tuple[Neighbours, str]:
     if gpu and (on_gpu := _flat_on_gpus(vectors, k)) is not None:
-        with suppress(RuntimeError):  # its memory has run out
+        with suppress(RuntimeError):  # the GPU's memory has run out
             return _neighbours(*on_gpu.search(queries, k)), "cuda"
     return _neighbours(*faiss.knn(queries, vectors, k)), "cpu"
 
@@ -88,7 +93,8 @@ class Lists:
         gpu: bool = False,
     ) -> None:
         self._vectors, self._k = np.ascontiguousarray(vectors), k
-        # Compressed distances only shortlist; the true vectors then put the list in order.
+        # Distances between compressed vectors only give a shortlist of twice the size, which is
+        # then reranked with the uncompressed vectors.
         self._fetch = 2 * k if compressed else k
         self._index = build_lists(self._vectors, compressed, gpu)
         self._lists = faiss.extract_index_ivf(self._index)
@@ -130,7 +136,7 @@ class Lists:
         return Neighbours(ids, distances)
 
     def _by_list(self, queries: Array) -> Array:
-        """An order in which successive queries read the same lists, which then stay in cache."""
+        """Orders the queries so that successive ones read the same lists, which stay in cache."""
         if queries is not self._vectors or self._on_gpu is not None:
             return np.arange(len(queries))
         lists: Any = self._lists.invlists

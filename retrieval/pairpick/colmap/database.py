@@ -20,16 +20,18 @@ from pairpick.geometry.verifying import MIN_INLIERS, TwoViewConfig, Verified
 from pairpick_index import Array
 
 PAIR_FACTOR = 2**31 - 1
-SET_ASIDE = "pairpick_set_aside"  # the rows taken out of two_view_geometries, as they were
-# An empty row stands in for each. If COLMAP has since matched the pair again or dropped it, the
-# row set aside is stale.
+# pairpick's own table of the rows that it has taken out of two_view_geometries, unchanged.
+SET_ASIDE = "pairpick_set_aside"
+# An empty row stands in for each pair that is set aside. If COLMAP has since matched the pair again
+# or dropped it, the saved row is stale, and fails this condition.
 STILL_ASIDE = "pair_id IN (SELECT pair_id FROM two_view_geometries WHERE rows = 0 AND config = 0)"
 NOTES, ORIGINS = "pairpick_notes", "pairpick_origins"
-PICTURE = "picture"  # the topic of the notes that hold each image's `Extracted.picture`
-MOVER = "mover"  # and of those with the outline of something that moves in an image
-EXCLUDED = "excluded"  # and of those on the images that --exclude left out after they were matched
-DENIED = "denied"  # and of those on the pairs that are set aside because the user denied them
-_WATERMARK = 7  # a two-view geometry that the mappers ignore
+# The topics in the NOTES table follow. A PICTURE note holds an image's `Extracted.picture`.
+PICTURE = "picture"
+MOVER = "mover"  # This holds the outline of something that moves in an image.
+EXCLUDED = "excluded"  # This marks an image that --exclude left out after it was matched.
+DENIED = "denied"  # This marks a pair that is set aside because the user denied it.
+_WATERMARK = 7  # COLMAP's two-view configuration for a watermark, which the mappers ignore
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class TriedPair:
     id_b: int
     inliers: Array  # (n, 2) keypoint numbers in the two images; empty if it failed
     kind: int
-    pose: Array  # (7,) the second camera from the first: a quaternion, w first, and a shift; or NaN
+    # (7,) the second camera from the first: a quaternion, w first, and a translation; or NaN.
+    pose: Array
 
 
 class TwoViewGeometry(NamedTuple):
@@ -55,7 +58,7 @@ class TwoViewGeometry(NamedTuple):
     def of(
         cls, ids: tuple[int, int], cameras: Sequence[Camera], matches: Array, found: Verified
     ) -> "TwoViewGeometry":
-        """COLMAP keeps F and H between the pixels of undistorted pictures."""
+        """Converts a verified pair. COLMAP stores F and H in pixels of the undistorted images."""
         if found.kind == TwoViewConfig.FAILED:
             return cls(*ids, matches, matches[:0])
         first, second = (np.linalg.inv(camera.matrix) for camera in cameras)
@@ -83,12 +86,12 @@ class Database:
         return dict(self._connection.execute("SELECT image_id, name FROM images"))
 
     def wanted_names(self) -> dict[int, str]:
-        """Without the images that the user has excluded since they were matched."""
+        """Returns `names`, without the images that were excluded after they were matched."""
         excluded = self.notes(EXCLUDED)
         return {image: name for image, name in self.names().items() if image not in excluded}
 
     def excluded_pairs(self) -> list[int]:
-        """The ids of the verified pairs with such an image."""
+        """Returns the ids of the verified pairs that have an excluded image."""
         excluded = self.notes(EXCLUDED).keys()
         return [
             pair_id(pair.id_a, pair.id_b)
@@ -100,16 +103,20 @@ class Database:
         return {name: image for image, name in self.names().items()}
 
     def pair_ids(self, names: Sequence[str], pairs: tuple[Array, Array]) -> list[int]:
-        """`pairs` are places in `names`."""
+        """Returns COLMAP's pair ids for `pairs`, two arrays of positions in `names`."""
         ids = self.ids()
         return [pair_id(ids[names[a]], ids[names[b]]) for a, b in zip(*pairs, strict=True)]
 
     def camera_ids(self) -> dict[int, int]:
-        """By image id."""
+        """Returns each image's camera id, by image id."""
         return dict(self._connection.execute("SELECT image_id, camera_id FROM images"))
 
     def cameras(self) -> dict[int, Camera]:
-        """A model of a later COLMAP is taken as a pinhole, by its first parameter."""
+        """Returns the cameras by id.
+
+        An unknown model, from a later COLMAP, is read as a pinhole whose focal length is its first
+        parameter.
+        """
         models, found = {layout.number: name for name, layout in LAYOUTS.items()}, {}
         query = "SELECT camera_id, model, width, height, params, prior_focal_length FROM cameras"
         for key, model, width, height, data, known in self._connection.execute(query):
@@ -122,7 +129,7 @@ class Database:
         return found
 
     def rigs(self) -> list[Rig]:
-        """Those of several cameras, with image ids in their shots."""
+        """Returns the rigs that have several cameras. Their `shots` hold image ids."""
         execute, found = self._connection.execute, []
         query = "SELECT DISTINCT rig_id, ref_sensor_id FROM rigs JOIN rig_sensors USING (rig_id)"
         for rig, first in execute(query).fetchall() if self.columns("rigs") else ():
@@ -185,7 +192,7 @@ class Database:
         return np.frombuffer(data or b"", kind).reshape(rows, columns)
 
     def features(self, image_id: int) -> Features:
-        """The keypoints have COLMAP's 2, 4 or 6 columns, of which x and y come first."""
+        """Returns an image's features. Keypoints have COLMAP's 2, 4 or 6 columns, x and y first."""
         keypoints = self._table("keypoints", "image_id", image_id, np.float32)
         return Features(keypoints, self._table("descriptors", "image_id", image_id, np.uint8))
 
@@ -202,7 +209,7 @@ class Database:
         return self._table("keypoints", "image_id", image_id, np.float32)[:, :2]
 
     def tried_pairs(self) -> Iterator[TriedPair]:
-        """Those set aside too, as they were."""
+        """Yields every pair that was tried. One that is set aside has its original geometry."""
         query, aside = (
             "SELECT pair_id, rows, data, config, qvec, tvec FROM {} WHERE {} ORDER BY pair_id",
             {},
@@ -215,7 +222,8 @@ class Database:
             verified = rows >= MIN_INLIERS and config != _WATERMARK
             inliers = np.frombuffer(data if verified else b"", np.uint32).reshape(-1, 2)
             pose = np.frombuffer((turn or b"") + (shift or b""))
-            # Some versions of COLMAP store zeros, or no turn and no shift, where they have none.
+            # Where they have no pose, some versions of COLMAP store zeros, or the identity rotation
+            # and a zero translation.
             known = (
                 len(pose) == 7
                 and pose[:4].any()
@@ -231,7 +239,7 @@ def pair_id(id_a: int, id_b: int) -> int:
 
 
 def uri_of(path: PurePath, mode: str) -> str:
-    """SQLite refuses a URI with a host, so a network share's goes into the path."""
+    """Builds a file URI. A network share's host goes into the path, since SQLite refuses a host."""
     name = path.as_posix()
     return f"file://{quote(os.fsencode(name if name[0] == '/' else f'/{name}'), '/:')}?mode={mode}"
 
@@ -244,7 +252,11 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
 
 @contextmanager
 def open_database(path: Path, unchanging: bool = False) -> Iterator[Database]:
-    """An `unchanging` one is only ever replaced whole. SQLite then leaves no files beside it."""
+    """Opens a database to read.
+
+    Pass `unchanging` if the file is only ever replaced whole. SQLite then leaves no files beside
+    it.
+    """
     if not path.is_file():
         raise PairpickError(
             f"There is no COLMAP database {path}; make one with `colmap feature_extractor`."
@@ -260,7 +272,7 @@ def open_database(path: Path, unchanging: bool = False) -> Iterator[Database]:
 
 
 def origins_in(path: Path) -> dict[tuple[int, str], tuple[str, str]]:
-    """By each image's id and name. None, unless this is a database of `reconstruct`."""
+    """Returns `Database.origins` by image id and name; empty unless `reconstruct` made the file."""
     with suppress(PairpickError), open_database(path, unchanging=True) as database:
         names = database.names()
         origins = database.origins()

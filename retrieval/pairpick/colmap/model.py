@@ -12,7 +12,7 @@ MODEL_FILES = ("cameras.bin", "images.bin", "points3D.bin", "rigs.bin", "frames.
 
 
 def require_pycolmap() -> None:
-    """Without loading it, so that a command can ask before any work."""
+    """Fails if pycolmap is missing. It is not imported, so a command can ask before any work."""
     if find_spec("pycolmap") is None:
         raise PairpickError(
             "This needs pycolmap, which is not installed; install pairpick's `colmap` extra, or "
@@ -22,7 +22,7 @@ def require_pycolmap() -> None:
 
 @contextmanager
 def quiet_pycolmap() -> Iterator[Any]:
-    """The module, with its log off: callers count what it made, and report what is missing."""
+    """Yields pycolmap with its log off. Callers count what it made, and report what is missing."""
     require_pycolmap()
     import pycolmap
 

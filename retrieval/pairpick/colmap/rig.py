@@ -1,4 +1,4 @@
-"""A rig: cameras that keep their places from shot to shot."""
+"""A rig: cameras that keep their relative poses from shot to shot."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from pairpick_index import Array
 
 class Rig(NamedTuple):
     shots: Array  # (shots, cameras) photo numbers, or -1
-    poses: Array  # (cameras, 4, 4) each from the first; NaN where that is not known
+    poses: Array  # (cameras, 4, 4) each camera from the first camera; NaN where unknown
 
     def known(self) -> "Rig":
         kept = np.isfinite(self.poses[:, 0, 0])

@@ -19,14 +19,15 @@ from pairpick.runtime.outputs import PARTIAL_SUFFIX
 from pairpick.store.catalog import Photos
 from pairpick_index import Array
 
-UNIT = 127  # the length of a compact descriptor
-PROJECTION_PHOTOS = 200  # enough for a steady PCA, and read in a moment
+UNIT = 127  # the norm of a compact int8 descriptor
+# The photos that the PCA is fitted on: enough for a stable fit, and quick to read.
+PROJECTION_PHOTOS = 200
 
 FeatureSource = Callable[[Array], Iterable[tuple[int, Features]]]
 
 
 def slot_type(count: int) -> np.dtype[np.void]:
-    """One photo's features, padded with zeros to `count`."""
+    """Returns the dtype of a *slot*: one photo's features, padded with zeros to `count`."""
     return np.dtype(
         [
             ("count", "i4"),
@@ -47,7 +48,10 @@ def collection_projection(photos: Photos, members: Array) -> Array:
 
 
 def compact(features: Features, projection: Array, slot: np.dtype[np.void] = SLOT) -> Array:
-    """Whole numbers, so that dot products are exact and the same on every machine."""
+    """Packs a photo's features into a slot, with the descriptors reduced by PCA.
+
+    They are rounded to integers, so that dot products are exact and the same on every machine.
+    """
     projected = UNIT * unit_vectors(features.descriptors, projection)
     packed: Array = np.zeros((), slot)
     packed["count"] = count = len(projected)
@@ -58,7 +62,8 @@ def compact(features: Features, projection: Array, slot: np.dtype[np.void] = SLO
 
 def mirror_images(slots: Array, projection: Array) -> Array:
     """The features that the photos would have, were they mirrored."""
-    # SIFT's 4 × 4 cells swap their rows, and the 8 directions in each run the other way.
+    # Under mirroring, the rows of SIFT's 4 × 4 cells are reversed, and so is the order of the 8
+    # orientation bins in each cell.
     swapped = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
     mirror = np.linalg.lstsq(projection[:-1], projection[swapped])[0]
     images = slots.copy()
@@ -88,7 +93,10 @@ def _read_slots(file: IO[bytes], slot: np.dtype[np.void], numbers: Array) -> Arr
 
 
 class Bank:
-    """Slots by number. `source` gives the features of those not yet filled, as `Photos` would."""
+    """A file of slots, one for each photo number, filled on demand.
+
+    `source` gives the features for an empty slot, in the way that `Photos.features` does.
+    """
 
     def __init__(
         self,
@@ -104,7 +112,7 @@ class Bank:
         self._lock = threading.RLock()
 
     def fill(self, numbers: Array) -> None:
-        """Ahead of `read`, since many at once open each shard only once."""
+        """Fills these slots. Filling many ahead of `read` opens each shard only once."""
         with self._lock:
             lacking = np.array(sorted(set(numbers.tolist()) - self._filled), int)
             for place, features in self._source(lacking) if len(lacking) else ():
@@ -119,7 +127,7 @@ class Bank:
             return _read_slots(self._file, self._slot, numbers)
 
     def for_worker(self, numbers: Array) -> Array | SlotsInFile:
-        """Of filled slots: where they are, or if the file has no name, the slots themselves."""
+        """Returns where a worker finds these filled slots, or the slots if the file is unnamed."""
         return SlotsInFile(self._path, self._slot, numbers) if self._path else self.read(numbers)
 
 
@@ -155,7 +163,10 @@ def open_bank(
     folder: Path | None = None,
     slot: np.dtype[np.void] = SLOT,
 ) -> Iterator[Bank]:
-    """The file has a name only in an index's `folder`, whose next build clears leftovers."""
+    """Yields a bank in a temporary file.
+
+    The file gets a name only in an index's `folder`, whose next build clears any leftovers.
+    """
     path = folder and folder / f".{secrets.token_hex(6)}{PARTIAL_SUFFIX}"
     try:
         with path.open("x+b") if path else tempfile.TemporaryFile() as file:

@@ -1,7 +1,8 @@
-"""Bursts: frames from one standpoint, as are also brackets, a camera's bands and very slow video.
+"""Finds bursts: runs of frames that were taken from one standpoint.
 
-Such frames have no baseline, so matching them with each other gives no depth. One of them, the
-leader, is paired for all, and the rest are tied to it.
+Exposure brackets, a multispectral camera's bands and very slow video count too. Such frames have no
+baseline, so matching them with each other gives no depth. One of them, the *leader*, is paired on
+behalf of all, and the rest are paired with it.
 """
 
 from functools import lru_cache
@@ -16,23 +17,41 @@ from pairpick.photos.context import Clips
 from pairpick.store.catalog import Photos
 from pairpick_index import Array
 
-MOST_FRAMES = 12  # of one burst; each further one costs a check a frame of slow video
-MOST_SHIFT = 0.05  # longer sides; more could be a step sideways over flat ground
-# Once a homography has lined them up, a burst's edges correlate at over 0.9, and those of frames a
-# step apart at under 0.8. The matches' own residuals can't tell, since SIFT's error is as large.
+# The most frames in a burst. In slow video, each further one costs one more check for every frame.
+MOST_FRAMES = 12
+# The largest image shift within a burst, as a share of the longer side. A larger one could be a
+# sideways step over flat ground.
+MOST_SHIFT = 0.05
+# The edge correlation above which two frames have no parallax. Once a homography has aligned them,
+# a burst's edge maps correlate at over 0.9, and those of frames a step apart at under 0.8. The
+# matches' own residuals can't tell the two apart, since SIFT's error is as large.
 NO_PARALLAX = 0.85
 # On bare ground a preview's edges are mostly its JPEG's noise, which never correlates. That noise
 # leaves about the same mean squared difference of edges in any picture, and parallax leaves more.
-EDGE_NOISE = 0.11  # in the worst of 16 parts; more lets in a small object that has turned
-MOST_RESIDUAL = 0.33  # cells off the homography, for four matches in five; twice SIFT's own error
-FEWEST_TO_FIT = 12  # matches; a homography passes through fewer whatever the parallax
-FEWEST_MATCHES = 30  # with fewer, as in another exposure, like edges are enough
-PREVIEW_BLOCK = 256  # read together, since each reading opens a shard
-SAME_EDGES = 0.7  # their edges correlate this well once lined up; a step away gives far less
-OTHER_BAND = 0.22  # enough where the greys correlate less still; unrelated views reach 0.2
-EVENLY = 0.15  # the median part's share of the mean likeness; more misses bands under a wide sky
-SAME_GREY = 3  # levels; about the noise of a JPEG
-SMALLEST = 48  # pixels a side; in smaller photos, the edges are mostly those of the pixels
+# This bounds that difference in the worst of 16 image parts. A higher bound takes a small object
+# that has turned for a burst.
+EDGE_NOISE = 0.11
+# Four matches in five must lie this near the homography, in cells of the edge map. It is twice
+# SIFT's own error.
+MOST_RESIDUAL = 0.33
+# The fewest matches to fit a homography to. It would fit fewer whatever the parallax.
+FEWEST_TO_FIT = 12
+# With fewer matches, as between two exposures, similar edges are enough for a burst.
+FEWEST_MATCHES = 30
+PREVIEW_BLOCK = 256  # Previews that are read together, since each read opens a shard.
+# The correlation from which two edge maps, aligned by a shift, count as the same. A step to the
+# side gives far less.
+SAME_EDGES = 0.7
+# This edge correlation is enough for two spectral bands, if their grey levels correlate less still.
+# Unrelated views reach 0.2.
+OTHER_BAND = 0.22
+# Between two bands the edges agree all over: the median image part must reach this share of the
+# mean agreement. A higher share misses bands under a wide sky.
+EVENLY = 0.15
+SAME_GREY = 3  # Grey levels this close count as equal; it is about the noise of a JPEG.
+# The shortest side, in pixels, of a photo that can be in a burst. In smaller photos, the edges are
+# mostly those of the pixels.
+SMALLEST = 48
 
 
 def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: Checker) -> Array:
@@ -49,7 +68,8 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
         block, row = divmod(place, PREVIEW_BLOCK)
         return _greys_and_edges(previews(block)[row], fixed.mask(members[place]))
 
-    reach, merit = np.zeros(count, int), np.zeros(count)  # how many next frames share each's burst
+    # `reach` is how many of the following frames are in one burst with each frame.
+    reach, merit = np.zeros(count, int), np.zeros(count)
     asking, large = np.arange(count), photos.facts["size"][members].min(1) >= SMALLEST
     for lag in range(1, MOST_FRAMES):
         asking = asking[asking + lag < count]
@@ -65,10 +85,13 @@ def find_leaders(photos: Photos, members: Array, fixed: FixedContent, checker: C
             if len(points) >= FEWEST_TO_FIT and _has_moved(points, sizes[photo].max()):
                 if len(points) >= FEWEST_MATCHES:
                     continue
-                points = points[:0]  # so few may be wrong, as between two bands
+                # So few matches may all be wrong, as between two bands, and are ignored.
+                points = points[:0]
             edges, other_band = _likeness(maps_of(photo), maps_of(photo + lag))
             if fixed.mask_of[members[photo]] >= 0 and edges <= SAME_EDGES:
-                points = points[:0]  # what the mask missed stays put, though an object has turned
+                # Fixed content that the mask missed stays in place even if an object has turned, so
+                # these matches are ignored.
+                points = points[:0]
             still[row] = (
                 other_band
                 or (len(points) < FEWEST_MATCHES and edges > SAME_EDGES)
@@ -107,14 +130,17 @@ def _without_parallax(points: Array, size: Array, edges_a: Array, edges_b: Array
     inner = (slice(margin := round(1.5 * MOST_SHIFT * FIXED_SIDE), -margin),) * 2
     if cv2.matchTemplate(edges_a[inner], moved[inner], cv2.TM_CCOEFF_NORMED)[0, 0] > NO_PARALLAX:
         return True
-    # Faint edges would differ little after a step too, so the matches must bear them out.
+    # Faint edges would differ little after a step too, so the matches must also fit the homography.
     differences = cv2.resize((edges_a - moved)[inner] ** 2, (4, 4), interpolation=cv2.INTER_AREA)
     residuals = np.linalg.norm(cv2.perspectiveTransform(cells[:, :1], warp) - cells[:, 1:], axis=2)
     return bool(differences.max() < EDGE_NOISE and np.percentile(residuals, 80) < MOST_RESIDUAL)
 
 
 def _greys_and_edges(preview: bytes, fixed: Array | None) -> Array:
-    """(2, side, side). Edges count whichever side is the brighter, and however bright it is."""
+    """Returns a preview's grey and edge maps, as (2, FIXED_SIDE, FIXED_SIDE).
+
+    An edge counts whichever side of it is the brighter, and however bright that is.
+    """
     grey = cv2.imdecode(np.frombuffer(preview, np.uint8), cv2.IMREAD_GRAYSCALE)
     grey = cv2.resize(grey, (FIXED_SIDE, FIXED_SIDE), interpolation=cv2.INTER_AREA).astype("f4")
     edges = np.sqrt(np.hypot(*np.gradient(grey)))
@@ -125,16 +151,18 @@ def _greys_and_edges(preview: bytes, fixed: Array | None) -> Array:
 
 
 def _likeness(a: Array, b: Array) -> tuple[float, bool]:
-    """How well two pictures' edges correlate once lined up, and whether they are two bands."""
+    """Returns the edge correlation at the best shift, and whether the two are spectral bands."""
     margin = round(MOST_SHIFT * FIXED_SIDE)
     b = b[:, margin:-margin, margin:-margin]
     edges = cv2.matchTemplate(a[1], b[1], cv2.TM_CCOEFF_NORMED)
-    if edges.max() <= OTHER_BAND:  # as for most photos, whose greys then need no comparing
+    if edges.max() <= OTHER_BAND:  # Most pairs end here, so their grey maps need no comparing.
         return edges.max(), False
-    # A step aside spoils the edges' likeness before the greys'. Another band does the reverse.
+    # A step to the side lowers the edges' correlation more than the grey levels'. Another spectral
+    # band does the reverse.
     if edges.max() <= cv2.matchTemplate(a[0], b[0], cv2.TM_CCOEFF_NORMED).flat[edges.argmax()]:
         return edges.max(), False
-    # So does a watermark, but only in a part of the picture, or with the very same greys.
+    # A shared watermark also makes the edges correlate better than the grey levels, but only in a
+    # part of the picture, or where the grey levels are the same.
     top, left = divmod(int(edges.argmax()), 2 * margin + 1)
     a = a[:, top : top + b.shape[1], left : left + b.shape[2]]
     products, same = a[1] * b[1], np.abs(a[0] - b[0]) < SAME_GREY

@@ -1,7 +1,8 @@
-"""From the table of evidence to a pair's two chances: of showing one place, and of verifying.
+"""Turns a pair's evidence into two probabilities: that it shows one place, and that it verifies.
 
-The second is a logistic regression. The first is two, for the patches and for the check. Either
-may prove the place: the network is lost on a turned photo or a bare field, and SIFT by night.
+The second is one logistic regression. The first combines two, one for the patches and one for the
+SIFT check. Either may prove the place alone, since the network fails on a rotated photo or a bare
+field, and SIFT fails by night.
 """
 
 import numpy as np
@@ -43,21 +44,32 @@ PATCH_WEIGHTS = {
     "constant": -1.92,
 }
 CHECK_WEIGHTS = {"check over rivals": 1.77, "check over impostors": 0.92, "constant": -2.02}
-# For the columns of `place_measures`, of which the first OF_PATCHES are the patches'.
+# The weights for the columns of `place_measures`. The first OF_PATCHES belong to the regression on
+# patches, and the rest to the one on the check.
 PLACE_WEIGHTS = np.array([*PATCH_WEIGHTS.values(), *CHECK_WEIGHTS.values()])
 OF_PATCHES = len(PATCH_WEIGHTS)
 SIFT_WEIGHTS = (
     *(1.51, -0.6, 0.19, 2.42, -0.03, -0.48, 1.4, 0.94, 1.4, 0.89, -1.08, -0.26, 0.03, -4.74),
 )
-VISIT = 5  # photos; those of smaller visits are loose photos, and all rival each other
-ONE_KIND = 0.5  # the cosine of tokens, below which it no longer tells kinds of place apart
-CHANCE_WORTH = 10.0  # matches; so the chance orders the doubtful pairs, and the check the sure ones
+# The fewest photos that count as a visit. The photos of all smaller visits are treated as one
+# visit, and so can be each other's rivals.
+VISIT = 5
+# The class tokens' cosine is raised to at least this, since lower values say nothing more about the
+# kind of place.
+ONE_KIND = 0.5
+# A candidate's score is its chance times (its check plus this many matches). So the chance orders
+# the doubtful pairs, and the check orders the sure ones.
+CHANCE_WORTH = 10.0
 
 
 def likeness(evidence: Evidence) -> Array:
-    """(pairs, len(SCORE_WEIGHTS)). The first and third find the place, and the rest the view."""
+    """Returns the (pairs, len(SCORE_WEIGHTS)) measures of an answer's score.
+
+    "token" and "resemblance" find the place, and the others find the nearest view of it.
+    """
     check = np.maximum(strengths(evidence.rows), 0)
-    # Where SIFT verifies some photo, it leaves a trace on every true one. By night, that is noise.
+    # If SIFT is confident of any of a photo's pairs, even a faint check is a sign of a true pair.
+    # If not, as by night, a faint check is noise.
     matchable = evidence.best_of_photo(check) >= CONFIDENT
     measures = {
         "token": evidence["token"],
@@ -70,7 +82,7 @@ def likeness(evidence: Evidence) -> Array:
 
 
 def scores_of(evidence: Evidence) -> Array:
-    """Higher for a nearer view of one place; NaN unless patches were compared."""
+    """Scores each pair, higher for a nearer view of one place; NaN unless patches were compared."""
     return likeness(evidence) @ list(SCORE_WEIGHTS.values())
 
 
@@ -81,11 +93,12 @@ def place_measures(rows: Array, rivals: Array, impostors: Array) -> Array:
         "aligned over rivals": aligned - rivals[:, 0],
         "aligned": aligned,
         "resemblance": rows["resemblance"],
-        # A like token without like patches is another place of the same kind.
+        # A similar class token without similar patches means another place of the same kind, which
+        # is why this measure's weight is negative.
         "token": np.maximum(rows["token"], ONE_KIND),
         # Where a scene's other places usually pass even the check, patches can't tell them apart.
         "like places": np.maximum(impostors - above_noise(BY_CHANCE), 0),
-        # Even a check that proves nothing by itself bears the patches out.
+        # Even a check that proves nothing by itself supports the patches.
         "check": check,
         "check over rivals": check - rivals[:, 1],
         "check over impostors": above_noise(np.exp(check)) - impostors,
@@ -109,15 +122,17 @@ def place_chances(measures: Array, calibration: Array) -> Array:
 
 
 def own_chances(evidence: Evidence, places: Places, found: Findings) -> Array:
-    """For an index's own pairs; NaN unless patches were compared.
+    """Returns the chance that each of an index's own pairs shows one place.
 
-    Each photo is a query to its partner's visit. The photos of its own visit are no rivals, since
-    by night any other night photo is nearer than the true one by day.
+    It is NaN unless patches were compared. Each photo is treated as a query against its partner's
+    visit, and the two directions are averaged. Only photos of that visit are rivals, since to a
+    night photo any other night photo is more similar than the true one by day.
     """
     chances = np.where(compared := ~np.isnan(evidence["token"]), np.float32(0), np.float32("nan"))
     evidence, numbers = evidence.take(compared), np.flatnonzero(compared)
     levels = levels_of(evidence.rows)
-    # A pair may itself be its photos' best impostor, so a low one of the collection stands in.
+    # A pair may itself be its photos' best impostor, so the collection's lower quartile stands in
+    # for their own impostor levels.
     usual = np.quantile(found.impostors, 0.25)
     visits = np.where(np.bincount(found.visits)[found.visits] >= VISIT, found.visits, -1)
     for photo, rows, partners in partners_of(evidence):
@@ -136,7 +151,7 @@ def cosines(vectors: Array, edges: Edges) -> Array:
 
 
 def sift_measures(evidence: Evidence, vectors: Array, clips: Clips) -> Array:
-    """(pairs, len(SIFT_WEIGHTS))."""
+    """Returns the (pairs, len(SIFT_WEIGHTS)) inputs of the regression on verifying."""
     count, edges, checks = evidence.count, evidence.edges, evidence["check"]
     cosine = cosines(vectors, edges)
     order, rank = np.argsort(-cosine, kind="stable"), np.empty(len(evidence))

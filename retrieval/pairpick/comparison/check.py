@@ -22,13 +22,18 @@ from pairpick.runtime.helper import torch_helper
 from pairpick.runtime.workers import Workers, one_thread_each
 from pairpick_index import Array, in_batches
 
-MATCHES = 64  # the most distinctive matches of a pair are the ones compared
-TOLERANCE = 0.25  # of the distance between the two matches
-MIN_DISTANCE = 4.0  # thumbnail pixels; SIFT often finds one keypoint twice
+MATCHES = 64  # Only this many of a pair's matches are compared: the most distinctive ones.
+# The error allowed in a prediction, as a share of the distance between the two matches.
+TOLERANCE = 0.25
+# Two matches that are closer than this, in thumbnail pixels, don't support each other, since SIFT
+# often finds one keypoint twice.
+MIN_DISTANCE = 4.0
 DISTINCTIVE = 0.8  # Lowe's ratio
-KEPT_MATCHES = 48  # of a confident pair, to fit its motion to; they are held in memory
-LOCAL_PAIRS, REMOTE_PAIRS, GPU_PAIRS = 96, 512, 4096  # in one task
-CPU_BATCH, GPU_BATCH = 16, 1024  # pairs at once; they fit a core's cache, or take 1 GB
+# The matches kept of each confident pair, to fit its relative pose to. They are held in memory.
+KEPT_MATCHES = 48
+LOCAL_PAIRS, REMOTE_PAIRS, GPU_PAIRS = 96, 512, 4096  # pairs in one task, by the kind of worker
+# Pairs in one batch. A CPU batch fits a core's cache, and a GPU batch takes 1 GB.
+CPU_BATCH, GPU_BATCH = 16, 1024
 
 
 class Checked(NamedTuple):
@@ -47,14 +52,14 @@ class Matches(NamedTuple):
     a: Any  # (pairs, matches, 4) keypoints
     b: Any
     weights: Any  # (pairs, matches): 1 for a distinctive match, 0 for padding
-    surplus: Array  # (pairs,) 1, or more where distinctive matches had to be left out
+    surplus: Array  # (pairs,) a factor that makes up for distinctive matches left out; at least 1
 
 
 def nearest_features(slots: Array, a: Array, b: Array) -> Nearest:
     shape = len(a), slots["descriptors"].shape[1]
     found = Nearest(*(np.zeros(shape, kind) for kind in (np.intp, np.float32, np.float32, bool)))
     counts, descriptors = slots["count"], slots["descriptors"]
-    # A pair at a time, so that its similarities stay in the core's cache.
+    # Pairs are matched one at a time, so that the similarities stay in the core's cache.
     for row, pair in enumerate(zip(a.tolist(), b.tolist(), strict=True)):
         left, right = (descriptors[None, n, : counts[n]].astype(np.float32) for n in pair)
         if min(left.shape[1], right.shape[1]) >= 2:
@@ -64,14 +69,15 @@ def nearest_features(slots: Array, a: Array, b: Array) -> Nearest:
 
 
 def _nearest_in_torch(slots: Array, a: Array, b: Array, device: str) -> Nearest:
-    """The same in one batch, with the features padded."""
+    """Does the work of `nearest_features` in one torch batch, on padded features."""
     import torch
 
     descriptors = torch.tensor(np.ascontiguousarray(slots["descriptors"]), device=device)
     counts = torch.tensor(np.ascontiguousarray(slots["count"]), device=device)[:, None]
     present = (torch.arange(descriptors.shape[1], device=device) < counts) & (counts >= 2)
     i, j = (torch.tensor(side, device=device).long() for side in (a, b))
-    # One more dimension on each side makes the other's padding unlike everything.
+    # Two extra dimensions, one for each photo, give any padding a very low dot product, so that it
+    # matches nothing.
     far = (~present)[..., None] * -(2.0**20)
     first = torch.cat([descriptors[i].float(), torch.ones_like(far[i]), far[i]], 2)
     second = torch.cat([descriptors[j].float(), far[j], torch.ones_like(far[j])], 2)
@@ -96,7 +102,10 @@ def best_matches(slots: Array, a: Array, b: Array, nearest: Nearest, most: int) 
 
 
 def agreement(a: Any, b: Any, arrays: Any = np, tolerance: float = TOLERANCE) -> Any:
-    """(pairs, matches, matches) bool. `arrays` is numpy or torch, whichever `a` and `b` are."""
+    """Returns (pairs, matches, matches) bool: whether each two matches predict each other.
+
+    `a` and `b` are the matched keypoints, and `arrays` is their module: numpy or torch.
+    """
     scale, turn = b[..., 2] / (a[..., 2] + 1e-9), b[..., 3] - a[..., 3]
     cos, sin = (scale * arrays.cos(turn))[..., None], (scale * arrays.sin(turn))[..., None]
     ax, ay, bx, by = (
@@ -110,7 +119,11 @@ def agreement(a: Any, b: Any, arrays: Any = np, tolerance: float = TOLERANCE) ->
 
 
 def sum_up(matches: Matches, agreeing: Array, keeping: float = CONFIDENT) -> Checked:
-    """A check is the root of the weighted count of agreeing match pairs: about the inliers."""
+    """Computes the checks, and keeps the matches of the pairs whose check reaches `keeping`.
+
+    A check is the square root of the weighted number of agreements. n inliers make about n²
+    agreements, so it is about the number of inliers.
+    """
     support = np.einsum("pij,pj->pi", agreeing, matches.weights)
     checks = (np.sqrt((support * matches.weights).sum(1)) * matches.surplus).astype(np.float32)
     sure = checks >= keeping
@@ -124,7 +137,7 @@ def sum_up(matches: Matches, agreeing: Array, keeping: float = CONFIDENT) -> Che
 def check_pairs(
     slots: Array, a: Array, b: Array, keeping: float = CONFIDENT, device: str = ""
 ) -> Checked:
-    """For the pairs slots[a] and slots[b]. From the check `keeping`, matches are kept.
+    """Checks the pairs (slots[a], slots[b]), and keeps the matches of those that reach `keeping`.
 
     With a `device`, torch does the work.
     """
@@ -164,7 +177,7 @@ class Task(NamedTuple):
 def tasks(
     bank: Bank | WithQueries, edges: Edges, size: int, mirrored: bool = False, remote: bool = False
 ) -> Iterator[Task]:
-    """`size` pairs at a time. A `remote` worker can't read the bank, so it is sent the features."""
+    """Yields tasks of `size` pairs. A `remote` worker can't read the bank, so gets the features."""
     bank.fill(np.concatenate(edges))
     for start in range(0, len(edges.a), size):
         ends = np.stack([edges.a[start : start + size], edges.b[start : start + size]])
@@ -188,7 +201,7 @@ class Checker:
     keeping: float = CONFIDENT  # as in `check_pairs`
 
     def check(self, edges: Edges, stage: str = "Checking pairs", mirrored: bool = False) -> Checked:
-        """If `mirrored`, each first photo against the second's mirror image."""
+        """Checks the pairs. If `mirrored`, each second photo is mirrored first."""
         results: Iterator[Checked]
         if self.device in ACCELERATORS:
             results = map(self._run_on_gpu, tasks(self.bank, edges, GPU_PAIRS, mirrored))
@@ -201,7 +214,7 @@ class Checker:
         return Checked.join(parts)
 
     def _run_on_workers(self, edges: Edges, mirrored: bool) -> Iterator[Checked]:
-        # A few pairs, as one query has, are still shared among the workers.
+        # Even the few pairs of a single query are shared among the workers.
         share = max(CPU_BATCH // 2, -(-len(edges.a) // self.workers.count()))
         size = REMOTE_PAIRS if self.workers.remote else min(LOCAL_PAIRS, share)
         with one_thread_each():

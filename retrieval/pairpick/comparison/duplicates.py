@@ -1,4 +1,4 @@
-"""Copies, re-saved photos and the frames of a paused camera."""
+"""Finds duplicates: copies, re-saved photos and the frames of a paused camera."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,9 +7,9 @@ import numpy as np
 from pairpick.core.records import SKETCH_SIDE
 from pairpick_index import Array
 
-COPY_SUSPECTS = 6  # of a photo's nearest neighbours
-# The largest difference of any sketch cell, in standard deviations of the sketch. The largest
-# and not the mean, because on a turntable only a small object moves.
+COPY_SUSPECTS = 6  # how many of a photo's nearest neighbours are tested as duplicates
+# Two photos are duplicates if no cell of their sketches differs by this many standard deviations.
+# The largest difference is used and not the mean, because on a turntable only a small object moves.
 SAME_PICTURE = 0.16
 
 
@@ -25,14 +25,15 @@ def same_picture(sketch: Array, others: Array) -> Array:
 
 
 def originals_first(names: Sequence[str], facts: Array) -> Array:
-    """(n,) each photo's rank. A copy is smaller than its original, or has a longer name."""
+    """Ranks likely originals first, since a copy is smaller or has a longer name. Returns (n,)."""
     return np.argsort(np.lexsort((list(map(len, names)), -facts["size"].prod(1, dtype=np.int64))))
 
 
 def best_copies(originals: Array, facts: Array, file_size: Callable[[int], int]) -> Array:
-    """With the best of each picture's copies as its original, or else the earliest.
+    """Returns `originals` with the best copy of each picture as its original.
 
-    That is the largest; then one that has kept its EXIF; then the one least compressed.
+    The best is the largest in pixels, then one that has kept its EXIF, then the least compressed,
+    and then the earliest.
     """
     copies = np.flatnonzero(np.bincount(originals)[originals] > 1)
     own, best = facts[copies], np.arange(len(originals))
@@ -53,7 +54,8 @@ def find_originals(facts: Array, sketches: Array, neighbours: Array) -> Array:
     count = len(facts)
     photos = np.arange(count, dtype=np.int32)
     _, first, copy_of = np.unique(facts["key"], return_index=True, return_inverse=True)
-    # The previous frame too: a long pause fills a list of neighbours with later frames.
+    # The previous frame is tested too, since in a long pause all the nearest neighbours may be
+    # later frames.
     suspects = np.column_stack([first[copy_of], photos - 1, neighbours])
     alike = (suspects >= 0) & (suspects < photos[:, None])
     alike &= ~facts["blank"][suspects] & ~facts["blank"][:, None]
@@ -62,7 +64,8 @@ def find_originals(facts: Array, sketches: Array, neighbours: Array) -> Array:
         alike[rows] &= same_picture(sketches[rows], sketches[suspects[rows]])
     originals = photos.copy()
     for photo in np.flatnonzero(alike.any(axis=1)):
-        # Compared with the original, not with its copy: a slow pan must not become one picture.
+        # A photo is compared with the original and not only with its copy, so that a slow pan does
+        # not chain into one picture.
         leaders = np.unique(originals[suspects[photo, alike[photo]]])
         originals[photo] = min(
             leaders[same_picture(sketches[photo], sketches[leaders])], default=photo

@@ -15,7 +15,7 @@ from pairpick.core.edges import (
 from pairpick.core.records import CONFIDENT, EVIDENCE, UNCHECKED, Nominator
 from pairpick_index import Array
 
-PATH_PARTNERS = 12  # a photo's best partners, through which paths are counted
+PATH_PARTNERS = 12  # Shared partners are counted among this many of each photo's best.
 _UNKNOWN = np.array((0, 0, UNCHECKED, UNCHECKED, np.nan, np.nan, np.nan), EVIDENCE)
 _BY_CONTEXT = Nominator.GPS | Nominator.TIME | Nominator.ORDER
 
@@ -24,7 +24,8 @@ class Evidence:
     """`rows` has a row of EVIDENCE for each pair that was nominated, sorted by code."""
 
     def __init__(self, count: int, rows: Array | None = None, queries: int = 0) -> None:
-        self.count, self.queries = count, queries  # of all photos, and of the last that are queries
+        # `count` includes the queries, which are the last `queries` photo numbers.
+        self.count, self.queries = count, queries
         self.rows = np.empty(0, EVIDENCE) if rows is None else rows
 
     def __len__(self) -> int:
@@ -61,12 +62,15 @@ class Evidence:
             self[column][places] = values
 
     def lacks(self, column: str, codes: Array) -> Array:
-        """For each pair, whether that is yet to be measured."""
+        """For each pair in `codes`, whether its `column` has yet to be measured."""
         values = look_up(self["code"], self[column], codes, _UNKNOWN[column].item())
         return np.isnan(values) | (values == UNCHECKED)
 
     def best_of_photo(self, values: Array) -> Array:
-        """For each pair, the highest of `values` that its query has, or that both photos have."""
+        """For each pair, returns the highest of `values` among all the pairs of its query.
+
+        Without queries, it takes that maximum for each of the two photos, and returns the lower.
+        """
         (a, b), best = self.edges, np.full(self.count, -np.inf)
         np.fmax.at(best, np.r_[a, b], np.tile(values, 2))
         return best[b] if self.queries else np.minimum(best[a], best[b])

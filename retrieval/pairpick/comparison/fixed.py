@@ -16,26 +16,43 @@ from pairpick.photos.features import clear_of
 from pairpick.store.catalog import Photos
 from pairpick_index import Array
 
-CONSIDERED = 1000  # photos of one camera, evenly spread, from which its views are picked
-VIEWS, FEWEST_VIEWS = 32, 7  # with fewer views, edges line up by chance
-COMMON_VIEWS = 64  # of all cameras; more find an overlay that fewer photos carry
-ALIKE = 0.35  # of the distance between unlike views; nearer ones are one view, as in a pause
-FAINT_EDGE = 6.0  # grey levels a cell; a fainter edge counts for less, since it may be noise
-STEADY = 0.7  # the mean of an edge's directions is this long; lower takes in horizons
-# By chance, that length reaches about this over the root of the number of views; but never SUREST.
+# A camera's views are picked from at most this many of its photos, evenly spread.
+CONSIDERED = 1000
+# The most and the fewest views that a mask is made from. With fewer, edges line up by chance.
+VIEWS, FEWEST_VIEWS = 32, 7
+# The views, from all cameras, in which overlays are looked for. More find an overlay that fewer
+# photos carry.
+COMMON_VIEWS = 64
+# Two photos count as one view, as in a pause, if their sketches are nearer than this share of the
+# distance between very different views.
+ALIKE = 0.35
+# An edge fainter than this, in grey levels per cell, counts for less, since it may be noise.
+FAINT_EDGE = 6.0
+# An edge is *steady* if the mean of its unit gradients over the views is this long. A lower value
+# takes in horizons.
+STEADY = 0.7
+# By chance alone, that mean reaches a length of about BY_CHANCE / √views, so this is a second
+# threshold. It is capped at SUREST.
 BY_CHANCE, SUREST = 3.1, 0.92
-# Grey levels must vary this much, over this share of the frame; else the camera only paused.
+# Outside the mask, at least LEAST_CHANGING of the frame must vary between views by a standard
+# deviation of CHANGING grey levels. Otherwise the camera has only paused.
 CHANGING, LEAST_CHANGING = 12.0, 0.04
 # Steady edges that share their orientation this well are a horizon, or a wall passed sideways.
 ONE_WAY = 0.9
-SHARP = 0.5  # of its slope, an edge loses by a slight blur; lower takes a torch's rim for a border
-LEAST_FIXED = 0.002  # of the frame; less is a speck of dust
+# A fixed edge must be sharp: a slight blur must change the picture there by this share of the
+# gradient. A lower share takes the rim of a torch's beam for a border.
+SHARP = 0.5
+LEAST_FIXED = 0.002  # The least share of the frame that is masked; less is a speck of dust.
 
 
 def find_fixed(
     photos: Photos, members: Array, sketches: Array, pooling: Pooling | None
 ) -> FixedContent:
-    """A camera is a folder's photos of one size. `members` are the distinct photos."""
+    """Finds each camera's mask of fixed content, and the collection's overlays.
+
+    A camera here is a folder's photos of one size and orientation. `members` are the distinct
+    photos.
+    """
     cameras: dict[object, list[int]] = {}
     shapes = zip(photos.facts["size"].tolist(), photos.facts["orientation"].tolist(), strict=True)
     for photo, (name, (size, orientation)) in enumerate(zip(photos.names, shapes, strict=True)):
@@ -54,7 +71,7 @@ def find_fixed(
 
 
 def _unlike_views(photos: Array, sketches: Array, most: int) -> Array:
-    """Each next view is the one least like those so far, so that a long pause counts once."""
+    """Picks up to `most` photos by farthest-point sampling, so that a long pause counts once."""
     photos = photos[:: -(-len(photos) // CONSIDERED)]
     cells = sketches[photos].reshape(len(photos), -1).astype(np.float32)
     cells -= cells.mean(1, keepdims=True)
@@ -69,7 +86,7 @@ def _unlike_views(photos: Array, sketches: Array, most: int) -> Array:
 
 
 def _steady_part(previews: list[bytes]) -> Array:
-    """(FIXED_SIDE, FIXED_SIDE) bool."""
+    """Returns the (FIXED_SIDE, FIXED_SIDE) bool mask of what stays fixed across the previews."""
     decoded = (cv2.imdecode(np.frombuffer(p, np.uint8), cv2.IMREAD_GRAYSCALE) for p in previews)
     size = FIXED_SIDE, FIXED_SIDE
     greys = np.array(
@@ -78,7 +95,7 @@ def _steady_part(previews: list[bytes]) -> Array:
     down, across = np.gradient(greys, axis=(1, 2))
     edges = across + 1j * down
     direction = (edges / np.hypot(np.abs(edges), FAINT_EDGE / 2)).mean(0)
-    # A light on the camera falls off in the same place too, but gently.
+    # The falloff of a light on the camera is fixed in the frame too, but it is not sharp.
     mean = greys.mean(0)
     slope = np.abs(edges.mean(0))
     bend = np.abs(mean - cv2.GaussianBlur(mean, (0, 0), 1.0))
@@ -88,7 +105,7 @@ def _steady_part(previews: list[bytes]) -> Array:
     doubled = direction[steady] ** 2  # opposite directions are one orientation
     if abs(doubled.sum()) >= ONE_WAY * np.abs(doubled).sum():
         return np.zeros(size, bool)
-    # Closed, to take in the digits that change between letters that don't.
+    # A morphological closing takes in the digits that change between letters that don't.
     closed = cv2.morphologyEx(np.uint8(np.abs(direction) > loose), cv2.MORPH_CLOSE, np.ones((5, 9)))
     parts = cv2.connectedComponents(cv2.dilate(closed, np.ones((3, 3))))[1]
     mask = np.isin(parts, parts[steady])  # fainter edges count where they adjoin sure ones
@@ -105,7 +122,7 @@ def unfree_part(fixed: FixedContent, photo: int, features: Features, size: Array
 def free_features(
     photos: Photos, fixed: FixedContent, members: Array
 ) -> Iterator[tuple[int, Features]]:
-    """As `photos.features`, without those on fixed content."""
+    """Yields what `photos.features` does, without the features that lie on fixed content."""
     for place, features in photos.features(members):
         size, keypoints = photos.facts["thumbnail"][members[place]], features.keypoints
         if (mask := unfree_part(fixed, members[place], features, size)) is not None:

@@ -1,7 +1,7 @@
-"""Tell the photos that are mirror images, such as a phone's front camera takes.
+"""Detects photos that are mirror images, such as a phone's front camera takes.
 
-One still matches a symmetric facade as it is, and would get a wrong camera. So a pair is also
-checked with one of its photos mirrored.
+A mirror image of a symmetric facade still matches the true photos, and would get a wrong pose. So a
+pair is also checked with one of its photos mirrored.
 """
 
 import numpy as np
@@ -11,8 +11,8 @@ from pairpick.core.edges import Edges, components, spanning_forest
 from pairpick.core.records import BY_CHANCE, CONFIDENT
 from pairpick_index import Array
 
-# A check with a mirror image counts for so much less, and then for this share. The two halves of a
-# symmetric building match each other that way too. Trusting it more would lose true photos.
+# A mirrored check counts as SHARE × (check − HANDICAP). It is discounted because the two halves of
+# a symmetric building also match when one is mirrored. Trusting it more would lose true photos.
 HANDICAP, SHARE = 18.0, 0.8
 
 
@@ -27,11 +27,12 @@ def are_flipped(rows: Array) -> Array:
 
 
 def find_handedness(evidence: Evidence) -> Array:
-    """(2, photos) a label for each photo, and one for its mirror image. Equal labels fit together.
+    """Returns (2, photos) labels, for each photo as it is and mirrored. Equal labels fit together.
 
-    The strongest pairs decide, so a photo is mirrored only if no way round through plain pairs is
-    as strong. Before them come neighbours in a sequence that match as they are, however weakly:
-    the two halves of a walk past a symmetric building are not each other's mirror images.
+    A spanning forest of the strongest pairs decides, so a photo is mirrored only if no path of
+    unmirrored pairs is as strong. Neighbours in a sequence that match unmirrored go into the forest
+    first, however weak they are: the two halves of a walk past a symmetric building are not each
+    other's mirror images.
     """
     rows, count, strength = evidence.rows, evidence.count, strengths(evidence.rows)
     going_on = evidence.near_in_context & (
@@ -40,7 +41,8 @@ def find_handedness(evidence: Evidence) -> Array:
     order = np.lexsort((-strength, ~going_on))
     order = order[(going_on | (strength >= CONFIDENT))[order]]
     tree = order[spanning_forest(evidence.edges.take(order), count)]
-    # Each photo is two nodes, as it is and mirrored, and a pair that flips crosses over.
+    # Each photo is two nodes, as it is and mirrored. A flipped pair joins each node to the other
+    # photo's opposite one.
     (a, b), across = evidence.edges.take(tree), count * are_flipped(rows[tree])
     doubled = Edges(np.r_[a, a + count], np.r_[b + across, b + count - across])
     return components(doubled, 2 * count).reshape(2, count)
@@ -52,7 +54,7 @@ def are_opposed(handedness: Array, edges: Edges) -> Array:
 
 
 def mirrored_photos(handedness: Array) -> Array:
-    """(photos,) bool. Most photos of a scene are taken to show it as it is."""
+    """Returns (photos,) bool for the mirrored photos. A scene's majority counts as unmirrored."""
     own, other = handedness
     sizes = np.bincount(own, minlength=handedness.size)
     return (sizes[own] < sizes[other]) | ((sizes[own] == sizes[other]) & (own > other))

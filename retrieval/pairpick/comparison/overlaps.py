@@ -18,17 +18,23 @@ from pairpick.photos.boxes import WHOLE, Estimate, as_stored, bounds, frame_over
 from pairpick.store.catalog import Index
 from pairpick_index import Array
 
-MATCHES = 160  # more than the check's, since the weaker ones show where an overlap ends
-MIN_MATCHES = 7  # fewer can agree by chance
-MIN_SUPPORT = 0.2  # of the best-supported match's agreements
-FLAT_PIXELS = 1.5  # how near a homography a match must lie
-FLAT_SHARE = 0.8  # of the matches lie that near in a flat scene, or for a camera that only turned
-TRIES = 30  # of RANSAC, which finds so large a share at every second or third
-PADDING = 0.02  # of the photo's side: full-size features reach a little further than thumbnails'
+# More matches are used than in the check, since the weaker ones show where an overlap ends.
+MATCHES = 160
+MIN_MATCHES = 7  # the fewest consistent matches for an overlap; fewer can agree by chance
+MIN_SUPPORT = 0.2  # A match is kept if it has this share of the best-supported match's agreements.
+FLAT_PIXELS = 1.5  # the homography's inlier threshold, in pixels
+# At least this share of the matches fits a homography if the scene is planar, or the camera only
+# rotated.
+FLAT_SHARE = 0.8
+# RANSAC iterations. With so high an inlier ratio, every second or third sample succeeds.
+TRIES = 30
+# The margin around the matches' box, as a share of the photo's side. Full-size features reach a
+# little further than a thumbnail's.
+PADDING = 0.02
 
 
 def consistent_matches(slots: Array) -> tuple[Array, Array]:
-    """(matches, 4) keypoints in each of two slots."""
+    """Matches two slots, and returns the consistent matches' (matches, 4) keypoints in each."""
     first, second = np.arange(2).reshape(2, 1)
     matches = best_matches(slots, first, second, nearest_features(slots, first, second), MATCHES)
     a, b = (side[0, matches.weights[0] > 0] for side in (matches.a, matches.b))
@@ -36,7 +42,8 @@ def consistent_matches(slots: Array) -> tuple[Array, Array]:
         return a[:0], b[:0]
     agreeing = agreement(a, b)
     kept = np.ones(len(a), bool)
-    for _ in range(2):  # the second time, without the support of those dropped
+    # The second pass leaves out the support of the matches that the first dropped.
+    for _ in range(2):
         support = agreeing[:, kept].sum(1)
         kept &= support >= max(4, MIN_SUPPORT * support.max())
     cluster = csgraph.connected_components(agreeing & kept & kept[:, None], directed=False)[1]
@@ -45,7 +52,7 @@ def consistent_matches(slots: Array) -> tuple[Array, Array]:
 
 
 def estimate(slots: Array, sizes: Array) -> Estimate | None:
-    """`sizes` (2, 2) are the thumbnails' widths and heights."""
+    """Estimates the overlap of two slots. `sizes` (2, 2) are the thumbnails' widths and heights."""
     a, b = consistent_matches(slots)
     if len(np.unique(a[:, :2], axis=0)) < MIN_MATCHES:
         return None
@@ -58,10 +65,11 @@ def estimate(slots: Array, sizes: Array) -> Estimate | None:
 
 
 def _boxes(points: Array, sizes: Array) -> Array:
-    """Where the frames meet, if one homography explains the matches; else around the matches."""
+    """Returns the frames' intersection if a homography fits, or else boxes around the matches."""
     around = bounds(points / sizes[:, None]) + PADDING * np.array([-1, -1, 1, 1])
     with suppress(cv2.error, np.linalg.LinAlgError):  # the matches lie on a line
-        zoom = max(1, points[1].std(0).sum() / points[0].std(0).sum())  # it magnifies errors too
+        # A zoom between the photos magnifies the errors too, so it widens the threshold.
+        zoom = max(1, points[1].std(0).sum() / points[0].std(0).sum())
         warp, fits = cv2.findHomography(
             *points.astype(np.float32), cv2.RANSAC, FLAT_PIXELS * zoom, maxIters=TRIES
         )

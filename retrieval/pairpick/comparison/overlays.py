@@ -1,7 +1,8 @@
-"""What many unlike photos have at one place of the frame, and so says nothing of where they are.
+"""Finds overlays: content that many different views have at one position in the frame.
 
-A watermark, a date stamp or a bonnet gives the same features and patches in each photo that has
-it. Those are found among a sample of views, and left out of every comparison.
+A watermark, a date stamp or a bonnet gives the same features and patches in each photo that has it,
+and says nothing about the place. These *common* features and patches are found in a sample of
+views, and left out of every comparison.
 """
 
 import numpy as np
@@ -13,21 +14,27 @@ from pairpick.geometry.linear import unit
 from pairpick.store.catalog import Photos
 from pairpick_index import Array
 
-FEWEST_VIEWS = 8  # with fewer, what they share may well be their one scene
-SHARING = 4  # views must have a feature; with fewer, a far landmark would count as an overlay
-# A feature recurs if it lies within this share of the frame, turned by at most so many radians,
-# with a descriptor of this cosine. Text of one size moves that far between shapes of frame.
+FEWEST_VIEWS = 8  # With fewer views, what they share may well be the scene itself.
+# A feature is common if this many views have it. With fewer, a far landmark would count as an
+# overlay.
+SHARING = 4
+# A feature recurs in another photo if its position is within NEAR of the frame, its orientation
+# within TURN radians, and its descriptor's cosine above RECURRING. NEAR is how far text of one size
+# moves between frames of different shapes.
 NEAR, TURN, RECURRING = 0.04, 0.3, 0.9
-# To be found common, it must lie this near. The far end of a street moves little, but more.
+# When the common features are first found, positions must agree within this smaller share of the
+# frame. The far end of a street moves little between views, but more than this.
 EXACT = 0.006
 CARRIED = 4  # common features that a photo must have, for the space around them to be masked
 # Where more than this share of the frame recurs, it is the scene itself, as from a tripod.
 OVERLAY = 0.35
-COMMON_PATCH = 0.6  # the mean cosine with all views' patches there; lower takes in sky and floor
+# A patch is common if its mean cosine with all the views' patches at its position is above this. A
+# lower value takes in sky and floor.
+COMMON_PATCH = 0.6
 
 
 def find_common(photos: Photos, views: Array, pooling: Pooling | None) -> Common:
-    """`views` are photos that are unlike each other."""
+    """Finds the common features and mean patches of `views`, which must differ from each other."""
     if len(views) < FEWEST_VIEWS:
         return Common.none()
     found = dict(photos.features(views))
@@ -49,7 +56,10 @@ def find_common(photos: Photos, views: Array, pooling: Pooling | None) -> Common
 
 
 def _placed(features: Features, size: Array) -> tuple[Array, Array]:
-    """(n, 4) places, where those of a recurring feature lie within 1; and unit descriptors."""
+    """Returns the features' (n, 4) positions and orientations, and their unit descriptors.
+
+    The first are scaled so that a recurring feature lies within a distance of 1.
+    """
     keypoints, angles = features.keypoints, features.keypoints[:, 3]
     places = keypoints[:, :2] / size / NEAR, np.cos(angles) / TURN, np.sin(angles) / TURN
     return np.column_stack(places).astype(np.float32), unit(features.descriptors.astype("f4"))
@@ -70,7 +80,7 @@ def overlay_of(common: Common, features: Features, size: Array) -> Array | None:
 
 
 def without_common(patches: Patches, common: Common) -> Patches:
-    """With zeros for its common patches, which then match nothing."""
+    """Returns the patches with the common ones set to zero, so that they match nothing."""
     if not common.patches.size:
         return patches
     shared = np.einsum("ij,ij->i", patches.vectors, common.patches) > COMMON_PATCH

@@ -22,20 +22,25 @@ from pairpick.store.shards import read_patches
 from pairpick_index import Array
 
 MATCHING = 0.3  # the cosine that unrelated patches reach
-AROUND = 2  # patches each way, whose matches must lie alike for a match to count
-SMOOTHING = 1.5  # patches; more evens out wrong matches, and blurs the edge of a near object
-CACHED = 256  # photos' patches in each process, at 130 kB each
+# A match is weighted by how many of its neighbours move the same way, within this many patches in
+# each direction.
+AROUND = 2
+# The sigma, in patches, over which `carried` averages the motion. More evens out wrong matches, but
+# blurs the edge of a near object.
+SMOOTHING = 1.5
+CACHED = 256  # Photos whose patches each process caches, at 130 kB each.
 COMPARED_AT_ONCE = 128  # pairs in one task
 
 _CELLS = np.stack(np.divmod(np.arange(GRID**2), GRID)).astype(np.int8)  # (2, patches): row, column
 _NEAR = np.isin(np.abs(_CELLS[:, :, None] - _CELLS[:, None]).max(0), range(1, AROUND + 1))
 
 
-Place = tuple[str, int] | Array  # a shard and a row in it; or a query's patches, as they are stored
+# Where a photo's patches are: a shard and a row in it or, for a query, its PATCHES record.
+Place = tuple[str, int] | Array
 
 
 class _PatchReader:
-    """Keeps the patches that it has read last. A worker process keeps one from task to task."""
+    """Reads patches through an LRU cache. A worker process keeps its reader from task to task."""
 
     def __init__(self, token: str, folder: Path, pooling: Pooling, common: Common) -> None:
         self._made_from = token, folder, pooling, common
@@ -57,7 +62,8 @@ class _PatchReader:
         return _workers_reader, self._made_from
 
 
-_readers: dict[str, _PatchReader] = {}  # in a worker process, which ends with its command
+# The readers of a worker process. They are never freed, since the process ends with its command.
+_readers: dict[str, _PatchReader] = {}
 
 
 def _workers_reader(token: str, *rest: Any) -> _PatchReader:
@@ -88,12 +94,13 @@ class PatchSource:
         return shards[rows[photo, 0]], int(rows[photo, 1])
 
     def compare(self, edges: Edges, flipped: Array, workers: Workers, progress: Progress) -> Array:
-        """(pairs, 3) as from `compare`. Where `flipped`, the second photo is mirrored."""
-        order = np.argsort(edges.b, kind="stable")  # so that a task needs few of the queries
+        """Returns `compare`'s (pairs, 3) measures, with the second photo mirrored if `flipped`."""
+        # Pairs are sorted by their second photo, so that each task needs few of the queries.
+        order = np.argsort(edges.b, kind="stable")
         pairs, found = np.column_stack([*edges, flipped])[order], np.empty((len(order), 3))
         parts = np.array_split(pairs, max(workers.count(), len(pairs) // COMPARED_AT_ONCE))
         tasks = (({n: self._place(n) for n in np.unique(p[:, :2]).tolist()}, p) for p in parts)
-        # The patches are in this machine's index, so a cluster can't help.
+        # The patches are in the index's local files, so a cluster can't help.
         with one_thread_each(), start_workers() if workers.remote else nullcontext(workers) as near:
             done = 0
             for part in near.map(partial(_compare_pairs, self.reader), tasks):
@@ -112,7 +119,11 @@ def _compare_pairs(reader: _PatchReader, task: tuple[dict[int, Place], Array]) -
 
 
 def _matched(a: Patches, b: Patches) -> tuple[Array, Array, Array, Array, Array]:
-    """The mutual matches' patches in each photo, and their weights; each patch's best cosine."""
+    """Finds the mutual nearest neighbours between two photos' patches.
+
+    Returns the matched patches in `a`, those in `b`, and the matches' weights; then the best cosine
+    of every patch in `a`, and of every patch in `b`.
+    """
     cosines = a.vectors @ b.vectors.T
     partner, back = cosines.argmax(1), cosines.max(0)
     best = cosines[np.arange(len(partner)), partner]
@@ -124,9 +135,10 @@ def _matched(a: Patches, b: Patches) -> tuple[Array, Array, Array, Array, Array]
 
 
 def carried(a: Patches, b: Patches, points: Array) -> Array:
-    """Where (n, 2) points of the first photo lie in the second, in shares of the upright photos.
+    """Transfers (n, 2) points from the first photo to the second.
 
-    Each moves as the matching patches around it do. NaN where none is near.
+    Points are in fractions of the upright photos' sides. Each moves as the matched patches around
+    it do, and becomes NaN if none is near.
     """
     first, second, weights, *_ = _matched(a, b)
     starts, ends = ((_CELLS[::-1, cells].T + 0.5) / GRID for cells in (first, second))
@@ -137,7 +149,11 @@ def carried(a: Patches, b: Patches, points: Array) -> Array:
 
 
 def compare(a: Patches, b: Patches) -> tuple[float, float, float]:
-    """The tokens' cosine; how many patches match in one arrangement; and how alike they are."""
+    """Returns the measures `token`, `aligned` and `resemblance` of EVIDENCE.
+
+    They are the cosine of the class tokens, a weighted count of the spatially consistent patch
+    matches, and the mean cosine of each patch with its nearest in the other photo.
+    """
     _, _, weights, best, back = _matched(a, b)
     aligned = weights.sum() / 20
     # A common patch is all zeros, and so is left out of the means.

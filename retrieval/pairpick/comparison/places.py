@@ -17,26 +17,31 @@ from pairpick.core.edges import Edges, adjacency, best_per_photo, decode, encode
 from pairpick.core.records import BY_CHANCE, FIRM
 from pairpick_index import Array
 
-# A check that like corridors and facades hardly reach. A lower one links them as one place; with a
-# higher one, a place is its own rival more often.
+# The check from which a pair is linked as one place. Similar corridors and facades hardly reach it.
+# A lower value links them; with a higher one, a place is its own rival more often.
 UNMISTAKABLE = 30.0
-LINKS = 16  # a photo's best are kept; more widen a place in a dense video, and cost time
-STANDS_OUT = 3.0  # in score over a photo's other impostors, for a second visit to its place
-FEW = 8  # photos; of no more, most may truly show a query's place
-# The levels, in patches and in the check, that even unrelated photos of other collections reach.
+# The most links kept for each photo. More widen a place in a dense video, and cost time.
+LINKS = 16
+# An impostor whose score beats a photo's other impostors by this much may be a second visit to the
+# photo's own place.
+STANDS_OUT = 3.0
+FEW = 8  # With so few compared photos most may be true, so their median says nothing about rivals.
+# The levels (see `levels_of`), in patches and in the check, that even unrelated photos of other
+# collections reach.
 UNRELATED = np.array([-2.5, np.log(2)], np.float32)
 NOISE = 4.0  # the check that a photo's best impostor reaches, even where no places look alike
-# Of unrelated photos' best matches in an index, about nine in ten stay under this level in patches.
+# Two photos count as related above this level in patches. When unrelated photos are matched against
+# an index, about nine in ten of their best matches stay under it.
 RELATED = -2.0
 
 
 def levels_of(rows: Array) -> Array:
-    """(pairs, 2) for rows of EVIDENCE: the logarithms of the match in patches, and of the check."""
+    """Returns the (pairs, 2) *levels* of EVIDENCE rows: the logs of `aligned` and of the check."""
     return np.column_stack([np.log(rows["aligned"] + 0.05), np.log(np.maximum(strengths(rows), 1))])
 
 
 def above_noise(checks: Array | float) -> Array:
-    """The logarithm of how many times NOISE a check is; 0 for any below."""
+    """Returns log(check / NOISE), or 0 for a check below NOISE."""
     return np.log(np.maximum(np.divide(checks, NOISE), 1))
 
 
@@ -46,14 +51,14 @@ def are_related(rows: Array) -> Array:
 
 
 def are_linked(evidence: Evidence) -> Array:
-    """(pairs,) bool. Neighbours in place, time or order need less to be sure."""
+    """(pairs,) bool: the check proves one place. Neighbours in GPS, time or order need less."""
     return evidence["check"] >= np.where(evidence.near_in_context, FIRM, UNMISTAKABLE)
 
 
 class Places:
-    """Two photos show one place if at most four links lie between them.
+    """Two photos show one place if a path of at most four links joins them.
 
-    So a place has no edge: each photo is the middle of its own, and a long walk is many.
+    So places are not a partition: each photo is the centre of its own, and a long walk covers many.
     """
 
     def __init__(self, links: Array, leaders: Array) -> None:
@@ -62,17 +67,17 @@ class Places:
         self.steps = sparse.csr_array(steps + sparse.eye_array(count, dtype="f4"))
 
     def around(self, photos: Array) -> sparse.csr_array:
-        """(len(photos), all photos), nonzero within two links."""
+        """Returns a (len(photos), all photos) matrix, nonzero where two are within two links."""
         return self.steps[self.leaders[photos]] @ self.steps
 
     def with_photo(self, photo: int) -> Array:
-        """(all photos,) bool: those that show its place."""
+        """Returns (all photos,) bool for the photos that show the same place as `photo`."""
         return (self.around(np.array([photo])) @ self.steps @ self.steps).toarray()[0][
             self.leaders
         ] > 0
 
     def together(self, photos: Array) -> Array:
-        """(len(photos), len(photos)) bool."""
+        """Returns (len(photos), len(photos)) bool: whether each two of `photos` show one place."""
         around = self.around(photos)
         columns = np.unique(around.indices, return_inverse=True)[1]
         dense = np.zeros((len(photos), columns.max(initial=0) + 1), np.float32)
@@ -81,7 +86,7 @@ class Places:
 
 
 def partners_of(evidence: Evidence) -> Iterator[tuple[int, Array, Array]]:
-    """Each photo that has pairs, with their rows and its partners in them."""
+    """Yields each photo that has pairs, with those pairs' rows and its partner in each."""
     a, b = evidence.edges
     photo, partner = np.r_[a, b], np.r_[b, a]
     order = np.argsort(photo, kind="stable")
@@ -110,7 +115,10 @@ def find_links(evidence: Evidence, scores: Array, leaders: Array) -> Array:
 
 
 def find_impostors(evidence: Evidence, places: Places) -> Array:
-    """(photos,) each one's best impostor's check `above_noise`, as a mean of the photos around."""
+    """Returns (photos,) the check of each photo's best impostor, as `above_noise` gives it.
+
+    The values are averaged over the photos within two links.
+    """
     levels, best = above_noise(strengths(evidence.rows)), np.zeros(evidence.count)
     for photo, rows, partners in partners_of(evidence):
         elsewhere = ~places.together(np.r_[photo, partners])[0, 1:]
@@ -120,10 +128,11 @@ def find_impostors(evidence: Evidence, places: Places) -> Array:
 
 
 def usual_impostors(impostors: Array, places: Places) -> Array:
-    """(photos,) the median of `find_impostors` over all the photos that each one is linked with.
+    """Returns (photos,) the median of `find_impostors` over each photo's connected component.
 
-    A photo's own would mislead. It may lack impostors only because they were taken for its own
-    place, as like floors are. And a few like doors make no corridor a building of like floors.
+    A photo's own value would mislead. It may lack impostors only because they were linked to its
+    own place, as the similar floors of a building are. Conversely, a few similar doors should not
+    make a corridor count as such a building.
     """
     scene = csgraph.connected_components(places.steps, directed=False)[1][places.leaders]
     numbers, scene = np.unique(scene, return_inverse=True)
@@ -131,9 +140,11 @@ def usual_impostors(impostors: Array, places: Places) -> Array:
 
 
 def rival_levels(levels: Array, rivals: Array) -> Array:
-    """(photos, 2) for one query's photos. `rivals` marks those of each one, in a row for each.
+    """Returns (photos, 2) the best levels that the rivals of each of a query's photos reach.
 
-    In patches it is at least their median: a stranger is as like all of one corridor as any part.
+    Row i of `rivals` marks the rivals of photo i. The level in patches is at least the median of
+    all the compared photos, since a query from elsewhere resembles the whole of a corridor as much
+    as any one part.
     """
     compared = levels[~np.isnan(levels[:, 0]), 0]
     least = np.fmax(UNRELATED, [np.median(compared) if len(compared) > FEW else np.nan, np.nan])

@@ -14,21 +14,31 @@ from pairpick.photos.features import CLOSER_FEATURES
 from pairpick.photos.reading import PhotoFile, closer_features
 from pairpick_index import Array
 
-# A closer look costs some four times a photo's first, so at most this many get one: or this share.
+# A closer look costs about four times as much as a photo's first one. So at most FEWEST_PHOTOS
+# photos get one, or SHARE of the new photos if that is more.
 FEWEST_PHOTOS, SHARE = 48, 0.04
-EACH = 4  # but no more than so many for each photo that an index gains
-MOST_PHOTOS = 2000  # their features are held in memory, at 400 kB each
-LEAST_CHANCE = 0.004  # lower spends the time on photos of other scenes
-TRIES = 15  # pairs for each group, times the root of its size
-SURE = 1.3  # times a thumbnail's check; among more features, unrelated photos agree more by chance
+EACH = 4  # In an update, FEWEST_PHOTOS is cut to this many for each photo that the index gains.
+MOST_PHOTOS = 2000  # The overall limit. These photos' features are held in memory, at 400 kB each.
+# The least chance of verifying at which a pair gets a closer look. A lower one spends the time on
+# photos of other scenes.
+LEAST_CHANCE = 0.004
+TRIES = 15  # A group tries this many pairs, times the square root of its size.
+# The closer check must reach this many times CONFIDENT, since with more features, unrelated photos
+# agree more by chance.
+SURE = 1.3
 INFLATION = 3.0  # about the ratio of a pair's closer check to that of its thumbnails
 
 
 def worth_a_look(candidates: Candidates, asking: Array, count: int) -> Edges:
-    """The likeliest pairs between groups, each group's best first, sorted by code."""
+    """Returns the likeliest pairs between groups, sorted by code.
+
+    A group is a connected component of the confident pairs. The budget goes to each group's best
+    pairs first.
+    """
     edges = Edges(candidates.a, candidates.b)
     group = components(edges.take(candidates.check >= CONFIDENT), count)
-    least = LEAST_CHANCE * (1 - FEWEST_PHOTOS / count)  # among so few, all can afford a look
+    # In a collection of up to FEWEST_PHOTOS, every photo can have a closer look.
+    least = LEAST_CHANCE * (1 - FEWEST_PHOTOS / count)
     hopeful = (group[edges.a] != group[edges.b]) & (candidates.chance >= least)
     rows = np.flatnonzero(hopeful & (np.isin(edges.a, asking) | np.isin(edges.b, asking)))
     edges = edges.take(rows[np.argsort(-candidates.chance[rows], kind="stable")])
@@ -48,9 +58,10 @@ def worth_a_look(candidates: Candidates, asking: Array, count: int) -> Edges:
 def look_closer(
     edges: Edges, file_of: Callable[[int], PhotoFile], facts: Array, checker: Checker
 ) -> Callable[[], Checked]:
-    """Sets the workers going, and returns what waits for their result.
+    """Starts the workers, and returns a function that waits for the result.
 
-    That is as from `Checker.check` and on its scale, with 0 for a pair not surely confident.
+    The result is like that of `Checker.check`, and on the same scale. A pair that is not clearly
+    confident gets 0.
     """
     files = map(file_of, np.unique(edges).tolist())
     return partial(
@@ -69,7 +80,8 @@ def _checked(
         checker.progress("Looking closer", place + 1, len(slots))
     tasks = (slots[pair] for pair in rows.reshape(2, -1).T)
     checks, matches = Checked.join(checker.workers.map(_check_two, tasks))
-    # The thumbnails would have shown one view twice. So what stays in place is a small overlay.
+    # Had the two photos been the same view, their thumbnails would have matched. So matches that
+    # stay at one position in the frame belong to a small overlay.
     sizes = np.hstack([facts["thumbnail"][side] for side in edges.take(checks >= CONFIDENT)])
     shares = matches / sizes[:, None]
     moves = np.linalg.norm(shares[..., :2] - shares[..., 2:], axis=2)

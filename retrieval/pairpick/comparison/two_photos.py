@@ -63,7 +63,7 @@ def _decoded(path: Path) -> Decoded:
 
 
 def _drawn(photos: list[Array], found: Estimate | None) -> Image.Image:
-    """Upright, side by side."""
+    """Draws the two photos upright and side by side, with their overlap boxes."""
     sizes = [np.array(p.shape[1::-1]) * DRAWN_SIDE // max(p.shape[:2]) | 1 for p in photos]
     width, height = sizes[0][0] + GAP + sizes[1][0], max(size[1] for size in sizes)
     picture = Image.new("RGB", (width, height), "white")

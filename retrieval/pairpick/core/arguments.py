@@ -1,4 +1,4 @@
-"""Hold what a program passes in against its annotation, so that a mistake is named at the door."""
+"""Checks the arguments of the public functions against their annotations, before any work."""
 
 from collections.abc import Iterable
 from dataclasses import fields
@@ -12,7 +12,11 @@ from pairpick.core.errors import PairpickError
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
-    """The value. For a sequence, an iterator is read out, and one item stands for a list of one."""
+    """Returns `value` if it fits `annotation`, and raises PairpickError otherwise.
+
+    An iterator is read into a list. Where a sequence is wanted, a single string or path stands for
+    a sequence of one.
+    """
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, str | PathLike) and str(annotation).startswith("collections.abc.Sequence"):
         value = (value,)

@@ -19,7 +19,10 @@ class Edges(NamedTuple):
 
 
 def encode(a: Array, b: Array) -> Array:
-    """One int64 for each unordered pair."""
+    """Returns each unordered pair's *code*: an int64 with the lower photo number in its high half.
+
+    Sets of pairs are passed around as arrays of codes, which can be sorted and intersected.
+    """
     return np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b)
 
 
@@ -28,13 +31,16 @@ def decode(codes: Array) -> Edges:
 
 
 def from_lists(partners: Array, owners: Array | None = None) -> Edges:
-    """(n, k) partners of each photo, or of each of `owners`, as edges. -1 is for none."""
+    """Turns (n, k) neighbour lists into edges, leaving out entries of -1.
+
+    Row i holds the partners of photo `owners[i]`, or of photo i if there are no `owners`.
+    """
     photo, place = np.nonzero(partners >= 0)
     return Edges(photo if owners is None else owners[photo], partners[photo, place])
 
 
 def look_up(codes: Array, values: Array, wanted: Array, missing: float = 0) -> Array:
-    """The values of `wanted` among sorted `codes`."""
+    """Looks up each code of `wanted` in the sorted `codes`, and returns its value or `missing`."""
     if len(codes) == 0:
         return np.full(len(wanted), missing, values.dtype)
     rows = np.minimum(np.searchsorted(codes, wanted), len(codes) - 1)
@@ -42,10 +48,13 @@ def look_up(codes: Array, values: Array, wanted: Array, missing: float = 0) -> A
 
 
 def ranks(edges: Edges, count: int) -> tuple[Array, Array]:
-    """For edges in order of merit, how many better edges each one's two photos have."""
+    """Returns each edge's rank among the edges of its photo `a`, and among those of its `b`.
+
+    The edges must be sorted best first. Rank 0 is a photo's best edge.
+    """
     ends = np.stack(edges, axis=1).ravel()
     places = np.arange(len(ends), dtype=np.int32)
-    # Converting to CSR is a counting sort, linear where argsort is not.
+    # Converting to CSR is a counting sort, which takes linear time, unlike argsort.
     by_photo = sparse.csr_array(
         (np.ones(len(ends), np.int8), (ends, places)), shape=(count, max(1, len(ends)))
     )
@@ -55,7 +64,10 @@ def ranks(edges: Edges, count: int) -> tuple[Array, Array]:
 
 
 def varied(photo: Array, kind: Array, each: int, most: int) -> Array:
-    """Which rows, in order of merit, are among a photo's `most` best, with `each` of one kind."""
+    """Marks each photo's `most` best rows, taking at most `each` rows of any one `kind`.
+
+    The rows must be sorted best first.
+    """
 
     def places(keys: Array) -> Array:
         order = np.argsort(keys, kind="stable")
@@ -99,14 +111,20 @@ def components(edges: Edges, count: int) -> Array:
 
 
 def spanning_forest(edges: Edges, count: int) -> Array:
-    """Sorted rows of the best spanning forest, for distinct edges in order of merit."""
+    """Returns the sorted row numbers of the maximum spanning forest.
+
+    The edges must be distinct, and sorted best first.
+    """
     weights = np.arange(1, len(edges.a) + 1, dtype=np.float64)
     graph = sparse.csr_array((weights, edges), shape=(count, count))
     return np.sort(csgraph.minimum_spanning_tree(graph, overwrite=True).data).astype(np.int64) - 1
 
 
 def number_by_size(labels: Array, originals: Array | None = None) -> Array:
-    """Component labels as groups: 0 is the largest. A photo alone, or with its copies, gets -1."""
+    """Renumbers component labels by size, so that group 0 is the largest.
+
+    A photo whose component holds nothing else, or only its own duplicates, gets -1.
+    """
     pictures = encode(
         labels, len(labels) + (np.arange(len(labels)) if originals is None else originals)
     )

@@ -9,7 +9,11 @@ class PairpickError(Exception):
     """Something that the user can put right. The message is one line: the cause and the remedy."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        """It may come from a worker, and a subclass's constructor does not take the message."""
+        """Pickles the error so that it is restored without calling its constructor.
+
+        An error may come from a worker process, and a subclass's constructor may not take the
+        message.
+        """
         return _restored, (type(self), *self.args), vars(self)
 
 
@@ -26,7 +30,7 @@ def warn(message: str) -> None:
 
 
 def not_loaded(error: BaseException) -> PairpickError:
-    """For a failed import."""
+    """Turns a failed import into an error that says what to do."""
     if not isinstance(error, ModuleNotFoundError):
         cause = str(error).strip().rpartition("\n")[2][-200:] or "out of memory"
         return PairpickError(

@@ -19,7 +19,7 @@ _NOT_UTF8 = r"\udc80-\udcff"
 
 
 class Entry(NamedTuple):
-    """A pair as the consumer knows it: by names, or by its project's ids."""
+    """A pair as the tool that reads the list knows it: by names, or by its project's ids."""
 
     a: Any
     b: Any
@@ -34,7 +34,10 @@ def name_pairs(entries: Iterable[Entry]) -> Iterator[str]:
 
 
 def id_lists(entries: Iterable[Entry]) -> Iterator[str]:
-    """One line for each first id: Meshroom reads only as many lines as there are views."""
+    """Yields one line for each lower id, followed by all its partners.
+
+    Meshroom reads only as many lines as there are views, so one line for each pair would not do.
+    """
     partners: dict[int, list[int]] = {}
     for entry in entries:
         partners.setdefault(min(entry.a, entry.b), []).append(max(entry.a, entry.b))
@@ -47,7 +50,10 @@ def kapture(entries: Iterable[Entry]) -> Iterator[str]:
 
 
 def micmac(entries: Iterable[Entry]) -> Iterator[str]:
-    """Both directions, as MicMac writes them. The format's name rule keeps markup out."""
+    """Yields each pair in both directions, as MicMac writes them.
+
+    Names need no XML escaping, since the format's `forbidden` pattern refuses markup characters.
+    """
     yield '<?xml version="1.0" ?>'
     yield "<SauvegardeNamedRel>"
     for a, b in ((basename(entry.a), basename(entry.b)) for entry in entries):
@@ -81,15 +87,19 @@ def json_list(entries: Iterable[Entry]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Format:
-    command: str  # what reads the file; `next_command` fills it in
+    # A template for the command that reads the file. `next_command` in `pairs/pair_list.py` fills
+    # it in.
+    command: str
     lines: Callable[[Iterable[Entry]], Iterator[str]] = name_pairs
     forbidden: str = "(?!)"  # a regular expression for what a name can't have
-    rule: str = ""  # the same in words
-    identity: Callable[[str], str] = str  # two names with one identity clash
+    rule: str = ""  # the rule for names in words, for error messages
+    # Two names clash if this function gives the same result for both.
+    identity: Callable[[str], str] = str
     id_file: str = ""  # the project file, if the format lists ids from it rather than names
     flat: bool = False  # the consumer wants all photos in one folder
-    reads: frozenset[str] = SUFFIXES  # the photo files that its consumer surely decodes
-    with_reasons: bool = False  # it says why each pair is there, so it can show look-alikes
+    reads: frozenset[str] = SUFFIXES  # the suffixes that the consumer is sure to decode
+    # Whether the format states a reason for each pair. Only then can it list look-alike pairs.
+    with_reasons: bool = False
 
 
 _HLOC_NAMES: dict[str, Any] = {
@@ -107,7 +117,8 @@ FORMATS = {
         reads=JPEG_SUFFIXES | {".png", ".tif", ".tiff", ".bmp", ".ppm", ".pgm"},
     ),
     "hloc": Format(
-        # Together with --export_dir, the features must be a bare name: that of the default ones.
+        # When --export_dir is given, hloc takes --features as a bare name and not as a path. The
+        # name below is that of hloc's default features.
         "python -m hloc.extract_features --image_dir {images} --export_dir outputs && "
         "python -m hloc.match_features --pairs {pairs} --export_dir outputs "
         "--features feats-superpoint-n4096-r1024",

@@ -17,7 +17,7 @@ _OWN_HEADER = "image_a,image_b"
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line that holds more than separators, trimmed, with its number."""
+    """Yields the number and the trimmed text of each line that holds more than separators."""
     try:
         data = path.read_bytes()
         text = data.decode("utf-8-sig")
@@ -34,7 +34,8 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         )
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if line.strip(',;" \t\xa0\x1a\ufeff'):
-            yield number, line.replace("\ufeff", "").strip()  # lists joined by `cat` keep each mark
+            # Files joined by `cat` keep their byte order marks, so any line may have one.
+            yield number, line.replace("\ufeff", "").strip()
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def _splits(line: str, width: int) -> Iterator[list[str]]:
 
 def _could_be_data(line: str, stems: set[str]) -> bool:
     words = [word.strip(QUOTES + "()[]:") for word in re.split(r"[\s,;↔]+", line) if word]
-    numbered = words[:2] != ["0", "1"] and all(word.isdigit() for word in words[:2])  # not pandas'
+    # A line that starts with "0" and "1" is taken for pandas' default header.
+    numbered = words[:2] != ["0", "1"] and all(word.isdigit() for word in words[:2])
     named = all(word.casefold() in stems for word in words[:2])
     suffixes = {suffix.lower() for suffix in re.findall(r"(?<=\S)\.[^\W_]+", line)}
     return numbered or named or bool(suffixes & SUFFIXES)
@@ -80,10 +82,10 @@ def read_rows(
     root: Path | None = None,
     renamings: Renamings = NOT_RENAMED,
 ) -> list[Row]:
-    """Rows of `width` names and any further cells, apart by spaces, tabs, commas or semicolons.
+    """Reads rows that start with `width` photo names, and may have further cells.
 
-    A line that can't be data, such as a header, is passed over with a warning. So is an unknown
-    name, if `lenient`.
+    Cells are separated by spaces, tabs, commas or semicolons. A line that can't be data, such as a
+    header, is skipped with a warning. If `lenient`, so is a line with an unknown name.
     """
     spellings = Spellings(names, root, renamings)
     stems = {splitext(part)[0].casefold() for name in names for part in (name, basename(name))}
@@ -147,7 +149,10 @@ def read_pairs(
 def read_image_list(
     path: Path, names: Sequence[str], root: Path, renamings: Renamings = NOT_RENAMED
 ) -> list[int]:
-    """Sorted positions in `names`. A further column is refused: it might say to drop the photo."""
+    """Returns the sorted positions in `names` of the photos that the file lists.
+
+    A second column is refused, since it might say that the photo is to be dropped.
+    """
     rows = read_rows(path, names, 1, root=root, renamings=renamings)
     for row in rows:
         if row.rest and not row.rest[0].startswith("#"):

@@ -1,4 +1,4 @@
-"""Photo names: which are photos', their order, and finding them under other spellings."""
+"""Recognises and sorts photo names, and finds them under other spellings."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +18,8 @@ MANIFEST = "pairpick-manifest.json"  # marks a folder as an index
 QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e"  # straight, Markdown's and curly
 ABSENT = -1  # the id of a photo that a project lacks
 
-# For each start of a photo's name, such as a folder, what stood in its place in earlier builds.
+# Maps a prefix of present photo names, such as a folder, to the prefixes that stood in its place in
+# earlier builds of the index.
 Renamings = Mapping[str, Sequence[str]]
 NOT_RENAMED: Renamings = MappingProxyType({})
 
@@ -63,7 +64,7 @@ def _natural(text: str) -> list[object]:
 
 
 def natural_order(names: Sequence[str]) -> list[str]:
-    """Folder by folder, with f9 before f10."""
+    """Sorts names folder by folder, with numbers by their value, so that f9 comes before f10."""
 
     def key(name: str) -> tuple[object, ...]:
         folder, _, file = name.rpartition("/")
@@ -73,9 +74,9 @@ def natural_order(names: Sequence[str]) -> list[str]:
 
 
 def matches_any(name: str, patterns: Sequence[str]) -> bool:
-    """Whether a glob matches, in any case, the whole name or any folders or file within it.
+    """Whether any glob matches the whole name, or any run of its path components.
 
-    One that begins with `/` must match from the start of the name.
+    Letter case is ignored. A glob that begins with `/` must match from the start of the name.
     """
     parts = normalize("NFC", name).lower().split("/") if patterns else []
     runs = ["/".join(parts[i:j]) for i in range(len(parts)) for j in range(i + 1, len(parts) + 1)]
@@ -85,7 +86,7 @@ def matches_any(name: str, patterns: Sequence[str]) -> bool:
 
 
 def starts_of(name: str) -> Iterator[str]:
-    """The empty text, then each of the name's folders with its `/`, then the whole name."""
+    """Yields the name's prefixes: the empty string, each folder's path with its `/`, and itself."""
     yield ""
     yield from (name[: found.end()] for found in re.finditer("/", name))
     yield name
@@ -98,7 +99,7 @@ def former_names(name: str, renamings: Renamings) -> list[str]:
 
 
 def renamings_of(names: Iterable[tuple[str, str]]) -> Renamings:
-    """From pairs of a present and a former name. A folder that has moved is one entry."""
+    """Builds the renamings from (present, former) names. A moved folder becomes one entry."""
     found: dict[str, set[str]] = {}
     for now, former in names:
         kept = shared_ending(now, former)
@@ -119,9 +120,11 @@ def shared_ending(a: str, b: str) -> str:
 
 
 class Spellings:
-    """Finds a photo by name as people type it: in either Unicode form, with `\\`, a leading `./`,
-    quotes or the folder `root`; in other letter case, where only one photo fits; and by a former
-    name that no other photo has taken.
+    """Finds a photo's number by its name, as people may type it.
+
+    The name may be in either Unicode form, and have backslashes, a leading `./`, quotes, or the
+    folder `root` in front. It may be in another letter case, if only one photo then fits. It may be
+    a former name that no other photo has taken.
     """
 
     def __init__(
@@ -157,9 +160,11 @@ class Spellings:
 def ids_by_name(
     theirs: Mapping[str, int], names: Sequence[str], project: Path, remedy: str = ""
 ) -> Array:
-    """COLMAP compares names byte for byte, and drops in silence what it doesn't know.
+    """Returns the id that `theirs` gives each of `names`, or ABSENT.
 
-    So a mismatch is an error, with `remedy` in place of advice on the prefix flags.
+    COLMAP compares names byte for byte, and silently drops those that it doesn't know. So it is an
+    error if no name is found, or if one differs only in case, slashes or Unicode form. The message
+    advises the prefix flags, unless a `remedy` is given.
     """
     ids = np.array([theirs.get(name, ABSENT) for name in names])
     if (ids == ABSENT).all():

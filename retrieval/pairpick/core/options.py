@@ -27,7 +27,8 @@ class BuildOptions:
 
     model: PathName | None = None  # a name or a checkpoint; None keeps an existing index's model
     weights: Sequence[PathName] = ()
-    # For a switch, None keeps what the index has. A new one has only `rerank` on.
+    # For each `bool | None` field, None keeps the index's setting. In a new index, only `rerank` is
+    # on.
     rerank: bool | None = None
     device: str = "auto"
     search: str = "auto"
@@ -123,11 +124,13 @@ class QueryOptions:
     min_chance: float | None = None  # None is 0.7, or 0 for a pair list
     box: Sequence[float] = ()  # x0, y0, x1, y1 in pixels of each query's file as stored
     descriptors: PathName | None = None
-    status: bool = False  # an unreadable photo is an answer too, and no error
-    near: Sequence[float] = ()  # latitude, longitude and metres: only the photos within that
-    include: Sequence[str] = ()  # only the indexed photos or folders that these globs name
+    status: bool = False  # Whether to report an unreadable photo as an answer, and not as an error.
+    # A latitude, a longitude and a radius in metres. Only photos inside that circle are searched.
+    near: Sequence[float] = ()
+    # Only the indexed photos or folders that these globs name are searched.
+    include: Sequence[str] = ()
     exclude: Sequence[str] = ()
-    sequence: bool = False  # each folder's photos follow each other, in name order
+    sequence: bool = False  # Whether each folder's photos form a sequence, in name order.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "box", _numbers(self.box, "--box", _is_box, _BOX))
@@ -145,8 +148,8 @@ class QueryOptions:
 class LocateOptions:
     """What is known of a model and of new photos. Each field is the `locate` flag of its name."""
 
-    images: PathName | None = None  # the photos of a COLMAP model that is no project
-    camera_model: str = "auto"  # these two are as in `MatchOptions`
+    images: PathName | None = None  # the photo folder, for a COLMAP model outside a project
+    camera_model: str = "auto"  # This and `camera_params` are as in `MatchOptions`.
     camera_params: Sequence[float] = ()
     sequence: bool = False
 
@@ -161,12 +164,12 @@ class LocateOptions:
 class MatchOptions:
     """The features and cameras of `match` and `reconstruct`. Each field is the flag of its name."""
 
-    max_features: int | None = None  # a photo; None is 8192
+    max_features: int | None = None  # for each photo; None means 8192
     cameras: str = "auto"
-    camera_model: str = "auto"  # or one of COLMAP's
+    camera_model: str = "auto"  # or the name of one of COLMAP's camera models
     camera_params: Sequence[float] = ()  # in COLMAP's order for the model
-    rig_config: PathName | None = None  # COLMAP's rig file; for `reconstruct` alone
-    hold_camera: bool = False  # keep `camera_params` as they are; likewise
+    rig_config: PathName | None = None  # COLMAP's rig file. Only `reconstruct` uses it.
+    hold_camera: bool = False  # Whether to keep `camera_params` fixed. Only `reconstruct` uses it.
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -209,7 +212,10 @@ def _require_chance(chance: float | None) -> None:
 def _numbers(
     given: str | Sequence[float], flag: str, sound: Callable[[tuple[float, ...]], bool], wanted: str
 ) -> tuple[float, ...]:
-    """Text too, as COLMAP's own flag takes it."""
+    """Returns the numbers, if they are finite and pass `sound`.
+
+    They may also be given as comma-separated text, which is how COLMAP's own flag takes them.
+    """
     try:
         numbers = tuple(
             map(float, given.replace(",", " ").split() if isinstance(given, str) else given)
@@ -226,7 +232,8 @@ class LabelOptions:
     """Where ground truth comes from. Each field is the `labels` flag of the same name."""
 
     source: str = "bow"
-    top: int = 500  # partners verified a photo; more find weaker pairs, and take longer in step
+    # Candidates to verify for each photo. More find weaker pairs, and take proportionally longer.
+    top: int = 500
     verify: bool = True
     project: PathName | None = None
     boxes: bool = False
@@ -242,7 +249,8 @@ class TrainOptions:
     """What `train` and `train-overlap` share. Each field is the flag of the same name."""
 
     labels: Sequence[PathName] = ()
-    queries: PathName | None = None  # for `train`: photos of another visit, which the labels name
+    # For `train`: the query photos that the labels name, taken on another visit to the place.
+    queries: PathName | None = None
     weights: Sequence[PathName] = ()
     seed: int = 0
     device: str = "auto"

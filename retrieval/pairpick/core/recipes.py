@@ -12,16 +12,19 @@ OPTIMISERS = ("adadelta", "adam")
 class Recipe:
     """The defaults are the paper's. Each field is the `train` flag of the same name."""
 
-    closed_form: bool = False  # fit only fc7, in one step, to which no other field applies
+    # Whether to fit only fc7, in closed form. No other field then applies.
+    closed_form: bool = False
     epochs: int = 10
     optimiser: str = "adadelta"
     fc7_rate: float = 1e-5
     trunk_rate: float = 1e-6
-    negatives: float = 1.5  # for each positive
-    margin: float | None = None  # None is twice the mean D of the training pairs at the start
-    batch: int = 16  # pairs drawn a step
-    max_positives: int | None = None  # a scene
-    validation: float = 0.15  # share of each scene's photos
+    negatives: float = 1.5  # negative pairs for each positive pair
+    # The contrastive loss's margin. None means twice the mean embedding distance of the training
+    # pairs before training.
+    margin: float | None = None
+    batch: int = 16  # pairs drawn in each step
+    max_positives: int | None = None  # the most positive pairs to take from each scene
+    validation: float = 0.15  # the share of each scene's photos held out for validation
     unit: bool = False  # take distances between unit vectors
 
     def __post_init__(self) -> None:

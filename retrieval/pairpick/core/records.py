@@ -1,4 +1,4 @@
-"""What an index keeps: a record for each photo, and the candidates among them."""
+"""What an index stores: a record for each photo, and the candidate pairs among the photos."""
 
 from dataclasses import dataclass, fields
 from enum import IntFlag
@@ -8,22 +8,33 @@ import numpy as np
 
 from pairpick_index import Array
 
-# How photos are described. Raise it with any change to decoding, thumbnails, sketches, local
-# features or pooling that keeps a new record from matching an old one.
+# The version of the way that photos are described. Raise it with any change to decoding,
+# thumbnails, sketches, local features or pooling that keeps a new record from matching an old one.
 DESCRIPTION_VERSION = 3
-# By description, since an index keeps its own. An area, so that a panorama gets as much detail as a
-# square. SIFT's time grows in step, and larger thumbnails find no better pairs.
+# Pixels in the thumbnail that SIFT runs on, by description version, since an index keeps the
+# version that it was built with. The size is an area so that a panorama gets as much detail as a
+# square photo. SIFT's time grows in proportion, and larger thumbnails find no better pairs.
 THUMBNAIL_AREAS = {1: 320 * 240, 2: 240 * 180, 3: 240 * 180}
-SKETCH_SIDE = 32  # cells; enough to tell a copy from the next frame, at 1 kB a photo
-FIXED_SIDE = 128  # cells of a mask; about as fine as the previews that it is found on
+# The side of a sketch, the tiny grey copy by which duplicates are found. This is enough to tell a
+# duplicate from a video's next frame, and takes 1 kB for each photo.
+SKETCH_SIDE = 32
+# The side, in cells, of a mask of fixed content (see `comparison/fixed.py`). It is about as fine as
+# the previews that the mask is found on.
+FIXED_SIDE = 128
+# A pair's *check* is about the number of geometrically consistent SIFT matches between its two
+# thumbnails (see `comparison/check.py`). The next four constants are on that scale.
 UNCHECKED = -1.0
-CONFIDENT = 7.0  # a check from which most pairs verify, and that unrelated photos hardly reach
-BY_CHANCE = 5.0  # a check that unrelated photos reach, so it says nothing
-FIRM = 12.0  # a check that chance hardly reaches even among thousands of like photos
-SCENE = 10  # photos; a smaller group says too little of its own order and its usual pair
-SAME_PLACE = 0.7  # the chance from which a photo is an answer; lower lets strangers in
-LIKELY = 0.5  # the chance from which a pair is called that
-GRID, TOKEN_WIDTH = 16, 384  # DINOv2's patches along a side, and the values of each
+CONFIDENT = 7.0  # From here on most pairs verify, and unrelated photos hardly get so far.
+BY_CHANCE = 5.0  # Unrelated photos reach this, so it proves nothing.
+FIRM = 12.0  # This is hardly reached by chance, even among thousands of similar photos.
+# The fewest photos that count as a scene. A smaller group says too little about its own capture
+# order, and about what its typical pair is like.
+SCENE = 10
+# The probability of showing the query's place from which a photo is an answer. A lower one accepts
+# more queries whose place is not in the index.
+SAME_PLACE = 0.7
+LIKELY = 0.5  # the probability from which a pair is called likely
+GRID, TOKEN_WIDTH = 16, 384  # DINOv2's patches along a side, and each token's dimensions
 
 
 FACTS = np.dtype(
@@ -31,7 +42,8 @@ FACTS = np.dtype(
         ("key", "S32"),  # start of the hex SHA-256 of the file and its mask
         ("size", "<i4", 2),  # width and height as stored
         ("orientation", "u1"),
-        ("thumbnail", "<i4", 2),  # width and height of the upright frame that keypoints are in
+        # The width and height of the upright thumbnail, in whose pixels the keypoints are given.
+        ("thumbnail", "<i4", 2),
         ("position", "<f8", 2),  # latitude and longitude in degrees, or NaN
         ("time", "<f8"),  # seconds on the camera's clock, or NaN
         ("blank", "?"),
@@ -39,7 +51,8 @@ FACTS = np.dtype(
 )
 
 
-# See embedding.patches. A patch is the photo's mean, and its scale times 2-bit codes.
+# A photo's DINOv2 tokens, quantised (see `embedding/patches.py`). A patch is restored as the
+# photo's `mean`, plus the patch's scale times the levels that its 2-bit codes stand for.
 PATCHES = np.dtype(
     [
         ("token", "<f2", TOKEN_WIDTH),
@@ -56,8 +69,9 @@ EVIDENCE = np.dtype(
         ("code", "<i8"),  # the two photos' numbers; see core.edges
         ("nominators", "u1"),  # Nominator bits
         ("check", "<f4"),  # about the number of consistent SIFT matches; or UNCHECKED
-        ("mirror_check", "<f4"),  # the same with the second photo's mirror image
-        ("token", "<f4"),  # these three are from comparison.patches, or NaN
+        ("mirror_check", "<f4"),  # the check with the second photo mirrored
+        # This and the next two are from `compare` in `comparison/patches.py`, or NaN.
+        ("token", "<f4"),
         ("aligned", "<f4"),
         ("resemblance", "<f4"),
     ]
@@ -65,23 +79,23 @@ EVIDENCE = np.dtype(
 
 
 class Pooling(NamedTuple):
-    """Fitted on a collection's patches; see embedding.patches."""
+    """The PCA and VLAD centres fitted on a collection's patches; see `embedding/patches.py`."""
 
-    axes: Array  # (TOKEN_WIDTH, width) that shorten a patch
+    axes: Array  # (TOKEN_WIDTH, width) the PCA that reduces a patch's dimensions
     offset: Array  # (width,)
     centres: Array  # (centres, width) of the VLAD
-    kept: Array  # (1,) how many of a patch's first values it pools
+    kept: Array  # (1,) how many of a reduced patch's leading dimensions the VLAD pools
 
 
 class Features(NamedTuple):
-    """Strongest first."""
+    """A photo's local features, strongest first."""
 
     keypoints: Array  # (n, 4) float32: x, y and size in thumbnail pixels, angle in radians
     descriptors: Array  # (n, dimensions)
 
 
 class Extracted(NamedTuple):
-    """What is kept of a photo's one decoding for a model."""
+    """What a reconstruction keeps of a photo, so that it is decoded only once."""
 
     features: Features
     picture: bytes  # an upright JPEG, for the points' colours and the report
@@ -98,7 +112,7 @@ class Record:
 
 
 class Nominator(IntFlag):
-    """What put a pair forward. The values are stored, so they never change."""
+    """The signals that proposed a pair as a candidate. The values are stored, so never change."""
 
     EMBEDDING = 1
     VOTES = 2  # in indexes of format version 1
@@ -111,15 +125,16 @@ class Nominator(IntFlag):
 
 @dataclass(frozen=True)
 class Candidates:
-    """One row a pair, each pair once."""
+    """The candidate pairs. Each array has one row for each pair, and no pair appears twice."""
 
     a: Array  # int32 photo numbers, a < b
     b: Array
     score: Array  # float32, higher is better
     check: Array  # float32, about the number of consistent matches; or UNCHECKED
     nominators: Array  # uint8 Nominator bits
-    chance: Array  # float32, of verifying in COLMAP; NaN without reranking
-    overlap: Array  # float32, the chance of showing one place; NaN unless patches were compared
+    chance: Array  # float32, the probability that COLMAP verifies it; NaN without reranking
+    # float32, the probability that the two show one place; NaN unless patches were compared
+    overlap: Array
 
     def __len__(self) -> int:
         return len(self.a)
@@ -129,11 +144,14 @@ class Candidates:
 
 
 class Common(NamedTuple):
-    """What many unlike photos have at one place of the frame; see comparison.common."""
+    """The features and patches that many different views have at the same position in the frame.
 
-    places: Array  # (features, 4) float32
+    See `comparison/overlays.py`.
+    """
+
+    places: Array  # (features, 4) float32: each feature's scaled position and orientation
     descriptors: Array  # (features, 128) float16 unit rows
-    patches: Array  # (GRID², width) float32: the photos' mean patch at each place; or empty
+    patches: Array  # (GRID², width) float32: the photos' mean patch at each position; or empty
 
     @classmethod
     def none(cls) -> "Common":
@@ -141,7 +159,7 @@ class Common(NamedTuple):
 
 
 class FixedContent(NamedTuple):
-    """What stays in one place of the frame, whatever the camera looks at."""
+    """Content that stays at one position in the frame, whatever the camera looks at."""
 
     masks: Array  # (cameras, FIXED_SIDE, FIXED_SIDE) bool, stretched over the upright photo
     mask_of: Array  # (photos,) int32: each photo's row of `masks`, or -1
@@ -161,19 +179,22 @@ class Findings:
     """What ranking has found out about a collection as a whole."""
 
     originals: Array  # (photos,) int32: the photo that each one duplicates, else itself
-    leaders: Array  # (photos,) int32: the photo that stands for all those of its burst
-    mirrored: Array  # (photos,) bool: upright, it is a mirror image of its scene's other photos
+    leaders: Array  # (photos,) int32: the photo that represents each one's burst in pairing
+    # (photos,) bool: whether the upright photo is mirrored, relative to the rest of its scene
+    mirrored: Array
     visits: Array  # (photos,) int32: see ranking.visits
-    projection: Array  # see photos.projection; empty without reranking
+    projection: Array  # the PCA of SIFT descriptors (photos.projection); empty without reranking
     fixed: FixedContent
     look_alikes: Array  # sorted codes of the candidates suspected of showing two places
     pooling: Pooling | None  # for a network that gives patches
-    fc7: Array  # (the embeddings' width, its own) float32: see embedding.fc7; or empty
-    place_links: (
-        Array  # sorted codes of the pairs that surely show one place; see comparison.places
-    )
-    impostors: Array  # (photos,) float32: how well other places match around each; or NaN
-    calibration: Array  # from a checkpoint: what is added to the chance's weights; or empty
+    fc7: Array  # (input width, output width) float32: see embedding.fc7; or empty
+    # sorted codes of the pairs that surely show one place; see comparison.places
+    place_links: Array
+    # (photos,) float32: how well photos of other places match each photo and its neighbours; or NaN
+    impostors: Array
+    # A checkpoint's offsets to PLACE_WEIGHTS in `comparison/chances.py`; or empty.
+    calibration: Array
     changed: int  # photos added or removed since fc7 was fitted
     pooled_vectors: Array  # (photos, width) float16 after fc7; empty without patches
-    evidence: Array  # EVIDENCE of every pair that was nominated, which a growing index goes on from
+    # An EVIDENCE row for every pair that was nominated. An incremental build starts from these.
+    evidence: Array

@@ -9,13 +9,15 @@ from typing import Any, TypeVar
 from pairpick.core.errors import PairpickError
 
 T = TypeVar("T")
-Flags = dict[str, Any]  # by the names of their options' fields, as JSON can hold them
+Flags = dict[str, Any]  # keyed by the options' field names, with values that JSON can hold
 ONE_RUN = ("overwrite", "recompute", "device", "scheduler")  # these are never remembered
-# These say what of the photos may be seen, so even --overwrite keeps them.
+# These flags say which photos, and which parts of them, may be used. So even --overwrite keeps
+# them.
 SELECTING = ("include", "exclude", "image_list", "masks")
 # A photo that was left out may be private, so only --reset ever takes a glob out of this flag.
 ADDS_UP = "exclude"
-_SWITCHES = {"rerank": True, "rig": False, "keep_fixed": False, "strict": False}  # when not given
+# The value of each on/off flag when it is not given.
+_SWITCHES = {"rerank": True, "rig": False, "keep_fixed": False, "strict": False}
 _PATHS = {
     "weights",
     "image_list",
@@ -34,7 +36,7 @@ _RIVALS = {"k": "max_pairs", "max_pairs": "k", "descriptors": "model", "model": 
 
 
 def chosen(options: Any) -> Flags:
-    """Those that are not the defaults."""
+    """Returns the fields of `options` that differ from their defaults."""
     usual, values = asdict(type(options)()), asdict(options)
     return {n: _plain(n, value) for n, value in values.items() if value not in (usual[n], [])}
 
@@ -44,11 +46,11 @@ def _plain(name: str, value: Any) -> Any:
         return [_plain(name, item) for item in value]
     if name in _PATHS or (name == "model" and os.path.isfile(value)):
         return os.path.abspath(value)
-    return value.item() if hasattr(value, "item") else value  # numpy's numbers
+    return value.item() if hasattr(value, "item") else value  # JSON can't hold numpy's scalars.
 
 
 def over(given: Flags, remembered: Flags, reset: Collection[str], known: Collection[str]) -> Flags:
-    """With what is `remembered` for each flag that is neither `given` nor `reset`."""
+    """Merges the `given` flags over the `remembered` ones, leaving out those to `reset`."""
     if unknown := set(reset) - set(known):
         raise PairpickError(f"There is no setting {min(unknown)!r} to reset; give a flag's name.")
     dropped = {*reset, *(_RIVALS.get(name) for name in (*given, *reset))}
@@ -62,7 +64,10 @@ def over(given: Flags, remembered: Flags, reset: Collection[str], known: Collect
 
 
 def lasting(remembered: Flags, same_photos: bool, overwrite: bool) -> Flags:
-    """Those of the flags that still hold, for a run on the same photos or on others."""
+    """Returns the remembered flags that still apply to this run.
+
+    A run on other photos keeps only `exclude`. One that overwrites keeps SELECTING and `deny`.
+    """
     kept = [ADDS_UP] if not same_photos else (*SELECTING, "deny") if overwrite else remembered
     return {name: value for name, value in remembered.items() if name in kept}
 
@@ -77,7 +82,7 @@ def options_of(kind: type[T], flags: Flags) -> T:
 
 
 def spelled(flags: Flags) -> list[str | Path]:
-    """As on a command line."""
+    """Returns the flags as the words of a command line."""
     words: list[str | Path] = []
     for name, value in flags.items():
         flag = "-k" if name == "k" else f"--{'no-' * (value is False)}{name.replace('_', '-')}"

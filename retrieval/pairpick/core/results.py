@@ -44,24 +44,27 @@ class Pair(NamedTuple):
     image_b: str
     score: float  # higher is better
     reason: str
-    chance: float | None = None  # that the list's matcher verifies it; None without reranking
+    # The probability that the matcher the list is meant for verifies the pair; None without
+    # reranking.
+    chance: float | None = None
 
 
 class _MatchFields(NamedTuple):
     query: str
     image: str
     score: float  # higher is better
-    chance: float | None = None  # that the two show one place; None without reranking
-    verified: bool = False  # their geometry agrees
+    chance: float | None = None  # the probability of one place; None without reranking
+    verified: bool = False  # whether their matches are geometrically consistent
     mirrored: bool = False  # one is a mirror image, so no model can hold both
-    # If verified: the overlap in `image`, in its file's pixels.
+    # For a verified match, the box of the overlap in `image`, in pixels of its file.
     box: tuple[float, ...] | None = None
 
 
 class Match(_MatchFields):
     """A photo of the index that a query photo seems to overlap. It unpacks into seven fields."""
 
-    latitude: float | None = None  # these two are from the geotag of `image`, in degrees
+    # This and `longitude` are from the geotag of `image`, in degrees.
+    latitude: float | None = None
     longitude: float | None = None
 
     def __new__(
@@ -76,7 +79,7 @@ class Match(_MatchFields):
         return match
 
     def at(self, latitude: float, longitude: float) -> "Match":
-        """With that geotag, unless it is NaN."""
+        """Returns a copy with this geotag, or the match itself if the latitude is NaN."""
         if math.isnan(latitude):
             return self
         return self._replace(latitude=round(latitude, 7), longitude=round(longitude, 7))
@@ -129,18 +132,18 @@ class IndexInfo:
     skipped: list[Skipped]
     blank: list[str]
     duplicates: dict[str, str]  # each duplicate's original
-    same_spot: dict[str, str] = field(default_factory=dict)  # each such frame's leader
-    with_fixed_content: int = 0  # photos of which a part is masked
-    with_patches: int = field(default=0, kw_only=True)  # all or none
-    # Those that it remembers, as on a command line.
+    # For each frame of a burst, the frame that represents the burst in pairing.
+    same_spot: dict[str, str] = field(default_factory=dict)
+    with_fixed_content: int = 0  # photos in which content fixed in the frame is masked
+    with_patches: int = field(default=0, kw_only=True)  # photos with patch tokens: all or none
+    # The flags that the index remembers, as the words of a command line.
     flags: list[str] = field(default_factory=list, kw_only=True)
     # Only `build_index` fills these in.
     changes: Changes = field(default=Changes(), compare=False, kw_only=True)
     described: int = field(default=0, compare=False)  # photos that were new or had changed
-    completed: int = field(
-        default=0, compare=False, kw_only=True
-    )  # of a quick index, described again
-    verdict: "Verdict | None" = field(default=None, compare=False)  # on the default list
+    # Photos that were described again, because another network replaced the quick one.
+    completed: int = field(default=0, compare=False, kw_only=True)
+    verdict: "Verdict | None" = field(default=None, compare=False)  # for the default pair list
 
 
 @dataclass(frozen=True)
@@ -156,14 +159,19 @@ class Verdict:
     index: str = field(default="", compare=False)  # the folder of the index
     look_alikes: list[tuple[str, str]] = field(default_factory=list)  # left out, strongest first
     changes: Changes = field(default=Changes(), compare=False, kw_only=True)
-    members: list[list[str]] = field(default_factory=list, repr=False)  # of each of `groups`
+    members: list[list[str]] = field(default_factory=list, repr=False)  # the photos of each group
     unlisted: list[str] = field(default_factory=list)  # photos that are in no pair
-    # Places in `groups`, from 0, of those that show one place, though the matcher can't join them.
+    # Each list holds the positions in `groups`, from 0, of groups that show the same place, though
+    # the matcher can't join them.
     same_place: list[list[int]] = field(default_factory=list)
 
 
 class Overlap(NamedTuple):
-    """In pixels of the files as stored, which is COLMAP's frame. All None without an overlap."""
+    """The part that two photos share. Every field is None if they don't overlap.
+
+    The boxes are in pixels of the files as stored, before EXIF orientation, which is COLMAP's
+    frame.
+    """
 
     box_a: list[float] | None = None
     box_b: list[float] | None = None
@@ -179,15 +187,15 @@ class Answers:
     asked: list[str]  # every query photo that could be read
     skipped: list[Skipped]
     device: str
-    # The rest are by the queries' names.
-    reasons: dict[str, str] = field(default_factory=dict)  # why one is unmatched
+    # The remaining fields are keyed by the query's name.
+    reasons: dict[str, str] = field(default_factory=dict)  # why the query is unmatched
     positions: dict[str, Position] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)  # of a frame, into its video
-    best: dict[str, Match] = field(default_factory=dict)  # of an unmatched one, if it has any
+    seconds: dict[str, float] = field(default_factory=dict)  # a video frame's time in its video
+    best: dict[str, Match] = field(default_factory=dict)  # an unmatched query's best candidate
 
     @property
     def unmatched(self) -> list[str]:
-        """For a pair list, even these have their best photos among `matches`."""
+        """The queries without an answer. For a pair list, `matches` still has their best photos."""
         matched = {match.query for match in self.matches} - self.reasons.keys()
         return [name for name in self.asked if name not in matched]
 
@@ -197,13 +205,13 @@ class LookAlikes:
     """The verified pairs that contradict better evidence, and so would fold a model."""
 
     pairs: list[tuple[str, str]] = field(default_factory=list)  # strongest first
-    # Where nothing tells the like parts apart, the pairs that may still fold the model.
+    # The pairs that may still fold the model, because nothing tells the similar parts apart.
     undecided: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Standing:
-    """How the verified pairs of a COLMAP database hold its photos together."""
+    """How well the verified pairs of a COLMAP database connect its photos."""
 
     tried: int
     verified: int
@@ -213,14 +221,15 @@ class Standing:
     next_command: str = ""
     index: str = ""  # the folder of the index
     changes: Changes = field(default=Changes(), compare=False, kw_only=True)
-    proposed: dict[str, int] = field(default_factory=dict)  # by `repair`: pairs for each reason
-    members: list[list[str]] = field(default_factory=list, repr=False)  # of each of `groups`
+    # The number of pairs that `repair` proposed, for each reason.
+    proposed: dict[str, int] = field(default_factory=dict)
+    members: list[list[str]] = field(default_factory=list, repr=False)  # the photos of each group
     look_alikes: LookAlikes = field(default_factory=LookAlikes)
 
 
 @dataclass(frozen=True)
 class Groups:
-    """The scenes that a heap of photos falls into."""
+    """The scenes that an unsorted collection of photos falls into."""
 
     members: list[list[str]]  # largest first, as the files are numbered
     unplaced: list[str]
@@ -235,7 +244,7 @@ class Frames:
     names: list[str]  # each is the frame's number in the video, from 0
     read: int  # frames in all
     with_gps: int
-    cut: str  # if the video ends early, a sentence that says so
+    cut: str  # a message if the video ends early, and otherwise empty
 
 
 @dataclass(frozen=True)
@@ -246,11 +255,11 @@ class SparseModel:
     cameras: int
     points: int
     reprojection_error: float  # pixels, the mean
-    # Only `reconstruct` fills these in. A lesser piece of a scene has no verdict.
+    # Only `reconstruct` fills these in. Only the largest model of a scene has a verdict.
     verdict: str = ""
     reasons: list["Reason"] = field(default_factory=list)
     frame: "Frame | None" = None
-    rig: str = ""  # a sentence, if its cameras were mapped as one
+    rig: str = ""  # a sentence for the user, if the cameras were mapped as a rig
     lenses: list[str] = field(default_factory=list)  # what cameras were chosen and why
 
 
@@ -305,21 +314,21 @@ class Near:
 
 @dataclass(frozen=True)
 class Pose:
-    """A photo's camera in a model. Without a centre, the photo could not be placed."""
+    """A photo's camera in a model. If `centre` is None, the photo could not be registered."""
 
     name: str
     centre: list[float] | None = None
     rotation: list[list[float]] | None = None  # camera from world, for the file as stored
     focal: float | None = None  # pixels
-    latitude: float | None = None  # these three where the model is in metres
+    latitude: float | None = None  # This and the next two are set if the model is georeferenced.
     longitude: float | None = None
     altitude: float | None = None
-    inliers: int = 0  # its keypoints that fit points of the model
+    inliers: int = 0  # its 2D-3D matches that fit the pose
     principal_point: list[float] | None = None  # pixels; far from the middle in a crop
-    reason: str = ""  # why it could not be placed
+    reason: str = ""  # why it could not be registered
     model: int = 0  # the number in `sparse` of the model that it is in
     near: Near | None = None  # for a photo that is matched, and has no `centre`
-    seconds: float | None = None  # of a frame, into its video
+    seconds: float | None = None  # a video frame's time in its video
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -327,16 +336,17 @@ class Reconstruction:
     """What the mapper made of the photos."""
 
     photos: int
-    # As numbered in `sparse`: by size at first, and each keeps its number.
+    # The models are in the order of their folders in `sparse`. They are numbered by size at first,
+    # and each keeps its number in later runs.
     models: list[SparseModel]
-    left_out: list[Skipped]  # of the largest model of their scene
+    left_out: list[Skipped]  # the photos that are not in the largest model of their scene
     sparse: str  # the folder of the models
     images: str  # the folder that their names are relative to
     videos: list[Frames] = field(default_factory=list)
     report: str = ""
     splat: str = ""
     look_alikes: LookAlikes = field(default_factory=LookAlikes)
-    with_fixed_content: int = 0  # photos of which a part is masked
+    with_fixed_content: int = 0  # photos in which content fixed in the frame is masked
     poses: list[Pose] = field(default_factory=list, repr=False)  # of the first model
     verdict: str = ""  # "good", "doubtful" or "bad"
     reasons: list[Reason] = field(default_factory=list)  # worst first
@@ -346,11 +356,12 @@ class Reconstruction:
     changes: Changes = field(default=Changes(), compare=False, kw_only=True)
     ply: str = ""
     geojson: str = ""
-    denied: dict[str, int] = field(default_factory=dict)  # each `deny` file read, and its pairs
+    # The number of pairs in each `deny` file that was read.
+    denied: dict[str, int] = field(default_factory=dict)
 
 
 class NoModel(PairpickError):
-    """The mapper placed no photos. `result` says why."""
+    """The mapper registered no photos. `result` says why."""
 
     result: Reconstruction
 
@@ -368,9 +379,9 @@ class Labelled:
 class Trained:
     """What a training run did."""
 
-    margin: float | None  # this and the next are of the paper's recipe
+    margin: float | None  # Only the paper's recipe gives this and `history`.
     history: list[dict[str, float | None]]  # each `epoch`, with `loss` and `validation_roc_auc`
-    # Of the default recipe: each figure on held-out labels, before the fit and after it.
+    # The default recipe gives each metric on held-out labels, before the fit and after it.
     held_out: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
@@ -380,6 +391,6 @@ class Demo:
 
     info: IndexInfo
     verdict: Verdict
-    overlapping: int  # of the pairs chosen
+    overlapping: int  # the chosen pairs that truly overlap
     overlapping_in_scene: int
     reconstruction: Reconstruction | None

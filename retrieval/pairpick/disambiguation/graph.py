@@ -1,4 +1,4 @@
-"""What the judge is given, and what it finds."""
+"""The input and the output of `judge`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,22 +14,23 @@ from pairpick_index import Array
 
 @dataclass(frozen=True)
 class ViewGraph:
-    """Each array has a row a pair."""
+    """The pairs among `photos` photos. Each array has one row for each pair."""
 
     photos: int
     a: Array
     b: Array
     strength: Array  # about the number of matches
-    shots: Array  # from one photo to the other in capture order; infinite where there is none
-    metres: Array  # between their GPS positions, or NaN
-    views: Callable[[int], tuple[View, View]]  # a row's matches
-    pose: Callable[[int], RelativePose | None] = lambda _: None  # where it is known already
+    shots: Array  # how many shots apart in capture order; infinite if they share no order
+    metres: Array  # the distance between their GPS positions, or NaN
+    views: Callable[[int], tuple[View, View]]  # gives a row's matches, in each of its photos
+    # Gives a row's relative pose, if that is known already.
+    pose: Callable[[int], RelativePose | None] = lambda _: None
 
     def __len__(self) -> int:
         return len(self.a)
 
     def take(self, rows: Array) -> "ViewGraph":
-        """Of those pairs, with their photos numbered afresh."""
+        """Returns the subgraph of these pairs, with their photos numbered afresh."""
         photos, ends = np.unique(np.stack([self.a[rows], self.b[rows]]), return_inverse=True)
         (a, b), numbers = ends.reshape(2, -1), rows.tolist()
         return ViewGraph(
@@ -44,7 +45,7 @@ class ViewGraph:
         )
 
     def detached(self) -> "ViewGraph":
-        """With its matches and poses in memory, so that it can be sent to a worker."""
+        """Returns a copy with its matches and poses in memory, which can be sent to a worker."""
         rows = range(len(self))
         views, poses = list(map(self.views, rows)), list(map(self.pose, rows))
         return replace(self, views=views.__getitem__, pose=poses.__getitem__)
@@ -54,18 +55,22 @@ class Finding(IntEnum):
     """A pair's state, with the reason."""
 
     SOUND = 0
-    UNDECIDED = 1  # it joins parts that disagree around it, and no surer pair says whether rightly
-    TURNED = 2  # contradicted: by surer pairs, one camera is turned far otherwise
-    DISPLACED = 3  # contradicted: by surer pairs, what it matches lies in two places
-    FOLDING = 4  # contradicted: a model explains more without it
+    # The pair joins two parts that disagree around its matches, and no more trusted pair says
+    # whether it is right.
+    UNDECIDED = 1
+    TURNED = 2  # Contradicted: more trusted pairs give a very different relative rotation.
+    DISPLACED = 3  # Contradicted: more trusted pairs put its matched points in two places.
+    FOLDING = 4  # Contradicted: a model explains more without it.
 
 
 class Judgement(NamedTuple):
     findings: Array  # (pairs,) of Finding
     trust: Array
-    missing: Array  # the share of what the two photos should have in common, and haven't
+    missing: Array  # (pairs,) the share of the expected matches that is absent; see missing.py
     skeleton: Array  # rows of the most trusted spanning forest
-    rivals: Array  # (pairs,) the row of the skeleton that a contradicted pair casts doubt on, or -1
+    # (pairs,) for a contradicted pair that may be right after all, the row of the skeleton pair
+    # that it casts doubt on; otherwise -1.
+    rivals: Array
 
     @property
     def contradicted(self) -> Array:

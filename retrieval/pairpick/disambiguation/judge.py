@@ -1,4 +1,8 @@
-"""The judge: trust each pair by its evidence, and hold the others against the most trusted."""
+"""Judges the pairs of a view graph against its most trusted spanning tree, the *skeleton*.
+
+Each pair's *trust* comes from its own evidence. Every pair outside the skeleton closes a loop in
+it, and is tested against that loop.
+"""
 
 import math
 from dataclasses import replace
@@ -21,32 +25,48 @@ from pairpick.geometry.verifying import View, rough_pose
 from pairpick.runtime.workers import Workers
 from pairpick_index import Array
 
-MISSING_COST = 4.0  # in log strength, for missing everything; far more lets a sliver outrank a view
-AROUND_COST = 1.5  # the same for the pairs beside it, since one view of a copy may show little else
-# What being 1, 2 or 3 shots apart multiplies a pair's trust by. More lets order outvote a stronger
-# look-alike; too much lets a jump in the order pass for a step.
+# Trust is the log of a pair's strength, less this times its missing share. A far higher cost lets a
+# sliver of overlap outrank a full view.
+MISSING_COST = 4.0
+# The same cost for the missing share of the neighbouring pairs, since one view of a repeated
+# structure may show little else.
+AROUND_COST = 1.5
+# Being 1, 2 or 3 shots apart adds the log of these factors to a pair's trust. Higher ones let
+# capture order outvote a stronger look-alike; too high, and a jump in the order passes for a true
+# step.
 IN_ORDER = (8.0, 2.5, 1.4)
-FOLLOWING = 0.3  # of the skeleton's pairs, beyond chance, are next shots where the order is true
-FAR_BY_GPS = 3.0  # times the usual distance of a trusted pair; beyond, trust falls off
+# The capture order is believed if, beyond what chance gives, this share of the spanning tree's
+# pairs are consecutive shots.
+FOLLOWING = 0.3
+# Trust falls off once two photos are further apart by GPS than this many times the median of the
+# trusted pairs, plus GPS_ERROR.
+FAR_BY_GPS = 3.0
 GPS_ERROR = 10.0  # metres
-RIVAL = math.log(1.5)  # in trust; a contradicted pair this near a step of the skeleton may be right
-DISAGREEING = 0.25  # the share missing, which a true pair reaches only from well apart
-NEAR_VIEW = math.radians(15)  # between the rays of a match
-FEWEST_BEYOND = 3  # photos on each side of a step, for a doubt of it to matter
-MOST_SENT = 20_000  # pairs of a scene that goes to a worker whole; more would outgrow its memory
-POSES_AT_ONCE = 16  # in one task
+# A contradicted pair may be the right one if its trust is within this of the weakest skeleton pair
+# on its loop.
+RIVAL = math.log(1.5)
+# A missing share above this is suspect. A true pair reaches it only across a wide baseline.
+DISAGREEING = 0.25
+# A skeleton pair counts as two near views if its rotation and parallax (`Skeleton.size`) add up to
+# less than twice this angle.
+NEAR_VIEW = math.radians(15)
+# A doubt about a skeleton pair matters only if it has this many photos on each side.
+FEWEST_BEYOND = 3
+# The most pairs in a scene that is sent whole to a worker. More would outgrow its memory.
+MOST_SENT = 20_000
+POSES_AT_ONCE = 16  # relative poses in one task
 
 
 def judge(
     graph: ViewGraph, workers: Workers, progress: Progress = silent, folding: Array | None = None
 ) -> Judgement:
-    """Each scene by itself. (pairs,) `folding` marks those that a model has shown to be wrong."""
+    """Judges each scene by itself. (pairs,) `folding` marks pairs that a model has shown wrong."""
     group = components(Edges(graph.a, graph.b), graph.photos)
     sizes, folding = np.bincount(group), np.zeros(len(graph), bool) if folding is None else folding
     scene = np.where(sizes[group] >= SCENE, group, sizes.argmax())[graph.a]
     if len(numbers := np.unique(scene)) < 2:
         return _judge_scene(graph, folding, workers, progress)
-    # The largest first, so that no worker is left with a long task at the end.
+    # The largest scenes go first, so that no worker is left with a long task at the end.
     scenes = sorted((np.flatnonzero(scene == n) for n in numbers), key=len, reverse=True)
     kept = sum(len(rows) > MOST_SENT or not workers.apart for rows in scenes)
     tasks = ((graph.take(rows).detached(), folding[rows]) for rows in scenes[kept:])
@@ -69,7 +89,7 @@ def _judge_in_worker(task: tuple[ViewGraph, Array]) -> Judgement:
 
 
 def _with_poses(graph: ViewGraph, rows: Array, workers: Workers) -> ViewGraph:
-    """The workers find the poses of those rows, where they are not known already."""
+    """Returns the graph with poses for `rows`. The workers fit those that are not known yet."""
     lacking = [row for row in rows.tolist() if graph.pose(row) is None]
     blocks = (
         lacking[start : start + POSES_AT_ONCE] for start in range(0, len(lacking), POSES_AT_ONCE)
@@ -103,7 +123,7 @@ def _judge_scene(
         graph, skeleton, {row: way for row in near if (way := skeleton.way(*ends[row]))}
     )
     rivals = np.full(len(graph), -1)
-    # Photo by photo, so that the steps of one way are still cached for the next.
+    # Pairs are taken in photo order, so that the steps of one path are still cached for the next.
     for done, row in enumerate(sorted(others, key=ends.__getitem__), 1):
         if not nearby[row] and (way := skeleton.way(*ends[row])):
             findings[row] = against_way(graph, skeleton, row, way, errors, missing[row])
@@ -127,7 +147,11 @@ def _judge_scene(
 
 
 def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array, Array]:
-    """A logarithm for each pair; which pairs a believable order vouches for; and which GPS does."""
+    """Returns each pair's trust, on a log scale, and two (pairs,) masks.
+
+    The first marks consecutive shots, if the capture order is believable. The second marks the
+    pairs that GPS shows to be near each other.
+    """
     trust = np.log(graph.strength) - MISSING_COST * missing
     trust -= AROUND_COST * _missing_around(graph, missing, np.argsort(-trust, kind="stable"))
     best, following = _forest(graph, np.argsort(-trust, kind="stable")), graph.shots <= 1
@@ -135,7 +159,8 @@ def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array, Array]:
     if believable:
         gaps = np.clip(graph.shots, 1, len(IN_ORDER) + 1).astype(int)
         trust += np.log([*IN_ORDER, 1.0])[gaps - 1]
-    # Fixes that are stuck, or that wander further than the photos are apart, change nothing here.
+    # GPS fixes that are stuck, or that wander further than the photos are apart, change nothing
+    # here.
     nearby = np.zeros(len(graph), bool)
     if np.isfinite(graph.metres[best]).any():
         usual = np.nanmedian(graph.metres[best])
@@ -145,7 +170,10 @@ def _trust(graph: ViewGraph, missing: Array) -> tuple[Array, Array, Array]:
 
 
 def _missing_around(graph: ViewGraph, missing: Array, order: Array) -> Array:
-    """(pairs,) the mean over the pairs with one of a photo's two best partners in its place."""
+    """Returns (pairs,) the missing share averaged, by strength, over each pair and its neighbours.
+
+    A neighbour is the pair with one photo replaced by either of that photo's two best partners.
+    """
     edges, shape = Edges(graph.a, graph.b), (graph.photos, graph.photos)
     best = np.concatenate(ranks(ranked := edges.take(order), graph.photos)) < 2
     ends = np.r_[ranked.a, ranked.b][best], np.r_[ranked.b, ranked.a][best]
@@ -157,7 +185,7 @@ def _missing_around(graph: ViewGraph, missing: Array, order: Array) -> Array:
 
 
 def _forest(graph: ViewGraph, order: Array) -> Array:
-    """Rows of the best spanning forest, from the rows `order`, best first."""
+    """Returns the rows of the maximum spanning forest of the rows `order`, which are best first."""
     weights, shape = np.arange(1.0, len(order) + 1), (graph.photos, graph.photos)
     links = sparse.csr_array((weights, (graph.a[order], graph.b[order])), shape=shape)
     return order[csgraph.minimum_spanning_tree(links).data.astype(int) - 1]
@@ -170,7 +198,7 @@ def _two_apart(skeleton: Skeleton, a: int, b: int) -> bool:
 
 
 def _splitting(skeleton: Skeleton) -> Array:
-    """(photos,) bool: the step to it has a part of the scene on either side."""
+    """(photos,) bool: the step to the photo has at least FEWEST_BEYOND photos on each side."""
     below, order = np.ones(len(skeleton.parent), int), np.argsort(skeleton.level).tolist()
     for photo in reversed(order):
         if skeleton.parent[photo] >= 0:

@@ -1,4 +1,8 @@
-"""Pairs that close a lap speak for and against each other, where drift leaves one in doubt."""
+"""Lets loop closures support or outvote each other, where drift leaves a single one in doubt.
+
+A *lap* is a path in the skeleton along which the viewing direction turns far round, as in a walk
+around an object.
+"""
 
 import math
 
@@ -10,22 +14,26 @@ from pairpick.disambiguation.loops import AGREEING, LAP, TURN_FLOOR
 from pairpick.disambiguation.skeleton import Skeleton, turn_angle
 from pairpick_index import Array
 
-PART_LAP, WHOLE_LAP = 0.75 * LAP, 2 * LAP  # radians that the line of sight has turned on the way
-MOST_LAPS = 200  # pairs that vouch for others; more say the same
-# A pair that misses this share is outvoted by so many contradicted pairs beside it for each sound
-# one. Lower values also take the weak, true pairs at the edge of a loop closure.
+# How far the viewing direction must turn along a path, in radians, for a part of a lap and for a
+# whole one.
+PART_LAP, WHOLE_LAP = 0.75 * LAP, 2 * LAP
+MOST_LAPS = 200  # The most sound loop closures to compare with. More add nothing.
+# A pair whose missing share is above MUCH_MISSING is outvoted if there are OUTVOTING contradicted
+# pairs beside it for each sound one. Lower values also take the weak, true pairs at the edge of a
+# loop closure.
 MUCH_MISSING, OUTVOTING = 0.4, 2
 
 
 def along_true_laps(graph: ViewGraph, skeleton: Skeleton, findings: Array, missing: Array) -> Array:
-    """Rows of the turned pairs that are off just as a sound one is, which agrees all over.
+    """Returns the rows of TURNED pairs whose rotation error is just the skeleton's drift.
 
-    Under a wrong focal length, once round an object adds up to half a turn.
+    That is so if a sound loop closure with few missing matches has the same error. Such drift can
+    be large: under a wrong focal length, once round an object adds up to half a turn.
     """
     laps = _windings(graph, skeleton) > PART_LAP
 
     def offsets(chosen: Array) -> tuple[Array, Array]:
-        """Each pair's error in the world's frame."""
+        """Returns the chosen closures' rows, and their rotation errors in the world frame."""
         rows, turns = [], []
         for row in np.flatnonzero(laps & chosen).tolist():
             if pose := skeleton.pose(row):
@@ -46,9 +54,10 @@ def along_true_laps(graph: ViewGraph, skeleton: Skeleton, findings: Array, missi
 def beside_true_laps(
     graph: ViewGraph, skeleton: Skeleton, findings: Array, missing: Array
 ) -> Array:
-    """Rows of the displaced pairs that close a whole lap one photo along from a sure closure.
+    """Returns the rows of DISPLACED pairs that close a whole lap next to a sure loop closure.
 
-    Once round, the scale may have drifted too far for the way to say where a pair belongs.
+    After a whole lap, the scale may have drifted too far for the skeleton to say where a pair
+    belongs.
     """
     laps = _windings(graph, skeleton) > WHOLE_LAP
     if not len(rows := np.flatnonzero(laps & (findings == Finding.DISPLACED))):
@@ -60,7 +69,10 @@ def beside_true_laps(
 def among_false_laps(
     graph: ViewGraph, skeleton: Skeleton, findings: Array, missing: Array
 ) -> Array:
-    """Rows of the disagreeing pairs that passed only within the drift, amid others that failed."""
+    """Returns the rows of sound loop closures that miss many matches, amid contradicted ones.
+
+    Such pairs passed only because of the allowance for drift.
+    """
     laps, sound = _windings(graph, skeleton) > PART_LAP, findings == Finding.SOUND
     rows = np.setdiff1d(np.flatnonzero(laps & sound & (missing > MUCH_MISSING)), skeleton.row)
     if not len(rows):

@@ -14,14 +14,20 @@ from pairpick.geometry.cameras import Camera
 from pairpick.geometry.verifying import View
 from pairpick_index import Array
 
-PER_CELL = 3.0  # matches of a strong pair; with fewer, cells are empty by chance
-SIDES = 4, 12  # of the grid, at least and at most
-PROBES = 48  # matches that say which part two photos share
+# The grid is sized so that a strong pair has this many matches in each cell. With fewer, cells are
+# empty by chance.
+PER_CELL = 3.0
+SIDES = 4, 12  # the fewest and the most cells along a side of the grid
+PROBES = 48  # the matches from which the two photos' overlap is estimated
 BLOCK = 32  # pairs at once; they take 10 MB
 
 
 def missing_shares(graph: ViewGraph) -> Array:
-    """(pairs,) from 0 to 1."""
+    """Returns each pair's *missing share*, from 0 to 1.
+
+    That is the share of the grid cells in the overlap that have no match in this pair, though they
+    have matches in other pairs.
+    """
     sample = range(0, len(graph), 1 + len(graph) // 50)
     usual = np.percentile([len(graph.views(row)[0].points) for row in sample], 80)
     side = int(np.clip(math.sqrt(usual / PER_CELL), *SIDES))
@@ -40,7 +46,11 @@ def missing_shares(graph: ViewGraph) -> Array:
 
 
 def _missing(counts: Array, matchable: Array, shared: Array) -> Array:
-    """A cell counts by how sure a match would be there, at the rate of the cells that have some."""
+    """Computes the missing shares of a block of pairs.
+
+    Each cell is weighted by how likely it is to have a match, at the rate of the cells that have
+    some.
+    """
     found = counts > 0
     rate = counts.sum(2, keepdims=True) / np.maximum((matchable * found).sum(2, keepdims=True), 1)
     due = (1 - np.exp(-rate * matchable)) ** 2 * (shared | found)
@@ -54,7 +64,7 @@ def cell_counts(view: View, side: int) -> Array:
 
 @lru_cache(1024)
 def _cell_rays(camera: Camera, side: int) -> tuple[Array, Array]:
-    """Through the middle of each cell; and the cosine within which a ray is well inside it."""
+    """Returns each cell's central ray, and the cosine above which a ray is well inside the cell."""
     steps = (np.arange(side) + 0.5) / side
     rays = camera.rays(np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2) * camera.size)
     nearest = np.sort(rays @ rays.T, axis=1)[:, -2]
@@ -70,7 +80,10 @@ def cells_hit(camera: Camera, rays: Array, side: int) -> Array:
 
 
 def _shared_cells(pairs: list[tuple[View, View]], side: int) -> Array:
-    """(pairs, 2, cells): each photo's that fall into the other, by a linear map of the rays."""
+    """Returns (pairs, 2, cells) bool for each photo's cells that the other photo sees too.
+
+    The cells are transferred by a linear map that is fitted to the matches' rays.
+    """
     rays, grids = np.zeros((len(pairs), 2, PROBES, 3)), []
     for row, views in enumerate(pairs):
         step = 1 + len(views[0].points) // PROBES

@@ -1,6 +1,7 @@
-"""The most trusted spanning forest, with a rough camera and a few depths for each photo.
+"""The most trusted spanning forest, with a rough camera pose and a few depths for each photo.
 
-It is no model: each photo is placed by one pair alone, so errors add up along the way.
+It is not a reconstruction: each photo is placed from its parent by one pair alone, its *step*, so
+errors add up along a path.
 """
 
 import math
@@ -17,10 +18,12 @@ from pairpick.geometry.poses import RelativePose, angles_between, best_rotation
 from pairpick.geometry.verifying import rough_pose
 from pairpick_index import Array
 
-SAMPLES = 64  # matches of a pair that give depths; a look-up's time grows in step
+SAMPLES = 64  # The matches of a pair that give depths. A depth look-up's time grows in proportion.
 LEAST_PARALLAX = math.radians(1.5)  # with less, a pair's own depths are noise
-CHANGE = 1.6  # of a photo's usual depth, from one of its pairs to another
-LONGEST_WAY = 3000  # pairs; drift along a longer one would excuse anything
+# The largest factor by which a photo's median depth may differ between two of its pairs.
+CHANGE = 1.6
+# The longest path that is tested, in pairs. The drift along a longer one would excuse anything.
+LONGEST_WAY = 3000
 
 
 def turn_angle(rotation: Array) -> float:
@@ -40,10 +43,13 @@ class Skeleton:
         )
         self._lead = lru_cache(1024)(self._leading)
         self.rotations = np.tile(np.eye(3), (count, 1, 1))  # camera from world
-        self.centres, self.windings = np.zeros((2, count, 3))  # the latter: turns of sight, summed
+        # `windings` sums the changes of viewing direction from the root, as rotation vectors.
+        self.centres, self.windings = np.zeros((2, count, 3))
         self.parent, self.level, self.row = [-1] * count, [0] * count, np.full(count, -1)
-        self.size = np.zeros(count)  # radians that the step to each photo turns and moves
-        self.blind = np.zeros(count, bool)  # that step has no pose
+        # The size of the step to each photo, in radians: the change of viewing direction plus the
+        # median parallax.
+        self.size = np.zeros(count)
+        self.blind = np.zeros(count, bool)  # whether that step has no relative pose
         # For each photo, (k, 3) rays in the world's frame and (k,) distances along them.
         self._depths = [(np.array([[0.0, 0.0, 1.0]]), np.ones(1))] * count
         links = sparse.csr_array((rows + 1, (graph.a[rows], graph.b[rows])), shape=(count, count))
@@ -62,17 +68,20 @@ class Skeleton:
                         waiting.append(other)
 
     def rays(self, row: int, most: int, matches: Array | slice = slice(None)) -> list[Array]:
-        """Of some of a pair's `matches`, each in its camera's frame."""
+        """Returns rays for up to `most` of a pair's `matches`, in each camera's frame."""
         views = [view.take(matches) for view in self._graph.views(row)]
         return [view.camera.rays(view.points[:: 1 + len(view.points) // most]) for view in views]
 
     def _leading(self, row: int, start: int) -> dict[complex, complex]:
-        """Where a pair's matches lead from the photo `start`. A keypoint goes by its place."""
+        """Maps a pair's keypoints in the photo `start` to their matches in the other photo.
+
+        A keypoint is identified by its position, as x + iy.
+        """
         ends = [(view.points @ np.array([1, 1j])).tolist() for view in self._graph.views(row)]
         return dict(zip(*ends[:: 1 if self._graph.a[row] == start else -1], strict=True))
 
     def confirmed(self, row: int, way: SkeletonPath) -> Array:
-        """The pair's matches that the steps of the way lead to as well. That needs no poses."""
+        """Returns the pair's matches that a track along `way` also gives. This needs no poses."""
         starts, ends = (
             (view.points @ np.array([1, 1j])).tolist() for view in self._graph.views(row)
         )
@@ -88,10 +97,14 @@ class Skeleton:
         return np.array([n for n, keypoint in carried if keypoint == ends[n]], int)
 
     def depths(self, photo: int, rays: Array) -> tuple[Array, Array]:
-        """Along rays of the world's frame, as at the nearest known; and the cosine to those."""
+        """Estimates the depth along each world-frame ray from the photo's nearest known depths.
+
+        Also returns each ray's cosine with the nearest ray of known depth.
+        """
         known, depths = self._depths[photo]
         nearness = rays @ known.T
-        near = np.argsort(-nearness, axis=1)[:, :3]  # so that one wrong match is outvoted
+        # The median of the three nearest is taken, so that one wrong match is outvoted.
+        near = np.argsort(-nearness, axis=1)[:, :3]
         return np.sort(depths[near], axis=1)[:, near.shape[1] // 2], nearness.max(1)
 
     def _place(self, photo: int, parent: int, row: int) -> None:
@@ -106,12 +119,13 @@ class Skeleton:
         self.rotations[photo] = turn = pose.rotation @ self.rotations[parent]
         own, new, heading = own @ self.rotations[parent], new @ turn, -pose.translation @ turn
         parallax = angles_between(own, new)
-        # By the law of sines, for a baseline of 1.
+        # The depths follow from the law of sines, for a baseline of 1.
         far, near = (
             np.sqrt(1 - (r @ heading) ** 2 + 1e-9) / np.sin(parallax + 1e-4) for r in (new, own)
         )
         known, nearness = self.depths(parent, own)
-        # By the depths that both pairs give. Where they hardly overlap, the usual depth holds it.
+        # The baseline is scaled so that this pair's depths agree with the parent's known ones.
+        # Where the two hardly overlap, the ratio of their median depths keeps it in bounds.
         usual = np.median(self._depths[parent][1]) / np.median(far)
         baseline = np.median((known / far)[nearness >= np.median(nearness)])
         baseline = np.clip(baseline, usual / CHANGE, usual * CHANGE) * heading.any()

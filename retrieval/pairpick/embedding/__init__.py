@@ -1,4 +1,4 @@
-"""From a photo to its one vector: the network, pooling and fc7.
+"""From a photo to its global descriptor: the network, pooling and fc7.
 
-The networks are ONNX graphs with one runner. Nothing here needs torch, but to read a `.pth`.
+The networks are ONNX graphs with one runner. Nothing here needs torch, except to read a `.pth`.
 """

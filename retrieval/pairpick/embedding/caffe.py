@@ -49,7 +49,7 @@ def _tensor(blob: Any) -> Array:
 
 
 def read_caffe(weights: str, mean: str) -> dict[str, Array]:
-    """By the layers' names, with the mean picture as `input.mean`."""
+    """Returns the tensors by their layers' names, with the mean picture as `input.mean`."""
     try:
         net, mean_image = _parse("Net", weights), _tensor(_parse("Blob", mean)).squeeze(0)
         top, left = ((side - SIDE) // 2 for side in mean_image.shape[1:])

@@ -15,7 +15,9 @@ from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
 CHECKPOINT_VERSION, CHECKPOINT_KEY = 3, "pairpick"
-FITTED = "fc7"  # the kind that holds only what follows a trunk; version 1 lacks it
+# The kind of checkpoint that holds only the layers after the trunk (the backbone network). Format
+# version 1 lacks it.
+FITTED = "fc7"
 _FORMER_WEIGHTS = np.array([2.5, 1.2, 1.3, 17.5, -9.5, -17.7, -2.6, 2.0, 1.2, -2.7])
 _MAKERS = {"overlap head": "train-overlap"}
 
@@ -35,7 +37,7 @@ def write_checkpoint(path: Path, kind: str, tensors: dict[str, Array], **facts: 
 
 
 def checkpoint_facts(path: Path) -> dict[str, Any]:
-    """Empty for a file that is no checkpoint."""
+    """Returns a checkpoint's metadata, or an empty dict if the file is not a checkpoint."""
     with (
         suppress(safetensors.SafetensorError, ValueError, TypeError, KeyError),
         safetensors.safe_open(path, "np") as file,
@@ -87,15 +89,17 @@ def read_layers(path: Path) -> Layers:
 
 
 def migrated_calibration(weights: Array) -> Array:
-    """From the whole weights in a checkpoint of version 2, or an index of version 4.
+    """Converts the calibration of a version 2 checkpoint, or of a version 4 index.
 
-    What the labels had added to each default weight goes to the measure that is most like its own.
+    Those formats hold absolute regression weights, and the present one holds offsets from the
+    defaults. What the labels added to each default weight goes to the most similar present measure.
     """
     if len(weights) != len(_FORMER_WEIGHTS):
         return np.empty(0)
     over_rivals, over_impostors, aligned, *kept, constant, over_others, check, check_constant = (
         weights - _FORMER_WEIGHTS
     )
-    # An impostor's level in patches is about -1.5, and is no longer measured.
+    # The present measures lack the impostors' level in patches. It is about -1.5, so that term goes
+    # into the constant.
     by_patches = over_rivals, aligned + over_impostors, *kept, 0, constant + 1.5 * over_impostors
     return np.array([*by_patches, over_others, check, check_constant])

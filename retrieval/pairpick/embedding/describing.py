@@ -1,4 +1,4 @@
-"""The one way from photos to their records, for an index's own photos and for queries."""
+"""Turns photos into their records, in the same way for an index's own photos and for queries."""
 
 from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -19,7 +19,7 @@ from pairpick.runtime.workers import Workers, one_thread_each, own_thread, start
 from pairpick_index import Array
 
 T = TypeVar("T")
-Outputs = dict[str, Array]  # a network's, with a row for each photo that it was given
+Outputs = dict[str, Array]  # a network's outputs by name, with a row for each photo
 
 # Photos in one batch. A larger batch keeps a GPU or a cluster's scheduler busier, but more work is
 # lost if the run is killed.
@@ -28,9 +28,10 @@ BATCHES = {"cpu": 1, "cuda": 32, "cluster": 16}
 
 class Describer:
     def __init__(self, network: Network, device: str, wanted: Wanted, remote: bool = False) -> None:
-        """With `remote` workers, each finds its own device."""
+        """With `remote` workers, each worker chooses its own device."""
         self._network, self._device, self._wanted, self._remote = network, device, wanted, remote
-        # It is started here first, so that only one process makes its 8-bit graph.
+        # The runner is started here, before any worker, so that only one process quantises the
+        # graph.
         local = not remote and network.name != OWN_DESCRIPTORS
         self._runner = runner_for(network, device) if local else None
 
@@ -44,10 +45,14 @@ class Describer:
     def readings(
         self, photos: Iterable[Photo], workers: Workers, known: Container[bytes] = ()
     ) -> Iterator[Reading]:
-        """One for each, in order. Files whose key is `known` are not decoded, but on a cluster."""
+        """Yields a reading for each photo, in order.
+
+        Files whose key is in `known` are not decoded, except on a cluster.
+        """
         with one_thread_each(), ExitStack() as stack:
             tasks: Iterable[Photo | Reading] = photos
-            if known and not self._remote:  # on threads, which hash side by side and share `known`
+            # Files are hashed on threads, which can hash in parallel and share `known`.
+            if known and not self._remote:
                 tasks = stack.enter_context(start_workers()).map(partial(_if_new, known), photos)
             if self._runner and self.device == "cuda":
                 yield from self._through_gpu(self._runner, tasks, workers)
@@ -60,7 +65,11 @@ class Describer:
     def _through_gpu(
         self, runner: Runner, photos: Iterable[Photo | Reading], workers: Workers
     ) -> Iterator[Reading]:
-        """The workers decode and pack, one thread stacks batches, and one only feeds the GPU."""
+        """Runs the photos through a pipeline that keeps the GPU busy.
+
+        The workers decode photos and pack the outputs, one thread stacks batches, and another does
+        nothing but feed the GPU.
+        """
 
         def stack(batch: list[Reading]) -> tuple[list[Reading], Array | None]:
             pixels = [reading.pixels for reading in batch if reading.pixels is not None]
@@ -83,7 +92,7 @@ def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def _if_new(known: Container[bytes], photo: Photo) -> Photo | Reading:
-    """The photo; or, if it has been described before, a reading with just its key."""
+    """Returns the photo or, if it has been described before, a reading with just its key."""
     with suppress(Unreadable, OSError):  # `read_photo` says what is wrong with it
         if isinstance(photo, PhotoFile) and (key := file_key(photo)) in known:
             return Reading(key)
@@ -102,7 +111,8 @@ def _read(size: tuple[int, int] | None, wanted: Wanted, photo: Photo | Reading) 
 def _describe(
     network: Network, device: str, wanted: Wanted, photos: list[Photo | Reading]
 ) -> list[Reading]:
-    if all(isinstance(photo, Reading) for photo in photos):  # so no network need be loaded
+    # All were described before, so no network need be loaded.
+    if all(isinstance(photo, Reading) for photo in photos):
         return [_read(None, wanted, photo) for photo in photos]
     runner = None if network.name == OWN_DESCRIPTORS else runner_for(network, device)
     readings = [_read(runner.size if runner else None, wanted, photo) for photo in photos]
@@ -116,7 +126,10 @@ def _without_pixels(readings: list[Reading]) -> list[Reading]:
 
 
 def _with_outputs(network: Network, task: tuple[list[Reading], Outputs]) -> list[Reading]:
-    """Fills in the records. Without a network, their embeddings wait for the user's own."""
+    """Puts the network's outputs into the records.
+
+    Without a network, each embedding is a placeholder for the user's own descriptor.
+    """
     readings, outputs = task
     for row, record in enumerate(reading.record for reading in readings if reading.record):
         record.embedding = outputs["embedding"][row] if outputs else np.zeros(1, np.float32)

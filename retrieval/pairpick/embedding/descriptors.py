@@ -16,7 +16,7 @@ _KINDS = "hloc's HDF5 of global descriptors, or an .npz with the arrays `names` 
 
 
 def read_descriptors(path: Path) -> tuple[Spellings, Array]:
-    """The names, and (names, width) unit vectors."""
+    """Returns a look-up of the file's names, and its (names, width) vectors at unit length."""
     try:
         names, rows = _from_hloc(path) if h5py.is_hdf5(path) else _from_npz(path)
         vectors = np.array(rows, np.float32).reshape(len(rows), -1)

@@ -1,8 +1,8 @@
-"""Fit the Siamese fc7 layer on matching pairs: a collection's own checked ones, or labelled ones.
+"""Fits the Siamese fc7 layer on matching pairs, found by the pair check or given as labels.
 
-The contrastive objective draws matching pairs together and pushes the others apart. For a linear
-layer with the others' spread held fixed it has a closed form: keep the directions in which photos
-differ most, measured against how much matching photos differ along them.
+The contrastive objective draws matching pairs together and pushes other pairs apart. For a linear
+layer, with the spread of the other pairs held fixed, it has a closed form: keep the directions in
+which photos differ most, relative to how much matching photos differ along them.
 """
 
 import numpy as np
@@ -11,20 +11,30 @@ from pairpick.core.edges import Edges
 from pairpick.geometry.linear import principal_axes, scatter, spanning_axes, unit, whitening
 from pairpick_index import Array
 
-WIDTH = 128  # of fc7; wider tells more places apart, and takes longer to search in step
-# This share of the mean variance is added in every direction. Less overfits the few pairs. More
-# lowers the ROC curve, and puts no more true photos on a query's shortlist.
+# fc7's output dimensions. More tell more places apart, and search takes proportionally longer.
+WIDTH = 128
+# The share of the mean variance that is added in every direction before whitening. Less overfits
+# the few pairs. More lowers the ROC curve, and puts no more true photos on a query's shortlist.
 SHRINKAGE = 0.3
-POOLED_WIDTH = 256  # a search's time grows in step; fewer drop true photos from the shortlist
-UNKNOWN = 0.3  # of the photos' variance lies outside an fc7 that was trained on other places
-FEWEST_PAIRS = 20  # with fewer, the trunk's own vectors do as well
-MOST_PAIRS, MOST_PHOTOS = 50_000, 20_000  # more no longer change the fit
-WIDEST_INPUT = 512  # a wider trunk is cut to this by PCA first, since the fit's time is cubic
+# The dimensions that PCA keeps of a pooled embedding. Search time grows in proportion, and with
+# fewer, true photos drop off the shortlist.
+POOLED_WIDTH = 256
+# A trained fc7 is taken to come from other places if more than this share of the photos' variance
+# lies outside its subspace.
+UNKNOWN = 0.3
+# With fewer matching pairs no fc7 is fitted, since the trunk's own vectors do as well.
+FEWEST_PAIRS = 20
+MOST_PAIRS, MOST_PHOTOS = 50_000, 20_000  # Larger samples don't change the fit.
+# Wider embeddings are first reduced to this by PCA, since the fit's time is cubic in the width.
+WIDEST_INPUT = 512
 NO_FC7 = np.empty((0, 0), np.float32)
 
 
 def fit_fc7(embeddings: Array, members: Array, matching: Edges, width: int = WIDTH) -> Array:
-    """(trunk's width, fc7's). It has no bias, so it may come before or after normalising."""
+    """Returns fc7 as an (embedding width, `width`) matrix, or NO_FC7 if there are too few pairs.
+
+    The layer has no bias, so it may be applied before or after normalising.
+    """
     if len(matching.a) < FEWEST_PAIRS:
         return NO_FC7
     sample = embeddings[members[:: -(-len(members) // MOST_PHOTOS)]]
@@ -42,9 +52,9 @@ def fit_fc7(embeddings: Array, members: Array, matching: Edges, width: int = WID
 
 
 def pca_projection(embeddings: Array, trained: Array | None) -> Array:
-    """The axes that these photos lie along; or a `trained` fc7, with any such axes that it lacks.
+    """Returns the embeddings' PCA or, given a `trained` fc7, that with the main axes it lacks.
 
-    So an fc7 that was trained on one place still tells the photos of another apart.
+    The added axes let an fc7 that was trained on one place tell the photos of another apart.
     """
     sample = embeddings[:: -(-len(embeddings) // WIDEST_INPUT)]
     if trained is None:
@@ -58,5 +68,5 @@ def pca_projection(embeddings: Array, trained: Array | None) -> Array:
 
 
 def through_fc7(embeddings: Array, fc7: Array) -> Array:
-    """Unit vectors; without an fc7, the embeddings as they are."""
+    """Applies fc7 and normalises. If `fc7` is empty, returns the embeddings unchanged."""
     return unit(embeddings @ fc7) if fc7.size else embeddings

@@ -16,7 +16,7 @@ from pairpick.runtime.helper import torch_helper
 from pairpick.runtime.outputs import write_bytes
 
 HUB_FILE = "model.safetensors"
-# The advice names a command, since not every one that needs a network has the flag.
+# The advice names `build-index`, since not every command that needs a network has --weights.
 _SUPPLY = "or run `pairpick build-index` once with the publisher's file as --weights FILE."
 _DISK_ERRORS = (
     errno.EACCES,
@@ -32,11 +32,13 @@ _DISK_ERRORS = (
 class WeightsSource(NamedTuple):
     repository: str = ""  # on huggingface.co, at a fixed revision so that indexes stay valid
     revision: str = ""
-    sha256: str = ""  # of the file, or as much of it as its publisher gives
+    sha256: str = ""  # the file's digest, or the prefix of it that its publisher gives
     url: str = ""  # for weights that are not on huggingface.co
 
 
-_supplied: dict[WeightsSource, Path] = {}  # files given in this process; the cache may be read-only
+# The files that the user has given to this process. They are kept here too, since the cache may be
+# read-only.
+_supplied: dict[WeightsSource, Path] = {}
 
 
 def digest_of(file: Path) -> str:
@@ -59,7 +61,7 @@ def keep(file: Path, source: WeightsSource) -> None:
 
 
 def published_weights(name: str, source: WeightsSource) -> Path:
-    """A file that is damaged is downloaded again."""
+    """Returns the cached weights file, after downloading it if it is missing or damaged."""
     cached = list(_cached(source))
     if sound := next((path for path in cached if _is_sound(path, source)), None):
         return sound
@@ -99,7 +101,8 @@ def _kept_as(source: WeightsSource) -> Path:
 
 def _cached(source: WeightsSource) -> Iterator[Path]:
     if source.repository:
-        # Asked apart from the download, since setting up a connection takes a tenth of a small run.
+        # The cache is asked directly and not through the download call, since setting up a
+        # connection takes a tenth of a small run.
         from huggingface_hub import try_to_load_from_cache
 
         found = try_to_load_from_cache(source.repository, HUB_FILE, revision=source.revision)
@@ -127,7 +130,7 @@ def _from_url(source: WeightsSource) -> Path:
 
 
 def _into_torchs_cache(source: WeightsSource) -> Path:
-    """Where torchvision may have put the file already."""
+    """Downloads the file into torch's cache, unless torchvision has put it there already."""
     import torch
 
     path = Path(torch.hub.get_dir()) / "checkpoints" / source.url.rpartition("/")[2]

@@ -27,7 +27,7 @@ from pairpick.embedding.networks import (
 from pairpick.embedding.weights import Weights, weight, weights_of
 from pairpick_index import Array
 
-# Blocks in each stage, and each block's kernel sizes.
+# For each ResNet: the number of blocks in each stage, and the kernel sizes within a block.
 _RESNETS = {"resnet18": ((2, 2, 2, 2), (3, 3)), "resnet50": ((3, 4, 6, 3), (1, 3, 1))}
 # Each convolution's name, outputs, kernel, stride, padding and groups; and the two dense layers.
 _ALEXNETS = {
@@ -56,7 +56,10 @@ _WIDTH, _HEADS, _DEPTH, _PATCH, _GRID, _TRAINED_GRID = 384, 6, 12, 14, 16, 37  #
 
 
 class _Graph:
-    """Values go by their names. The layers' are those of the published files, after `prefix`."""
+    """Builds an ONNX graph, in which values are referred to by name.
+
+    Weights are looked up by their names in the published files, with `prefix` in front.
+    """
 
     def __init__(self, weights: Weights, path: str, network: str, prefix: str = "") -> None:
         self._source, self.prefix = (weights, path, network), prefix
@@ -67,7 +70,7 @@ class _Graph:
         return weight(weights, self.prefix + key, shape, path, network)
 
     def add(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        """An input that is no name is a constant."""
+        """Adds a node, and returns its output's name. Any input but a string is a constant."""
         name, names = f"{kind}{len(self._nodes)}", []
         for place, value in enumerate(inputs):
             names.append(value if isinstance(value, str) else f"{name}.{place}")
@@ -94,7 +97,7 @@ class _Graph:
         return self.add("Slice", values, [-1], [-(2**31)], [axis], [-1])
 
     def finished(self, side: int, **outputs: tuple[str, int]) -> onnx.ModelProto:
-        """`outputs` are values, with the number of their axes."""
+        """Returns the model. Each of `outputs` is a value's name and its number of axes."""
         kind, described = onnx.TensorProto.FLOAT, helper.make_tensor_value_info
         self._nodes += (helper.make_node("Identity", [v], [n]) for n, (v, _) in outputs.items())
         ends = [described(name, kind, [None] * axes) for name, (_, axes) in outputs.items()]
@@ -104,7 +107,7 @@ class _Graph:
 
 
 def graph_of(network: Network) -> onnx.ModelProto:
-    """In floats."""
+    """Returns the network's float32 graph, before any quantisation."""
     if network.name == CHECKPOINT:
         return _trained(network.files[0])
     graph = _Graph(weights_of(network), network.files[0], network.name)
@@ -120,7 +123,7 @@ def graph_of(network: Network) -> onnx.ModelProto:
 
 
 def _trained(path: str) -> onnx.ModelProto:
-    """The mean of fc7 over the photo's turns."""
+    """Builds a trained checkpoint's graph, which averages fc7 over rotations of the photo."""
     weights, layout = read_checkpoint(Path(path), "embedding")
     if layout.get("trunk") not in TRAINABLE or layout.get("turns") not in (1, 2, 4):
         raise PairpickError(f"{path} holds a network that this pairpick lacks; upgrade it.")
@@ -147,17 +150,24 @@ def _standardised(graph: _Graph, photos: str) -> str:
 
 
 def _trunk(graph: _Graph, name: str, photos: str, stages: tuple[int, ...]) -> tuple[str, int]:
-    """One vector a photo, and its width."""
+    """Adds the backbone. Returns its output, one vector for each photo, and that vector's width."""
     if name in _RESNETS:
         return _resnet(graph, name, _standardised(graph, photos), stages)
     return _alexnet(graph, NETWORKS[name].family, photos), 4096
 
 
 def _resnet(graph: _Graph, name: str, maps: str, stages: tuple[int, ...]) -> tuple[str, int]:
-    """The mean of the last stage; or each of `stages`' generalised mean, at unit length."""
+    """Adds a ResNet, and returns its pooled output and that output's width.
+
+    Without `stages`, the last stage is average-pooled. With them, each of those stages is
+    GeM-pooled and normalised, and the results are concatenated.
+    """
 
     def convolved(maps: str, conv: str, norm: str, sizes: tuple[int, ...], stride: int) -> str:
-        """With its batch norm folded in. `sizes` are the outputs, inputs and kernel."""
+        """Adds a convolution with its batch norm folded in.
+
+        `sizes` are its output channels, input channels and kernel size.
+        """
         gain, bias = graph.layer(norm, sizes[0])
         gain = gain / np.sqrt(graph.weight(f"{norm}.running_var", sizes[0]) + 1e-5)
         bias = bias - gain * graph.weight(f"{norm}.running_mean", sizes[0])
@@ -194,7 +204,7 @@ def _resnet(graph: _Graph, name: str, maps: str, stages: tuple[int, ...]) -> tup
 
 
 def _alexnet(graph: _Graph, family: str, photos: str) -> str:
-    """Up to fc7 and its ReLU. CaffeNet takes BGR from 0 to 255, less a mean picture."""
+    """Adds AlexNet up to fc7's ReLU. CaffeNet takes BGR from 0 to 255, less a mean picture."""
     (convolutions, dense), caffe, width = _ALEXNETS[family], family == "caffenet", 3
     if caffe:
         bgr = graph.add("Mul", graph.reversed(photos, 1), 255.0)
@@ -216,7 +226,10 @@ def _alexnet(graph: _Graph, family: str, photos: str) -> str:
 
 
 def _dinov2(graph: _Graph, photos: str) -> str:
-    """The class token, then the patches' row by row. Their grid reads 224 pixels of each side."""
+    """Adds DINOv2, and returns its tokens: the class token, then the patches row by row.
+
+    The patch grid covers the first 224 pixels of each side.
+    """
 
     def normed(tokens: str, name: str) -> str:
         return graph.add("LayerNormalization", tokens, *graph.layer(name, _WIDTH), epsilon=1e-6)

@@ -13,16 +13,18 @@ from pairpick.embedding.fetching import WeightsSource, digest_of, keep, publishe
 from pairpick_index import Array
 
 DEFAULT_NETWORK = "dinov2-small"
-QUICK_NETWORK = "resnet18"  # finds pairs for SIFT as well, in a sixth of the time on a CPU
+# This network finds pairs for SIFT as well as the default does, in a sixth of the time on a CPU.
+QUICK_NETWORK = "resnet18"
 CHECKPOINT = "checkpoint"
 OWN_GRAPH = "onnx"  # the user's own network
 OWN_DESCRIPTORS = "descriptors"  # no network: the user gives a vector for each photo
 SIDE = 227
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's colours
-# A staged model pools these of a ResNet's four stages, by the cube root of the mean cube. The last
-# stage would take a third more time, and finds no more pairs.
+# A *staged* ResNet pools these of its four stages, each by GeM with p = 3. Running the last stage
+# too would take a third more time, and finds no more pairs.
 STAGES = (2, 3)
-STAGED_ID, STAGED_FROM = "resnet18:eb0ee361009c9c9e", 3  # the published weights; a description
+# Only the published ResNet-18 weights run staged, and only from this description version on.
+STAGED_ID, STAGED_FROM = "resnet18:eb0ee361009c9c9e", 3
 
 
 @dataclass(frozen=True)
@@ -80,13 +82,14 @@ TRAINABLE = [name for name, spec in NETWORKS.items() if spec.trainable]
 class Network:
     name: str  # a key of NETWORKS, or a kind of user's file
     files: tuple[str, ...]  # absolute paths
-    id: str  # equal ids give equal embeddings, within one description
+    id: str  # Equal ids give equal embeddings, within one description version.
     published: bool  # the files are the publisher's, so any machine can fetch them
     external_id: str = ""  # a digest of the files beside an ONNX graph that hold its weights
     staged: bool = False
     eight_bit: bool = False
     gives_patches: bool = False
-    trunk: "Network | None" = None  # what runs, for a checkpoint that holds only pooling and fc7
+    # For a checkpoint that holds only pooling and fc7, the backbone network that runs before them.
+    trunk: "Network | None" = None
 
     @property
     def side(self) -> int:
@@ -97,7 +100,10 @@ class Network:
         return NETWORKS.get(self.name, Spec(self.name))
 
     def as_in(self, description: int, patches: bool = True) -> "Network":
-        """As an index of that description runs it. An older one may do without `patches`."""
+        """Returns the network as an index of that description version runs it.
+
+        An older index may run DINOv2 without `patches`.
+        """
         if self.trunk:
             return replace(self, gives_patches=self.trunk.gives_patches)
         staged = self.id == STAGED_ID and description >= STAGED_FROM
@@ -106,14 +112,14 @@ class Network:
 
 
 def as_input(photos: Sequence[Array]) -> Array:
-    """(height, width, 3) uint8 pictures, as every graph takes them."""
+    """Stacks (height, width, 3) uint8 pictures into a graph's input: NCHW floats from 0 to 1."""
     return np.stack(photos).transpose(0, 3, 1, 2).astype(np.float32, order="C") / np.float32(255)
 
 
 def find_network(model: str, weights: Sequence[Path] = ()) -> Network:
-    """`model` is a name or a file's path. Downloads the weights at first use.
+    """Finds the network for a name or a file's path, and downloads its weights at first use.
 
-    A published file among `weights` chooses nothing: it only stands in for its download.
+    A published file among `weights` does not choose the network: it only replaces the download.
     """
     weights = own_weights(weights)
     if model not in NETWORKS:
@@ -141,7 +147,11 @@ def find_network(model: str, weights: Sequence[Path] = ()) -> Network:
 
 
 def _trunk_of(checkpoint: Path) -> Network | None:
-    """None for a checkpoint that holds a whole network; any other file is refused later."""
+    """Returns the backbone that a checkpoint of pooling and fc7 was trained on.
+
+    Returns None for a checkpoint of a whole network, and for any other file, which is refused
+    later.
+    """
     if (facts := checkpoint_facts(checkpoint)).get("kind") != FITTED:
         return None
     _, facts = read_checkpoint(checkpoint, FITTED)
@@ -155,7 +165,10 @@ def _trunk_of(checkpoint: Path) -> Network | None:
 
 
 def own_weights(weights: Sequence[Path]) -> list[Path]:
-    """Those that are no publisher's. The others are kept, so that every later command has them."""
+    """Returns the files that are not published weights.
+
+    The published ones are copied into the cache, so that every later command has them.
+    """
     own = []
     for file in weights:
         if not file.is_file():
@@ -174,7 +187,10 @@ def _joint_digest(files: Sequence[Path]) -> str:
 
 
 def _external_data(graph: Path) -> list[Path]:
-    """A graph that can't be read has none here, and is refused when it is started."""
+    """Returns the files that hold an ONNX graph's external weights.
+
+    An unreadable graph gives none here, and is refused when its session starts.
+    """
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -187,7 +203,7 @@ def _external_data(graph: Path) -> list[Path]:
 
 
 def recall_network(name: str, files: Sequence[str | Path]) -> Network:
-    """The model that an index or a task names. No files means the publisher's."""
+    """Finds the network that an index or a task names. No `files` means the published weights."""
     flag = "--weights" if name in NETWORKS else "--model"
     for file in files:
         if not Path(file).is_file():

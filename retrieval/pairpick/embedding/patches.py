@@ -1,7 +1,7 @@
-"""DINOv2's view of a photo, which holds by night, in snow and from another side, where SIFT fails.
+"""DINOv2's tokens, which still match by night, in snow and from another side, where SIFT fails.
 
-Its token for the whole photo knows what place it is, and its 16 × 16 patches know where in it. They
-are stored in two bits a value, and pooled into the photo's embedding.
+The class token identifies the place, and the 16 × 16 patch tokens the position within it. The
+patches are stored in two bits a value, and pooled by VLAD into the photo's embedding.
 """
 
 from collections.abc import Sequence
@@ -14,16 +14,21 @@ from pairpick.core.records import GRID, PATCHES, Pooling, Record
 from pairpick.geometry.linear import principal_axes, scatter, unit
 from pairpick_index import Array
 
-# The best four levels for a normal value, and the steps between them. They find as much as floats.
+# The optimal four levels for quantising a standard normal value, and the thresholds between them.
+# Retrieval with them is as good as with floats.
 LEVELS, STEPS = np.array([-1.51, -0.453, 0.453, 1.51], np.float32), (-0.98, 0, 0.98)
-WIDTH = 128  # of a patch when it is matched; the time grows in step
-WHITENING = 0.25  # a power; more lets the noise of the rare directions in
-CENTRES = 16  # of the VLAD that pools the patches; more find no more
-POOLED_WEIGHT = 1.5  # against the token; more finds the nearest view, and fewer far ones of a place
-FITTED_PHOTOS = 512  # more no longer change the pooling
+WIDTH = 128  # A patch's dimensions after PCA. The time to match grows in proportion.
+# Each PCA axis is divided by its variance to this power. A higher one lets in the noise of the
+# low-variance directions.
+WHITENING = 0.25
+CENTRES = 16  # VLAD centres for pooling the patches. More don't improve retrieval.
+# The VLAD's weight in the embedding, relative to the class token's. More favours the nearest view
+# of a place, and finds fewer of its distant views.
+POOLED_WEIGHT = 1.5
+FITTED_PHOTOS = 512  # Photos that the pooling is fitted on. More don't change it.
 
 _SHIFTS = np.arange(0, 8, 2, dtype=np.uint8)
-_VALUES = LEVELS[np.arange(256)[:, None] >> _SHIFTS & 3]  # the four that each byte holds
+_VALUES = LEVELS[np.arange(256)[:, None] >> _SHIFTS & 3]  # the four values that each byte encodes
 
 
 class Patches(NamedTuple):
@@ -33,13 +38,16 @@ class Patches(NamedTuple):
     vectors: Array  # (GRID², WIDTH) unit rows, row by row of the photo
 
     def mirrored(self) -> "Patches":
-        """The network hardly tells left from right, so only the patches' places change."""
+        """Flips the grid. The vectors stay, since the network hardly tells left from right."""
         grid = self.vectors.reshape(GRID, GRID, -1)
         return Patches(self.token, grid[:, ::-1].reshape(GRID**2, -1))
 
 
 def packed(token: Array, patches: Array) -> Array:
-    """() PATCHES. The cosine transform spreads the network's few large values over all."""
+    """Quantises a photo's tokens into one PATCHES record.
+
+    A cosine transform first spreads the network's few large values over all dimensions.
+    """
     turned = dct(patches, norm="ortho")
     rest = turned - (mean := turned.mean(0))
     scales = rest.std(1) + 1e-6
@@ -68,7 +76,7 @@ def pooled(stored: Array, pooling: Pooling) -> Array:
 
 
 def embedding_of(record: Record, pooling: Pooling | None) -> Array:
-    """What goes into fc7."""
+    """Returns the input of fc7: the pooled patches if there are any, or else the embedding."""
     if pooling and record.patches is not None:
         return pooled(record.patches, pooling)
     assert record.embedding is not None
@@ -76,10 +84,14 @@ def embedding_of(record: Record, pooling: Pooling | None) -> Array:
 
 
 def fit_pooling(sample: Sequence[Array]) -> Pooling:
-    """On a collection's own patches, so that what all of its photos share counts for nothing."""
+    """Fits the PCA and the VLAD centres on a sample of PATCHES records.
+
+    They are fitted on the collection itself, so that what all its photos share counts for nothing.
+    """
     from pairpick_index.kinds import cluster_centres
 
-    step = 2 * (len(sample) // 128) + 1  # odd, so that it takes no whole columns
+    # The step is odd, so that the sample does not keep to the same columns of the grid.
+    step = 2 * (len(sample) // 128) + 1
     rows = np.concatenate([_unpacked(stored)[::step] for stored in sample])
     variances, axes = principal_axes(scatter(rows := rows - (mean := rows.mean(0))), WIDTH)
     axes = (axes / (variances / (variances.mean() + 1e-12) + 1e-6) ** WHITENING).astype(np.float32)

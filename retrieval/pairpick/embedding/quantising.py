@@ -1,4 +1,4 @@
-"""A default network's graph with 8-bit numbers. Runs once on a machine, in a helper."""
+"""Quantises a default network's graph to 8 bits, once per machine, in a helper process."""
 
 import logging
 import tempfile
@@ -12,12 +12,13 @@ from pairpick.embedding.graphs import graph_of
 from pairpick.embedding.networks import SIDE, Network, as_input
 from pairpick_index import Array
 
-# Made-up pictures set the range of each layer, so that it depends on no user's photos.
+# Synthetic pictures calibrate each layer's range, so that the graph depends on no user's photos.
+# LEAVES is the number of shapes in each.
 CALIBRATION_PICTURES, LEAVES = 8, 1500
 
 
 def _dead_leaves(seed: int) -> Array:
-    """Shapes of all sizes that hide each other, whose edges and contrasts are like a photo's."""
+    """Draws a dead-leaves picture: overlapping shapes, with edges and contrasts like a photo's."""
     random, picture = np.random.default_rng(seed), np.zeros((SIDE, SIDE, 3), np.uint8)
     for size in np.sort(2 / np.sqrt(random.uniform(1e-4, 1, LEAVES)))[::-1]:
         colour = np.clip(random.uniform(0, 255) + random.normal(0, 25, 3), 0, 255).tolist()
@@ -35,8 +36,10 @@ def quantised(network: Network) -> bytes:
         def get_next(self) -> dict[str, Array] | None:
             return next(inputs, None)
 
-    logging.disable(logging.WARNING)  # it advises simplifying a graph that is simple already
-    weights = {"per_channel": True, "reduce_range": True}  # sums of 7 bits overflow on no processor
+    # The quantiser warns that the graph should be simplified, but it is simple already.
+    logging.disable(logging.WARNING)
+    # Weights get only 7 bits, so that their sums overflow on no processor.
+    weights = {"per_channel": True, "reduce_range": True}
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(graph_of(network), source)

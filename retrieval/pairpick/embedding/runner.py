@@ -1,4 +1,4 @@
-"""The one runner: any model's graph in ONNX Runtime, on a GPU where there is one."""
+"""Runs any network's graph in ONNX Runtime, on a GPU where there is one."""
 
 import hashlib
 import io
@@ -31,7 +31,7 @@ _NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\[with .*?\]|; GPU=.*"
 
 
 def runtime() -> Any:
-    """The module. Unless told otherwise before its import, it reports its use to its makers."""
+    """Imports ONNX Runtime with its telemetry off, which has to be set before the import."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -39,7 +39,10 @@ def runtime() -> Any:
 
 
 class Runner:
-    """Several threads may use it at once. ONNX Runtime's errors share no class but Exception."""
+    """A session for one network, which several threads may use at once.
+
+    It catches Exception, since ONNX Runtime's errors share no narrower class.
+    """
 
     def __init__(self, network: Network, session: Any, device: str) -> None:
         self.network, self._session, self.device = network, session, device
@@ -53,16 +56,17 @@ class Runner:
             (width if isinstance(width, int) else SIDE),
             (height if isinstance(height, int) else SIDE),
         )
-        self._width = 0  # of its vectors, once it has given some
-        # On the CPU a photo goes alone, so that its arrays are the same in any company.
+        self._width = 0  # the width of its embeddings, once it has given some
+        # On the CPU each photo is run alone, so that its outputs don't depend on the rest of the
+        # batch.
         self._alone = device == "cpu" or batch == 1
 
     def run(self, photos: Sequence[Array]) -> dict[str, Array]:
-        """From upright (height, width, 3) uint8 pictures of `size`, arrays with a row for each."""
+        """Runs upright (height, width, 3) uint8 pictures of `size`, for one output row each."""
         return self.feed(as_input(photos))
 
     def feed(self, photos: Array) -> dict[str, Array]:
-        """The same for pictures that have been through `as_input`."""
+        """Does what `run` does, for pictures that have been through `as_input`."""
         if len(photos) == 1 or not self._alone:
             try:
                 found = self._session.run(None, {self._input.name: photos})
@@ -70,13 +74,17 @@ class Runner:
             except PairpickError:
                 raise
             except Exception as error:
-                if len(photos) == 1:  # else the GPU's memory may have run out
+                # A larger batch may have run the GPU out of memory, so it is tried again in halves.
+                if len(photos) == 1:
                     return self._on_the_cpu(error).feed(photos)
         parts = self.feed(photos[: len(photos) // 2]), self.feed(photos[len(photos) // 2 :])
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _on_the_cpu(self, error: Exception) -> "Runner":
-        """For a GPU that has no room even for one photo, as when another program has taken it."""
+        """Switches to the CPU if the GPU has no room even for one photo, and otherwise raises.
+
+        That happens when another program has taken its memory.
+        """
         if self.device == "cpu" or not _OUT_OF_MEMORY.search(str(error)):
             raise _failure(self.network, error) from error
         warn("The GPU's memory has run out, so the network goes on with the CPU.")
@@ -108,12 +116,11 @@ def _failure(network: Network, error: Exception) -> PairpickError:
 
 @lru_cache(maxsize=3)
 def runner_for(network: Network, device: str) -> Runner:
-    """`device` is as the flag has it."""
+    """Returns the network's runner. `device` is the value of --device, and may be "auto"."""
     if network.trunk:
         return runner_for(network.trunk, device)
-    if (
-        network.published and not Path(network.files[0]).exists()
-    ):  # a cluster's worker has its own cache
+    # A cluster's worker has its own cache, where the weights have another path.
+    if network.published and not Path(network.files[0]).exists():
         network = replace(network, files=recall_network(network.name, ()).files)
     if device == "cuda" or (device == "auto" and has_nvidia_driver()):
         try:
@@ -121,13 +128,17 @@ def runner_for(network: Network, device: str) -> Runner:
         except PairpickError as error:
             if device == "cuda":
                 raise
-            if CUDA in runtime().get_available_providers():  # else only the CPU's was installed
+            # A CPU-only build of ONNX Runtime is no reason to warn.
+            if CUDA in runtime().get_available_providers():
                 warn(f"{str(error).rpartition(';')[0]}, so the network runs on the CPU.")
     return _started(network, [CPU])
 
 
 def load_cuda_libraries() -> None:
-    """From NVIDIA's packages. ONNX Runtime would print each that it misses, into a pair list."""
+    """Loads the CUDA libraries from NVIDIA's packages, with standard output silenced.
+
+    ONNX Runtime prints each one that it misses, which would end up in a piped pair list.
+    """
     with redirect_stdout(io.StringIO()):
         runtime().preload_dlls()
 
@@ -137,7 +148,8 @@ def _on_gpu(network: Network) -> Runner:
         raise PairpickError("ONNX Runtime finds no cuda GPU on this machine; use --device cpu.")
     runtime().set_default_logger_severity(4)
     load_cuda_libraries()
-    # The staged graph keeps its rounding, which a GPU does in floats: fc7 magnifies any difference.
+    # The staged ResNet stays quantised, which a GPU emulates in floats, because fc7 magnifies any
+    # difference from the CPU's embeddings. Other networks run unquantised.
     runner = _started(
         network if network.staged else replace(network, eight_bit=False),
         [(CUDA, CUDA_OPTIONS), CPU],
@@ -146,7 +158,8 @@ def _on_gpu(network: Network) -> Runner:
         raise PairpickError(
             "ONNX Runtime can't start CUDA, which needs driver 580; use --device cpu."
         )
-    runner.run([np.zeros((*runner.size[::-1], 3), np.uint8)])  # the card may be too old for it
+    # A trial run fails here if the card is too old for this build of ONNX Runtime.
+    runner.run([np.zeros((*runner.size[::-1], 3), np.uint8)])
     return runner
 
 
@@ -172,7 +185,10 @@ def _started(network: Network, providers: list[Any]) -> Runner:
 
 
 def _eight_bit_graph(network: Network) -> bytes:
-    """From the cache, where it is named for its own digest; else it is converted."""
+    """Returns the quantised graph from the cache, or else makes and caches it.
+
+    A cached file is used only if it matches the digest in its name.
+    """
 
     def path_of(graph: bytes) -> Path:
         return folder / f"{kind}-{hashlib.sha256(graph).hexdigest()[:16]}.onnx"
@@ -190,7 +206,7 @@ def _eight_bit_graph(network: Network) -> bytes:
 
 
 def _tried(runner: Runner) -> Runner:
-    """A user's network must tell two made-up pictures apart."""
+    """Checks that a user's network gives different vectors for two synthetic pictures."""
     noise = np.random.default_rng(0).integers(0, 256, (*runner.size[::-1], 3), np.uint8)
     first, second = runner.run([noise, noise // np.array([1, 2, 8], np.uint8)])["embedding"]
     if np.array_equal(first, second):

@@ -16,7 +16,7 @@ Weights = dict[str, Array]
 
 
 def weights_of(network: Network) -> Weights:
-    """Of a model that is no checkpoint."""
+    """Reads the weights of a network that is not a checkpoint."""
     if network.spec.family == "caffenet":
         from pairpick.embedding.caffe import read_caffe
 
@@ -37,7 +37,7 @@ def _read(path: str, pickled: bool) -> Weights:
             tensors = torch.load(path, map_location="cpu", weights_only=True)
             return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}
         return safetensors.numpy.load_file(path)
-    except Exception as error:  # the unpickler, zip and safetensors each have their own
+    except Exception as error:  # The unpickler, zip and safetensors each have their own errors.
         raise PairpickError(
             f"{path} is not a file of plain weights; give a .safetensors file, or a .pth file "
             "that holds only a state dict."
@@ -45,7 +45,7 @@ def _read(path: str, pickled: bool) -> Weights:
 
 
 def weight(weights: Weights, key: str, shape: tuple[int, ...], path: str, network: str) -> Array:
-    """In float32, if it is there with that shape."""
+    """Returns the tensor `key` in float32. It must exist, have `shape`, and be finite."""
     if getattr(weights.get(key), "shape", None) != shape:
         raise PairpickError(
             f"{path} does not hold {network} weights: it has no {key} of shape {shape}. Give the "
@@ -57,7 +57,7 @@ def weight(weights: Weights, key: str, shape: tuple[int, ...], path: str, networ
 
 
 def identify(network: Network) -> Network:
-    """`--init FILE` may also be plain weights, whose layers tell the trunk."""
+    """Tells the backbone from its layers' names, if `--init FILE` is plain weights."""
     if network.name != CHECKPOINT or checkpoint_facts(Path(network.files[0])):
         return network
     layers = read_weights(network.files[0])

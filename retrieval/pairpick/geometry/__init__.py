@@ -1,4 +1,4 @@
-"""From two photos' features to their matches, kind and relative pose; and cameras from matches.
+"""Camera models, feature matching, two-view verification and relative poses.
 
 Arrays in and arrays out: nothing here opens a photo or a database. May import `core`.
 """

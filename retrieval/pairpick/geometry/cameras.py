@@ -11,20 +11,28 @@ import numpy as np
 from pairpick_index import Array
 
 PERSPECTIVE, FISHEYE, PANORAMA = "perspective", "fisheye", "panorama"
-MOST_ANGLE = 0.6 * math.pi  # off the axis; a polynomial's tail says nothing about a lens
-UNDISTORTING_STEPS = 5  # each leaves about a twentieth of what tangential terms move a pixel by
+# The largest angle from the optical axis that a fisheye model is evaluated at, in radians. Further
+# out, the distortion polynomial says nothing about the lens.
+MOST_ANGLE = 0.6 * math.pi
+# Fixed-point iterations that undo tangential distortion. Each cuts the error to about a twentieth.
+UNDISTORTING_STEPS = 5
 
 
 class ParameterLayout(NamedTuple):
-    """A model's parameters: its focal lengths, the principal point, and then the rest."""
+    """Where a camera model keeps its parameters.
 
-    number: int  # in a database
+    The focal lengths come first, then the principal point, then the distortion parameters. The
+    indices below count from the first distortion parameter.
+    """
+
+    number: int  # COLMAP's model id, as stored in a database
     family: str
     focals: int
-    radial: tuple[int, ...] = ()  # where the coefficients of r³, r⁵, ... are among the rest
-    divisor: tuple[int, ...] = ()  # likewise of r², r⁴, ... in what a rational model divides by
-    tangential: tuple[int, ...] = ()  # OpenCV's p1 and p2
-    prism: tuple[tuple[int, int], ...] = ()  # a thin prism's shift in x and y, for r², r⁴, ...
+    radial: tuple[int, ...] = ()  # the indices of the coefficients of r³, r⁵, ...
+    divisor: tuple[int, ...] = ()  # the indices for r², r⁴, ... in a rational model's denominator
+    tangential: tuple[int, ...] = ()  # the indices of OpenCV's p1 and p2
+    # The indices of the thin prism's x and y coefficients, for r², r⁴, ...
+    prism: tuple[tuple[int, int], ...] = ()
 
 
 LAYOUTS = {
@@ -68,7 +76,10 @@ class Camera:
 
     @classmethod
     def centred(cls, model: str, size: tuple[int, int], focal: float, known: bool) -> "Camera":
-        """Without distortion, in a model that has only radial coefficients."""
+        """Makes an undistorted camera with a central principal point.
+
+        `model` must have no distortion parameters other than radial ones.
+        """
         layout = LAYOUTS[model]
         rest = (0.0,) * len(layout.radial)
         return cls(model, size, (*[focal] * layout.focals, size[0] / 2, size[1] / 2, *rest), known)
@@ -79,19 +90,19 @@ class Camera:
 
     @property
     def focal(self) -> float:
-        """Pixels for one radian, in the middle of the picture."""
+        """The focal length in pixels, which for a panorama is the pixels per radian."""
         return self.size[0] / math.tau if self.family == PANORAMA else self.params[0]
 
     @property
     def matrix(self) -> Array:
-        """K of the undistorted picture. A panorama has none, so its rays stay as they are."""
+        """The calibration matrix K of the undistorted image; for a panorama, the identity."""
         if not (focals := LAYOUTS[self.model].focals):
             return np.eye(3)
         x, y = self.params[focals : focals + 2]
         return np.array([[self.params[0], 0, x], [0, self.params[focals - 1], y], [0, 0, 1]])
 
     def with_lens(self, focal: float, distortion: float | None = None) -> "Camera":
-        """`distortion` is the first radial coefficient, if the model has one."""
+        """Returns a copy with this focal length, and any first radial coefficient replaced."""
         layout, params = LAYOUTS[self.model], list(self.params)
         params[: layout.focals] = [focal] * layout.focals
         if distortion is not None and layout.radial:
@@ -99,19 +110,19 @@ class Camera:
         return replace(self, params=tuple(params))
 
     def has_shape(self, size: tuple[int, int]) -> bool:
-        """Whether its photo could have been resized so, with each side rounded to a pixel."""
+        """Whether `size` has this camera's aspect ratio, allowing for rounding to whole pixels."""
         (width, height), (other_width, other_height) = self.size, size
         return abs(width * other_height - height * other_width) <= max(width + height, sum(size))
 
     def resized(self, size: tuple[int, int]) -> "Camera":
-        """For the same photo at another size."""
+        """Returns the camera of the same photo resized to `size`."""
         x, y = (new / old for new, old in zip(size, self.size, strict=True))
         scales = [[x, y], [(x + y) / 2, x, y], [x, y, x, y]][LAYOUTS[self.model].focals]
         scaled = (value * scale for value, scale in zip(self.params, scales, strict=False))
         return replace(self, size=size, params=(*scaled, *self.params[len(scales) :]))
 
     def rays(self, pixels: Array) -> Array:
-        """(n, 2) to (n, 3) unit."""
+        """Turns (n, 2) pixel coordinates into (n, 3) unit rays in the camera's frame."""
         if self.family == PANORAMA:
             east, down = ((pixels / self.params - 0.5) * (math.tau, math.pi)).T
             ring = np.cos(down)
@@ -131,9 +142,14 @@ class Camera:
         return np.column_stack([radial * (np.sin(angle) / radius)[:, None], np.cos(angle)])
 
     def _sideways(self, radial: Array, rest: tuple[float, ...]) -> Array:
-        """(n, 2) what tangential and prism terms add to places that radial terms alone give."""
+        """Returns the (n, 2) shift that the tangential and thin-prism terms add.
+
+        `radial` are normalised image points with only radial distortion, and `rest` the distortion
+        parameters.
+        """
         layout, places = LAYOUTS[self.model], radial
-        # Only this model computes them from the distorted place, and not from the undistorted one.
+        # RAD_TAN_THIN_PRISM_FISHEYE computes these terms from the radially distorted point. All
+        # other models compute them from the undistorted one.
         if self.model != "RAD_TAN_THIN_PRISM_FISHEYE":
             radius = np.maximum(np.hypot(*radial.T), 1e-12)
             angle = self._off_axis(radius, rest)
@@ -162,7 +178,7 @@ class Camera:
 
     @cached_property
     def _curve(self) -> tuple[Array, Array]:
-        """Radii, and the angles that give them."""
+        """A table for inverting the radial distortion: distorted radii, and their rays' angles."""
         layout = LAYOUTS[self.model]
         rest = self.params[layout.focals + 2 :]
         angles = np.linspace(0, MOST_ANGLE if self.family == FISHEYE else 0.47 * math.pi, 1024)

@@ -1,4 +1,4 @@
-"""The one mutual matcher: for thumbnails and whole photos, in numpy and in torch."""
+"""Mutual nearest-neighbour matching, for thumbnails and whole photos, in numpy and in torch."""
 
 import math
 from collections.abc import Callable
@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-BLOCK_CELLS = 1 << 18  # similarities at once, so that they stay in the core's cache
+# The number of similarities to compute at once, small enough to stay in a core's cache.
+BLOCK_CELLS = 1 << 18
 
 
 class Nearest(NamedTuple):
-    """For each feature of each pair's first photo: (pairs, features) each."""
+    """The nearest neighbour of each feature of a pair's first photo. Each is (pairs, features)."""
 
     partner: Any  # the most similar feature of the second photo
     best: Any  # its dot product
@@ -25,9 +26,10 @@ def nearest(
     block: int = 0,
     window: Callable[[slice], slice] = lambda _: slice(0, None),
 ) -> Nearest:
-    """For (pairs, features, dimensions) floats; `arrays` is numpy or torch, whichever they are.
+    """Matches the descriptors `a` to `b`, both (pairs, features, dimensions) floats.
 
-    `block` features of `a` are compared at once, with those of `b` that `window` gives for them.
+    `arrays` is the module that they belong to: numpy or torch. `block` features of `a` are compared
+    at once. `window` maps each such slice of `a` to the slice of `b` to search.
     """
     block = block or max(16, BLOCK_CELLS // b.shape[1])
     pair, parts = arrays.arange(len(a), device=a.device)[:, None], []

@@ -9,20 +9,23 @@ import numpy as np
 from pairpick.geometry.cameras import Camera
 from pairpick_index import Array
 
-FEWEST = 8  # matches that a pose is fitted to
-FACING = 0.25  # a ray's z; nearer the side of a lens, its image on a plane is too uncertain
-SAMPLED, ITERATIONS = 150, 200  # matches and tries of a RANSAC; more help only the hopeless pairs
-STEPS = 4  # of refinement; the last hardly moves a pose that RANSAC found
-_TURNS = np.cross(np.eye(3), np.eye(3)[:, None])  # each takes a vector to an axis crossed with it
+FEWEST = 8  # the fewest matches that a pose is fitted to
+# The least |z| of a unit ray that RANSAC uses. Further from the optical axis, its projection onto
+# the image plane is too uncertain.
+FACING = 0.25
+# The most matches and iterations of one RANSAC. More would help only the hopeless pairs.
+SAMPLED, ITERATIONS = 150, 200
+STEPS = 4  # Gauss-Newton steps of refinement. The last hardly moves a pose that RANSAC found.
+_TURNS = np.cross(np.eye(3), np.eye(3)[:, None])  # the cross-product matrices of the three axes
 
 
 class Rays(NamedTuple):
     unit: Array  # (n, 3)
-    slopes: Array  # (n, 2, 3): how each changes for a step of one pixel across, and one down
+    slopes: Array  # (n, 2, 3): each ray's change for a step of one pixel in x, and one in y
 
     @classmethod
     def through(cls, camera: Camera, points: Array, pixel: float) -> "Rays":
-        """`pixel` is the side, in the file's pixels, of those that errors are measured in."""
+        """Makes the rays through `points`. Errors will be in units of `pixel` file pixels."""
         steps = np.array([[0, 0], [pixel, 0], [0, pixel]])
         rays = camera.rays((points[:, None] + steps).reshape(-1, 2)).reshape(-1, 3, 3)
         return cls(rays[:, 0], rays[:, 1:] - rays[:, :1])
@@ -39,7 +42,7 @@ class RelativePose(NamedTuple):
     """A point x of the first camera's frame is at rotation @ x + translation in the second's."""
 
     rotation: Array
-    translation: Array  # unit, or zero for a turn on the spot
+    translation: Array  # of unit length, or zero for a pure rotation
 
     @property
     def essential(self) -> Array:
@@ -51,7 +54,7 @@ class RelativePose(NamedTuple):
 
 
 def _residuals(matrix: Array, a: Rays, b: Rays) -> tuple[Array, Array]:
-    """Of the epipolar constraint, and what turns each into pixels."""
+    """Returns the algebraic epipolar residuals, and the factors that scale them to pixels."""
     line_a, line_b = b.unit @ matrix, a.unit @ matrix.T
     gradient = np.einsum("ijk,ik->ij", a.slopes, line_a) ** 2
     gradient += np.einsum("ijk,ik->ij", b.slopes, line_b) ** 2
@@ -61,12 +64,15 @@ def _residuals(matrix: Array, a: Rays, b: Rays) -> tuple[Array, Array]:
 
 
 def epipolar_errors(matrix: Array, a: Rays, b: Rays) -> Array:
-    """Sampson's, in pixels, under an essential matrix or any other of rank two."""
+    """Returns Sampson errors in pixels, under an essential matrix or any other of rank two."""
     return np.abs(np.multiply(*_residuals(matrix, a, b)))
 
 
 def in_front(pose: RelativePose, a: Rays, b: Rays, slack: float = 0) -> Array:
-    """(n,) bool: the rays meet ahead of both cameras, or part by under `slack` radians."""
+    """The cheirality test: (n,) bool for the rays that meet in front of both cameras.
+
+    Rays that diverge by less than `slack` radians pass too.
+    """
     turned, along = a.unit @ pose.rotation.T, -pose.translation
     lean_a, lean_b = turned @ along, b.unit @ along
     same_side = np.einsum("ij,ij->i", turned, b.unit) > lean_a * lean_b - slack**2
@@ -74,12 +80,12 @@ def in_front(pose: RelativePose, a: Rays, b: Rays, slack: float = 0) -> Array:
 
 
 def angles_between(a: Array, b: Array) -> Array:
-    """Of unit vectors, in radians."""
+    """Returns the angles between unit vectors, in radians."""
     return 2 * np.arcsin(np.minimum(np.sqrt(np.vecdot(a - b, a - b)) / 2, 1))
 
 
 def best_rotation(a: Array, b: Array) -> Array:
-    """The one that takes the rows of `a` nearest to those of `b`."""
+    """Returns the rotation that best aligns the rows of `a` with those of `b`, by least squares."""
     left, _, right = np.linalg.svd(b.T @ a)
     return left * (1, 1, np.linalg.det(left @ right)) @ right
 
@@ -87,8 +93,12 @@ def best_rotation(a: Array, b: Array) -> Array:
 def refine(
     pose: RelativePose, a: Rays, b: Rays, tolerance: float, steps: int = STEPS
 ) -> RelativePose:
-    """Gauss-Newton on the epipolar errors. Those beyond `tolerance` pixels soon cease to count."""
-    # A match's residual, and its four slopes by pixel, are each linear in the essential matrix.
+    """Refines a pose by Gauss-Newton on the epipolar errors, with a robust loss.
+
+    The weight of a match falls quickly once its error is beyond `tolerance` pixels.
+    """
+    # A match's residual, and its derivatives by its four pixel coordinates, are each linear in the
+    # essential matrix. So their coefficients are computed once, in `table`.
     first, second = np.empty((2, 3, 5, len(a.unit)))
     first[:], second[:] = a.unit.T[:, None], b.unit.T[:, None]
     first[:, 1:3], second[:, 3:] = a.slopes.T, b.slopes.T
@@ -111,17 +121,23 @@ def refine(
 
 
 def on_planes(a: Rays, b: Rays) -> tuple[Array, Array]:
-    """A sample of the rays at z = 1, for OpenCV. Those from behind obey the same constraints."""
+    """Projects a sample of the matches onto the planes z = 1, for OpenCV's solvers.
+
+    Rays that point backwards are kept, since they obey the same constraints.
+    """
     rows = np.flatnonzero(np.minimum(np.abs(a.unit[:, 2]), np.abs(b.unit[:, 2])) > FACING)
     rows = rows[:: 1 + len(rows) // SAMPLED]
     return a.unit[rows, :2] / a.unit[rows, 2:], b.unit[rows, :2] / b.unit[rows, 2:]
 
 
 def fit_pose(a: Rays, b: Rays, tolerance: float) -> RelativePose | None:
-    """For matches of which most are right, within `tolerance` pixels."""
+    """Fits a relative pose by RANSAC on the essential matrix, or returns None.
+
+    Most of the matches should be inliers, within `tolerance` pixels.
+    """
     ends, limit = on_planes(a, b), tolerance * a.radians_per_pixel()
     if len(ends[0]) >= FEWEST:
-        with suppress(cv2.error):  # it asserts on some degenerate sets
+        with suppress(cv2.error):  # OpenCV fails an assertion on some degenerate sets.
             matrix, _ = cv2.findEssentialMat(
                 *ends, np.eye(3), cv2.USAC_DEFAULT, 0.999, 1.5 * limit, ITERATIONS
             )
@@ -136,7 +152,7 @@ def fit_pose(a: Rays, b: Rays, tolerance: float) -> RelativePose | None:
 
 
 def fit_plane(a: Rays, b: Rays, tolerance: float) -> tuple[Array, Array] | None:
-    """A homography between the rays, and the (n,) bool that fit it."""
+    """Fits a homography between the rays by RANSAC, and returns it with its (n,) inlier mask."""
     ends, limit = on_planes(a, b), tolerance * b.radians_per_pixel()
     if len(ends[0]) >= FEWEST:
         with suppress(cv2.error):
@@ -154,7 +170,10 @@ def fits_warp(warp: Array, a: Rays, b: Rays, tolerance: float) -> Array:
 
 
 def poses_of_plane(warp: Array) -> list[RelativePose]:
-    """Those under which the first camera faces the plane, the most squarely first."""
+    """Decomposes a homography into the poses under which the first camera faces the plane.
+
+    The pose that sees the plane most nearly head-on comes first.
+    """
     _, turns, shifts, normals = cv2.decomposeHomographyMat(warp, np.eye(3))
     order = sorted(range(len(turns)), key=lambda n: -normals[n][2, 0])
     return [

@@ -1,4 +1,4 @@
-"""Which of a pair's matches are right, what kind of pair it is, and how its cameras stand."""
+"""Geometric verification: a pair's inliers, its two-view configuration and its relative pose."""
 
 from contextlib import suppress
 from enum import IntEnum
@@ -12,35 +12,43 @@ from pairpick.geometry.cameras import PANORAMA, Camera
 from pairpick.geometry.poses import Rays, RelativePose
 from pairpick_index import Array
 
-MIN_INLIERS = 15  # what COLMAP's mappers ask of a pair
-TOLERANCE = 1.5  # pixels, at the size that features were found at
-# A match is coherent if so many of its nearest in one photo are among its nearest in the other.
+MIN_INLIERS = 15  # the fewest inliers that COLMAP's mappers accept for a pair
+TOLERANCE = 1.5  # The inlier threshold, in pixels of the image that features were found on.
+# A match is *coherent* if at least SHARED of its NEIGHBOURS nearest matches in one photo are also
+# among its nearest in the other. RANSAC runs on the coherent matches.
 NEIGHBOURS, SHARED = 8, 3
-FEWEST_COHERENT = 9  # of the inliers; fewer fit some pose by chance
-MOST_COMPARED = 400  # matches, to find the coherent among; the time grows with the square
-FLAT_SHARE = 0.8  # of the inliers fit one homography, or one rotation
-ROUGH = 0.1  # radians that a pose may be off by, where the cameras are
-FREE_GAIN = 1.15  # times the pose's inliers must fit a fundamental matrix, to doubt the cameras
-# Times a guessed one. Under a longer one still, a step past a wall would pass for a turn.
+# The fewest inliers that must be coherent. Fewer would fit some pose by chance.
+FEWEST_COHERENT = 9
+# The most matches that are tested for coherence. The time grows with the square of this.
+MOST_COMPARED = 400
+# A pair is planar, or a pure rotation, if this share of its inliers fits one homography, or one
+# rotation.
+FLAT_SHARE = 0.8
+# The error allowed in the cheirality test, in radians, where the intrinsics are only rough.
+ROUGH = 0.1
+# Known intrinsics are doubted if a fundamental matrix has this many times the pose's inliers.
+FREE_GAIN = 1.15
+# The multiples of a guessed focal length that the test for a pure rotation tries. With a still
+# longer focal length, a sideways step along a wall would pass for a rotation.
 OTHER_FOCALS = np.geomspace(0.3, 2.5, 60)
 
 
 class TwoViewConfig(IntEnum):
-    """With COLMAP's numbers."""
+    """The kind of a pair's two-view geometry. The values are COLMAP's."""
 
     FAILED = 0
     CALIBRATED = 2
-    UNCALIBRATED = 3  # the cameras are not known well enough, so the pose is rough
+    UNCALIBRATED = 3  # The intrinsics are not known well enough, so the pose is rough.
     PLANAR = 4
-    TURN = 5  # on the spot, so without depth
+    TURN = 5  # A pure rotation, which gives no depth. COLMAP calls it PANORAMIC.
 
 
 class View(NamedTuple):
-    """One photo's ends of some matches."""
+    """One photo's camera, and its keypoints in a set of matches."""
 
     camera: Camera
     points: Array  # (n, 2) pixels of the file
-    pixel: float  # the side, in those, of a pixel that features were found at
+    pixel: float  # file pixels per pixel of the image that features were found on
 
     def rays(self) -> Rays:
         return Rays.through(self.camera, self.points.astype(float), self.pixel)
@@ -54,16 +62,20 @@ class Verified(NamedTuple):
     inliers: Array  # rows of the matches
     pose: RelativePose | None = None
     epipolar: Array | None = None  # (3, 3), between the rays: essential unless UNCALIBRATED
-    warp: Array | None = None  # (3, 3), likewise, for a plane or a turn
+    warp: Array | None = None  # (3, 3) homography between the rays, if PLANAR or TURN
 
 
 FAILED = Verified(TwoViewConfig.FAILED, np.empty(0, int))
 
 
 def coherent(a: Array, b: Array) -> Array:
-    """Rows of the matches whose neighbours go with them, which holds through any lens."""
+    """Returns the rows of the matches that have much the same neighbours in both photos.
+
+    `a` and `b` are the (n, 2) matched points. The test needs no camera model, so any lens will do.
+    """
     rows = np.arange(0, len(a), 1 + len(a) // MOST_COMPARED)
-    # SIFT finds some keypoints at two angles, which would vouch for each other.
+    # SIFT gives some keypoints two orientations. Only one is kept, or they would support each
+    # other.
     for side in (a, b):
         rows = rows[np.unique(side[rows] @ np.array([1, 1j]), return_index=True)[1]]
     if len(rows) <= NEIGHBOURS:
@@ -80,7 +92,8 @@ def fit_free(a: Rays, b: Rays, tolerance: float = TOLERANCE) -> Array | None:
     """A fundamental matrix between the rays, which holds whatever the focal lengths."""
     ends, limit = poses.on_planes(a, b), tolerance * a.radians_per_pixel()
     if len(ends[0]) >= poses.FEWEST:
-        with suppress(cv2.error):  # it asserts on some degenerate sets, which don't verify
+        # OpenCV fails an assertion on some degenerate sets, which then don't verify.
+        with suppress(cv2.error):
             matrix, _ = cv2.findFundamentalMat(*ends, cv2.USAC_DEFAULT, limit, 0.999, 500)
             return None if matrix is None else matrix[:3]
     return None
@@ -113,7 +126,7 @@ def verify(first: View, second: View) -> Verified:
 
 
 def rough_pose(first: View, second: View) -> RelativePose | None:
-    """For matches that are taken to be right, however few."""
+    """Fits a pose to matches that are assumed to be inliers, without asking for MIN_INLIERS."""
     step = 1 + len(first.points) // poses.SAMPLED
     a, b = (view.take(slice(None, None, step)).rays() for view in (first, second))
     return _posed(a, b, np.arange(len(a.unit)), True).pose
@@ -126,8 +139,10 @@ def _near(matrix: Array, a: Rays, b: Rays) -> Array:
 def _same_way(
     pose: RelativePose | None, a: Rays, b: Rays, rows: Array, slack: float = ROUGH
 ) -> Array:
-    """Without the matches behind the cameras. Along a row of like houses, a window that leaves the
-    frame matches the next one as it enters, on the right epipolar line.
+    """Returns `rows` without the matches that triangulate behind the cameras.
+
+    Such a match can satisfy the epipolar constraint: along a row of similar houses, a window that
+    leaves the frame matches the next one as it enters, on the right epipolar line.
     """
     if pose is None or not pose.translation.any():
         return rows
@@ -136,8 +151,10 @@ def _same_way(
 
 
 def _posed(a: Rays, b: Rays, seeds: Array, known: bool) -> Verified:
-    """The pose that most matches fit. On a plane or in a turn the essential matrix is open, so
-    the homography's two poses compete with it.
+    """Finds the pose with the most inliers, by RANSAC on the matches `seeds`.
+
+    For a planar scene or a pure rotation the essential matrix is ambiguous, so the homography's two
+    poses compete with it.
     """
     own, slack = (a.take(seeds), b.take(seeds)), 4 * TOLERANCE * a.radians_per_pixel()
     warp, flat = poses.fit_plane(*own, 2 * TOLERANCE) or (None, np.zeros(1, bool))
@@ -146,7 +163,8 @@ def _posed(a: Rays, b: Rays, seeds: Array, known: bool) -> Verified:
         plane = own[0].take(flat), own[1].take(flat)
         if flat.mean() >= FLAT_SHARE and _only_turned(*plane, warp, known):
             turn = RelativePose(poses.best_rotation(plane[0].unit, plane[1].unit), np.zeros(3))
-            # Any baseline fits a turn, and the right one also keeps what little stands off it.
+            # Any translation direction fits a pure rotation. Refining one also keeps, as inliers,
+            # the few matches that show a little parallax.
             some = poses.refine(turn._replace(translation=np.array([1.0, 0, 0])), *own, TOLERANCE)
             near = _near(some.essential, a, b) | poses.fits_warp(warp, a, b, 2 * TOLERANCE)
             near &= poses.fits_warp(warp, a, b, 20 * TOLERANCE)
@@ -161,7 +179,8 @@ def _posed(a: Rays, b: Rays, seeds: Array, known: bool) -> Verified:
 
     if not candidates:
         return FAILED
-    # What stands off a plane tells its poses apart; failing that, the camera faces it squarely.
+    # Points off the plane tell its two poses apart. Failing that, the factor prefers the earlier
+    # candidate, in which the camera faces the plane more squarely.
     counts = [len(fitting(pose, *own)) * 0.97**place for place, pose in enumerate(candidates)]
     pose = poses.refine(candidates[np.argmax(counts)], a, b, TOLERANCE, 2)
     inliers = fitting(pose, a, b)
@@ -176,7 +195,11 @@ def _posed(a: Rays, b: Rays, seeds: Array, known: bool) -> Verified:
 
 
 def _only_turned(a: Rays, b: Rays, warp: Array, known: bool) -> bool:
-    """Under the cameras as they are or, if those are guesses, under the likeliest focal length."""
+    """Whether a pure rotation explains the matches.
+
+    If the intrinsics are guessed, the test uses the focal length under which the homography `warp`
+    is closest to a rotation.
+    """
     scales = np.ones((1, 3)) if known else OTHER_FOCALS[:, None] ** np.array([-1, -1, 0])
     sizes = np.linalg.svd(scales[:, :, None] * warp / scales[:, None], compute_uv=False)
     scale = scales[np.argmin(sizes[:, 0] / sizes[:, 2])]

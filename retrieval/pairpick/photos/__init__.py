@@ -1,4 +1,4 @@
-"""Photo files to upright pixels, local features and facts; and pictures of photos.
+"""Reads photo files into upright pixels, local features and metadata, and draws contact sheets.
 
-May import `runtime` and `core`.
+May import `geometry`, `runtime` and `core`.
 """

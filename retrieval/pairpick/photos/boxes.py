@@ -24,7 +24,7 @@ def _corners(boxes: Array) -> Array:
 
 
 def box_as_stored(box: Array, facts: Array) -> Array:
-    """From shares of the upright photo to pixels of the file as stored."""
+    """Converts a box from fractions of the upright photo to pixels of the file as stored."""
     return bounds(points_as_stored(_corners(box), int(facts["orientation"])) * facts["size"])
 
 
@@ -39,7 +39,8 @@ def frame_overlap(warp: Array) -> Array | None:
     """
     polygon = np.column_stack([SQUARE, np.ones(4)])
     x, y, w = warp
-    # Clipped in the source, where each side of the target is a line even past the horizon.
+    # The polygon is clipped in the source image. There each side of the target square is a straight
+    # line, even if the homography sends part of the source past the horizon.
     for side in (x, w - x, y, w - y):
         heights, kept = polygon @ side, []
         for here, there in zip(range(len(polygon)), np.roll(range(len(polygon)), -1), strict=True):
@@ -55,7 +56,10 @@ def frame_overlap(warp: Array) -> Array | None:
 
 
 def window_overlaps(window_a: Array, window_b: Array) -> Array | None:
-    """(2, 4) the exact boxes of two views of one photo, or None if they don't meet."""
+    """Returns the (2, 4) exact overlap boxes of two warped crops of one photo, or None.
+
+    Each window is the (4, 2) corners of its crop in that photo. None means that they don't overlap.
+    """
     from_a, from_b = (cv2.getPerspectiveTransform(SQUARE, w) for w in (window_a, window_b))
     warp = np.linalg.inv(from_b) @ from_a
     box_a, box_b = frame_overlap(warp), frame_overlap(np.linalg.inv(warp))
@@ -63,13 +67,14 @@ def window_overlaps(window_a: Array, window_b: Array) -> Array | None:
 
 
 class Estimate(NamedTuple):
-    boxes: Array  # (2, 4) in shares of the upright photos
-    scale: float  # how much larger things are in the second photo, were both of one area
+    boxes: Array  # (2, 4) in fractions of the upright photos' sides
+    # How much larger things appear in the second photo, if both photos had the same area.
+    scale: float
     turn: float | None  # radians clockwise, from the first upright photo to the second
 
 
 def as_stored(found: Estimate | None, facts: Array) -> Overlap:
-    """`facts` are the two photos' FACTS."""
+    """Converts an estimate to the frames of the files as stored. `facts` has both photos' FACTS."""
     if found is None:
         return Overlap()
     box_a, box_b = (box.round(1).tolist() for box in map(box_as_stored, found.boxes, facts))
@@ -80,7 +85,7 @@ def as_stored(found: Estimate | None, facts: Array) -> Overlap:
 
 
 def _stored_turn(turn: float, orientation_a: int, orientation_b: int) -> float:
-    """Where the first file's x axis points in the second."""
+    """Returns the angle, in degrees, at which the first file's x axis points in the second file."""
     axis = points_upright(np.array([1.5, 0.5]), orientation_a) - 0.5
     turned = complex(*axis) * np.exp(1j * turn)
     x, y = points_as_stored(np.array([turned.real, turned.imag]) + 0.5, orientation_b) - 0.5

@@ -12,11 +12,13 @@ from pairpick.core.records import SCENE
 from pairpick_index import Array
 
 EARTH_RADIUS = 6_371_000.0  # metres
-MOST_REPEATS = 100  # of one position or time; a second of video, or a rig's burst, has fewer
+# A position or time that more photos share than this counts as stuck. A second of video, or a rig's
+# burst, has fewer photos.
+MOST_REPEATS = 100
 
 
 def without_stuck(values: Array) -> Array:
-    """(n, d), with NaN in the rows that a stale GPS fix or a reset clock keeps repeating."""
+    """Copies (n, d) values, with NaN in rows that a stale GPS fix or a reset clock repeats."""
     known = np.flatnonzero(~np.isnan(values).any(axis=1))
     _, kind, uses = np.unique(values[known], axis=0, return_inverse=True, return_counts=True)
     values = values.copy()
@@ -25,19 +27,22 @@ def without_stuck(values: Array) -> Array:
 
 
 def in_space(positions: Array) -> Array:
-    """(n, 2) degrees as (n, 3) metres from the Earth's centre, where there is no date line."""
+    """Converts (n, 2) latitudes and longitudes to (n, 3) ECEF metres, which have no date line."""
     return np.column_stack(pymap3d.geodetic2ecef(*without_stuck(positions).T, 0))
 
 
 def metres_apart(positions: Array, a: Array, b: Array) -> Array:
-    """Along the ground; NaN where either position is unknown."""
+    """Returns the great-circle distance of each pair of photos; NaN if a position is unknown."""
     points = in_space(positions)
     chord = np.linalg.norm(points[a] - points[b], axis=1)
     return 2 * EARTH_RADIUS * np.arcsin(np.minimum(chord / (2 * EARTH_RADIUS), 1))
 
 
 def nearest_known(points: Array, queries: Array, k: int) -> Array:
-    """(queries, k) rows of `points`, nearest first; -1 where either has NaNs."""
+    """Returns (queries, k) rows of `points`, nearest first, padded with -1.
+
+    Points and queries that have NaNs take no part.
+    """
     from scipy.spatial import KDTree
 
     known = np.flatnonzero(~np.isnan(points).any(axis=1))
@@ -51,6 +56,11 @@ def nearest_known(points: Array, queries: Array, k: int) -> Array:
 
 @dataclass(frozen=True)
 class Clips:
+    """The capture order, as the names give it.
+
+    A *clip* is the photos of one folder, or of one rig. A *shot* is one moment in a clip.
+    """
+
     clip: Array  # (n,) the clip of each photo
     shot: Array  # (n,) counts up along a clip; equal for the photos of one rig shot
 
@@ -64,11 +74,17 @@ class Clips:
         return cls(np.array(clip, int), np.array([numbers[shot] for shot in shots], int))
 
     def take(self, photos: Array) -> "Clips":
-        """As if only these had been taken. Given all leaders, a burst counts as one shot."""
+        """Selects `photos`, and renumbers the shots as if no others had been taken.
+
+        Given the array of each photo's burst leader, it makes every burst count as one shot.
+        """
         return Clips(self.clip[photos], np.unique(self.shot[photos], return_inverse=True)[1])
 
     def within_scenes(self, edges: Edges) -> "Clips":
-        """Where the files of several scenes lie mixed in name order, each keeps its own order."""
+        """Renumbers the shots scene by scene, for scenes whose files are interleaved in name order.
+
+        The scenes are the large connected components of `edges`.
+        """
         group = components(edges, len(self.shot))
         scene = np.where(np.bincount(group)[group] >= SCENE, group, -1)
         if len(np.unique(scene[scene >= 0])) < 2:
@@ -77,7 +93,7 @@ class Clips:
         return Clips(self.clip, np.unique(shots, axis=0, return_inverse=True)[1].ravel())
 
     def gaps(self, edges: Edges) -> Array:
-        """Shots from one photo to the other; infinite between clips."""
+        """Returns how many shots apart each pair's photos are; infinite for different clips."""
         gap = np.abs(self.shot[edges.a] - self.shot[edges.b])
         return np.where(self.clip[edges.a] == self.clip[edges.b], gap, np.inf)
 

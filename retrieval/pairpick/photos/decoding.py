@@ -25,12 +25,15 @@ from pairpick_index import Array
 MAX_PIXELS = 210_000_000  # a phone's "200 megapixels" is up to 16384 × 12288
 MAX_BYTES = 1_000_000_000
 LARGE_PIXELS = 40_000_000  # larger pictures decode one at a time, which bounds the memory
-NO_DATA_GAP = 0.5  # of the other values' range; a nearer marker costs them little contrast
+# The lowest or highest value counts as a no-data marker if it lies this share of the other values'
+# range away from them. A nearer marker costs them little contrast.
+NO_DATA_GAP = 0.5
 _LIBRAW_ORIENTATIONS = {0: 1, 1: 2, 2: 4, 3: 3, 4: 5, 5: 8, 6: 6, 7: 7}
 
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "BMP", "PPM")
 
-# For a photo of more than 8 bits, the values that become black and white.
+# Given the pixels of a photo of more than 8 bits, this returns the values that become black and
+# white.
 Levels = Callable[[Array], tuple[float, float]]
 
 pillow_heif.register_heif_opener()
@@ -40,7 +43,10 @@ _large_decode = threading.Lock()
 @shared
 @contextmanager
 def _own_limits() -> Iterator[None]:
-    """Pillow's limit is below a 200-megapixel photo, and it warns of odd EXIF that we cope with."""
+    """Raises Pillow's pixel limit, and silences its warnings, within the block.
+
+    Its own limit is below a 200-megapixel photo, and it warns of odd EXIF that we cope with.
+    """
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
     try:
         with warnings.catch_warnings():
@@ -63,7 +69,7 @@ class Decoded:
 
 
 def read_file(path: Path) -> bytes:
-    """Raises OSError where the system fails, which may pass, and Unreadable for the rest."""
+    """Raises OSError for a system failure, which may be temporary, and Unreadable for the rest."""
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise Unreadable("not a regular file")
@@ -75,7 +81,7 @@ def read_file(path: Path) -> bytes:
 
 
 def own_levels(values: Array) -> tuple[float, float]:
-    """Sensors fill any part of a deep range. This is the part in use."""
+    """Returns the range of values in use, since a sensor may fill any part of a deep range."""
     low, high = np.percentile(values, (0.1, 99.9))
     return low, high
 
@@ -111,12 +117,12 @@ def is_readable(path: Path) -> bool:
 
 
 def read_tags(path: Path) -> exif.Tags:
-    """A photo's EXIF tags, without decoding it. A position in its name stands in for their own."""
+    """Reads a photo's EXIF tags without decoding it. A position in its name overrides their GPS."""
     return _tags_in(path) | exif.tags_of_name(path.name)
 
 
 def _tags_in(path: Path) -> exif.Tags:
-    """Empty if the file can't be read."""
+    """Returns the file's own tags, or none if it can't be read."""
     with suppress(OSError, Unreadable, Image.DecompressionBombError):
         if suffix_of(path.name) in RAW_SUFFIXES:
             return exif.tags_of_raw(read_file(path))
@@ -135,7 +141,10 @@ def _too_many_pixels() -> Unreadable:
 
 
 def _decode_deep_tiff(data: bytes, area: int, levels: Levels) -> Decoded | None:
-    """Colour of more than 8 bits that is planar or float, which Pillow and OpenCV get wrong."""
+    """Decodes a planar or float colour TIFF of over 8 bits, which Pillow and OpenCV get wrong.
+
+    Returns None for any other file.
+    """
     import tifffile
 
     try:
@@ -163,8 +172,9 @@ def _decode_image(data: bytes, area: int, levels: Levels) -> Decoded:
     except OSError as error:
         if not data.startswith(b"\xff\xd8") or isinstance(error, UnidentifiedImageError):
             raise
-        # Some cameras leave out the end marker. With one added, libjpeg fills whatever data
-        # is missing with flat grey, which tells that case from a file that is cut short.
+        # Some cameras leave out the JPEG end marker. Once one is added, libjpeg fills any missing
+        # data with flat grey. So a grey last corner tells a truncated file from one that only
+        # lacked the marker.
         decoded = _load(data + b"\xff\xd9", area, levels, upright=False)
         corner = decoded.pixels[-1, -max(1, decoded.pixels.shape[1] // 50) :]
         if (abs(corner.astype(int) - 128) <= 1).all() or _lacks_scans(data):
@@ -198,9 +208,9 @@ def _load(data: bytes, area: int, levels: Levels, upright: bool = True) -> Decod
             tags = tags or exif.tags_of_image(image)
             image.close()
     orientation = valid_orientation(tags.get("Orientation"))
-    if is_tiff:  # the decoder has turned it already, and reports the upright size
+    if is_tiff:  # Pillow has already applied a TIFF's orientation, and reports the upright size.
         return Decoded(pixels, upright_size((width, height), orientation), orientation, tags)
-    # libheif has turned a HEIC and reset its tag, so for it upright is the stored frame.
+    # libheif has already rotated a HEIC and reset its tag, so its stored frame is the upright one.
     pixels = turn_upright(pixels, orientation) if upright else pixels
     return Decoded(pixels, (width, height), orientation, tags)
 
@@ -236,7 +246,8 @@ def eight_bit_rgb(image: Image.Image, shrink: int, levels: Levels = own_levels) 
     elif image.mode in ("1", "P"):
         image = image.convert("RGB" if image.mode == "P" else "L")
     if image.mode in ("RGBA", "LA") and image.getextrema()[-1] == (0, 0):
-        image = image.convert(image.mode[:-1])  # wholly transparent: the channel is just unused
+        # If every pixel is transparent, the alpha channel is just unused.
+        image = image.convert(image.mode[:-1])
     image = image.reduce(shrink) if shrink > 1 else image
     pixels = np.asarray(image.convert("RGB"))
     if image.mode in ("RGBA", "LA"):  # what is transparent should not make features
@@ -246,7 +257,10 @@ def eight_bit_rgb(image: Image.Image, shrink: int, levels: Levels = own_levels) 
 
 
 def deep_colour(data: bytes, shrink: int, levels: Levels = own_levels) -> Array:
-    """16-bit colour, of which Pillow keeps only the high byte: near black for a 12-bit sensor."""
+    """Decodes 16-bit colour with OpenCV.
+
+    Pillow keeps only the high byte, which is near black for a 12-bit sensor.
+    """
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
     values = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if values is None:
@@ -266,9 +280,9 @@ def _stretch(values: Array, shrink: int, levels: Levels) -> Array:
 
 
 def _without_no_data(values: Array) -> Array:
-    """In float32, with the darkest true value where the sensor gave nothing.
+    """Converts to float32, and replaces no-data pixels with the darkest true value.
 
-    That is marked by NaN, or by one value far outside the others, such as −9999, 0 or 65535.
+    No data is marked by NaN, or by one value far outside the others, such as −9999, 0 or 65535.
     """
     valid = np.isfinite(values)
     if not valid.any():

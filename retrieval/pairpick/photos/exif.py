@@ -1,4 +1,4 @@
-"""Capture time, position and camera. A broken tag costs only itself."""
+"""Reads capture time, position and camera from EXIF and XMP. A broken tag spoils no others."""
 
 import io
 import logging
@@ -24,9 +24,10 @@ _CAMERA_TAGS = (
     *("FocalLength", "FocalLengthIn35mmFilm", "DigitalZoomRatio"),
 )
 FILM_DIAGONAL = 43.27  # millimetres, of a 35 mm frame
-_MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # in each FocalPlaneResolutionUnit
+_MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # millimetres in each FocalPlaneResolutionUnit
 _DIRECTORIES = {ExifTags.IFD.Exif: ExifTags.TAGS, ExifTags.IFD.GPSInfo: ExifTags.GPSTAGS}
-# GPSAltitudeRef as each reader gives it. In Exif 3.0, 1 is below the ellipsoid and 3 below the sea.
+# The values of GPSAltitudeRef that mean "below", in the form that each reader gives them. In Exif
+# 3.0, 1 is below the ellipsoid and 3 is below sea level.
 _BELOW = (1, b"\x01", [1], "1", 3, b"\x03", [3], "3")
 _DRONE_NAMES = {"GPSLatitude": ("GpsLatitude",), "GPSLongitude": ("GpsLongitude", "GpsLongtitude")}
 _UTM_NAME = re.compile(r"@(\d{1,7}(?:\.\d*)?)@(\d{1,8}(?:\.\d*)?)@(\d\d?)@([A-Za-z])@")
@@ -54,7 +55,8 @@ def tags_of_image(image: Image.Image) -> Tags:
 def tags_of_raw(data: bytes) -> Tags:
     """Pillow can't open most RAW files, so exifread reads theirs."""
     with suppress(Exception):
-        if data.startswith(b"FUJIFILM"):  # a RAF keeps them in the JPEG that its header points to
+        # A RAF file keeps its tags in the JPEG that its header points to.
+        if data.startswith(b"FUJIFILM"):
             start, length = struct.unpack_from(">II", data, 84)
             return tags_of_image(
                 Image.open(io.BytesIO(data[start : start + length]), formats=["JPEG"])
@@ -68,7 +70,7 @@ def tags_of_raw(data: bytes) -> Tags:
 
 
 def _tags_of_cr3(data: bytes) -> Tags:
-    """Each of these boxes is a small TIFF file of one directory."""
+    """Reads a Canon CR3's tags from its CMT boxes, each a small TIFF file of one directory."""
     tags: Tags = {}
     for box, names in (
         (b"CMT1", ExifTags.TAGS),
@@ -102,7 +104,8 @@ def tags_of_name(name: str) -> Tags:
 
     east, north, zone, band = found.groups()
     try:
-        # Not strict, since some benchmarks lay out a route from an east of zero.
+        # The conversion is not strict, since some benchmarks lay out a route from an easting of
+        # zero.
         place = utm.to_latlon(float(east), float(north), int(zone), band, strict=False)
     except utm.OutOfRangeError:
         return {}
@@ -127,7 +130,7 @@ def position(tags: Tags) -> tuple[float, float]:
 
 
 def _is_void(tags: Tags) -> bool:
-    """The receiver had no fix, so its figures are left over from an earlier one."""
+    """Whether the GPS receiver had no fix, so that its figures are left from an earlier one."""
     return str(tags.get("GPSStatus") or xmp(tags, "GPSStatus")).strip("\0 ").upper() == "V"
 
 
@@ -169,7 +172,8 @@ def film_focal(tags: Tags) -> float:
 def focal_pixels(tags: Tags, size: tuple[int, int]) -> float:
     """The focal length in pixels of a file of `size`, or 0 if unknown."""
     if film_focal(tags):
-        # A picture wider than 3:2 is cut from the sensor, whose whole diagonal the tag is for.
+        # A picture wider than 3:2 is a crop of the sensor, while the tag refers to the diagonal of
+        # the whole sensor.
         return (
             film_focal(tags)
             * math.hypot(max(size), max(min(size), max(size) / 1.5))
@@ -178,29 +182,31 @@ def focal_pixels(tags: Tags, size: tuple[int, int]) -> float:
     with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
         unit = _MILLIMETRES[round(_number(tags.get("FocalPlaneResolutionUnit", 2)))]
         focal = _number(tags["FocalLength"]) * _number(tags["FocalPlaneXResolution"]) / unit
-        # The resolution is of the picture as shot, and stays when an editor shrinks it.
+        # The focal plane resolution refers to the picture as shot, and is not updated when an
+        # editor shrinks the picture.
         shot = max(_number(tags.get(f"ExifImage{side}", 0)) for side in ("Width", "Height"))
         return max(0.0, focal * max(size) / (shot or max(size)))
     return 0.0
 
 
 def xmp(tags: Tags, name: str) -> str:
-    """A plain XMP value by its name in any namespace, as attribute or element; or nothing."""
+    """Returns the XMP attribute or element of this name, in any namespace, or "" if absent."""
     packet = tags.get("XMLPacket")
     return _xmp_values(packet).get(name, "").strip() if isinstance(packet, bytes) else ""
 
 
 @lru_cache(16)
 def _xmp_values(packet: bytes) -> dict[str, str]:
-    """Those before any fault in it, such as the padding that some cameras add."""
-    # Without namespaces, since some cameras use a prefix that they never declare.
+    """Parses XMP into values by name, up to any error, such as some cameras' padding."""
+    # The parser ignores namespaces, since some cameras use a prefix that they never declare.
     parser, builder = expat.ParserCreate(), ElementTree.TreeBuilder()
     elements: list[ElementTree.Element] = []
     parser.StartElementHandler = lambda *start: elements.append(builder.start(*start))
     parser.EndElementHandler, parser.CharacterDataHandler = builder.end, builder.data
     with suppress(expat.ExpatError, ValueError, LookupError):
         parser.Parse(packet.lstrip(), True)
-    # IPTC's place of the subject has the same names as the camera's position.
+    # IPTC's location of the subject is left out, since it uses the same names as the camera's
+    # position.
     shown = {part for e in elements if e.tag.endswith(":LocationShown") for part in e.iter()}
     elements = [e for e in elements if e not in shown]
     found = (item for e in elements[::-1] for item in ((e.tag, e.text or ""), *e.attrib.items()))
@@ -208,7 +214,7 @@ def _xmp_values(packet: bytes) -> dict[str, str]:
 
 
 def is_panorama(tags: Tags, size: tuple[int, int]) -> bool:
-    """Tagged as one, and of the whole sphere."""
+    """Whether the photo is tagged as equirectangular, and has the 2:1 shape of a full sphere."""
     return (
         xmp(tags, "ProjectionType").lower() == "equirectangular"
         and abs(size[0] / size[1] - 2) < 0.01
@@ -229,7 +235,7 @@ def _number(tag: Any) -> float:
 
 
 def essentials(tags: Tags, orientation: int) -> Image.Exif:
-    """For a copy of the photo: what an SfM pipeline reads of its camera and position."""
+    """Builds the EXIF for a copy of the photo: the camera and GPS tags that SfM pipelines read."""
     exif, base = Image.Exif(), ExifTags.Base
     exif[base.Orientation], lens = orientation, exif.get_ifd(ExifTags.IFD.Exif)
     exif.update({base[name]: str(tags[name]) for name in ("Make", "Model") if name in tags})

@@ -9,16 +9,20 @@ from pairpick.core.records import FIXED_SIDE, Features
 from pairpick.photos.sift import sift
 from pairpick_index import Array
 
-DECODED_AREA = 320 * 240  # enough for a thumbnail, and for the network's input
-FEATURE_COUNT = 512  # a check's time grows with its square
-# For the few photos that can afford more: a close-up needs the wide shot's detail.
+DECODED_AREA = 320 * 240  # pixels to decode; enough for a thumbnail and the network's input
+FEATURE_COUNT = 512  # Features per thumbnail. The pair check's time grows with its square.
+# The image area and feature count for the few photos that get a second, closer look. To match a
+# close-up, a wide shot needs more detail than its thumbnail has.
 CLOSER_AREA, CLOSER_FEATURES = 640 * 480, 2048
-MAX_ENLARGEMENT = 3.0  # of a tiny photo; any more only adds features of the blur
-# SIFT works on a picture enlarged up to twice, to this many pixels. Its time grows in step, and
-# the finer features that more would add are seldom among the best.
+# The most that a tiny photo is enlarged by. Any more only adds features of the blur.
+MAX_ENLARGEMENT = 3.0
+# SIFT enlarges a picture by up to a factor of two, but not beyond this many pixels. Its time grows
+# in proportion, and the finer features that a larger area would add are seldom among the best.
 SIFT_AREA = 2_000_000
-SIZE_WEIGHT = 0.75  # a power; more keeps features that repeat further, and are less precise
-REACH = 1.5  # times a feature's size; its descriptor weighs most what lies this near
+# For reconstruction, features are ranked by contrast times size to this power. A higher power keeps
+# features that repeat across more distant views, but are less precisely located.
+SIZE_WEIGHT = 0.75
+REACH = 1.5  # The radius, in feature sizes, of the area that weighs most in a feature's descriptor.
 
 
 def resized(pixels: Array, size: tuple[int, int]) -> Array:
@@ -44,14 +48,19 @@ def zoom_for(area: int) -> float:
 def find_features(
     grey: Array, count: int = FEATURE_COUNT, mask: Array | None = None, for_model: bool = False
 ) -> Features:
-    """The strongest. Those are the finest texture, such as grass and gravel, which the next photo
-    doesn't show at full size. So features `for_model` are weighed by their size too.
+    """Finds the `count` strongest SIFT features.
+
+    By contrast alone, the strongest are the finest texture, such as grass and gravel, which at full
+    size does not repeat in the next photo. So with `for_model`, larger features are favoured.
     """
     return sift(grey, count, mask, zoom_for(grey.size), SIZE_WEIGHT * for_model)
 
 
 def clear_of(mask: Array, points: Array, sizes: Array) -> Array:
-    """(n,) bool. Points and their features' sizes are in shares of the upright photo's sides."""
+    """Returns (n,) bool for the features that lie clear of the masked cells, by REACH.
+
+    `points` and `sizes` are in fractions of the upright photo's sides.
+    """
     room = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3) / FIXED_SIDE
     columns, rows = np.clip((points * FIXED_SIDE).astype(int), 0, FIXED_SIDE - 1).T
     return room[rows, columns] > REACH * sizes

@@ -40,7 +40,10 @@ class Found(NamedTuple):
 
 
 def choose_photos(root: Path) -> tuple[list[str], list[Skipped]]:
-    """Names in natural order, never none, and the folders that could not be read."""
+    """Returns the photos' names in natural order, and the folders that could not be read.
+
+    It is an error if there are no photos.
+    """
     return narrow(Found(root, *find_photos(root), [""]))
 
 
@@ -51,7 +54,7 @@ def narrow(
     image_list: Path | None = None,
     renamings: Renamings = NOT_RENAMED,
 ) -> tuple[list[str], list[Skipped]]:
-    """As `choose_photos`, with just those that the user asked for."""
+    """Returns what `choose_photos` does, but only the photos that the user asked for."""
     root, names, skipped, _ = found
     if not names:
         cause = f" ({skipped[0].reason})" if skipped else ""
@@ -71,19 +74,22 @@ def narrow(
 
 
 def is_selected(name: str, globs: Sequence[str], renamings: Renamings) -> bool:
-    """A glob also holds for a file whose folder had a matching name in an earlier build."""
+    """Whether a glob matches the name, or its name from before its folder was renamed."""
     moved = (old for old in former_names(name, renamings) if basename(old) == basename(name))
     return any(matches_any(spelling, globs) for spelling in (name, *moved))
 
 
 def common_folder(inputs: Sequence[Path]) -> Path:
-    """The one that photos' names are relative to. Links stay as they were typed."""
+    """Returns the folder that the photos' names are relative to. Symlinks are not resolved."""
     paths = (Path(os.path.abspath(path)) for path in inputs)
     return Path(os.path.commonpath([path.parent if path.is_file() else path for path in paths]))
 
 
 def find_among(inputs: Sequence[Path], within: Sequence[str] = ()) -> Found:
-    """For any files and folders. Given `within`, only those subfolders of one folder count."""
+    """Finds the photos of any mix of files and folders.
+
+    If the input is a single folder, `within` limits the search to those subfolders of it.
+    """
     if len(inputs) == 1 and not (inputs[0].is_file() and is_photo_name(inputs[0].name)):
         folders = tuple(f"{name}/" for name in within) or ("",)
         every, unread = find_photos(inputs[0])
@@ -115,7 +121,7 @@ SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
 
 
 def find_videos(folder: Path) -> list[str]:
-    """But not the moment of video that a phone keeps beside a photo of the same name."""
+    """Finds a folder's videos, except the clips that a phone keeps beside a photo of that name."""
     names = find_photos(folder, SUFFIXES | VIDEO_SUFFIXES)[0]
     stems = {splitext(name)[0] for name in names if is_photo_name(name)}
     return [name for name in names if splitext(name)[0] not in stems]
@@ -139,7 +145,8 @@ def find_photos(root: Path, suffixes: Container[str] = SUFFIXES) -> tuple[list[s
         raise PairpickError(f"{root} {problem}; give the folder that holds the photos.")
     names: list[str] = []
     skipped: list[Skipped] = []
-    seen = {str(folder) for folder in root.resolve().parents}  # a link upwards is a loop too
+    # A symlink to a parent folder is a loop too.
+    seen = {str(folder) for folder in root.resolve().parents}
     # Links to folders go last, so that a folder reached both ways keeps its real name.
     waiting = deque([""])
     while waiting:

@@ -17,7 +17,7 @@ _STEPS = {
 }
 
 
-MIRRORED = "stored mirrored"  # the reason for which such a photo has no camera
+MIRRORED = "stored mirrored"  # the reason reported when a mirrored photo is not registered
 UNMIRROR = "Save copies that show the place as it is, with no EXIF orientation that mirrors."
 MIRRORING = (2, 4, 5, 7)
 
@@ -27,7 +27,7 @@ def valid_orientation(tag: object) -> int:
 
 
 def orientation_of(swap: bool, mirror_x: bool, mirror_y: bool) -> int:
-    """Of a picture that these steps stand upright."""
+    """Returns the EXIF orientation of a picture that these steps turn upright."""
     return next(tag for tag, steps in _STEPS.items() if steps == (swap, mirror_x, mirror_y))
 
 
@@ -47,14 +47,14 @@ def upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 
 
 def points_as_stored(points: Array, orientation: int) -> Array:
-    """(..., 2) upright x and y, as shares of the width and height, in the stored frame."""
+    """Maps (..., 2) points from the upright frame to the stored one, in fractions of the sides."""
     swap, *mirrored = _STEPS[orientation]
     points = np.where(mirrored, 1 - points, points)
     return points[..., ::-1] if swap else points
 
 
 def axes_as_stored(orientation: int) -> Array:
-    """(3, 3) from a camera's axes for the upright picture to those for the stored one."""
+    """Returns the (3, 3) matrix from the upright picture's camera axes to the stored one's."""
     axes = np.eye(3)
     axes[:2, :2] = (
         points_as_stored(np.eye(2), orientation) - points_as_stored(np.zeros(2), orientation)

@@ -5,11 +5,11 @@ import numpy as np
 from pairpick.geometry.linear import principal_axes, unit
 from pairpick_index import Array
 
-DIMENSIONS = 48  # of SIFT's 128; the time to match grows in step
+DIMENSIONS = 48  # Dimensions kept of SIFT's 128. The time to match grows in proportion.
 
 
 def fit_projection(descriptors: Array) -> Array:
-    """(129, DIMENSIONS): PCA, half whitened, with the offset that centres it as the last row."""
+    """Fits a half-whitened PCA, as a (129, DIMENSIONS) matrix whose last row is the offset."""
     if len(descriptors) < 2:
         return np.eye(129, DIMENSIONS, dtype=np.float32)
     values = descriptors.astype(np.float64)

@@ -1,4 +1,4 @@
-"""The forms in which a program may hand over a photo to look for, and the name that each gets."""
+"""Accepts query photos as paths, bytes, open files, PIL images or arrays, and names each."""
 
 import io
 from collections import Counter
@@ -34,7 +34,7 @@ _ONE = (str, PathLike, bytes, bytearray, memoryview, Image.Image)
 
 
 def listed(given: Any) -> list[Any]:
-    """One photo or several, in a form that can be read more than once."""
+    """Returns one photo or several as a list, with open files read, so that it can be reused."""
     single = isinstance(given, _ONE) or hasattr(given, "read") or not isinstance(given, Iterable)
     photos = [given] if single or getattr(given, "ndim", 4) < 4 else list(given)
     if any(isinstance(photo, io.TextIOBase) for photo in photos):
@@ -45,9 +45,10 @@ def listed(given: Any) -> list[Any]:
 def name_photos(
     given: Any, images: Path, root: Path | None, videos: bool = False
 ) -> list[tuple[str, Any]]:
-    """In order. One that is no file is named for its place: `#0`, `#1`.
+    """Returns (name, photo) for each query, in order, with folders expanded.
 
-    With `videos`, those in a folder follow its photos.
+    A photo that is not a file is named for its position: `#0`, `#1`. With `videos`, a folder's
+    videos follow its photos.
     """
     photos = listed(given)
     files = {
@@ -64,9 +65,9 @@ def name_photos(
 
 
 def with_frames(named: list[tuple[str, Any]], progress: Progress) -> list[tuple[str, Any]]:
-    """Each video gives way to its frames, which are named with their seconds: `walk.mp4@1.500`.
+    """Replaces each video with its frames, which are named by their time: `walk.mp4@1.500`.
 
-    One without any gives way to an `Unreadable`.
+    A video without any frames is replaced with an `Unreadable`.
     """
 
     def frames(name: str, given: Any) -> list[tuple[str, Any]]:
@@ -84,7 +85,7 @@ def with_frames(named: list[tuple[str, Any]], progress: Progress) -> list[tuple[
 
 
 def _is_video(path: Path) -> bool:
-    """By its suffix; or, where that says nothing, by whether `frames` would read it."""
+    """Tells a video by its suffix or, if that is unknown, by whether FFmpeg opens it as one."""
     if suffix_of(path.name) in VIDEO_SUFFIXES:
         return True
     if is_photo_name(path.name) or not path.is_file():
@@ -95,7 +96,7 @@ def _is_video(path: Path) -> bool:
 
 
 def sequence_of(given: Any, by_folder: bool) -> Path | None:
-    """What the photos of one sequence share; None for a photo that stands alone."""
+    """Returns the video or folder that identifies a photo's sequence, or None if it has none."""
     if hasattr(given, "video"):
         return Path(given.video)
     return (given.absolute().parent if isinstance(given, Path) else Path()) if by_folder else None
@@ -124,7 +125,7 @@ def _from_pixels(photo: Any, area: int) -> Decoded | bytes:
             orientation = valid_orientation(tags.get("Orientation"))
             stored = upright_size(upright.size, orientation)
             return Decoded(eight_bit_rgb(upright, shrink), stored, orientation, tags)
-    except OSError:  # PIL reads a file's pixels only now
+    except OSError:  # PIL loads lazily, so a damaged file fails only here.
         return b"damaged"
     except (TypeError, ValueError, IndexError):
         pass
@@ -145,7 +146,12 @@ def _files(path: Path, videos: bool) -> dict[Path, str]:
 
 
 def _names(named: dict[Path, str], images: Path, root: Path | None) -> dict[str, str]:
-    """By absolute path: relative to `root`, else to the index's photo folder, else as `named`."""
+    """Maps each file's absolute path to its name as a query.
+
+    The name is relative to `root` if that is given, or else to the index's photo folder `images` if
+    the file is in it. Otherwise it is as in `named`. Files whose names clash are named by their
+    paths.
+    """
     for file in named:
         base = (root or images).resolve()
         places = Path(abspath(file)), file.parent.resolve() / file.name

@@ -1,4 +1,4 @@
-"""One photo to its record and its pixels, from a single decode."""
+"""Turns one photo into its record and its pixels, decoding it only once."""
 
 import hashlib
 import io
@@ -29,18 +29,22 @@ from pairpick.photos.features import (
 from pairpick.photos.orientation import turn_upright
 from pairpick_index import Array
 
-PREVIEW_SIDE, PICTURE_SIDE = 160, 640  # pixels; these are most of a report's size
-BLANK_DETAIL = 2.0  # grey levels; bare fields and white walls have several times as much
+# The longer sides, in pixels, of an index's previews and of a project's pictures. These JPEGs make
+# up most of a report's size.
+PREVIEW_SIDE, PICTURE_SIDE = 160, 640
+# A photo is blank if no detail has this contrast, in grey levels. Bare fields and white walls have
+# several times as much.
+BLANK_DETAIL = 2.0
 
 
 @dataclass(frozen=True)
 class PhotoFile:
     path: Path
     mask: Path | None = None
-    fixed: Array | None = None  # its fixed content, once the collection has shown it
+    fixed: Array | None = None  # its mask of fixed content, once that has been found
 
 
-Photo = PhotoFile | bytes | Decoded  # the second is a file's contents
+Photo = PhotoFile | bytes | Decoded  # `bytes` are a file's contents
 
 
 class Wanted(NamedTuple):
@@ -48,17 +52,23 @@ class Wanted(NamedTuple):
 
     description: int
     features: bool
-    box: tuple[float, ...] = ()  # of a query: the part to describe, in pixels of the file as stored
+    # For a query, the part to describe, in pixels of the file as stored.
+    box: tuple[float, ...] = ()
 
 
 class Reading(NamedTuple):
-    """A photo's record and pixels; or its key alone, if known; or why it failed."""
+    """The result of reading a photo.
+
+    It holds the record and the pixels; or only the key, if the photo was described before; or the
+    reason why reading failed.
+    """
 
     key: bytes = b""
     record: Record | None = None
     pixels: Array | None = None  # upright RGB, grey where masked; for the networks
     failure: str = ""
-    passing: bool = False  # the failure was the system's, so the next run should try again
+    # Whether the failure may be temporary, so that the next run should try again.
+    passing: bool = False
 
 
 def read_photo(given: Photo, wanted: Wanted) -> Reading:
@@ -85,7 +95,7 @@ def read_photo(given: Photo, wanted: Wanted) -> Reading:
 
 
 def decoded_area(box: Sequence[float]) -> int:
-    """A box may be a small part of its photo."""
+    """Returns the area to decode: more for a box, which may be a small part of the photo."""
     return 64 * DECODED_AREA if box else DECODED_AREA
 
 
@@ -119,7 +129,7 @@ def file_key(file: PhotoFile) -> bytes:
 
 
 def grey_and_mask(file: PhotoFile, area: int, enlarge: bool) -> tuple[Decoded, Array, Array | None]:
-    """The photo, its grey picture of about `area` pixels, and where features may lie in that."""
+    """Returns the photo, a grey copy of about `area` pixels, and the copy's `free_part` mask."""
     photo = decode_file(file.path, area)
     height, width = photo.pixels.shape[:2]
     grey = grey_thumbnail(photo.pixels, area if enlarge else min(area, height * width))
@@ -127,7 +137,10 @@ def grey_and_mask(file: PhotoFile, area: int, enlarge: bool) -> tuple[Decoded, A
 
 
 def free_part(file: PhotoFile, photo: Decoded, size: tuple[int, int]) -> Array | None:
-    """Upright at `size`: 0 under its mask and its fixed content, else 1. None without either."""
+    """Returns an upright mask of `size` that is 1 where features may lie.
+
+    It is 0 under the user's mask and on fixed content. Returns None if the photo has neither.
+    """
     mask = None
     if file.mask:
         mask = resized(usable_pixels(file.mask, read_file(file.mask), photo), size) // 255
@@ -138,7 +151,10 @@ def free_part(file: PhotoFile, photo: Decoded, size: tuple[int, int]) -> Array |
 
 
 def closer_features(file: PhotoFile) -> tuple[Features, int]:
-    """And the width of the picture that they were found on. None, if the file has gone bad."""
+    """Finds features at CLOSER_AREA, and returns them with the width of that picture.
+
+    There are no features if the file can't be read.
+    """
     try:
         _, grey, mask = grey_and_mask(file, CLOSER_AREA, enlarge=True)
     except (Unreadable, OSError):
@@ -152,7 +168,7 @@ def _record(
 ) -> Record:
     grey = grey_thumbnail(pixels, THUMBNAIL_AREAS[wanted.description])
     size = grey.shape[1], grey.shape[0]
-    # Eroded, since the edge of a mask would itself make features that match everywhere.
+    # The mask is eroded, since its edge would itself make features that match everywhere.
     mask = None if usable is None else cv2.erode(resized(usable, size) // 255, np.ones((7, 7)))
     place, time = exif.position(photo.tags), exif.capture_time(photo.tags)
     facts = (key, photo.size, photo.orientation, size, place, time, _is_blank(grey))
@@ -165,7 +181,7 @@ def _record(
 
 
 def _is_blank(grey: Array) -> bool:
-    """No detail beyond noise and smooth shading: a lens cap, a white-out, an empty sky."""
+    """Whether there is only noise and smooth shading: a lens cap, a white-out, an empty sky."""
     small = resized(grey.astype(np.float32), (64, 48))
     detail = np.abs(small - cv2.GaussianBlur(small, (0, 0), 1.5))[3:-3, 3:-3]
     return bool(detail.max() < BLANK_DETAIL)
@@ -176,7 +192,7 @@ def picture_of(pixels: Array) -> bytes:
 
 
 def read_picture(path: Path, size: tuple[int, int]) -> bytes:
-    """Empty, unless the file can still be read, and has that `size`."""
+    """Returns a small JPEG of the photo, or b"" if the file is unreadable or not of `size`."""
     with suppress(Unreadable):
         if (found := decode_file(path, PICTURE_SIDE**2 // 2)).size == size:
             return picture_of(found.pixels)

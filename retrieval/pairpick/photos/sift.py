@@ -1,7 +1,8 @@
-"""SIFT (Lowe 2004) in whole-array steps. Its descriptors match OpenCV's, and so COLMAP's.
+"""SIFT (Lowe 2004) in vectorised numpy. Its descriptors match OpenCV's, and so COLMAP's.
 
-OpenCV always doubles the picture, turns every extremum before it keeps the best, and must build
-its pyramid twice if the caller is to choose among them. Here the cost follows the features kept.
+OpenCV's own won't do: it always doubles the picture, orients every extremum before it keeps the
+best, and must build its pyramid twice if the caller is to choose among them. Here the cost depends
+on the number of features kept.
 """
 
 import math
@@ -15,25 +16,34 @@ import numpy as np
 from pairpick.core.records import Features
 from pairpick_index import Array
 
-LAYERS, SIGMA = 3, 1.6  # of an octave; and the blur of its first, in its pixels
-SMALLEST = 2 * SIGMA * 2 ** (0.5 / LAYERS)  # a feature's size, in pixels of the first octave
-CONTRAST = 0.85  # grey levels; a quarter of the usual, for bare fields and walls
-MOST_OBLONG = 10.0  # a ratio of curvatures; an extremum with more slides along an edge
-BORDER = 5  # pixels of an octave
-MOST_OFFSET = 0.75  # pixels or layers, from an extremum to its fitted peak; further is no peak
-DIRECTIONS, SECOND_PEAK = 36, 0.8  # an extremum is a feature in each direction that is this strong
-# Samples along a side of the square that gives a keypoint's direction, and its descriptor; and
-# their spacing in sigmas. The picture is blurred by one sigma, so closer ones would add nothing.
+LAYERS, SIGMA = 3, 1.6  # Layers in an octave, and the blur of its first layer, in its pixels.
+# The smallest size of a feature, in pixels of the first octave.
+SMALLEST = 2 * SIGMA * 2 ** (0.5 / LAYERS)
+# The contrast threshold, in grey levels. It is a quarter of the usual one, so that bare fields and
+# walls get features.
+CONTRAST = 0.85
+# The edge threshold, a ratio of principal curvatures. An extremum with a higher ratio slides along
+# an edge.
+MOST_OBLONG = 10.0
+BORDER = 5  # the margin without keypoints, in pixels of each octave
+# An extremum is dropped if its interpolated peak is further away than this, in pixels or layers.
+MOST_OFFSET = 0.75
+# Bins in the orientation histogram, and the share of its highest peak that another peak must reach
+# to give a further feature.
+DIRECTIONS, SECOND_PEAK = 36, 0.8
+# TURN_SIDE and SIDE are the samples along a side of the square from which a keypoint's orientation
+# and its descriptor are computed. STEP is their spacing in sigmas. The picture is blurred by one
+# sigma, so closer samples would add nothing.
 TURN_SIDE, SIDE, STEP = 10, 17, 0.9
-BLOCK = 128  # features at once, so that their samples stay in the core's cache
+BLOCK = 128  # Features handled at once, so that their samples stay in a core's cache.
 _AROUND = np.moveaxis(np.mgrid[-1:3, -1:2, -1:2], 0, -1)  # steps to an extremum's neighbours
 
 
 class _Extrema(NamedTuple):
-    image: Array  # the number of the pyramid's image that each is described on
+    image: Array  # the index of the pyramid image that each extremum is described on
     octave: Array
     points: Array  # (n, 2) x and y, in its octave's pixels
-    sigma: Array  # likewise
+    sigma: Array  # (n,) the scale, in its octave's pixels
     contrast: Array
 
     def take(self, rows: Array) -> "_Extrema":
@@ -41,8 +51,10 @@ class _Extrema(NamedTuple):
 
 
 def sift(grey: Array, count: int, mask: Array | None, zoom: float, size_weight: float) -> Features:
-    """The `count` best by contrast times size to the power `size_weight`, on `grey` enlarged by
-    `zoom`. Keypoints are in `grey`'s pixels, with the first one's centre at (0, 0).
+    """Finds the `count` best features on `grey` enlarged by `zoom`.
+
+    They are ranked by contrast times size to the power `size_weight`. Keypoints are in `grey`'s
+    pixels, with the centre of the top left pixel at (0, 0).
     """
     octaves = _pyramid(grey, zoom)
     images = [layer for octave in octaves for layer in octave]
@@ -65,7 +77,10 @@ def _blurred(source: Array, sigma: float, target: Array) -> None:
 
 
 def _pyramid(grey: Array, zoom: float) -> list[Array]:
-    """(LAYERS + 3, height, width) for each octave. A picture's own blur is half a pixel."""
+    """Builds the Gaussian pyramid: a (LAYERS + 3, height, width) array for each octave.
+
+    The input is assumed to have a blur of half a pixel already.
+    """
     image, octaves = cv2.resize(grey.astype(np.float32), None, fx=zoom, fy=zoom), list[Array]()
     sigmas = SIGMA * 2 ** (np.arange(LAYERS + 3) / LAYERS)
     while not octaves or min(image.shape) > 3 * BORDER:
@@ -82,7 +97,10 @@ def _pyramid(grey: Array, zoom: float) -> list[Array]:
 
 
 def _extrema(layers: Array) -> tuple[Array, Array]:
-    """(3, n) layer, y and x; and (3, 3, 3, n) the differences of Gaussians around each."""
+    """Finds the extrema of one octave's differences of Gaussians.
+
+    Returns their (3, n) layer, y and x, and the (3, 3, 3, n) differences around each.
+    """
     _, height, width = layers.shape
     rows, found = max(1, (1 << 15) // width), list[Array]([np.empty((3, 0), np.intp)])
     for top in range(BORDER, height - BORDER, rows):  # in strips that stay in the cache
@@ -102,7 +120,7 @@ def _extrema(layers: Array) -> tuple[Array, Array]:
 
 
 def _located(octaves: list[Array]) -> _Extrema:
-    """Each extremum moves to the peak of the quadric through its neighbours."""
+    """Moves each extremum to the peak of the quadric through its neighbours; drops weak ones."""
     found = list(map(_extrema, octaves))
     octave = np.repeat(np.arange(len(found)), [places.shape[1] for places, _ in found])
     places, cube = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
@@ -115,7 +133,7 @@ def _located(octaves: list[Array]) -> _Extrema:
     )
     flat, a, b, c = yy * xx - yx**2, sx * yx - sy * xx, sy * yx - sx * yy, sy * sx - ss * yx
     adjugate = np.array([[flat, a, b], [a, ss * xx - sx**2, c], [b, c, ss * yy - sy**2]])
-    with np.errstate(all="ignore"):  # a singular one fails the tests below
+    with np.errstate(all="ignore"):  # A singular Hessian fails the tests below.
         offset = -(adjugate * slope).sum(1) / (ss * flat + sy * a + sx * b)
         contrast = np.abs(middle + (slope * offset).sum(0) / 2)
     kept = (np.abs(offset).max(0) < MOST_OFFSET) & (contrast > CONTRAST)
@@ -127,14 +145,20 @@ def _located(octaves: list[Array]) -> _Extrema:
 
 
 def _cells(side: int) -> tuple[Array, Array]:
-    """x and y, in sigmas, of the gradients that `_gradients` gives; infinite between two rows."""
+    """Returns the x and y, in sigmas, of each gradient that `_gradients` gives.
+
+    x is infinite for the gradients that wrap from one row to the next, so that they get no weight.
+    """
     y, x = np.divmod(np.arange(side * side - side - 1), side)
     return np.where(x < side - 1, x + 1 - side / 2, np.inf) * STEP, (y + 1 - side / 2) * STEP
 
 
 @cache
 def _grid(side: int) -> Array:
-    """(4, 2 side²) takes x, y and a sigma's cosine and sine to the samples' x and y, in turn."""
+    """Returns the (4, 2 side²) matrix that maps a keypoint to its samples' positions.
+
+    Its input is (x, y, sigma × cos, sigma × sin), and its output has x and y interleaved.
+    """
     y, x = (np.mgrid[:side, :side].reshape(2, -1) - (side - 1) / 2) * STEP
     grid = np.array([[x**0, 0 * x, x, -y], [0 * x, x**0, y, x]], np.float32)
     return grid.transpose(1, 2, 0).reshape(4, -1)
@@ -142,7 +166,7 @@ def _grid(side: int) -> Array:
 
 @cache
 def _bins() -> Array:
-    """(cells, 16) what each gradient adds to a descriptor's bins, which are three sigmas wide."""
+    """Returns each gradient's (cells, 16) weights in the spatial bins, each three sigmas wide."""
     x, y = (side / 3 for side in _cells(SIDE))
     across, down = (np.maximum(1 - np.abs(v[:, None] - np.arange(-1.5, 2)), 0) for v in (x, y))
     weights = np.einsum("i,ij,ik->ijk", np.exp(-(x**2 + y**2) / 8), down, across)
@@ -150,13 +174,12 @@ def _bins() -> Array:
 
 
 def _samples(images: list[Array], extrema: _Extrema, angles: Array, side: int) -> Array:
-    """(n, side²) a turned square around each extremum, with NaN beyond the picture."""
+    """Samples a rotated square around each extremum: (n, side²), with NaN outside the picture."""
     turns = extrema.sigma * np.cos(angles), extrema.sigma * np.sin(angles)
     frames = np.column_stack([extrema.points, *turns]).astype(np.float32)
     samples = np.empty((len(frames), side * side), np.float32)
-    order = np.lexsort(
-        (extrema.points[:, 1], extrema.image)
-    )  # down each image, for the cache's sake
+    # Each image is sampled from top to bottom, which makes better use of the cache.
+    order = np.lexsort((extrema.points[:, 1], extrema.image))
     starts = (np.diff(extrema.image[order], prepend=-1) > 0) | (np.arange(len(order)) % BLOCK == 0)
     for start, stop in pairwise([*np.flatnonzero(starts).tolist(), len(order)]):
         image, rows = images[extrema.image[order[start]]], order[start:stop]
@@ -166,14 +189,17 @@ def _samples(images: list[Array], extrema: _Extrema, angles: Array, side: int) -
 
 
 def _gradients(samples: Array, side: int) -> tuple[Array, Array]:
-    """Along the two diagonals of each cell: towards 45°, and towards 135°."""
+    """Returns the gradients along each cell's two diagonals: towards 45°, and towards 135°."""
     return samples[:, side + 1 :] - samples[:, : -side - 1], samples[:, side:-1] - samples[
         :, 1:-side
     ]
 
 
 def _directions(images: list[Array], extrema: _Extrema) -> tuple[Array, Array]:
-    """Rows of the extrema, in order, and an angle for each: a peak of its gradients' directions."""
+    """Assigns orientations, and returns the extremum's row and the angle for each, in row order.
+
+    An extremum appears once for each strong peak of its orientation histogram.
+    """
     if not (count := len(extrema.sigma)):
         return np.empty(0, int), np.empty(0)
     samples = _samples(images, extrema, np.zeros(count), TURN_SIDE)
@@ -192,13 +218,14 @@ def _directions(images: list[Array], extrema: _Extrema) -> tuple[Array, Array]:
 
 
 def _descriptors(images: list[Array], extrema: _Extrema, angles: Array) -> Array:
-    """(n, 128) uint8 RootSIFT, in 512ths."""
+    """Returns (n, 128) uint8 RootSIFT descriptors, scaled by 512."""
     samples, found = _samples(images, extrema, angles, SIDE), np.empty((len(angles), 16, 8), "f4")
     for start in range(0, len(found), BLOCK):
         u, v = map(cv2.patchNaNs, _gradients(samples[(rows := slice(start, start + BLOCK))], SIDE))
         right, below = (cv2.addWeighted(u, 0.5**0.5, v, way * 0.5**0.5, 0) for way in (-1, 1))
-        # A gradient is split between the two of eight directions that it lies between. Its part
-        # along one is what that component exceeds the crosswise one by.
+        # Each gradient is split between the two nearest of the eight orientation bins. Its share in
+        # a bin is the amount by which its component along that direction exceeds the perpendicular
+        # one.
         for way, along, crosswise in ((0, right, below), (7, u, v), (6, below, right), (5, v, u)):
             level = (slack := np.abs(crosswise)) @ _bins()
             found[rows, :, way] = np.maximum(along, slack) @ _bins() - level

@@ -54,7 +54,7 @@ from pairpick_index import Array, Neighbours
 
 @dataclass(frozen=True)
 class Pairing:
-    """One run. With `earlier`, only the photos that it lacks look for partners."""
+    """One run of finding candidate pairs. With `earlier`, only new photos look for partners."""
 
     photos: Photos
     file_of: Callable[[int], PhotoFile]
@@ -72,7 +72,7 @@ class Pairing:
 
     @property
     def _trained_fc7(self) -> Array | None:
-        """A checkpoint has none if its labels did not improve on the index's own."""
+        """The checkpoint's fc7. It has none if its labels did not improve on the index's own."""
         return self.trained.fc7 if self.trained and self.trained.fc7.size else None
 
     def run(self) -> tuple[Findings, Candidates]:
@@ -117,7 +117,11 @@ class Pairing:
             return self._checked(findings, embeddings, members, nearest, checker)
 
     def _embedded(self) -> tuple[Pooling | None, Array, Array]:
-        """The pooling; as much of fc7 as needs no checked pairs; and the embeddings after both."""
+        """Returns the pooling, a projection, and the embeddings after both.
+
+        The projection is the part of fc7 that needs no checked pairs: a PCA, a checkpoint's layer,
+        or the earlier build's.
+        """
         photos, trained = self.photos, self._trained_fc7
         if self.earlier:
             pooling, fc7 = self.earlier.index.pooling, self.earlier.index.fc7
@@ -137,17 +141,22 @@ class Pairing:
         return pooling, fc7, through_fc7(embeddings, fc7)
 
     def _to_store(self, vectors: Array) -> Array:
-        """Without patches, the vectors are quickly had again from the records."""
+        """Returns the vectors to store. Without patches, the records give them quickly enough."""
         return vectors[:, : None if self.has_patches else 0].astype(np.float16)
 
     def _distinct(self, embeddings: Array, sketches: Array) -> tuple[Array, Array, Neighbours]:
-        """Each photo's original; those neither blank nor duplicates; their neighbours, if new."""
+        """Finds the duplicates.
+
+        Returns each photo's original, the photos that are neither blank nor duplicates, and the
+        nearest neighbours of the new ones among those.
+        """
         facts, count = self.photos.facts, len(self.photos)
         originals = members = np.arange(count, dtype=np.int32)
         before = self.earlier.originals if self.earlier else np.full(count, -1)
         k = COPY_SUSPECTS if self.rerank else SHORTLIST
         rank = originals_first(self.photos.names, facts)
-        # Twice, since many copies are each other's nearest neighbours and hide their original.
+        # Duplicates are looked for twice, since many copies of one photo are each other's nearest
+        # neighbours, and hide their original. The last pass only searches.
         for passes_left in (2, 1, 0):
             new = members[before[members] < 0]
             found = self.searcher.among(embeddings, members, new, k)
@@ -220,8 +229,9 @@ class Pairing:
 
         ranker.doubt_weak_joins()
         suspected = earlier.look_alikes if earlier else settled
-        # What the closer look finds lies between groups, where the judge has no way round to hold
-        # it against. So the two work side by side, and the judge's one core is not all that works.
+        # The closer look only finds pairs between groups, which close no loop that the judge of
+        # look-alikes could test them against. So the two run side by side, and the other cores are
+        # busy while the judge uses one.
         so_far = scored(known := possible(), ranker.vectors, clips, known["token"] * np.nan)
         edges = worth_a_look(so_far, asking, count)
         with one_thread_each():

@@ -8,25 +8,30 @@ from pairpick.core.edges import Edges, components, decode, encode, ranks, spanni
 from pairpick.store.catalog import Index, Photos
 from pairpick_index import Array
 
-# Once this share of the photos beyond the first few has changed since fc7 was fitted, all is found
-# afresh. More saves time, and lets the list stray further from a clean run's.
+# A build starts from scratch once the photos changed since fc7 was fitted are more than
+# MOST_CHANGED of the collection, not counting its FIRST_FEW. A higher share saves time, but lets
+# the pair list stray further from a clean build's.
 MOST_CHANGED, FIRST_FEW = 0.25, 60
-OLD_PAIRS = 3  # a photo, that new ones are held against; each must be checked again for its matches
+# The old pairs for each photo that new pairs are judged against. Each must be checked again to get
+# its matches.
+OLD_PAIRS = 3
 
 
 @dataclass(frozen=True)
 class Earlier:
     index: Index
-    originals: Array  # (photos,) each; -1 for a new photo, or one whose original or leader is gone
+    # This and `leaders` are (photos,), with -1 for a new photo, or for one whose original or leader
+    # is gone.
+    originals: Array
     leaders: Array
-    evidence: Array  # of the pairs that are left
+    evidence: Array  # the EVIDENCE of the pairs whose photos both remain
     look_alikes: Array
     changed: int  # photos added or removed since fc7 was fitted
     pooled_vectors: Array  # zeros for a new photo
 
 
 def _numbers_now(index: Index, photos: Photos) -> Array:
-    """For each photo of `index`; -1 for one that has changed or gone."""
+    """Returns the present number of each photo of `index`, or -1 if it has changed or gone."""
 
     def identities(of: Photos) -> list[tuple[str, bytes]]:
         return list(zip(of.names, of.facts["key"].tolist(), strict=True))
@@ -36,7 +41,7 @@ def _numbers_now(index: Index, photos: Photos) -> Array:
 
 
 def carry_over(index: Index, photos: Photos) -> Earlier | None:
-    """None where a clean run is the better choice."""
+    """Renumbers the last build's findings for `photos`. Returns None if a clean build is better."""
     kept = (now := _numbers_now(index, photos)) >= 0
     changed = index.changed + len(photos) + len(now) - 2 * int(kept.sum())
     if changed > MOST_CHANGED * (len(photos) - FIRST_FEW) or not index.evidence.size:
@@ -56,9 +61,10 @@ def carry_over(index: Index, photos: Photos) -> Earlier | None:
 
 
 def worth_judging(edges: Edges, strength: Array, new: Array, count: int) -> Array:
-    """(pairs,) bool: the `new` ones, and enough of the old ones around them."""
+    """Returns (pairs,) bool for the `new` pairs, and enough old ones nearby to judge them by."""
     near = np.isin(np.arange(count), edges.take(new))
-    # A photo whose partners don't know each other may join look-alikes, so a way round is wanted.
+    # A new photo whose old partners are not connected to each other may join look-alikes. So those
+    # partners' own partners are included, to give a loop to test against.
     piece = components(edges.take(~new & near[edges.a] & near[edges.b]), count)
     ends = np.hstack([edges.take(new), edges.take(new)[::-1]])
     had = np.isin(ends, edges.take(~new))

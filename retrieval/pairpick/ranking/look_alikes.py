@@ -1,4 +1,4 @@
-"""Put a collection's confident pairs before the judge of look-alikes."""
+"""Runs the judge of look-alikes, in `disambiguation`, on a collection's confident pairs."""
 
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -19,8 +19,9 @@ from pairpick.ranking.growth import worth_judging
 from pairpick.ranking.own_ranker import OwnRanker
 from pairpick_index import Array
 
-USUAL_FOCAL = 0.9  # longer sides, where EXIF has none
-PRECISION = 0.5  # thumbnail pixels; about the error of a keypoint, as a pixel is at full size
+USUAL_FOCAL = 0.9  # The focal length to assume if EXIF has none, as a multiple of the longer side.
+# A keypoint's error is about this many thumbnail pixels, where at full size it is about one pixel.
+PRECISION = 0.5
 
 
 def find_look_alikes(
@@ -31,13 +32,17 @@ def find_look_alikes(
     settled: Array,
     suspected: Array,
 ) -> Array:
-    """Sorted codes. An earlier build has judged the pairs `settled`, and `suspected` some."""
+    """Returns the sorted codes of the pairs that are suspected of showing two places.
+
+    `settled` are the pairs that an earlier build has judged, and `suspected` those that it
+    suspected.
+    """
     edges, checks = ranker.evidence.confident, ranker.evidence["check"]
     codes, sizes, pairs = encode(*edges), facts["thumbnail"], np.column_stack(edges)
 
     @cache
     def camera(photo: int) -> Camera:
-        """Of the upright thumbnail."""
+        """Returns the camera of the photo's upright thumbnail."""
         tags, size = read_tags(path_of(photo)), tuple(sizes[photo].tolist())
         stored = tuple(facts["size"][photo].tolist())
         if exif.is_panorama(tags, stored):

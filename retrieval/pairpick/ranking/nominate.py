@@ -12,12 +12,17 @@ from pairpick.photos.context import Clips, in_space, nearest_known, without_stuc
 from pairpick.ranking.searching import Searcher
 from pairpick_index import Array, Neighbours
 
-# Partners a photo, by signal. Each one more costs a check a photo, and finds less than the last.
-BY_GPS = 6  # the nearest in a survey's grid
+# How many partners each signal proposes for a photo. Each further one costs a check for every
+# photo, and finds less than the one before.
+BY_GPS = 6  # enough for the nearest photos in an aerial survey's grid
 BY_TIME = 2
-BY_ORDER = 2  # shots, each way
-KEY_STEP, FAR_PARTNERS = 4, 4  # every so many photos look for loop closures, with so many each
-FAR_SHOTS = 20  # nearer frames of a video usually overlap without any loop
+BY_ORDER = 2  # shots before and after, in capture order
+# Every KEY_STEP-th photo is a key frame, which looks for loop closures. It gets FAR_PARTNERS
+# candidates for each of two least distances along the clip.
+KEY_STEP, FAR_PARTNERS = 4, 4
+# The fewest shots between the photos of a loop closure. Nearer frames of a video usually overlap
+# without any loop.
+FAR_SHOTS = 20
 MAX_SECONDS = 300.0  # after a longer break, the camera may be anywhere
 
 Nomination = tuple[Nominator, Edges]
@@ -36,12 +41,13 @@ def merge(nominations: list[Nomination]) -> tuple[Array, Array]:
 
 
 def by_context(facts: Array, clips: Clips, members: Array) -> list[Nomination]:
-    """Among `members`, whose `clips` these are."""
+    """Nominates neighbours in GPS, time and order among `members`. `clips` has a row for each."""
     points, times = (
         in_space(facts["position"][members]),
         without_stuck(facts["time"][members, None]),
     )
-    near = from_lists(nearest_known(points, points, BY_GPS + 1))  # itself among them
+    # One more is asked for, since each photo is among its own nearest.
+    near = from_lists(nearest_known(points, points, BY_GPS + 1))
     soon = from_lists(nearest_known(times, times, BY_TIME + 1))
     found = {
         Nominator.GPS: near,
@@ -54,10 +60,11 @@ def by_context(facts: Array, clips: Clips, members: Array) -> list[Nomination]:
 def by_far_embeddings(
     vectors: Array, members: Array, asking: Array, clips: Clips, known: Array
 ) -> Nomination:
-    """Each key frame's most similar key frames far along the clip, or in another.
+    """Nominates each key frame's most similar key frames far along its clip, or in another clip.
 
-    In slow video a frame's neighbours are all near frames, which would hide loop closures.
-    The pairs `known` are checked, or will be found through their partners.
+    In slow video a frame's nearest neighbours are all nearby frames, which would hide loop
+    closures. The pairs in `known` are skipped: they are checked, or will be found through shared
+    partners.
     """
     keys = members[::KEY_STEP]
     asked = np.intersect1d(keys, asking)

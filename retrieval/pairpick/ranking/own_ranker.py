@@ -1,4 +1,4 @@
-"""The ranker for an index's own photos, which are each other's partners and teach fc7."""
+"""The ranker for an index's own photos, whose confident pairs also serve to fit fc7."""
 
 import math
 from dataclasses import dataclass
@@ -21,24 +21,27 @@ from pairpick.ranking.searching import Searcher
 from pairpick.ranking.visits import across_visits, find_visits
 from pairpick_index import Array, Neighbours
 
-FITTING_ROUNDS = (1, 3)  # fc7 is fitted before these; each such fit costs a search
-SECOND_NEIGHBOURS_KEPT = 8  # a photo; stored unchecked, for large budgets
-# Two groups of so many photos are scenes. Among more than ORDINARY photos, a pair that joins two
-# needs a check that rises by so much with each doubling. More would split true scenes.
+FITTING_ROUNDS = (1, 3)  # fc7 is fitted before these rounds; each fit costs a new search.
+# For each photo, this many partners of its partners are stored unchecked, for large pair budgets.
+SECOND_NEIGHBOURS_KEPT = 8
+# A group of at least STRAYS photos counts as a scene. To join two scenes, a pair needs a check
+# above CONFIDENT by PER_DOUBLING for each doubling of the collection beyond ORDINARY photos. A
+# steeper rise would split true scenes.
 STRAYS, ORDINARY, PER_DOUBLING = 5, 500, 1.5
 
 
 @dataclass(frozen=True)
 class Collection:
-    """All by photo number."""
+    """The input of `OwnRanker`. Photos are referred to by their numbers in the index."""
 
     facts: Array
     embeddings: Array
     clips: Clips
-    members: Array  # the photos that are paired for themselves
-    asking: Array  # those of them that have yet to look for partners
-    nearest: Neighbours  # of those, by the embeddings
-    fitting: bool  # fc7 is to be fitted; otherwise the embeddings have been through theirs
+    members: Array  # the photos to pair: no blanks or duplicates, and one frame of each burst
+    asking: Array  # the members that have yet to look for partners
+    nearest: Neighbours  # the nearest neighbours of `asking`, by the embeddings
+    # Whether fc7 is to be fitted. If not, `embeddings` have been through an fc7 already.
+    fitting: bool
 
 
 class OwnRanker(Ranker):
@@ -82,7 +85,11 @@ class OwnRanker(Ranker):
         return self.evidence.paths()
 
     def from_afar(self, round: int) -> list[Nomination]:
-        """By the embeddings, since fc7 has learnt what is known to be near."""
+        """Nominates loop closures, in round 1 only.
+
+        It searches the embeddings from before fc7, since fc7 has learnt what is already known to be
+        near.
+        """
         if round > 1:
             return []
         photos, codes = self._photos, self.evidence["code"]
@@ -94,9 +101,10 @@ class OwnRanker(Ranker):
         return ~are_opposed(self.handedness, edges)
 
     def to_compare(self, shortlist: Neighbours) -> Array:
-        """A pair that SIFT is sure of needs no second opinion."""
+        """Returns the shortlisted and cross-visit pairs, except those that SIFT is sure of."""
         photos, visits = self._photos, find_visits(self.evidence)
-        # By the embeddings, since the pairs of one visit teach fc7 nothing about another.
+        # The search uses the embeddings from before fc7, since the pairs of one visit teach fc7
+        # nothing about another.
         across = across_visits(
             photos.embeddings, photos.members, self.asking, visits, self._searcher
         )
@@ -107,17 +115,18 @@ class OwnRanker(Ranker):
         return codes
 
     def record(self, codes: Array, found: Checked) -> None:
-        """A later check of a pair is the closer look, which only ever adds."""
+        """Records checks and their matches. A second check, the closer look, never lowers one."""
         self.evidence.note(codes)
         earlier = self.evidence["check"][np.searchsorted(self.evidence["code"], codes)]
         self.evidence.note(codes, check=np.maximum(earlier, found.checks))
         self._matches.append((codes[found.checks >= CONFIDENT], found.matches))
 
     def mirror_suspects(self, nearest: Neighbours) -> Array:
-        """With the next frames, where no run of firm matches leads from one to the other."""
+        """Also suspects the neighbours in capture order that no chain of firm pairs connects."""
         evidence, asking = self.evidence, self._is_asking
         edges, following = evidence.edges, evidence["nominators"] & Nominator.ORDER > 0
-        # A mirror image of a symmetric facade matches firmly too, so a run ends at any suspect.
+        # A mirror image of a symmetric facade matches firmly too, so a chain ends at any photo that
+        # has a flipped pair.
         clear = evidence.degrees(edges.take(are_flipped(evidence.rows))) == 0
         firm = evidence.near_in_context & (evidence["check"] >= 2 * FIRM)
         run = components(edges.take(firm & clear[edges.a] & clear[edges.b]), evidence.count)
@@ -131,7 +140,7 @@ class OwnRanker(Ranker):
         self.evidence["check"][~self.may_pair(self.evidence.edges)] = 0
 
     def note_unchecked(self, shortlist: Neighbours) -> None:
-        """A large budget also wants the likely pairs that no photo needed checked."""
+        """Adds the likely pairs that were never checked, since a large pair budget can use them."""
         likely = self.best_unchecked(self.paths(), SECOND_NEIGHBOURS_KEPT * self._is_asking)
         for codes, nominator in (
             (nominate.shortlisted(shortlist, self.asking)[0], Nominator.EMBEDDING),
@@ -140,7 +149,10 @@ class OwnRanker(Ranker):
             self.evidence.note(codes[self.evidence.lacks("check", codes)], nominator)
 
     def doubt_weak_joins(self) -> None:
-        """The more photos there are, the more pairs of two scenes pass the check by chance."""
+        """Lowers the weak checks that join two scenes to below CONFIDENT.
+
+        The more photos there are, the more pairs of two different scenes pass the check by chance.
+        """
         evidence, checks = self.evidence, self.evidence["check"]
         level = CONFIDENT + PER_DOUBLING * math.log2(max(1, evidence.count / ORDINARY))
         sure = checks >= np.where(evidence.near_in_context, CONFIDENT, level)
@@ -149,9 +161,10 @@ class OwnRanker(Ranker):
         checks[(checks >= CONFIDENT) & (scene[a] != scene[b]) & large[a] & large[b]] = CONFIDENT - 1
 
     def have_matches(self, codes: Array) -> Array:
-        """For each of these confident pairs. Those from an earlier build are checked again.
+        """Returns whether the matches of each of these confident pairs are at hand.
 
-        A pair that only the closer look could confirm then has none.
+        Pairs from an earlier build are checked again to get them. A pair that only the closer look
+        could confirm then has none.
         """
 
         def known() -> Array:
@@ -163,7 +176,7 @@ class OwnRanker(Ranker):
         return np.isin(codes, known())
 
     def matches(self, code: int) -> Array:
-        """(n, 4) float32, of a pair that has them."""
+        """Returns a pair's (n, 4) float32 matches: x and y in the first photo, then the second."""
         for codes, matches in self._matches:
             if (row := codes.searchsorted(code)) < len(codes) and codes[row] == code:
                 return matches[row, ~np.isnan(matches[row, :, 0])].astype(np.float32)

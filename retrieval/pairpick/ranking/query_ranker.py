@@ -42,12 +42,12 @@ class Searchable:
 
     def vectors_of(self, records: Sequence[Record]) -> Array:
         embeddings = (embedding_of(record, self.index.pooling) for record in records)
-        # One by one, so that a vector is the same in any company.
+        # Vectors are computed one by one, so that none depends on the other queries in the batch.
         return np.array([through_fc7(np.array([own]), self.index.fc7)[0] for own in embeddings])
 
 
 class QueryRanker(Ranker):
-    """For at least `k` answers each, among the photos that `usable` marks."""
+    """Finds at least `k` answers for each query, among the photos that `usable` marks."""
 
     def __init__(
         self, within: Searchable, records: Sequence[Record], usable: Array, k: int, checker: Checker
@@ -92,7 +92,7 @@ class QueryRanker(Ranker):
         return np.union1d(encode(*near), matching)
 
     def test_mirrors(self, nearest: Neighbours) -> None:
-        """A query that is the mirror image of one photo may be so of all its others."""
+        """If one of a query's candidates matches better mirrored, checks the others so too."""
         super().test_mirrors(nearest)
         edges, near = self.evidence.edges, from_lists(nearest.ids[:, :PATCH_SHORTLIST], self.asking)
         mirrored = edges.b[are_flipped(self.evidence.rows)]

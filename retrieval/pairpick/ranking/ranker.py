@@ -1,7 +1,8 @@
-"""The one loop that finds a photo's partners: nominate, check, compare, and go round again.
+"""The loop that finds a photo's partners: nominate candidates, check them, and repeat.
 
-Each round says for which photos another is worth its time. A query goes through it as an index's
-own photos do: it only has no neighbours in a clip, and is nobody else's partner.
+Each round's results decide which photos are worth another round. A query goes through the same loop
+as an index's own photos, except that it has no neighbours in capture order, and is no other photo's
+candidate.
 """
 
 from abc import ABC, abstractmethod
@@ -18,17 +19,23 @@ from pairpick.ranking import nominate
 from pairpick.ranking.nominate import Nomination, Scored
 from pairpick_index import Array, Neighbours
 
-SHORTLIST = 50  # nearest vectors a photo; those left unchecked serve large budgets and repair
-# Checks a photo: by vectors in the first round; then in each by vectors, and by shared partners.
+# The nearest neighbours retrieved for each photo. Those left unchecked serve large pair budgets and
+# `repair`.
+SHORTLIST = 50
+# Pairs checked for each photo: its nearest vectors in the first round; then, in each later round,
+# its next nearest vectors, and the photos that it shares partners with.
 FIRST_BY_VECTORS, BY_VECTORS, BY_PATHS = 4, 2, 4
-ROUNDS = 6  # after the first; each further one finds a few more weak pairs
-# A photo goes on while it has under FEW partners, or under ENOUGH and this share of its last
-# round's checks were confident. Lower finds more weak partners, for more failed checks.
+ROUNDS = 6  # Rounds after the first. Each further one finds a few more weak pairs.
+# A photo goes into another round while it has fewer than FEW confident partners. It goes on up to
+# ENOUGH if at least the share PAYING of its last round's checks were confident. A lower share finds
+# more weak partners, at the cost of more failed checks.
 FEW, ENOUGH, PAYING = 8, 28, 0.2
-PATCH_SHORTLIST = (
-    20  # nearest vectors a photo, whose patches are compared; each takes about a check's time
-)
-MIRROR_TESTS = 2  # a photo: of its nearest vectors, and of its best checks
+# The nearest neighbours of each photo whose patches are compared. Each takes about as long as a
+# check.
+PATCH_SHORTLIST = 20
+# Each photo is checked mirrored against this many of its nearest vectors, and this many of its best
+# confident partners.
+MIRROR_TESTS = 2
 
 
 class Ranker(ABC):
@@ -68,7 +75,7 @@ class Ranker(ABC):
         return np.ones(len(edges.a), bool)
 
     def run(self) -> Neighbours:
-        """Returns the last shortlist."""
+        """Runs all the rounds, filling `evidence`, and returns the last shortlist."""
         evidence, first = self.evidence, self.nearest(0)
         by_vectors = from_lists(first.ids[:, :FIRST_BY_VECTORS], self.asking)
         self.check([*self.by_context(), (Nominator.EMBEDDING, by_vectors)], "Checking pairs")
@@ -87,7 +94,8 @@ class Ranker(ABC):
             )
             held = evidence.degrees(evidence.confident)
             active = self._is_asking & ((held < FEW) | ((held < ENOUGH) & (paid >= PAYING)))
-            if round == 1:  # early, so that later rounds go to true partners
+            # Mirror images are found early, so that later rounds are spent on true partners.
+            if round == 1:
                 self.test_mirrors(first)
         self.test_mirrors(first)
         if self.patches_of:
@@ -112,7 +120,11 @@ class Ranker(ABC):
         self.evidence.note(codes, check=found.checks)
 
     def mirror_suspects(self, nearest: Neighbours) -> Array:
-        """Codes. A network hardly tells left from right, so a mirror image is among the nearest."""
+        """Returns the codes of the pairs to check mirrored.
+
+        A network hardly tells left from right, so a mirror image is among a photo's nearest
+        vectors.
+        """
         sure = self.evidence.take(self.evidence["check"] >= CONFIDENT)
         best = best_per_photo(sure.edges, sure["check"], MIRROR_TESTS * self._is_asking)
         return np.union1d(
@@ -128,7 +140,7 @@ class Ranker(ABC):
         self.evidence.note(codes, mirror_check=found.checks)
 
     def compare(self, codes: Array) -> None:
-        """A pair that matches better mirrored is compared so."""
+        """Compares the pairs' patches, with one photo mirrored if it matches better that way."""
         self.evidence.note(codes)
         codes, patches_of = codes[self.evidence.lacks("token", codes)], self.patches_of
         flipped = are_flipped(self.evidence.rows[np.searchsorted(self.evidence["code"], codes)])

@@ -1,4 +1,4 @@
-"""Nearest vectors: by FAISS, which works on the GPUs where a search is large enough to gain."""
+"""Nearest-neighbour search with FAISS, on the GPUs if a search is large enough to gain."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,14 +14,17 @@ from pairpick_index import Array, Neighbours, Search
 if TYPE_CHECKING:
     from pairpick_index.search import Finder
 
-# Products of two values. The CPU needs a second for this many, as long as CUDA takes to start.
+# The size of a search, in multiplications, from which it goes to a GPU. The CPU needs a second for
+# this many, which is as long as CUDA takes to start.
 WORTH_A_GPU = 5e10
-WORTH_HOLDING = 5e6  # values of an open index; the CPU searches fewer in two milliseconds
-_held: list["Finder"] = []  # in a helper
+# An open index is held on the GPU if its vectors have this many values in all. The CPU searches
+# fewer in two milliseconds.
+WORTH_HOLDING = 5e6
+_held: list["Finder"] = []  # inside a helper process, the vectors that it holds on the GPU
 
 
 class _GpuSearch:
-    """FAISS uses a GPU from a helper, since it ends its process where CUDA does not start."""
+    """Runs FAISS's GPU code in a helper process, since FAISS aborts if CUDA does not start."""
 
     def __init__(self, device: str) -> None:
         self.device, self._helper = device, Helper("FAISS on the GPU")
@@ -39,7 +42,7 @@ class _GpuSearch:
 
 
 class Searcher(_GpuSearch):
-    """For a build, whose vectors change from search to search. `last` is how the last one went."""
+    """Searches for a build, whose vectors change between searches. `last` is the latest result."""
 
     def __init__(self, kind: str, device: str, always: bool = False) -> None:
         """With `always`, it uses the device however small the search."""
@@ -73,7 +76,7 @@ class Searcher(_GpuSearch):
 
 
 class HeldVectors(_GpuSearch):
-    """An open index's vectors, on the GPU where that pays. `device` is as the flag has it."""
+    """An open index's vectors, on the GPU where that pays. `device` is the value of --device."""
 
     def __init__(self, vectors: Array, device: str) -> None:
         from pairpick_index.search import Finder
@@ -85,7 +88,7 @@ class HeldVectors(_GpuSearch):
                 self.device = self._helper.call(_hold, vectors) if has_nvidia_driver() else "cpu"
 
     def nearest(self, queries: Array, k: int, among: Array) -> Neighbours:
-        """As `Finder.nearest`. All the queries go in one call."""
+        """Does what `Finder.nearest` does, with all the queries in one call."""
         if self.device == "cuda":
             with self._else_on_the_cpu():
                 return self._helper.call(_search_held, queries, k, among)
@@ -110,7 +113,7 @@ def _in_faiss(vectors: Array, queries: Array, k: int, kind: str, gpu: bool) -> S
 
 
 def _in_torch(vectors: Array, queries: Array, k: int, device: str) -> Neighbours:
-    """Where FAISS has no GPU build."""
+    """Searches in torch, for a device that FAISS has no GPU build for."""
     from pairpick_index import torch_search
 
     return torch_search.search(vectors, queries, k, device)

@@ -1,6 +1,7 @@
-"""A visit is a run of photos that are each other's best partners: one walk, one flight, one night.
+"""A visit is a run of photos that are each other's best partners: one walk, flight or night.
 
-Its photos are nearer to each other than to any of another visit, so those need a search apart.
+Its photos are more similar to each other than to any photo of another visit, so the other visits
+need a search of their own.
 """
 
 import numpy as np
@@ -11,12 +12,17 @@ from pairpick.core.records import FIRM
 from pairpick.ranking.searching import Searcher
 from pairpick_index import Array
 
-BEST = 3  # partners; a pair that is among both photos' best keeps them in one visit
-WELL_TIED = 0.6  # of a visit's photos have a firm partner in a larger one, so they are one
-# Of a photo's nearest in other visits, so many in each are compared, up to so many in all. A walk
-# with sharp turns is many visits, and all that is by night is nearer than anything by day.
+BEST = 3  # Two photos are in one visit if each is among this many best partners of the other.
+# A visit is merged into another if this share of its photos have a firm partner there.
+WELL_TIED = 0.6
+# Each pair of numbers is a quota on a photo's nearest neighbours in other visits: how many are
+# compared from any one visit, and how many in all. A photo that meets either quota is compared. The
+# limit for one visit matters because a walk with sharp turns is many visits, and to a night photo
+# every other night photo is nearer than any by day.
 COMPARED_ACROSS_VISITS = (5, 15), (2, 28)
-APART, NEAREST = 32, 96  # the largest visits are searched one by one; the rest in one list
+# The APART largest visits are each searched against the rest, and the smaller ones share one
+# search. Each search retrieves NEAREST neighbours for a photo.
+APART, NEAREST = 32, 96
 
 
 def find_visits(evidence: Evidence) -> Array:
@@ -36,7 +42,7 @@ def find_visits(evidence: Evidence) -> Array:
         tied = (photos >= WELL_TIED * sizes[links[:, 0]]) & (links[:, 0] != links[:, 1])
         if not tied.any():
             return visit.astype(np.int32)
-        # Into one alone, or a photo between two visits would make them one.
+        # Each visit is merged into only one other, or a photo between two visits would join them.
         links = links[tied][np.argsort(-photos[tied], kind="stable")]
         links = links[np.unique(links[:, 0], return_index=True)[1]]
         visit = components(Edges(*links.T), len(sizes))[visit]

@@ -1,4 +1,4 @@
-"""Commands for the user to run next, spelled so that they run as printed on this machine."""
+"""Builds the commands that the user is told to run next, so that they work as printed."""
 
 import os
 import re
@@ -18,10 +18,11 @@ def quoted(word: object) -> str:
 
 
 def own_command(*words: object, page_folder: Path | None = None) -> str:
-    """Spells every pairpick command that we print. Among the words, each path is a `Path`.
+    """Formats a pairpick command for printing. Each path among `words` must be a `Path`.
 
-    In a terminal, pairpick may be in an environment that is not activated. A page gets passed on,
-    so its commands run from its own folder, and name no place on this machine.
+    In a terminal, pairpick may be in an environment that is not activated, and is then run through
+    its interpreter. A report in `page_folder` may be shared, so its commands are relative to that
+    folder, and reveal no absolute paths.
     """
     if page_folder:
         words = tuple(seen_from(page_folder, w) if isinstance(w, Path) else w for w in words)
@@ -33,7 +34,7 @@ def own_command(*words: object, page_folder: Path | None = None) -> str:
 
 
 def seen_from(page_folder: Path, path: Path) -> str:
-    """A relative path; or only the last name, where the way there would tell whose files it is."""
+    """Returns `path` from `page_folder`, or a placeholder if that could reveal a user's name."""
     start, path = page_folder.resolve(), path.resolve()
     with suppress(ValueError):  # it is on another drive
         fork = Path(os.path.commonpath([start, path]))
@@ -47,7 +48,10 @@ def seen_from(page_folder: Path, path: Path) -> str:
 
 
 def colmap_cpu_flags() -> tuple[str, str] | None:
-    """What the COLMAP on the PATH needs for extraction and for matching; None if there is none."""
+    """Returns the flags that keep COLMAP's extraction and matching on the CPU.
+
+    Both are empty if the COLMAP on the PATH can use a GPU. Returns None if there is no COLMAP.
+    """
     program = shutil.which("colmap")
     return None if program is None else _cpu_flags(program)
 
@@ -61,6 +65,6 @@ def _cpu_flags(program: str) -> tuple[str, str]:
     if "with CUDA" in banner and shutil.which("nvidia-smi"):
         return "", ""
     version = re.search(r"COLMAP (\d+)\.(\d+)", banner)
-    # Without these, COLMAP wants a GPU or a display.
+    # Without these flags, COLMAP needs a GPU or a display.
     group = "Sift" if version and (int(version[1]), int(version[2])) < (3, 13) else "Feature"
     return f" --{group}Extraction.use_gpu 0", f" --{group}Matching.use_gpu 0"

@@ -30,7 +30,10 @@ def choose_device(device: str) -> str:
 
 @cache
 def _fault(device: str) -> str:
-    """A card may be found and yet be too old for the kernels that this torch was built with."""
+    """Runs a tiny convolution on the device, and returns why it failed, or "" if it worked.
+
+    A card may be found and yet be too old for the kernels that this torch was built with.
+    """
     try:
         ones = torch.ones(1, 1, 4, 4, device=device)
         torch.conv2d(ones, ones).item()

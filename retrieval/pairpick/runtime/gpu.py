@@ -1,4 +1,4 @@
-"""Which GPU there is, asked without loading torch into this process."""
+"""Finds out which GPU is available, without loading torch into this process."""
 
 import ctypes
 import os
@@ -17,7 +17,10 @@ def has_nvidia_driver() -> bool:
 
 
 def find_device(device: str) -> str:
-    """What "auto" stands for. torch takes seconds to ask, so only where there may be a GPU."""
+    """Resolves `device`, which may be "auto", to the device that torch will use.
+
+    Asking torch takes seconds, so for "auto" it is asked only where there may be a GPU.
+    """
     apple = (sys.platform, platform.machine()) == ("darwin", "arm64")
     possible = device != "cpu" and (apple or has_nvidia_driver() or os.path.exists("/dev/kfd"))
     if (possible and find_spec("torch")) or device not in ("auto", "cpu"):

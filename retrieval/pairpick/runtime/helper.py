@@ -1,11 +1,12 @@
 """A second Python process, as a `concurrent.futures` executor, for torch, COLMAP and workers.
 
-torch, FAISS and pycolmap each bundle an OpenMP runtime, and on macOS two crash in one process.
-Apart, they also let photos decode while torch imports, and leave a caller's settings alone.
+torch, FAISS and pycolmap each bundle an OpenMP runtime, and on macOS two crash in one process. A
+separate process also lets photos decode while torch imports, and leaves the caller's settings
+alone.
 
 `ProcessPoolExecutor` won't do: it runs a caller's script again unless that has a `__main__` guard,
-refuses to start inside a Dask or `multiprocessing` worker, and outlives a killed parent.
-loky, which joblib uses, mends only the first of these.
+refuses to start inside a Dask or `multiprocessing` worker, and outlives a killed parent. loky,
+which joblib uses, mends only the first of these.
 """
 
 import atexit
@@ -49,23 +50,24 @@ def keep_freed_memory() -> None:
 
 
 class Helper(Executor):
-    """Runs one function at a time. The process starts at the first, and again after a failure.
+    """Runs one function at a time in a child process.
 
-    A function goes by reference, so this process imports its module: one that needs torch
-    imports it in its body.
+    The process starts at the first call, and again after it has died. Functions are pickled by
+    reference, so the parent imports their module too. A function that needs torch must therefore
+    import it in its body.
     """
 
     def __init__(
         self, runs: str, progress: Progress = silent, environment: Mapping[str, str] = {}
     ) -> None:
-        """`runs` names the work in errors. `progress` hears what it tells `tell_parent`."""
+        """`runs` names the work in errors. `progress` gets the child's `tell_parent` calls."""
         self._runs, self._progress, self._environment = runs, progress, environment
         self._process: subprocess.Popen[bytes] | None = None
         self._parent = os.getpid()
         self._lock = threading.Lock()
 
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """`submit` and `result` in one, on this thread, so that Ctrl-C stops the work."""
+        """Runs the function and waits for it on this thread, so that Ctrl-C stops the work."""
         with self._lock:
             try:
                 failed, value = self._exchange(partial(function, *args, **kwargs))
@@ -75,7 +77,8 @@ class Helper(Executor):
                 raise PairpickError(
                     f"The process that runs {self._runs} {cause} and run again."
                 ) from error
-            except BaseException:  # interrupted in mid-message: the pipe is out of step
+            except BaseException:
+                # An interrupt may have cut a message short, which leaves the pipe out of step.
                 self.shutdown()
                 raise
         if failed:
@@ -137,7 +140,7 @@ def torch_helper() -> Helper:
 @shared
 @contextmanager
 def torch_kept() -> Iterator[None]:
-    """Ends that helper afterwards, since it holds a gigabyte."""
+    """Shuts the torch helper down when the last user leaves, since it holds a gigabyte."""
     try:
         yield
     finally:
@@ -168,7 +171,7 @@ def _serve() -> None:
     _answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
     # On Windows, loading a library that has Fortran in it looks at standard input, and hangs while
-    # another thread reads from that (numpy issue 24290). So requests come by another descriptor.
+    # another thread reads from it. So requests are read from a duplicate of the descriptor.
     requests = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     tasks: queue.SimpleQueue[Callable[[], Any]] = queue.SimpleQueue()
@@ -194,7 +197,8 @@ def _serve() -> None:
             _answer("error", error)
         except ImportError as error:
             _answer("error", not_loaded(error))
-        except Exception as error:  # as text, since the error's own class may need torch
+        except Exception as error:
+            # The error is sent as text, since unpickling its own class may need torch.
             failure = PairpickError(
                 f"A helper process failed with {type(error).__name__}: {str(error).strip()[:300]}. "
                 "Check what it names, and run again."

@@ -22,14 +22,15 @@ def reading_only(paths: Iterable[Path]) -> Iterator[None]:
 
 
 def also_reading(paths: Iterable[Path]) -> None:
-    """For inputs that were not named this time, such as the files that an index remembers."""
+    """Also guards `paths`: inputs that were not named in this run, such as remembered files."""
     _inputs.set(tuple(dict.fromkeys((*_inputs.get(), *paths))))
 
 
 def require_unread(targets: Iterable[Path], output_folder: Path | None = None) -> None:
-    """Refuse to replace an input file, or a photo or mask in an input folder.
+    """Refuses to replace an input file, or a photo or mask in an input folder.
 
-    An input folder that holds the whole `output_folder` is not where those targets are read from.
+    An input folder that contains the whole `output_folder` is exempt, since the targets are then
+    outputs that merely lie below it.
     """
     files = {_identity(path) for path in _inputs.get() if path.is_file()}
     folders = {path.resolve() for path in _inputs.get() if path.is_dir()}
@@ -41,6 +42,6 @@ def require_unread(targets: Iterable[Path], output_folder: Path | None = None) -
 
 
 def _identity(path: Path) -> tuple[int, int]:
-    """The same for every spelling of a file's path, and for every link to it."""
+    """Returns an id that is the same for every path to a file, and for every link to it."""
     found = path.stat()
     return found.st_dev, found.st_ino

@@ -1,8 +1,8 @@
-"""The one way to fill a folder that users, and other commands, also work in.
+"""Writes files safely into a folder that users, and other commands, also work in.
 
 Each command has a ledger in the folder, which records the files that it wrote. Only those are ever
-replaced or removed. New files are made aside, on a stage. A journal then names them all, so that a
-run killed while it moves them in is completed by the next.
+replaced or removed. New files are first written to a staging folder. A journal then names them all,
+so that if a run is killed while it moves them in, the next run completes the moves.
 """
 
 import hashlib
@@ -19,9 +19,10 @@ from pairpick.runtime.inputs import require_unread
 from pairpick.runtime.outputs import write_lines
 from pairpick.runtime.overwriting import require_apart
 
-LIVE = ""  # in place of a digest, for a file that stays ours though other programs write to it
-# A project's ledger, journal and stage. Older folders of any command have these names too, and
-# their files tell whose they are.
+# This stands in for the digest of a file that stays ours even if other programs write to it.
+LIVE = ""
+# The names of a project's ledger, journal and staging folder. Folders from older releases use these
+# names for every command, so _TELLTALES tells from the recorded files which command wrote them.
 _PLAIN = ".pairpick-files.json", ".pairpick-journal.json", ".pairpick-new"
 _TELLTALES = {
     "project.json": "reconstruct",
@@ -40,7 +41,7 @@ def _digest(path: Path) -> str:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """For a file that is only ever replaced whole, and never written to in place."""
+    """Hard-links or copies a file. It must only ever be replaced whole, never written in place."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)
@@ -69,7 +70,10 @@ def _own_names(folder: Path, command: str) -> tuple[str, ...]:
 
 
 class Ledger:
-    """Files go by their names below the folder, with `/`. None may land in `photo_folders`."""
+    """The files that one command has written in `folder`, with their digests.
+
+    Names are relative to the folder, with `/`. No file may be written inside `photo_folders`.
+    """
 
     def __init__(self, folder: Path, command: str, photo_folders: Sequence[Path] = ()) -> None:
         self.folder, self._photo_folders = folder, photo_folders
@@ -82,22 +86,22 @@ class Ledger:
         write_lines(path, [json.dumps({"format_version": 1, "files": files}, indent=0)])
 
     def adopt(self, names: Iterable[str], live: bool = False) -> None:
-        """Take these as ours, as they are."""
+        """Records these files as ours, with their present contents."""
         for name in names:
             if (self.folder / name).is_file():
                 self.files[name] = LIVE if live else _digest(self.folder / name)
 
     def has(self, name: str) -> bool:
-        """Whether that file, or any in that folder, is on record."""
+        """Whether the ledger records the file `name`, or any file in the folder `name`."""
         return any(own == name or own.startswith(f"{name}/") for own in self.files)
 
     def owns(self, name: str) -> bool:
-        """A file that the user has changed is theirs."""
+        """Whether the file is recorded and unchanged. One that the user has changed is theirs."""
         path = self.folder / name
         return name in self.files and path.is_file() and self.files[name] in (LIVE, _digest(path))
 
     def strangers(self) -> list[str]:
-        """What else is at the top of the folder, but for hidden files."""
+        """Lists the unrecorded entries at the top of the folder, except hidden ones."""
         if self.folder.is_file():
             return [self.folder.name]
         own = {name.partition("/")[0] for name in self.files}
@@ -115,9 +119,10 @@ class Ledger:
         replaces: Callable[[str], bool] = lambda _: True,
         live: Callable[[str], bool] = lambda _: False,
     ) -> Iterator[Path]:
-        """An empty folder, whose files take their places only if the block ends well.
+        """Yields an empty staging folder, whose files are moved in only if the block succeeds.
 
-        Then the recorded files that it `replaces`, and that it has not written again, go.
+        Recorded files for which `replaces` is true, and that were not written again, are then
+        removed. Files for which `live` is true are recorded as LIVE.
         """
         stage, made = self._stage, not self.recover().folder.exists()
         shutil.rmtree(stage, ignore_errors=True)
@@ -140,7 +145,7 @@ class Ledger:
         self._apply(changes)
 
     def _apply(self, changes: dict[str, str | None]) -> None:
-        """Each step can be run again. A digest of None removes the file."""
+        """Carries out a journal; it is safe to run again. A digest of None removes the file."""
         for name in (name for name, digest in changes.items() if digest is None):
             if self.owns(name):
                 (self.folder / name).unlink()

@@ -19,7 +19,7 @@ PARTIAL_SUFFIX = ".pairpick-partial"
 
 
 def is_stream(path: Path) -> bool:
-    """`-`, a pipe, a device, or a name for an open file, such as /dev/stdout."""
+    """Whether `path` is `-`, a pipe, a device, or a name for an open file, such as /dev/stdout."""
     named = re.fullmatch(r"-|/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+", str(path))
     return bool(named) or (path.exists() and not path.is_file() and not path.is_dir())
 
@@ -28,7 +28,8 @@ def is_stream(path: Path) -> bool:
 def writing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose contents replace `path` only if the block ends well."""
     try:
-        if is_stream(path):  # appending, since behind it may be a log that the shell has open
+        # A stream is appended to, since it may lead to a log file that the shell has open.
+        if is_stream(path):
             with open(os.dup(1), "wb") if str(path) == "-" else path.open("ab") as stream:
                 yield stream
             return
@@ -37,7 +38,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         partial = target.with_name(f".{secrets.token_hex(6)}{PARTIAL_SUFFIX}")
         try:
             with partial.open("xb") as stream:
-                with suppress(OSError):  # there is none yet, or the disk keeps no modes
+                # The target may not exist yet, or the file system may have no modes.
+                with suppress(OSError):
                     shutil.copymode(target, partial)
                 yield stream
                 stream.flush()
@@ -59,16 +61,17 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    """UTF-8 and LF. A file name that is not UTF-8 keeps its bytes."""
+    """Writes UTF-8 with LF line ends. A file name that is not UTF-8 keeps its bytes."""
     with writing(path) as stream:
         stream.writelines(f"{line}\n".encode("utf-8", "surrogateescape") for line in lines)
 
 
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
-    """An empty folder on the disk of `beside`, whose writer holds a lock.
+    """Yields an empty temporary folder next to `beside`, and so on the same disk.
 
-    Its name is fixed, so that the next run clears what a killed one left.
+    Its name is fixed, so that the next run clears what a killed one left. The caller must therefore
+    hold the lock for writing `beside`.
     """
     folder = beside.absolute().with_name(f".{beside.name}{PARTIAL_SUFFIX}")
     shutil.rmtree(folder, ignore_errors=True)
@@ -81,7 +84,7 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
 
 @contextmanager
 def sole_writer(lock: Path, work: str) -> Iterator[None]:
-    """Refuse at once if another process holds `lock`, and so is at the same `work`."""
+    """Holds `lock`, or fails at once if another process does. `work` goes into the message."""
     try:
         with FileLock(lock, timeout=0):
             yield
@@ -98,6 +101,6 @@ def is_cached(path: Path) -> bool:
 
 
 def cached_index(sources: Sequence[Path]) -> Path:
-    """A place in the user's cache for the index of those files and folders."""
+    """Returns the folder in the user's cache for the index of the files and folders `sources`."""
     digest = hashlib.sha256(b"\0".join(map(os.fsencode, sources))).hexdigest()[:16]
     return index_cache() / digest

@@ -1,4 +1,4 @@
-"""The one rule for what an output may replace: only a file of the kind that it is itself."""
+"""Decides what an output may overwrite: only an existing file of the same kind."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -21,14 +21,21 @@ class FileKind(NamedTuple):
 
 
 def _is_text(path: Path, head: bytes) -> bool:
-    """A JSON object is some project's file, or our name map; our own JSON is a list."""
+    """Whether the file is plain text that a list or a page may replace.
+
+    A JSON object is not: it is some project's file, or our name map. Our JSON pair lists are
+    arrays.
+    """
     structured = head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
     telemetry = path.suffix.lower() == ".srt"  # a drone keeps a video's positions there
     return b"\0" not in head and not (structured or telemetry or is_photo_name(path.name))
 
 
 def _is_of_a_model(path: Path) -> bool:
-    """Even a file that is not there yet, since COLMAP would read it with the others."""
+    """Whether `path` names a part of a COLMAP model.
+
+    The file need not exist yet, since once written, COLMAP would read it with the other parts.
+    """
     named = path.stem in _MODEL_PARTS and path.suffix in (".txt", ".bin")
     return named and all(any(path.parent.glob(f"{part}.*")) for part in _MODEL_PARTS[:2])
 
@@ -79,7 +86,7 @@ def require_output(
     if not path.exists():
         return
     require_unread([path])
-    # The mode too, since root may write anything.
+    # The mode bits are checked too, since `os.access` lets root write anything.
     if not (os.access(path, os.R_OK | os.W_OK) and path.stat().st_mode & 0o222):
         raise PairpickError(f"{path} is write-protected; write to another file, or unprotect it.")
     with path.open("rb") as stream:
@@ -92,7 +99,7 @@ def require_output(
 
 
 def require_outside(path: Path, photo_folders: Iterable[Path], index: Path | None = None) -> None:
-    """For a file, or a folder of outputs."""
+    """Refuses an output file or folder that lies in a photo folder or in an index."""
     place = path.resolve()
     for folder in photo_folders:
         if place.is_relative_to(folder.resolve()):
@@ -103,7 +110,7 @@ def require_outside(path: Path, photo_folders: Iterable[Path], index: Path | Non
 
 
 def require_apart(places: Iterable[Path], photo_folders: Iterable[Path]) -> None:
-    """For the folders within an output, any of which may be a link."""
+    """Refuses an output's subfolders if any leads into a photo folder, as a symlink may."""
     photo_folders = [folder.resolve() for folder in photo_folders]
     for place in places:
         for folder in filter(place.resolve().is_relative_to, photo_folders):

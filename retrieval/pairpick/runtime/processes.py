@@ -11,7 +11,8 @@ from pairpick.runtime.helper import Helper
 
 T = TypeVar("T")
 
-WORKER_BYTES, OWN_BYTES = 250 << 20, 1 << 30  # of memory, for each worker and for their parent
+# The memory to allow for each worker process, and for their parent.
+WORKER_BYTES, OWN_BYTES = 250 << 20, 1 << 30
 # Where versions 2 and 1 of Linux's control groups state a container's limit on memory.
 MEMORY_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 # Each worker has one core, so its libraries must start no threads of their own.
@@ -22,7 +23,9 @@ ONE_THREAD = dict.fromkeys(
 
 
 def process_count() -> int:
-    from joblib import cpu_count  # it heeds the affinity and a container's quota, and loads slowly
+    # joblib heeds CPU affinity and a container's quota. It is imported here because it loads
+    # slowly.
+    from joblib import cpu_count
 
     counts = [cpu_count()]
     for path in MEMORY_LIMITS:
@@ -32,7 +35,10 @@ def process_count() -> int:
 
 
 class ProcessPool(ThreadPoolExecutor):
-    """Each of its threads hands tasks to a helper process of its own, which starts at the first."""
+    """A thread pool in which each thread hands its tasks to a helper process of its own.
+
+    Each process starts at its thread's first task.
+    """
 
     def __init__(self, count: int) -> None:
         self._helpers: list[Helper] = []
@@ -48,7 +54,8 @@ class ProcessPool(ThreadPoolExecutor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Ends the processes at once, whatever they are doing."""
-        # Twice, since a thread that had just taken a task may start its process after the first.
+        # The helpers are shut down twice, since a thread that had just taken a task may start its
+        # process after the first pass.
         for joining in (False, True):
             super().shutdown(joining, cancel_futures=True)
             for helper in self._helpers:

@@ -8,9 +8,10 @@ Setting = Callable[[], AbstractContextManager[None]]
 
 
 def shared(setting: Setting) -> Setting:
-    """The first to enter makes the setting, and the last to leave undoes it.
+    """Makes a context manager reference-counted: the first user enters it, the last exits it.
 
-    Were each to undo its own, the last would put back what an earlier one had set.
+    If each thread undid its own change, the last would restore a value that an earlier one had set,
+    and not the original.
     """
     lock, stack, users = threading.Lock(), ExitStack(), 0
 

@@ -1,6 +1,7 @@
-"""Spread tasks over this process's threads, over worker processes, or over a Dask cluster.
+"""Spreads tasks over this process's threads, over worker processes, or over a Dask cluster.
 
-A task gives the same result wherever it runs. For the last two, it and its function are pickled.
+A task gives the same result wherever it runs. For processes and for a cluster, the task and its
+function are pickled.
 """
 
 import os
@@ -22,11 +23,12 @@ from pairpick.runtime.helper import keep_freed_memory
 from pairpick.runtime.processes import ProcessPool, process_count
 from pairpick.runtime.shared import shared
 
-# From so many photos on, the work goes to processes. Threads run Python one at a time, but a
-# process takes most of a second to start.
+# With at least this many photos, the work goes to processes instead of threads. Threads are held
+# back by the GIL, but a process takes most of a second to start.
 PHOTOS_FOR_PROCESSES = 48
 CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
-RECOUNT_SECONDS = 1.0  # between counts of a cluster's workers, each a round trip to the scheduler
+# The time between counts of a cluster's workers. Each count is a round trip to the scheduler.
+RECOUNT_SECONDS = 1.0
 
 
 Task = TypeVar("Task")
@@ -53,18 +55,19 @@ def one_thread_each() -> Iterator[None]:
 @dataclass(frozen=True)
 class Workers:
     executor: Executor
-    count: Callable[[], int]  # how many there are now; a cluster's workers come and go
-    remote: bool = False  # they may be on other machines, which can't read the index's files
+    count: Callable[[], int]  # the current number of workers, which varies on a cluster
+    # Remote workers may be on other machines, which can't read the index's files.
+    remote: bool = False
 
     @property
     def apart(self) -> bool:
-        """Whether they are other processes."""
+        """Whether the workers are separate processes, and not threads."""
         return self.remote or isinstance(self.executor, ProcessPool)
 
     def map(
         self, work: Callable[[Task], Result], tasks: Iterable[Task], ahead: int = 0
     ) -> Iterator[Result]:
-        """Results in order. Work starts at once, and stays a bounded number of tasks ahead."""
+        """Yields results in order. Work starts at once, and stays a bounded way ahead."""
         waiting = iter(tasks)
         running: deque[Future[Result]] = deque()
 
@@ -87,7 +90,7 @@ class Workers:
 
 @contextmanager
 def start_workers(scheduler: str | None = None, photos: int = 0) -> Iterator[Workers]:
-    """The cluster at `scheduler`; or processes, for work on many `photos`; or else threads."""
+    """Yields the Dask cluster at `scheduler`, or processes for many `photos`, or else threads."""
     if scheduler is not None:
         with _cluster(scheduler) as workers:
             yield workers
@@ -104,7 +107,7 @@ def start_workers(scheduler: str | None = None, photos: int = 0) -> Iterator[Wor
 
 @contextmanager
 def own_thread() -> Iterator[Workers]:
-    """For one stage of a pipeline, which takes its tasks in order."""
+    """Yields a single thread, for a pipeline stage that must take its tasks in order."""
     with ThreadPoolExecutor(1) as executor:
         yield Workers(executor, lambda: 1)
 

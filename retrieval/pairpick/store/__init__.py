@@ -1,4 +1,4 @@
 """The index on disk: immutable HDF5 files under a manifest that is replaced by rename.
 
-May import `runtime` and `core`.
+May import `embedding` and the layers below it.
 """

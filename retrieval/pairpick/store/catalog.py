@@ -58,7 +58,8 @@ class Photos:
     stamps: Array  # (n,) int64 digest of the file's size and times
     records: ShardRows
     patch_places: ShardRows
-    descriptors: Array | None = None  # the user's own, which stand in for the embeddings
+    # The user's own global descriptors, which stand in for the embeddings.
+    descriptors: Array | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -69,7 +70,7 @@ class Photos:
         read: Callable[[h5py.File, Array], list[T]],
         at: ShardRows | None = None,
     ) -> Iterator[tuple[int, T]]:
-        """(place in `photos`, value), one shard at a time."""
+        """Yields (position in `photos`, value), reading one shard at a time."""
         files, rows = at or self.records
         order = np.argsort(rows[photos, 0], kind="stable")
         numbers, starts = np.unique(rows[photos[order], 0], return_index=True)
@@ -83,7 +84,7 @@ class Photos:
         return [found[place] for place in range(len(photos))]
 
     def embeddings(self, pooling: Pooling | None, photos: Array | None = None) -> Array:
-        """What goes into fc7, a row for each of `photos` or for all."""
+        """Returns the input of fc7, with a row for each of `photos`, or by default for all."""
         photos = np.arange(len(self)) if photos is None else photos
         if pooling is None:
             return (self.column("embeddings") if self.descriptors is None else self.descriptors)[
@@ -99,7 +100,7 @@ class Photos:
         return np.array([rows[place] for place in range(len(photos))])
 
     def column(self, name: str) -> Array:
-        """`embeddings` or `sketches`, a row a photo."""
+        """Reads `embeddings` or `sketches` from every shard, with a row for each photo."""
         table = np.empty(0)
         everyone = np.arange(len(self))
         for photo, row in self._read(everyone, lambda f, r: list(shards.read_column(f, r, name))):
@@ -129,9 +130,10 @@ class Index(Findings):
         return through_fc7(self.photos.embeddings(None), self.fc7)
 
     def shots_apart(self, edges: Edges, joined: Edges | None = None) -> Array:
-        """In capture order, where the frames of a burst count as one shot.
+        """Returns how many shots apart each pair is in capture order. A burst counts as one shot.
 
-        Given the pairs that have `joined` the photos, those of other scenes don't count.
+        If `joined` gives the pairs that connect each scene, the shots of other scenes are not
+        counted.
         """
         clips = Clips.of(self.photos.names, self.manifest.rig).take(self.leaders)
         return (clips.within_scenes(joined) if joined else clips).gaps(edges)
@@ -159,14 +161,17 @@ class Index(Findings):
 
     @property
     def distinct(self) -> Array:
-        """(n,) bool: neither blank, nor a duplicate, nor another frame from a leader's burst."""
+        """(n,) bool: the photo is not blank, not a duplicate, and the leader of any burst."""
         return (self.leaders == np.arange(len(self.photos))) & ~self.photos.facts["blank"]
 
 
 def write_catalog(
     photos: Photos, findings: Findings, candidates: Candidates, manifest: Manifest
 ) -> str:
-    """With a copy of the manifest's flags, so that damage to one file can't lose them."""
+    """Writes the catalog, and returns its file name.
+
+    It includes a copy of the manifest, so that damage to one file can't lose the flags.
+    """
     names = "\0".join(photos.names).encode("utf-8", "surrogateescape")
     pooling = findings.pooling._asdict() if findings.pooling else {}
     arrays = {
@@ -213,7 +218,8 @@ def _read_index(folder: Path) -> Index:
             f"The index {folder} is empty or unfinished; wait for its build, or run "
             "`build-index` on it."
         )
-    also_reading(files_in(manifest.flags))  # its next build needs them, so no output may take them
+    # The index's next build needs these files, so no output may overwrite them.
+    also_reading(files_in(manifest.flags))
     with reading(folder, manifest.catalog) as file:
         photos = _photos_in(folder, file)
         count, version = len(photos), manifest.format_version
@@ -229,7 +235,8 @@ def _read_index(folder: Path) -> Index:
             photos = replace(photos, patch_places=_places(file, "patch_"))
             parts = (file[f"patch_layer/{name}"][()] for name in ("axes", "offset", "centres"))
             pooling = Pooling._make([*parts, stored("patch_layer/kept", np.array([64]))])
-            if version < 4:  # its `fc7` is the ResNet's
+            # There, the dataset `fc7` belongs to the ResNet, and not to the patches.
+            if version < 4:
                 fc7 = file["patch_layer/narrowing"][()].astype(np.float32)
         columns = {name: column[()] for name, column in file["candidates"].items()}
         for name in ("chance", "overlap"):
@@ -238,7 +245,8 @@ def _read_index(folder: Path) -> Index:
         common = Common(*(stored(f"common/{name}", part) for name, part in none._asdict().items()))
         masks, mask_of = stored("fixed_masks", masks), stored("fixed_mask_of", mask_of)
         firm = encode(columns["a"], columns["b"])[columns["check"] >= FIRM]
-        # Before version 5, the impostors' level in patches stands before that in the check.
+        # Before version 5 this has two columns: the impostors' level in patches, then in the check.
+        # Only the second is used.
         impostors = stored("impostors", np.zeros(count, np.float32))
         calibration = stored("calibration", np.empty(0))
         return Index(

@@ -13,7 +13,8 @@ from pairpick.core.names import MANIFEST
 from pairpick.runtime.outputs import write_bytes
 from pairpick_index import Array
 
-CHUNK_BYTES = 1 << 15  # reading one photo's features reads and checksums whole chunks
+# Chunks are small, since reading one photo's features reads and checksums whole chunks.
+CHUNK_BYTES = 1 << 15
 
 
 class DamagedIndex(PairpickError):
@@ -33,7 +34,11 @@ def name_of(kind: str, data: bytes) -> str:
 
 
 def missing(folder: Path, name: str, cause: str) -> PairpickError:
-    """A writer removes a file only once the manifest no longer names it."""
+    """Returns the error for a file that can't be read.
+
+    A writer removes a file only once the manifest has stopped naming it. So a file that is both
+    gone and unnamed means a rebuild, and anything else means damage.
+    """
     with suppress(OSError):
         if not (folder / name).exists() and name.encode() not in (folder / MANIFEST).read_bytes():
             return RebuiltIndex(folder)
@@ -44,7 +49,8 @@ def publish(
     folder: Path, kind: str, arrays: Mapping[str, Array], attributes: Mapping[str, object]
 ) -> str:
     """Write `kind-DIGEST.h5` and return its name."""
-    # Built in memory: HDF5 is not safe against a kill or a full disk in mid-write.
+    # The file is built in memory, since HDF5 is not safe against a kill or a full disk in
+    # mid-write.
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", libver=("v110", "v110")) as file:  # this layout has checksums
         file.attrs.update(attributes)

@@ -24,24 +24,30 @@ class Manifest:
     images: str  # the photo folder when last built
     rerank: bool
     rig: bool = False
-    inputs: str = ""  # digest of the files' stamps and the options; equal means nothing to do
+    # A digest of the files' stamps and the options. If it is unchanged, a build has nothing to do.
+    inputs: str = ""
     catalog: str = ""  # empty until the first build has finished
     files: dict[str, int] = field(default_factory=dict)  # the catalog and the shards, with sizes
     skipped: list[dict[str, str]] = field(default_factory=list)
     run: dict[str, Any] = field(default_factory=dict)  # devices and the kind of search
-    description: int = 1  # of its records; format version 1 knew no other
-    settings: str = ""  # those that the stored checks depend on
-    flags: dict[str, Any] = field(default_factory=dict)  # that later builds keep
+    # The DESCRIPTION_VERSION of its records. Format version 1 had only the first.
+    description: int = 1
+    settings: str = ""  # the settings that the stored pair checks depend on
+    flags: dict[str, Any] = field(default_factory=dict)  # the flags that later builds keep
     external_id: str = ""  # a digest of an ONNX graph's external weights
-    renamings: Renamings = field(default_factory=dict)  # of its photos, over all its builds
-    pair_list: dict[str, Any] = field(default_factory=dict)  # `output` and flags, if from `pairs`
-    patches: bool = False  # its network gives them
-    quick: bool = False  # nobody chose its network, so a command that needs patches may change it
+    # How its photos have been renamed, over all its builds.
+    renamings: Renamings = field(default_factory=dict)
+    # The `output` and flags of the pair list, if the `pairs` command wrote one.
+    pair_list: dict[str, Any] = field(default_factory=dict)
+    patches: bool = False  # whether its network gives patch tokens
+    # Whether it has the quick network by default, and not by the user's choice. A command that
+    # needs patches may then replace the network.
+    quick: bool = False
     sources: list[str] = field(default_factory=list)  # the inputs below `images`, since version 5
     format_version: int = FORMAT_VERSION
 
     def is_of(self, model_id: str, external_id: str) -> bool:
-        """Before version 4, a manifest has no digest of external weights."""
+        """Whether the index is of these weights. Before version 4, it has no `external_id`."""
         return model_id == self.model_id and self.external_id in ("", external_id)
 
 
@@ -71,7 +77,7 @@ def parse_manifest(folder: Path, text: bytes) -> Manifest:
 
 
 def peek_manifest(folder: Path) -> Manifest | None:
-    """If it can be read, whatever the state of the other files."""
+    """Returns the manifest, or None if it can't be read. The other files are not checked."""
     with suppress(OSError, PairpickError):
         return parse_manifest(folder, (folder / MANIFEST).read_bytes())
     return None
@@ -94,7 +100,11 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
-    """Version 3 ran a ResNet and DINOv2. With patches for all photos, it needs only the second."""
+    """Upgrades the fields of a manifest older than version 4.
+
+    Version 3 ran both a ResNet and DINOv2. An index that has patches for all its photos needs only
+    the second, and is read as one of DINOv2.
+    """
     fields = {"flags": _shown_flags(fields)} | fields
     if fields.pop("effort", 0) == 3:
         return fields | {"model": "dinov2-small", "model_id": DINOV2_ID, "patches": True}
@@ -102,7 +112,7 @@ def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _shown_flags(fields: dict[str, Any]) -> dict[str, bool]:
-    """Before version 3, these are all that a manifest shows of its flags."""
+    """Recovers the few flags that can be told from a manifest older than version 3."""
     keep_fixed = fields.get("settings", "").split(", ")[2:3] == ["True"]
     flags = {"rerank": fields["rerank"], "rig": fields.get("rig", False), "keep_fixed": keep_fixed}
     return {name: value for name, value in flags.items() if value != (name == "rerank")}

@@ -11,13 +11,17 @@ from pairpick.store.hdf5 import publish, reading
 from pairpick.store.manifest import Manifest
 from pairpick_index import Array
 
-# A descriptor's values are kept in 4 bits each, as the nearest of these. Most values are small.
+# Each value of a SIFT descriptor is stored in 4 bits, as the nearest of these levels. They lie
+# closer together at the low end, since most values are small.
 LEVELS = np.array([0, 7, 13, 19, 25, 32, 39, 47, 55, 64, 74, 85, 98, 113, 131, 155], np.uint8)
 _NEAREST = np.abs(np.arange(256)[:, None] - LEVELS).argmin(1).astype(np.uint8)
 
 
 def write_shard(folder: Path, records: Sequence[Record], manifest: Manifest) -> str:
-    """Lists of differing lengths are joined, with an `_ends` array of where each row ends."""
+    """Writes records as a shard, and returns its name.
+
+    Rows of differing lengths are concatenated, with an `_ends` array of where each row ends.
+    """
     arrays = {
         "facts": np.stack([record.facts for record in records]),
         "embeddings": np.array([record.embedding for record in records], np.float32),
@@ -36,9 +40,10 @@ def write_shard(folder: Path, records: Sequence[Record], manifest: Manifest) -> 
 
 
 def shard_facts(folder: Path, name: str, manifest: Manifest) -> Array | None:
-    """The facts of a shard's photos, if its records are of the manifest's kind."""
+    """Returns the facts of a shard's photos, or None if its records don't suit the manifest."""
     with reading(folder, name) as file:
-        # With patches, the embeddings are pooled from those, so any network's shard will do.
+        # With patches, the embeddings are pooled from the patch files, so a shard from any network
+        # will do.
         same_network = manifest.patches or file.attrs["model_id"].decode() == manifest.model_id
         if not same_network or file.attrs.get("description", 1) != manifest.description:
             return None
@@ -62,7 +67,7 @@ def read_features(file: h5py.File, rows: Array) -> list[Features]:
 
 
 def write_patches(folder: Path, entries: dict[bytes, Array], manifest: Manifest) -> str:
-    """As rows of bytes, which HDF5 reads several times as fast as records."""
+    """Writes patches as rows of bytes, which HDF5 reads several times as fast as records."""
     rows = np.array([np.frombuffer(entry.tobytes(), np.uint8) for entry in entries.values()])
     keys = np.array(list(entries), FACTS["key"])
     return publish(

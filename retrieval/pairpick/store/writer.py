@@ -22,8 +22,10 @@ from pairpick.store.manifest import DINOV2_ID, LOCK, Manifest, read_manifest, wr
 from pairpick_index import Array
 
 T = TypeVar("T")
-SHARD_RECORDS = 256  # a shard is built in memory, and each is a file to open
-SHARD_SECONDS = 2.0  # the most work that a kill can lose
+# The most records in a shard. A larger shard takes more memory to build, and smaller ones mean more
+# files to open.
+SHARD_RECORDS = 256
+SHARD_SECONDS = 2.0  # Records are flushed this often, so it is the most work that a kill can lose.
 _OWN_FILES = ("shard-*.h5", "patches-*.h5", "catalog-*.h5", f".*{PARTIAL_SUFFIX}")
 
 
@@ -59,17 +61,18 @@ def commit(folder: Path, manifest: Manifest, files: Sequence[str]) -> None:
     for pattern in _OWN_FILES:
         for path in folder.glob(pattern):
             if path.name not in sizes:
-                with suppress(OSError):  # open in a reader, on Windows; the next run gets it
+                # On Windows a reader may have the file open. The next run removes it.
+                with suppress(OSError):
                     path.unlink()
 
 
 def has_leftovers(folder: Path, manifest: Manifest) -> bool:
-    """Of a run that was killed. They may hold photos that have been excluded since."""
+    """Whether a killed run left files behind. They may hold photos that were excluded since."""
     return any(path.name not in manifest.files for own in _OWN_FILES for path in folder.glob(own))
 
 
 def _is_newer(path: Path) -> bool:
-    """Under --overwrite: whether it is a sound shard from an earlier, interrupted overwrite."""
+    """Whether a shard is intact and from an interrupted overwrite, so --overwrite may reuse it."""
     manifest = path.with_name(MANIFEST)
     return (
         path.name.encode() not in manifest.read_bytes()
@@ -79,7 +82,7 @@ def _is_newer(path: Path) -> bool:
 
 
 class _Shelf(ABC, Generic[T]):
-    """All that is finished of one kind in the folder, by key, even by a run that was killed."""
+    """The finished entries of one kind in the folder, by photo key, even those of a killed run."""
 
     kind: str
 
@@ -130,7 +133,10 @@ class _Shelf(ABC, Generic[T]):
         self._flushed = time.monotonic()
 
     def compact(self, keys: Sequence[bytes]) -> None:
-        """Copy what is still wanted out of any shard with a photo that is to leave no trace."""
+        """Copies the entries `keys` out of every shard that also holds other photos.
+
+        Those shards can then be deleted, so that a removed or excluded photo leaves no trace.
+        """
         wanted: dict[str, set[int]] = {}
         for shard, row in filter(None, map(self._places.get, keys)):
             wanted.setdefault(shard, set()).add(row)
@@ -168,13 +174,13 @@ class _Records(_Shelf[Record]):
 
 
 class _Patches(_Shelf[Array]):
-    """Apart from the records, so that each can be read without the other."""
+    """Patches are stored apart from the records, so that each can be read without the other."""
 
     kind = "patches"
 
     def _facts_in(self, shard: str) -> Array | None:
         with reading(self._folder, shard) as file:
-            # Version 3 names no network, since it knew only the published one.
+            # Version 3 names no network, since it only ever used the published DINOv2.
             made_by = file.attrs.get("model_id", DINOV2_ID.encode()).decode()
             keys = file["keys"][()].view([("key", FACTS["key"])])
             return keys if self._manifest.patches and made_by == self._manifest.model_id else None
@@ -188,7 +194,7 @@ class _Patches(_Shelf[Array]):
 
 
 class Store:
-    """Both shelves. A photo is in the store once it has all that the manifest's network gives."""
+    """The records and patches. A photo is in the store once it has all that the network gives."""
 
     def __init__(self, folder: Path, manifest: Manifest, old: Manifest | None) -> None:
         self._folder, self._needs_patches = folder, manifest.patches
@@ -214,7 +220,7 @@ class Store:
         self._records.flush()
 
     def keep(self, keys: Sequence[bytes], names: list[str], stamps: Array) -> Photos:
-        """These photos, in files that hold no others."""
+        """Returns these photos, after moving them to shards that hold no others."""
         self._records.compact(keys)
         self._patches.compact(keys)
         places = self._records.places(keys), self._patches.places(keys)

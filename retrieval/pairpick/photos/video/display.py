@@ -8,19 +8,25 @@ import numpy as np
 from PIL import Image
 
 HDR_TRANSFERS = (16, 18)  # PQ and HLG, as FFmpeg numbers them
-UNTAGGED = 2  # likewise, a colour space
-STANDARD_SIDE = 1024  # pixels; players take larger untagged video as BT.709, and smaller as BT.601
+UNTAGGED = 2  # FFmpeg's number for an unspecified colour space
+# Players take untagged video as BT.709 if its longer side has more pixels than this, and as BT.601
+# otherwise.
+STANDARD_SIDE = 1024
 
 
 class Display:
-    """For the frames of one stream. Its filters are kept, since tone mapping is slow to set up."""
+    """Converts the frames of one stream.
+
+    It keeps its filters, since tone mapping is slow to set up.
+    """
 
     def __init__(self, stream: Any) -> None:
         self._aspect, self._graphs = stream.sample_aspect_ratio or 1, dict[object, Any]()
 
     def picture(self, frame: Any, upright: bool = True) -> Image.Image:
         filters = (*self._colours_and_size(frame), *(_turning_filters(frame) if upright else ()))
-        if frame.interlaced_frame:  # from one field: the other was taken a moment later
+        # Only one field is used, since the other was taken a moment later.
+        if frame.interlaced_frame:
             (fields := _graph(frame, [("estdif", "mode=frame")])).push(frame)
             fields.push(None)
             frame = fields.pull()

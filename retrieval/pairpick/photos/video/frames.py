@@ -26,21 +26,25 @@ from pairpick.runtime.ledger import Ledger
 from pairpick.runtime.outputs import write_lines, writing
 from pairpick_index import Array
 
-JPEG_QUALITY = 95  # SIFT finds the blocks of a lower one
+JPEG_QUALITY = 95  # At a lower quality, SIFT finds features on the JPEG's blocks.
 MARKER = ".pairpick-frames"
 # Only plain video files: FFmpeg's playlist formats would have it open other files and addresses.
 _CONTAINERS = {"format_whitelist": ",".join(VIDEO_CONTAINERS)}
-SHORTFALL = 1.0  # seconds that the sound may outlast the picture, where only the file has a length
-# Seconds by which the clock goes back, or in an MPEG stream ahead, where two clips were joined.
-# Less is taken for frames out of order, or for lost ones.
+# If only the container states a length, the picture may end this many seconds before it without
+# counting as cut short, since the sound may outlast the picture.
+SHORTFALL = 1.0
+# Two clips were joined where the timestamps jump back by JOIN_BACK seconds or, in an MPEG stream,
+# ahead by JOIN_AHEAD. A smaller jump is taken for frames that are out of order, or lost.
 JOIN_BACK, JOIN_AHEAD = 0.5, 10.0
-TICK = 0.002  # seconds between two frames at least, since their names hold only milliseconds
-# GX010042 and GX020042; on older cameras, GOPR0042 and GP010042.
+# The least time between two frames, in seconds, since their names hold only milliseconds.
+TICK = 0.002
+# GoPro names the chapters of one recording GX010042 and GX020042, or on older cameras GOPR0042 and
+# GP010042.
 _CHAPTER = re.compile(r"G(?:OPR|(?P<kind>[HXP])(?P<chapter>\d\d))(?P<number>\d{4})", re.I)
 
 
 class UnreadableVideo(PairpickError):
-    """No frame can be taken from it."""
+    """A video from which no frame can be read."""
 
     cause: str
 
@@ -58,7 +62,10 @@ def opens_as_video(path: Path) -> bool:
 
 
 def recording_of(video: Path) -> tuple[object, int]:
-    """What the chapters of one recording share, and this one's number. A GoPro cuts every 4 GB."""
+    """Returns a key that the chapters of one recording share, and this chapter's number.
+
+    A GoPro starts a new chapter file every 4 GB.
+    """
     if found := _CHAPTER.fullmatch(video.stem):
         kind = found["kind"] or "P"
         return (video.parent, kind.upper(), found["number"]), int(found["chapter"] or 0)
@@ -68,7 +75,10 @@ def recording_of(video: Path) -> tuple[object, int]:
 def write_frames(
     video: Path, folder: Path, progress: Progress, later: Sequence[Path] = ()
 ) -> Frames:
-    """Does nothing if `folder` already has this video's frames. `later` are further chapters."""
+    """Writes the video's keyframes to `folder`, unless it has them already.
+
+    `later` are further chapters of the same recording.
+    """
     if not video.is_file():
         problem = "is not a file" if video.exists() else "does not exist"
         raise PairpickError(f"{video} {problem}; give a video file.")
@@ -76,7 +86,8 @@ def write_frames(
     source, stamp = _fingerprint(video), _fingerprint(subtitles) if subtitles else ""
     stamp += "".join(map(_fingerprint, later))
     ledger, earlier = Ledger(folder, "frames").recover(), _earlier_run(folder)
-    # A user's photos must not get frames among them; those added to our own folder may stay.
+    # Frames must not be written among a user's photos. But files that the user has added to a
+    # folder of this video's frames may stay.
     if ledger.strangers() and earlier.get("video") != video.name:
         raise PairpickError(f"{folder} holds other files; give the frames a new folder.")
     if ledger.files and earlier.get("video", video.name) != video.name:
@@ -110,14 +121,17 @@ def write_frames(
 
 
 class VideoFrame(bytes):
-    """A JPEG file's contents."""
+    """One frame as the bytes of a JPEG file, with its video and its time in it."""
 
     video: Path
     seconds: float
 
 
 def read_frames(video: Path, progress: Progress) -> list[VideoFrame]:
-    """Those that `write_frames` would write, in memory. Each is as stored, with its orientation."""
+    """Returns the frames that `write_frames` would choose, in memory.
+
+    Each is left as stored, with an EXIF orientation.
+    """
     reader, frames = _Reader([video], progress), list[VideoFrame]()
     for _, seconds, frame, display in choose_frames(reader):
         tags, stream = Image.Exif(), io.BytesIO()
@@ -138,7 +152,7 @@ def _no_frames(video: Path, read: int) -> PairpickError:
 
 
 def holds_frames_of(folder: Path, video: Path) -> bool:
-    """Or holds nothing at all."""
+    """Whether `folder` holds this video's frames, or is empty."""
     if folder.is_symlink() or not folder.is_dir():
         return False
     source = _earlier_run(folder).get("source")
@@ -146,7 +160,7 @@ def holds_frames_of(folder: Path, video: Path) -> bool:
 
 
 def remove_frames(folder: Path) -> None:
-    """And the folder, unless the user has files in it."""
+    """Removes the frames written to `folder`, and the folder unless the user has files in it."""
     if (ledger := Ledger(folder, "frames").recover()).files:
         with ledger.staging():
             pass
@@ -156,7 +170,7 @@ def remove_frames(folder: Path) -> None:
 
 
 def _fingerprint(path: Path) -> str:
-    """Of the size and both ends, since a video may be too large to read twice."""
+    """Hashes the file's size and both its ends, since a video may be too large to read twice."""
     with path.open("rb") as stream:
         size, start = path.stat().st_size, stream.read(1 << 20)
         stream.seek(max(0, size - (1 << 20)))
@@ -186,7 +200,7 @@ def _open(video: Path) -> Any:
 
 
 class _Reader:
-    """Each frame's number, time and picture, with a small grey copy, up to any damage."""
+    """Yields each frame's number, time and picture, with a small grey copy, up to any damage."""
 
     def __init__(self, chapters: Sequence[Path], progress: Progress) -> None:
         self._chapters, self._progress = chapters, progress
@@ -207,10 +221,12 @@ class _Reader:
         ahead, joined = JOIN_AHEAD if container.format.name.startswith("mpeg") else math.inf, False
         try:
             for read, frame in enumerate(container.decode(stream), 1):
-                # By its own time, not by its number: phones vary their frame rate.
+                # A frame's time comes from its timestamp and not its number, since phones vary
+                # their frame rate.
                 start = frame.time or 0.0 if start is None else start
                 now = seconds + step if frame.time is None else frame.time - start
-                if not -JOIN_BACK < now - seconds < ahead:  # the next clip follows on
+                # A jump in time is a join, so the next clip is made to follow on.
+                if not -JOIN_BACK < now - seconds < ahead:
                     start, now, joined = start + now - seconds - step, seconds + step, True
                 now = max(now, seconds + TICK) if read > 1 else now
                 seconds, step = now, max(now - seconds, float(frame.duration * stream.time_base))
@@ -223,9 +239,9 @@ class _Reader:
                 self._progress(f"Reading {name}", read, max(total, read))
         except av.FFmpegError:
             damaged = True
-        length = (
-            seconds + step if joined else length
-        )  # the file's own is by its first and last time
+        # The length that a joined file states is wrong, since it comes from the first and last
+        # timestamps.
+        length = seconds + step if joined else length
         self._seconds += length
         slack = 1.5 * step if stated and stream.frames else SHORTFALL
         if damaged or (read < total and seconds + step < length - slack):
@@ -236,7 +252,10 @@ class _Reader:
 
 
 def _tags(camera: str, place: tuple[float, float, float] | None) -> Image.Exif:
-    """The camera's name makes one video's frames share a camera, here and in other pipelines."""
+    """Builds a frame's EXIF.
+
+    The camera name makes one video's frames share a camera, here and in other pipelines.
+    """
     tags = Image.Exif()
     tags[ExifTags.Base.Make], tags[ExifTags.Base.Model] = "pairpick", camera
     if place:

@@ -15,20 +15,25 @@ from pairpick_index import Array
 
 T = TypeVar("T")
 
-GREY_SIDE = 480  # pixels, the longer side; smaller is quicker, and hides slight blur
+# The longer side, in pixels, of the grey copy that is tracked. A smaller one is quicker, but hides
+# slight blur.
+GREY_SIDE = 480
 CORNERS = 120
 FEWEST_CORNERS = 12  # a frame with fewer is blank, or all blur
-# The view has moved one step when the quicker corners have gone this share of the longer side,
-# or this share of them is lost. Smaller steps give more overlap, and more frames to map.
+# The view has moved one *step* when the faster corners have moved STEP_SHIFT of the longer side, or
+# when STEP_LOSS of the corners are lost. Smaller steps give more overlap, and more frames to map.
 STEP_SHIFT, STEP_LOSS = 0.12, 0.4
-QUICKER = 85  # a percentile; high, since on a turntable most of the picture stands still
-EARLIEST, LATEST = 0.6, 1.2  # steps between which the sharpest frame is taken
-TRACK_ERROR = 1.0  # pixels between a corner and where tracking it there and back ends
+# The percentile of the corners' motion that is measured. It is high because on a turntable most of
+# the picture stands still.
+QUICKER = 85
+# The next keyframe is the sharpest frame between this many steps from the last one.
+EARLIEST, LATEST = 0.6, 1.2
+TRACK_ERROR = 1.0  # the largest forward-backward tracking error of a corner, in pixels
 
 
 @dataclass
 class _Tracks(Generic[T]):
-    """A frame's corners, and where those not yet lost are now."""
+    """A frame's corners that are still tracked: where they started, and where they have got to."""
 
     frame: T
     sharpness: float
@@ -62,15 +67,15 @@ class _Tracks(Generic[T]):
 
 
 def choose_frames(frames: Iterable[tuple[T, Array]]) -> Iterator[T]:
-    """`frames` come with a grey picture whose longer side is at most GREY_SIDE."""
-    kept: _Tracks[T] | None = None  # the last frame given out; at the start, the very first
-    best: _Tracks[T] | None = None  # the sharpest that could be the next
+    """Yields the keyframes. Each of `frames` has a grey copy no larger than GREY_SIDE a side."""
+    kept: _Tracks[T] | None = None  # the last keyframe; at the start, the very first frame
+    best: _Tracks[T] | None = None  # the sharpest candidate for the next keyframe
     before, started = np.empty((0, 0), np.uint8), False
     for frame, grey in frames:
         for tracks in filter(None, (kept, best)):
             tracks.follow(before, grey)
         before, side = grey, max(grey.shape)
-        # The first frame is the sharpest before the view has moved much.
+        # The first keyframe is the sharpest frame before the view has moved much.
         if kept and best and kept.steps(side) > (LATEST if started else LATEST - EARLIEST):
             yield best.frame
             kept, best, started = best, None, True

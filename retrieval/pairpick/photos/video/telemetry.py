@@ -10,13 +10,14 @@ import pysubs2
 from pairpick.core.errors import PairpickError
 from pairpick_index import Array
 
-MAX_GAP = 3.0  # seconds; older drones write a fix each second
+# The most seconds from a frame to its nearest GPS fix. Older drones write one fix each second.
+MAX_GAP = 3.0
 _NUMBER = r"\s*(-?\d+(?:\.\d+)?)\s*"
-_NAMED = re.compile(
-    rf"latitude\s*:{_NUMBER}\].*?longt?itude\s*:{_NUMBER}\]", re.I
-)  # some misspell it
+# Some drones misspell "longitude".
+_NAMED = re.compile(rf"latitude\s*:{_NUMBER}\].*?longt?itude\s*:{_NUMBER}\]", re.I)
 _ALTITUDE = re.compile(rf"(?:abs_alt|altitude)\s*:{_NUMBER}", re.I)
-# Longitude first; but the Matrice, which ends the brackets with metres, has latitude first.
+# In this form longitude comes first. The Matrice, which ends the brackets with an M for metres,
+# puts latitude first.
 _BRACKETED = re.compile(rf"(?:GPS|RTK)\s*\({_NUMBER},{_NUMBER},{_NUMBER}(M?)")
 
 
@@ -38,10 +39,11 @@ def read_track(subtitles: Path) -> Array:
                 )
             rows.append((cue.start / 1000, *place))
     track = np.array(sorted(rows)).reshape(-1, 4)
-    # Some firmware writes radians. As degrees, they would all be open sea south of Ghana.
+    # Some firmware writes radians. Read as degrees, such values would all lie in the open sea south
+    # of Ghana, so they can be told apart.
     if (np.abs(track[:, 1:3]) <= (math.pi / 2, math.pi)).all():
         track[:, 1:3] = np.degrees(track[:, 1:3])
-    if not track[:, 3].any():  # as others write where they have no altitude
+    if not track[:, 3].any():  # Some drones write zeros when they have no altitude.
         track[:, 3] = math.nan
     return track
 
@@ -58,7 +60,7 @@ def _position(line: str) -> tuple[float, float, float] | None:
 
 
 def position_at(track: Array, seconds: float) -> tuple[float, float, float] | None:
-    """Between the two nearest fixes; None where there is none within a few seconds."""
+    """Interpolates between the two nearest GPS fixes. Returns None if none is within MAX_GAP."""
     if len(track) == 0 or np.abs(track[:, 0] - seconds).min() > MAX_GAP:
         return None
     times, longitudes = track[:, 0], np.unwrap(track[:, 2], period=360)
