@@ -13,7 +13,7 @@ from pictures import mural, save
 import pairpick
 from pairpick import PairpickError
 from pairpick.evaluation.frame_numbers import frame_numbers
-from pairpick.queries import ranked
+from pairpick.queries import query as querying
 
 
 def evaluated(pan, folder, truth):
@@ -52,12 +52,12 @@ def test_a_true_photo_below_the_last_answer_still_counts(pan, asking):
 def test_a_stranger_is_answered_if_any_photo_passes_the_line(pan, asking, monkeypatch):
     """Answers go by score, so the likeliest need not be the first."""
 
-    def second_is_likeliest(found, in_order=ranked.best_first):
+    def second_is_likeliest(found, in_order=querying.best_first):
         found = in_order(found)
         found.chances[1] = 0.9
         return found
 
-    monkeypatch.setattr(ranked, "best_first", second_is_likeliest)
+    monkeypatch.setattr(querying, "best_first", second_is_likeliest)
     assert pairpick.localise(pan.index, asking / "q").unmatched == []
     metrics, _ = evaluated(pan, asking, [("known.jpg", "f00.jpg")])
     assert (metrics["strangers_answered"], metrics["precision_at_default"]) == (1, 0.5)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -103,6 +104,7 @@ def test_a_containers_memory_bounds_the_workers(tmp_path, monkeypatch, limit, co
     (tmp_path / "memory.max").write_text(f"{limit}\n")
     monkeypatch.setattr(processes, "MEMORY_LIMITS", [tmp_path / "memory.max", tmp_path / "none"])
     monkeypatch.setattr("joblib.cpu_count", lambda: 16)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 << 30))
     assert processes.process_count() == count
 
 

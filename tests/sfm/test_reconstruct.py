@@ -119,7 +119,7 @@ def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path,
 
     def two_halves(index, outcomes, choice, match, *_):
         a, b = np.triu_indices(12, 1)
-        return match(Edges(a, b).take(a // 6 == b // 6), outcomes), []
+        return match(Edges(a, b).take(a // 6 == b // 6), outcomes)
 
     def counted(*arguments):
         sizes.append(list(map(len, models := mapping(*arguments))))
@@ -132,21 +132,6 @@ def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path,
         save(Image.fromarray(pixels), tmp_path / "images" / f"{number:02}.jpg")
     ok("reconstruct", tmp_path / "images", "-o", tmp_path / "out", *QUICK)
     assert (sizes[0], sizes[-1]) == ([6, 6], [12])
-
-
-@pytest.mark.parametrize(("points", "sizes"), [(20, [6]), (10**6, [3, 3])])
-def test_pieces_of_a_sequence_join_on_fewer_points(small, tmp_path, monkeypatch, points, sizes):
-    from pairpick.sfm.mapping import remedies
-
-    def halved(_, models):
-        early = np.isin(models[0].names, sorted(models[0].names)[:3])
-        return [models[0].only(early), models[0].only(~early)]
-
-    monkeypatch.setattr(remedies, "REMEDIES", [remedies.Remedy(halved, 0), remedies.REMEDIES[-1]])
-    monkeypatch.setattr(remedies, "BRIDGE_POINTS", points)
-    ok("reconstruct", small / "images", "-o", tmp_path / "out", *QUICK)
-    models = sorted((tmp_path / "out/sparse").glob("[0-9]"))
-    assert [pycolmap.Reconstruction(model).num_reg_images() for model in models] == sizes
 
 
 def test_a_model_that_contradicts_its_matches_is_mapped_again(small, tmp_path, monkeypatch):
@@ -199,9 +184,7 @@ def test_a_tiny_budget_or_a_list_is_blamed_and_not_the_photos(small, tmp_path):
     assert "without --max-pairs" in said and "add photos" not in said.lower()
     (tmp_path / "deny.txt").write_text("".join(f"6.jpg {n}.jpg\n" for n in (0, 1, 3, 4, 5)))
     flags = "--max-pairs", 99, "--deny", tmp_path / "deny.txt"
-    assert (
-        "has no pair that the flags allow" in ok("reconstruct", "-o", tmp_path / "out", *flags).err
-    )
+    assert "by the pairs that you denied" in ok("reconstruct", "-o", tmp_path / "out", *flags).err
 
 
 @pytest.mark.slow

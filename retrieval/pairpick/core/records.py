@@ -120,7 +120,7 @@ class Nominator(IntFlag):
     TIME = 8
     ORDER = 16
     NEIGHBOURS = 32
-    PATCHES = 64
+    PATCHES = 64  # only in indexes that an earlier release built
 
 
 @dataclass(frozen=True)

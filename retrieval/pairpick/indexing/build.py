@@ -279,8 +279,7 @@ def _update(
     todo = [number for number in range(len(folder.names)) if number not in keys]
     files = [PhotoFile(folder.root / folder.names[n], folder.masks[n]) for n in todo]
     skipped, described, retry = list(folder.skipped), list[bytes](), False
-    busy = files if before and not options.recompute else folder.names
-    with start_workers(options.scheduler, len(busy)) as workers:
+    with start_workers(options.scheduler, len(folder.names)) as workers:
         wanted = Wanted(manifest.description, manifest.rerank)
         describer = Describer(network, options.device, wanted, workers.remote)
         progress("Describing photos", 0, len(files))

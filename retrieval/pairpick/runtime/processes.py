@@ -23,15 +23,16 @@ ONE_THREAD = dict.fromkeys(
 
 
 def process_count() -> int:
-    # joblib heeds CPU affinity and a container's quota. It is imported here because it loads
-    # slowly.
+    # joblib heeds CPU affinity and a container's quota. These are imported here because they
+    # load slowly.
+    import psutil
     from joblib import cpu_count
 
-    counts = [cpu_count()]
+    limits = [psutil.virtual_memory().total]
     for path in MEMORY_LIMITS:
         with suppress(OSError, ValueError):  # there is no such file, or it says "max"
-            counts.append((int(Path(path).read_text()) - OWN_BYTES) // WORKER_BYTES)
-    return max(1, min(counts))
+            limits.append(int(Path(path).read_text()))
+    return max(1, min(cpu_count(), (min(limits) - OWN_BYTES) // WORKER_BYTES))
 
 
 class ProcessPool(ThreadPoolExecutor):

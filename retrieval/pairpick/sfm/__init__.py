@@ -1,4 +1,4 @@
 """All that comes after a pair list: matching, mapping, the verdict and projects.
 
-It takes from retrieval only an `Index`, `update_index`, the choice of pairs and `open_answerer`.
+It uses an index, its pairs and its answers, and knows nothing of how photos are embedded or ranked.
 """

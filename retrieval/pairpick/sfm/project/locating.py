@@ -120,7 +120,9 @@ def _of_model(
     update_index([images], place, BuildOptions(image_list=listed, device=device), progress)
     index = read_index(place)
     own, database = with_own_points(model, index, place, device, colmap, progress)
-    return index, [PoseEstimator(own, database, None, options, colmap)]
+    return index, [
+        PoseEstimator(own, database, None, options, colmap, list(model.cameras.values()))
+    ]
 
 
 class Locator:

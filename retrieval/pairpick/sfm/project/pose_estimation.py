@@ -1,6 +1,6 @@
 """One model, with descriptors of its points, in which a new photo's camera can be found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -42,9 +42,6 @@ FEWEST_INLIERS = 20
 # How many of the model's cameras of the photo's size are tried, before its focal length is left
 # free.
 CAMERAS = 2
-# Two focal lengths within this share count as the same. EXIF is often off by as much, and more
-# would take in other lenses.
-SAME_FOCAL = 0.05
 # The search radius around where the network's patches put a point, as a share of the frame. A wider
 # one holds more wrong features.
 WINDOW = 0.05
@@ -65,7 +62,10 @@ class PoseEstimator:
         frame: Frame | None,
         options: LocateOptions,
         colmap: Helper,
+        full_size: Sequence[Camera] = (),
     ) -> None:
+        """`full_size` has further cameras to try, where the model's photos are shrunk copies."""
+        self._full_size = full_size
         self.model, self._frame, self._options, self._colmap = model, frame, options, colmap
 
         def described(row: int) -> tuple[Observations, Array]:
@@ -124,6 +124,7 @@ class PoseEstimator:
         if len(pairs := np.unique(pairs, axis=0)) < FEWEST_INLIERS:
             return Pose(name, reason=TOO_FEW)
         known = [model.camera(row) for row in (*partners, *range(len(model)))]
+        known += self._full_size
         # A model of a rotated video has its frames upright, so its cameras apply only to the
         # upright photo.
         sizes, upright = {own.size for own in known}, upright_size(photo.size, photo.orientation)
@@ -169,12 +170,9 @@ class PoseEstimator:
             panorama and options.camera_model == "auto"
         ):
             return [Camera.panorama(size)], None
-        known = [own for own in known if options.camera_model in ("auto", own.model)]
-        # A photo of another size may be a shrunk or a full copy, unless its focal length differs.
-        resized = (own.resized(size) for own in dict.fromkeys(known) if own.has_shape(size))
-        alike = [own for own in known if own.size == size] or [
-            own for own in resized if not tagged or abs(tagged / own.focal - 1) < SAME_FOCAL
-        ]
+        alike = (
+            own for own in known if own.size == size and options.camera_model in ("auto", own.model)
+        )
         free = self._colmap.call(plain_camera, model, size)
         focal = tagged or GUESSED_FOCAL[family] * max(size)
         return list(dict.fromkeys(alike))[:CAMERAS], free.with_lens(focal)

@@ -187,8 +187,11 @@ class Run:
         device = "cpu" if build.scheduler else find_device(build.device)
         far = start_workers(build.scheduler) if build.scheduler else nullcontext()
         masks = (masks := optional_path(build.masks)) and masks.resolve()
-        new = len(set(index.photos.names) - self.had.keys())
-        with start_workers(photos=new) as workers, far as cluster, write_database(path) as database:
+        with (
+            start_workers(photos=len(index.photos)) as workers,
+            far as cluster,
+            write_database(path) as database,
+        ):
             version_1.migrate(database)
             matcher = Matcher(workers, device, options.max_features, cluster)
             yield DatabaseBuilder(

@@ -75,7 +75,7 @@ def contradicted(model: Model, pairs: Pairs, tested: Array) -> Array:
             pair_error(model, a, b, matches[:, 0], views[1]),
             pair_error(model, b, a, matches[:, 1], views[0]),
         )
-        found[row] = np.fmin(*errors) > CONTRADICTED
+        found[row] = np.fmax(*errors) > CONTRADICTED
     return found
 
 
