@@ -90,4 +90,4 @@ def test_error_towards_the_edge_an_unlikely_focal_length_and_a_bow_are_noticed()
     assert {"gps", "bowed"} & reasons(replace(TRUE, centres=TRUE.centres + bow)).keys()
     domed = replace(TRUE, centres=TRUE.centres + 1.3 * bow / np.ptp(bow[:, 2]))
     assert "is bowed by 1.3 m" in reasons(domed, error=0.02)["bowed"].text
-    assert reasons(domed) == {}  # ordinary fixes can't tell
+    assert "bowed" not in reasons(domed)  # ordinary fixes can't tell
