@@ -28,22 +28,26 @@ from pairpick_index import Array
 # Each weight stands beside the name of its measure. `scripts/benchmark fit_places` fits these three
 # tables, and `scripts/benchmark fit_chance` the weights for `sift_measures`.
 SCORE_WEIGHTS = {
-    "token": 7.44,
-    "aligned": 2.68,
-    "resemblance": 15.04,
-    "faint check": 3.21,
-    "firm check": 5.19,
+    "token": 6.67,
+    "aligned": 2.6,
+    "resemblance": 15.5,
+    "faint check": 2.98,
+    "firm check": 4.86,
 }
 PATCH_WEIGHTS = {
     "aligned over rivals": 1.28,
-    "aligned": 2.14,
-    "resemblance": 16.01,
-    "token": -7.07,
+    "aligned": 2.17,
+    "resemblance": 16.0,
+    "token": -7.08,
     "like places": -26.41,
-    "check": 1.23,
-    "constant": -1.92,
+    "check": 1.21,
+    "constant": -1.94,
 }
-CHECK_WEIGHTS = {"check over rivals": 1.77, "check over impostors": 0.92, "constant": -2.02}
+CHECK_WEIGHTS = {
+    "check over rivals": 1.76,
+    "check over impostors": 0.91,
+    "constant": -2.03,
+}
 # The weights for the columns of `place_measures`. The first OF_PATCHES belong to the regression on
 # patches, and the rest to the one on the check.
 PLACE_WEIGHTS = np.array([*PATCH_WEIGHTS.values(), *CHECK_WEIGHTS.values()])
