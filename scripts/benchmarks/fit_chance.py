@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import pairpick
-from pairpick.comparison.chances import sift_measures
+from pairpick.comparison.chances import SIFT_WEIGHTS, sift_measures
 from pairpick.comparison.evidence import Evidence
 from pairpick.core.edges import encode
 from pairpick.core.records import FIRM
@@ -56,7 +56,8 @@ def report(indexes: list[Index]) -> None:
         ["Pairs", "Mean chance", "Share verified"],
         ([int(rows.sum()), chance[rows].mean(), true[rows].mean()] for rows in bands),
     )
-    print("\nSIFT_WEIGHTS =", tuple(fit(table, true).astype(float).round(2).tolist()))
+    weights = fit(table, true).astype(float).round(2).tolist()
+    print("\nSIFT_WEIGHTS =", dict(zip(SIFT_WEIGHTS, weights, strict=True)))
 
 
 if __name__ == "__main__":

@@ -52,9 +52,22 @@ CHECK_WEIGHTS = {
 # patches, and the rest to the one on the check.
 PLACE_WEIGHTS = np.array([*PATCH_WEIGHTS.values(), *CHECK_WEIGHTS.values()])
 OF_PATCHES = len(PATCH_WEIGHTS)
-SIFT_WEIGHTS = (
-    *(1.51, -0.6, 0.19, 2.42, -0.03, -0.48, 1.4, 0.94, 1.4, 0.89, -1.08, -0.26, 0.03, -4.74),
-)
+SIFT_WEIGHTS = {
+    "log check": 1.51,
+    "checked": -0.6,
+    "check up to twice confident": 0.19,
+    "shared partners": 2.42,
+    "cosine of the vectors": -0.03,
+    "log rank by the vectors": -0.48,
+    "nearness in capture order": 1.4,
+    "near by GPS": 0.94,
+    "in one group": 1.4,
+    "log partners of the weaker photo": 0.89,
+    "shared partners, if checked": -1.08,
+    "in one firm group": -0.26,
+    "any shared partner": 0.03,
+    "constant": -4.74,
+}
 # The fewest photos that count as a visit. The photos of all smaller visits are treated as one
 # visit, and so can be each other's rivals.
 VISIT = 5
@@ -163,27 +176,28 @@ def sift_measures(evidence: Evidence, vectors: Array, clips: Clips) -> Array:
     group, held = components(evidence.confident, count), evidence.degrees(evidence.confident)
     firm = components(edges.take(checks >= FIRM), count)
     paths, checked = look_up(*evidence.paths(), evidence["code"]), checks != UNCHECKED
-    columns = (
-        np.log(np.maximum(checks, 1)),
-        checked,
-        np.clip(checks, 0, 2 * CONFIDENT) / CONFIDENT,
-        np.sqrt(paths),
-        cosine,
-        np.log1p(rank),
-        1 / np.maximum(clips.gaps(edges), 1),
-        (evidence["nominators"] & Nominator.GPS) > 0,
-        group[edges.a] == group[edges.b],
-        np.log1p(np.minimum(held[edges.a], held[edges.b])),
-        np.sqrt(paths) * checked,
-        firm[edges.a] == firm[edges.b],
-        paths > 0,
-        np.ones(len(evidence)),
-    )
-    return np.stack(columns, axis=1, dtype=np.float32)
+    measures = {
+        "log check": np.log(np.maximum(checks, 1)),
+        "checked": checked,
+        "check up to twice confident": np.clip(checks, 0, 2 * CONFIDENT) / CONFIDENT,
+        "shared partners": np.sqrt(paths),
+        "cosine of the vectors": cosine,
+        "log rank by the vectors": np.log1p(rank),
+        "nearness in capture order": 1 / np.maximum(clips.gaps(edges), 1),
+        "near by GPS": (evidence["nominators"] & Nominator.GPS) > 0,
+        "in one group": group[edges.a] == group[edges.b],
+        "log partners of the weaker photo": np.log1p(np.minimum(held[edges.a], held[edges.b])),
+        "shared partners, if checked": np.sqrt(paths) * checked,
+        "in one firm group": firm[edges.a] == firm[edges.b],
+        "any shared partner": paths > 0,
+        "constant": np.ones(len(evidence)),
+    }
+    return np.stack([measures[name] for name in SIFT_WEIGHTS], axis=1, dtype=np.float32)
 
 
 def scored(evidence: Evidence, vectors: Array, clips: Clips, overlap: Array) -> Candidates:
-    chance = expit(sift_measures(evidence, vectors, clips) @ np.array(SIFT_WEIGHTS, np.float32))
+    weights = np.array(list(SIFT_WEIGHTS.values()), np.float32)
+    chance = expit(sift_measures(evidence, vectors, clips) @ weights)
     checks, nominators = evidence["check"].copy(), evidence["nominators"].copy()
     score = (np.maximum(checks, 0) + CHANCE_WORTH) * chance
     return Candidates(*evidence.edges, score, checks, nominators, chance, overlap)
