@@ -22,6 +22,9 @@ GUESSES = 4
 # The lowest score that a reserved pair is given. A higher one lets such pairs take more of a small
 # budget.
 RESERVED_SCORE = 4.0
+# Two visits run alongside if this share of their overlapping pairs is above suspicion. Between two
+# places that only look alike, hardly any pair is.
+ALONGSIDE = 0.5
 
 
 def places_of(pairs: Candidates, group: Array) -> Array:
@@ -31,6 +34,22 @@ def places_of(pairs: Candidates, group: Array) -> Array:
     sizes, edges, witnesses = np.bincount(group), decode(codes), np.bincount(rows, pairs.overlap)
     needed = np.minimum(WITNESSES, SAME_PLACE * np.minimum(sizes[edges.a], sizes[edges.b]))
     return components(edges.take(witnesses >= needed), len(sizes))[group]
+
+
+def pardoned(pairs: Candidates, doubted: Array, visits: Array) -> Array:
+    """Marks the pairs that are listed although they are `doubted` as look-alikes.
+
+    These are each photo's best in another visit that runs alongside its own. Between two visits the
+    judge has only a few weak pairs to go by, and errs along a bare corridor or a row of pillars.
+    """
+    rows = np.flatnonzero((pairs.overlap >= SAME_PLACE) & (visits[pairs.a] != visits[pairs.b]))
+    rows = rows[np.argsort(-pairs.overlap[rows], kind="stable")]
+    ends = np.column_stack([pairs.a, pairs.b])[rows]
+    link = np.unique(encode(*visits[ends.T]), return_inverse=True)[1]
+    alongside = np.bincount(link, ~doubted[rows]) >= ALONGSIDE * np.bincount(link)
+    best = varied(ends.ravel(), visits[ends[:, ::-1]].ravel(), IN_EACH, OTHER_VISITS)
+    spared = rows[best.reshape(-1, 2).any(1) & alongside[link]]
+    return doubted & np.isin(np.arange(len(pairs)), spared)
 
 
 def by_overlap(pairs: Candidates, visits: Array) -> tuple[Candidates, Array]:

@@ -22,7 +22,7 @@ from pairpick.core.options import LEARNED, SIFT, PairOptions
 from pairpick.core.records import CONFIDENT, LIKELY, UNCHECKED, Candidates, Nominator
 from pairpick.core.results import Pair, Verdict
 from pairpick.pairs.budget import Role, holding_together, nearest_first
-from pairpick.pairs.learned import by_overlap, places_of
+from pairpick.pairs.learned import by_overlap, pardoned, places_of
 from pairpick.pairs.rules import Doubts, Rules
 from pairpick.photos.context import Clips
 from pairpick.store.catalog import Index
@@ -112,8 +112,12 @@ def select_pairs(
     aside = suspect & (not options.keep_look_alikes)
     doubts = Doubts(known, aside, clips)
     matcher, reserved = options.matcher or SIFT, np.zeros(len(known), bool)
-    usable = rules.permit(known.a, known.b) & doubts.spare(known.a, known.b)
+    permitted_now, spared = rules.permit(known.a, known.b), doubts.spare(known.a, known.b)
+    usable = permitted_now & spared
     if matcher == LEARNED and index.manifest.rerank:
+        cleared = pardoned(known, ~spared, index.visits)
+        usable |= cleared & permitted_now
+        suspect, aside = suspect & ~cleared, aside & ~cleared
         seen, reserved[usable] = by_overlap(known.take(usable), index.visits)
         known = known.take(np.arange(len(known)))
         known.score[usable], known.check[usable] = seen.score, seen.check

@@ -12,7 +12,7 @@ import numpy as np
 from pairpick.comparison.chances import cosines, place_chances
 from pairpick.core.edges import Edges, encode
 from pairpick.core.records import SAME_PLACE
-from pairpick.training.calibrating import NO_CALIBRATION, ChanceExamples, fit_chance
+from pairpick.training.calibrating import NO_CALIBRATION, ChanceExamples, fit_chance, misfit
 from pairpick_index import Array
 
 # The fewest labelled queries. With fewer, a fit would pass validation by luck.
@@ -23,6 +23,8 @@ PARTS = 4
 MOST_TRIED = 250
 # Negative pairs that are drawn for the ROC curve. More do not change it.
 OTHER_PAIRS = 20_000
+# The held-out log-likelihood that a fitted chance must gain. Less would keep a fit that only ties.
+LEAST_GAIN = 1.0
 RECALL, ROC_AUC = "the vectors' recall", "the vectors' ROC AUC"
 RIGHT, STRANGERS = "right answers", "strangers answered"
 Fitted = Callable[[Edges], Array]  # gives all photos' vectors after a fit on those pairs
@@ -98,13 +100,14 @@ def try_chance(
         [ChanceExamples(*(column[:1] for column in own)) for own in everyone]
     )
     before = place_chances(firsts.measures, NO_CALIBRATION) >= SAME_PLACE
-    after = before.copy()
+    after, gain = before.copy(), 0.0
     for part in np.unique(parts):
         if seen := [own for own, other in zip(everyone, parts, strict=True) if other != part]:
-            chances = place_chances(
-                firsts.measures[parts == part], fit_chance(ChanceExamples.join(seen))
-            )
-            after[parts == part] = chances >= SAME_PLACE
+            fitted, held = fit_chance(ChanceExamples.join(seen)), parts == part
+            after[held] = place_chances(firsts.measures[held], fitted) >= SAME_PLACE
+            # The `left_out` photos are no true queries, so fitting them better earns nothing.
+            asked = ChanceExamples(*(column[held & (kinds < 2)] for column in firsts))
+            gain += misfit(NO_CALIBRATION, asked)[0] - misfit(fitted, asked)[0]
     strangers = (kinds != 1) & (firsts.true < 0.5)
 
     def shares(weights: Array, among: Array) -> tuple[float, float]:
@@ -113,8 +116,6 @@ def try_chance(
 
     figures = {RIGHT: shares(firsts.true, kinds == 1)}
     figures |= {STRANGERS: shares(strangers, strangers)} if strangers.any() else {}
-    # A threshold of 0.7 on the chance implies that three wrong answers cost as much as seven right
-    # ones gain. The `left_out` photos are no true queries, so refusing more of them earns nothing.
-    worth = (firsts.true - SAME_PLACE) * firsts.weights * (kinds < 2)
+    # The likelihood decides, since counts of answers over one threshold are too noisy among so few.
     no_bolder = after[kinds == 2].sum() <= before[kinds == 2].sum()
-    return HeldOutTrial(figures, bool(worth @ after > worth @ before and no_bolder))
+    return HeldOutTrial(figures, bool(gain > LEAST_GAIN and no_bolder))

@@ -13,6 +13,8 @@ from pairpick_index import Array
 
 # The matches of a pair that must have a 3D point, for the model to say anything of that pair.
 TESTED = 4
+# It takes this many to say that the model contradicts a pair, since a few points may be poor.
+TO_CONTRADICT = 15
 # The median reprojection error beyond which a model contradicts a pair, in pixels at the resolution
 # of feature extraction. Drift leaves a true match nearer.
 CONTRADICTED = 6.0
@@ -44,7 +46,9 @@ def triangulation_angles(model: Model) -> Array:
     return np.degrees([np.median(angles) if len(angles) else 0 for angles in own])
 
 
-def pair_error(model: Model, a: int, b: int, keypoints: Array, view: View) -> float:
+def pair_error(
+    model: Model, a: int, b: int, keypoints: Array, view: View, fewest: int = TESTED
+) -> float:
     """Returns how far from their matches the points of photo `a` project in photo `b`.
 
     `keypoints` are the matches' indices in `a`, and `view` has their points in `b`. The result is
@@ -53,7 +57,7 @@ def pair_error(model: Model, a: int, b: int, keypoints: Array, view: View) -> fl
     """
     seen, camera = model.seen_by(a), model.camera(b)
     _, own, rows = np.intersect1d(seen.keypoint, keypoints, return_indices=True)
-    if len(rows) < TESTED:
+    if len(rows) < fewest:
         return np.nan
     rays = model.points[seen.point[own]] - model.centres[b]
     matched = camera.rays(view.points[rows]) @ model.rotations[b]
@@ -72,8 +76,8 @@ def contradicted(model: Model, pairs: Pairs, tested: Array) -> Array:
         )
         # Both ways, since a photo that is in the wrong place may have few points of its own.
         errors = (
-            pair_error(model, a, b, matches[:, 0], views[1]),
-            pair_error(model, b, a, matches[:, 1], views[0]),
+            pair_error(model, a, b, matches[:, 0], views[1], TO_CONTRADICT),
+            pair_error(model, b, a, matches[:, 1], views[0], TO_CONTRADICT),
         )
         found[row] = np.fmax(*errors) > CONTRADICTED
     return found
