@@ -12,6 +12,7 @@ import psutil
 import pytest
 from commands import ok, scored
 from pictures import strip
+from threadpoolctl import threadpool_limits
 
 import pairpick
 from pairpick.core.records import DESCRIPTION_VERSION
@@ -124,3 +125,14 @@ def test_the_pipeline_for_a_gpu_gives_the_cpus_records_in_order(pan, monkeypatch
         assert (ours.key, ours.failure) == (theirs.key, theirs.failure)
         if ours.record:
             np.testing.assert_array_equal(ours.record.embedding, theirs.record.embedding)
+
+
+def test_an_index_is_the_same_whatever_threads_blas_has(pan, tmp_path, monkeypatch):
+    monkeypatch.setattr("pairpick.embedding.fc7.FEWEST_PAIRS", 1)
+    found = []
+    for count in (1, 2):
+        with threadpool_limits(count, "blas"):
+            verdict = pairpick.write_pairs(pan.images, tmp_path / f"{count}.txt")
+        index = read_index(Path(verdict.index))
+        found.append((index.fc7.tobytes(), index.candidates.score.tobytes()))
+    assert found[0] == found[1] and found[0][0]

@@ -85,7 +85,7 @@ device = click.option(
 kept_index = path("--index", "Where to keep the index.  [default: beside the output]", "INDEX")
 max_pairs = click.option("--max-pairs", type=COUNT, metavar="N", help="Never exceed N pairs.")
 seed = click.option(
-    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds all chance."
+    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds every random choice."
 )
 
 scenes = _all(

@@ -116,6 +116,7 @@ class Pairing:
             checker = Checker(bank, self.workers, self.searcher.device, self.progress)
             return self._checked(findings, embeddings, members, nearest, checker)
 
+    @one_thread_each()
     def _embedded(self) -> tuple[Pooling | None, Array, Array]:
         """Returns the pooling, a projection, and the embeddings after both.
 
@@ -132,11 +133,10 @@ class Pairing:
                 return pooling, fc7, vectors
             return None, fc7, through_fc7(photos.embeddings(None), fc7)
         pooling = self.trained.pooling if self.trained else None
-        with one_thread_each():
-            if self.has_patches and not pooling:
-                sample = np.arange(0, len(photos), -(-len(photos) // FITTED_PHOTOS))
-                pooling = fit_pooling(photos.patches(sample))
-            embeddings = photos.embeddings(pooling)
+        if self.has_patches and not pooling:
+            sample = np.arange(0, len(photos), -(-len(photos) // FITTED_PHOTOS))
+            pooling = fit_pooling(photos.patches(sample))
+        embeddings = photos.embeddings(pooling)
         fc7 = pca_projection(embeddings, trained) if pooling or trained is not None else NO_FC7
         return pooling, fc7, through_fc7(embeddings, fc7)
 
@@ -247,6 +247,8 @@ class Pairing:
             ranker.record(encode(*edges), closer())
         ranker.doubt_weak_joins()
         layers = [layer for layer in (found.fc7, ranker.fc7) if layer.size]
+        with one_thread_each():
+            fc7 = reduce(np.matmul, layers) if layers else NO_FC7
         links = find_links(known := possible(), scores_of(known), leaders)
         found = replace(
             found,
@@ -256,7 +258,7 @@ class Pairing:
             mirrored=mirrored_photos(ranker.handedness)[leaders],
             visits=find_visits(evidence)[leaders],
             look_alikes=look_alikes,
-            fc7=reduce(np.matmul, layers) if layers else NO_FC7,
+            fc7=fc7,
             changed=earlier.changed if earlier else 0,
             pooled_vectors=self._to_store(ranker.vectors),
             evidence=evidence.rows,

@@ -42,7 +42,10 @@ def core_count() -> int:
 @shared
 @contextmanager
 def one_thread_each() -> Iterator[None]:
-    """Keep BLAS and OpenCV from starting pools of their own inside ours."""
+    """Keep BLAS and OpenCV from starting pools of their own inside ours.
+
+    Fits run so too, since the order in which BLAS sums depends on its number of threads.
+    """
     before = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:

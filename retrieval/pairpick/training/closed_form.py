@@ -148,6 +148,7 @@ class ClosedForm:
             self.progress("Describing photos", row + 1, len(names))
         return records
 
+    @one_thread_each()
     def _fc7(
         self,
         index: Index,
