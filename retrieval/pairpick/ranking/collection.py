@@ -110,7 +110,8 @@ class Pairing:
             by = np.full(len(codes), Nominator.EMBEDDING, np.uint8)
             return findings, Candidates(*decode(codes), score, unchecked, by, unknown, unknown)
         if not self.options.keep_fixed:
-            findings = replace(findings, fixed=find_fixed(photos, members, sketches, pooling))
+            with one_thread_each():
+                findings = replace(findings, fixed=find_fixed(photos, members, sketches, pooling))
         source = partial(free_features, photos, findings.fixed)
         with open_bank(source, projection, photos.folder) as bank:
             checker = Checker(bank, self.workers, self.searcher.device, self.progress)

@@ -1,32 +1,35 @@
 """Process-wide settings and resources that last only while some call, on any thread, needs them."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack
 
 Setting = Callable[[], AbstractContextManager[None]]
 
 
-def shared(setting: Setting) -> Setting:
-    """Makes a context manager reference-counted: the first user enters it, the last exits it.
+class SharedSetting(ContextDecorator):
+    """The first thread to enter makes the setting, and the last to leave undoes it.
 
-    If each thread undid its own change, the last would restore a value that an earlier one had set,
-    and not the original.
+    If each undid its own, the last would put back what an earlier one had set.
     """
-    lock, stack, users = threading.Lock(), ExitStack(), 0
 
-    @contextmanager
-    def use() -> Iterator[None]:
-        nonlocal users
-        with lock:
-            if users == 0:
-                stack.enter_context(setting())
-            users += 1
-        try:
-            yield
-        finally:
-            with lock:
-                if (users := users - 1) == 0:
-                    stack.close()
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self._users = setting, 0
+        self._lock, self._stack = threading.Lock(), ExitStack()
 
-    return use
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._stack.enter_context(self._setting())
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._stack.close()
+
+
+def shared(setting: Setting) -> Callable[[], SharedSetting]:
+    own = SharedSetting(setting)
+    return lambda: own
