@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from pairpick.colmap.model import registered_names, require_pycolmap
 from pairpick.core.errors import PairpickError, listing, warn
@@ -116,10 +117,13 @@ def _of_model(
             "its names are relative to."
         )
     place = cached_index([folder.resolve(), images.resolve()])
-    write_lines(listed := place.with_suffix(".txt"), model.names)
-    update_index([images], place, BuildOptions(image_list=listed, device=device), progress)
-    index = read_index(place)
-    own, database = with_own_points(model, index, place, device, colmap, progress)
+    place.parent.mkdir(parents=True, exist_ok=True)
+    # Another run on the same model waits here, and then finds the work done.
+    with FileLock(place.with_suffix(".lock")):
+        write_lines(listed := place.with_suffix(".txt"), model.names)
+        update_index([images], place, BuildOptions(image_list=listed, device=device), progress)
+        index = read_index(place)
+        own, database = with_own_points(model, index, place, device, colmap, progress)
     return index, [
         PoseEstimator(own, database, None, options, colmap, list(model.cameras.values()))
     ]

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from pairpick.core.edges import Edges
 from pairpick.core.errors import PairpickError
@@ -54,18 +53,17 @@ def with_own_points(
     (folder := beside.with_name(f"{beside.name}-{digest}")).mkdir(exist_ok=True)
     # In UTM or ECEF the coordinates are so large that triangulation would lose its digits.
     middle, path = cameras.centres.mean(0), folder / DATABASE
-    with FileLock(folder / "lock"):
-        if not (folder / SPARSE).exists():
-            with start_workers(photos=len(cameras)) as workers, write_database(path) as database:
-                matcher = Matcher(workers, find_device(device), None)
-                options = MatchOptions(cameras="single")
-                builder = DatabaseBuilder(
-                    database, path, index, matcher, options, None, colmap, progress
-                )
-                found = _triangulated(builder, cameras.moved(Similarity(1, np.eye(3), -middle)))
-            with scratch_folder(folder / SPARSE) as scratch:
-                colmap.call(save_model, found, path, scratch / SPARSE)
-                (scratch / SPARSE).rename(folder / SPARSE)
+    if not (folder / SPARSE).exists():
+        with start_workers(photos=len(cameras)) as workers, write_database(path) as database:
+            matcher = Matcher(workers, find_device(device), None)
+            options = MatchOptions(cameras="single")
+            builder = DatabaseBuilder(
+                database, path, index, matcher, options, None, colmap, progress
+            )
+            found = _triangulated(builder, cameras.moved(Similarity(1, np.eye(3), -middle)))
+        with scratch_folder(folder / SPARSE) as scratch:
+            colmap.call(save_model, found, path, scratch / SPARSE)
+            (scratch / SPARSE).rename(folder / SPARSE)
     return colmap.call(load_model, folder / SPARSE).moved(Similarity(1, np.eye(3), middle)), path
 
 
