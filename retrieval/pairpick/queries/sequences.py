@@ -52,8 +52,8 @@ CARRIED = 0.3
 # A frame with under FEW_FEATURES features has too few to match. A run can raise its chance to
 # UNSEEN at most.
 UNSEEN, FEW_FEATURES = 0.8, 64
-# Without a run, a frame keeps its own order if the reordering would put first a photo whose chance
-# is this much below the best.
+# Without a run, a frame keeps its own order if the reordering would put first an unrelated photo
+# whose chance is this much below the best. Between look-alike places, the sequence knows better.
 OVERRULING = 0.3
 # How many frames of a live sequence are remembered. No run gains more from earlier ones.
 REMEMBERED = 32
@@ -208,7 +208,7 @@ def _with_run(query: Query, frame: Ranked, run: Support, route: Route) -> Ranked
     # A sharp frame that resembles nothing there shows some other place.
     blurred = features is None or len(features.keypoints) < FEW_FEATURES
     if run.log_odds <= 0 or not (on_the_way[0] and (frame.related[0] or blurred)):
-        overruled = frame.chances.max() > frame.chances[0] + OVERRULING
+        overruled = not frame.related[0] and frame.chances.max() > frame.chances[0] + OVERRULING
         return query.ranked if overruled else frame
     here = route.places.together(frame.photos)[0]
     change = run.log_odds * (1.0 * (here & on_the_way & frame.related) - ~(here | on_the_way))
