@@ -1,6 +1,7 @@
 """Train the overlap head. The branches stay frozen, so each pair's summary is made only once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,6 +111,18 @@ def mirrored(summary: Tensor, boxes: Tensor, axis: int) -> tuple[Tensor, Tensor]
     return summary, boxes
 
 
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """The order in which torch sums a gradient depends on its number of threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@_one_torch_thread()
 def fit_head(
     examples: BoxExamples, loss: str, epochs: int, seed: int, tell: Callable[[str], None]
 ) -> BoxHead:
