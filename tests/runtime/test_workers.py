@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,14 +13,16 @@ import psutil
 import pytest
 from commands import ok, scored
 from pictures import strip
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import pairpick
+from pairpick.api.boundary import public
 from pairpick.core.records import DESCRIPTION_VERSION
 from pairpick.embedding.describing import BATCHES, Describer
 from pairpick.embedding.networks import QUICK_NETWORK, find_network
 from pairpick.photos.reading import PhotoFile, Wanted, file_key
 from pairpick.runtime import processes, workers
+from pairpick.runtime.shared import one_numpy_thread
 from pairpick.store.catalog import read_index
 from pairpick.store.hdf5 import DamagedIndex, reading
 
@@ -136,3 +139,27 @@ def test_an_index_is_the_same_whatever_threads_blas_has(pan, tmp_path, monkeypat
         index = read_index(Path(verdict.index))
         found.append((index.fc7.tobytes(), index.candidates.score.tobytes()))
     assert found[0] == found[1] and found[0][0]
+
+
+def test_every_public_function_has_one_numpy_thread_and_leaves_faiss_its_own():
+    def threads():
+        pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+        return {("faiss" in pool["filepath"], pool["num_threads"]) for pool in pools}
+
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        assert public(threads)() == {(own, count if own else 1) for own, count in before}
+        assert threads() == before
+
+
+def test_a_limit_on_threads_is_undone_by_another_thread_than_set_it():
+    def numpy_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]}
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        before = numpy_threads()
+        other.submit(one_numpy_thread().__enter__).result()
+        with one_numpy_thread():
+            other.submit(one_numpy_thread().__exit__).result()
+            assert numpy_threads() <= {1}  # Apple's BLAS has no pool to limit.
+        assert numpy_threads() == before

@@ -12,6 +12,7 @@ from pairpick.core.arguments import checked
 from pairpick.core.errors import not_loaded
 from pairpick.runtime.helper import torch_kept
 from pairpick.runtime.inputs import reading_only
+from pairpick.runtime.shared import one_numpy_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,7 +24,7 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
     """Wraps a public function.
 
     The wrapper refuses arguments of the wrong type by name, stops the function from writing over
-    its inputs, and leaves no helper process behind.
+    its inputs, makes its sums the same on any number of cores, and leaves no helper process behind.
     """
     signature = inspect.signature(function)
 
@@ -36,7 +37,7 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
             bound.arguments[name] = checked(name, value, annotation)
             inputs += _inputs_in(name, bound.arguments[name], annotation)
         try:
-            with torch_kept(), reading_only(inputs):
+            with torch_kept(), reading_only(inputs), one_numpy_thread():
                 return function(*bound.args, **bound.kwargs)
         except ImportError as error:  # as the small install lacks torch
             raise not_loaded(error) from error

@@ -16,7 +16,6 @@ from pairpick.geometry.linear import unit
 from pairpick.photos.features import FEATURE_COUNT
 from pairpick.photos.projection import DIMENSIONS, fit_projection, unit_vectors
 from pairpick.runtime.outputs import PARTIAL_SUFFIX
-from pairpick.runtime.workers import one_thread_each
 from pairpick.store.catalog import Photos
 from pairpick_index import Array
 
@@ -41,7 +40,6 @@ def slot_type(count: int) -> np.dtype[np.void]:
 SLOT = slot_type(FEATURE_COUNT)
 
 
-@one_thread_each()
 def collection_projection(photos: Photos, members: Array) -> Array:
     step = -(-len(members) // PROJECTION_PHOTOS) or 1
     sample = dict(photos.features(members[::step]))

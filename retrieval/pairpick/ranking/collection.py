@@ -117,7 +117,7 @@ class Pairing:
             checker = Checker(bank, self.workers, self.searcher.device, self.progress)
             return self._checked(findings, embeddings, members, nearest, checker)
 
-    @one_thread_each()
+    @one_thread_each()  # for FAISS's k-means, whose sums also depend on its threads
     def _embedded(self) -> tuple[Pooling | None, Array, Array]:
         """Returns the pooling, a projection, and the embeddings after both.
 
@@ -248,8 +248,7 @@ class Pairing:
             ranker.record(encode(*edges), closer())
         ranker.doubt_weak_joins()
         layers = [layer for layer in (found.fc7, ranker.fc7) if layer.size]
-        with one_thread_each():
-            fc7 = reduce(np.matmul, layers) if layers else NO_FC7
+        fc7 = reduce(np.matmul, layers) if layers else NO_FC7
         links = find_links(known := possible(), scores_of(known), leaders)
         found = replace(
             found,

@@ -19,7 +19,6 @@ from pairpick.ranking.nominate import Nomination, Scored
 from pairpick.ranking.ranker import PATCH_SHORTLIST, SHORTLIST, Ranker
 from pairpick.ranking.searching import Searcher
 from pairpick.ranking.visits import across_visits, find_visits
-from pairpick.runtime.workers import one_thread_each
 from pairpick_index import Array, Neighbours
 
 FITTING_ROUNDS = (1, 3)  # fc7 is fitted before these rounds; each fit costs a new search.
@@ -72,7 +71,6 @@ class OwnRanker(Ranker):
             )
         return self._shortlist
 
-    @one_thread_each()
     def fit(self) -> None:
         if (photos := self._photos).fitting:
             self.fc7 = fit_fc7(photos.embeddings, photos.members, self.evidence.confident)

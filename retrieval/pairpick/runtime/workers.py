@@ -16,12 +16,12 @@ from itertools import islice
 from typing import TypeVar
 
 import cv2
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from pairpick.core.errors import PairpickError
 from pairpick.runtime.helper import keep_freed_memory
 from pairpick.runtime.processes import ProcessPool, process_count
-from pairpick.runtime.shared import shared
+from pairpick.runtime.shared import one_blas_thread, one_numpy_thread, shared
 
 # With at least this many photos, the work goes to processes instead of threads. Threads are held
 # back by the GIL, but a process takes most of a second to start.
@@ -42,14 +42,12 @@ def core_count() -> int:
 @shared
 @contextmanager
 def one_thread_each() -> Iterator[None]:
-    """Keep BLAS and OpenCV from starting pools of their own inside ours.
-
-    Fits run so too, since the order in which BLAS sums depends on its number of threads.
-    """
+    """Keeps every BLAS, and OpenCV, from starting a pool of its own inside ours."""
     before = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
-        with threadpool_limits(1, "blas"):
+        # NumPy's limit has other holders, and must be undone by whichever leaves last.
+        with one_numpy_thread(), one_blas_thread(ThreadpoolController()):
             yield
     finally:
         cv2.setNumThreads(before)
