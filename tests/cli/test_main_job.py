@@ -175,8 +175,8 @@ def test_help_lists_every_command_whole_and_the_common_flags_first():
     text = ok("--help").out
     assert "..." not in text.partition("\n")[2]
     assert all(f"\n  {name} " in text for name in cli.commands)
-    first = ok("reconstruct", "--help").out.partition("Other options")[0]
-    assert "--splat" in first and "--seed" not in first
+    first, _, others = ok("reconstruct", "--help").out.partition("Other options")
+    assert "--splat" in first and "--seed" not in first and "[FOLDER|VIDEO]" not in others
 
 
 def test_a_log_has_one_line_for_each_stage_with_its_time(pan, tmp_path):

@@ -26,7 +26,8 @@ class CommonFirst(click.Command):
     COMMON = ("output", "splat", "exclude", "deny", "remap", "camera_model", "masks")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        flags = [flag for flag in self.get_params(ctx) if isinstance(flag, click.Option)]
         for title, common in (("Options that most people need", True), ("Other options", False)):
-            own = (flag for flag in self.get_params(ctx) if (flag.name in self.COMMON) == common)
+            own = (flag for flag in flags if (flag.name in self.COMMON) == common)
             with formatter.section(title):
                 formatter.write_dl([row for flag in own if (row := flag.get_help_record(ctx))])
