@@ -61,8 +61,7 @@ class Rigging:
     def as_given(self, given: Rig) -> list[Model]:
         """Maps with a rig whose poses are all known. Returns no model if COLMAP can't map it so."""
         before = self.builder.database.camera_ids()
-        shots = np.where(self.sound.present[given.shots], given.shots, -1)
-        self._write(rig := Rig(shots, given.poses).known(), [])
+        self._write(rig := Rig(self._shots_of(given), given.poses).known(), [])
         self.held = True
         return self._afresh(rig) or self._undone([], before, [])
 
@@ -73,7 +72,7 @@ class Rigging:
         """
         present, names, cameras = self.sound.present, self.builder.index.photos.names, 1
         if given:
-            tables = [np.where(present[given.shots], given.shots, -1)]
+            tables = [self._shots_of(given)]
         elif models:
             own = present & (self.scenes == self.scenes[self._rows(models[0]) >= 0][0])
             sets = [own] if (own == present).all() else [own, present]
@@ -90,6 +89,10 @@ class Rigging:
                 return self._undone(models, *before)
             models, cameras = self._in_place_of(better, models), len(rig.poses)
         return models
+
+    def _shots_of(self, given: Rig) -> Array:
+        """Returns the rig's table of shots, with -1 for each photo that is not in the database."""
+        return np.where(self.sound.present[given.shots], given.shots, -1)
 
     def _in_place_of(self, rigged: Model, models: list[Model]) -> list[Model]:
         return [rigged, *_outside(rigged, models)]

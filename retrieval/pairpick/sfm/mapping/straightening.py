@@ -33,8 +33,9 @@ def on_gps(mapper: SceneMapper, model: Model, may_change: bool = True) -> tuple[
     """
     builder = mapper.builder
     job, model = _adjusted(builder, mapper.job(), model)
-    fit = find_frame(model, facts_of(builder, model))
-    if not (may_change and fit.is_bowed and job.gps):
+    if not (may_change and job.gps):
+        return job, model
+    if not (fit := find_frame(model, facts_of(builder, model))).is_bowed:
         return job, model
     keys = [key for key in model.cameras if _may_be_richer(builder, model, key)]
     tried = replace(

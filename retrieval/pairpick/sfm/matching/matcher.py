@@ -171,7 +171,7 @@ class Matcher:
         cluster: Workers | None = None,
         share: float = FIRST_SHARE,
     ) -> None:
-        self.cluster, self._far = cluster, cluster or workers
+        self._far = cluster or workers
         self.workers, self._device, self._most = workers, device, most or FEATURES
         self.first = max(FEWEST_FIRST, round(share * self._most))
         self._projection: Array | None = None
