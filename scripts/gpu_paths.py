@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,8 @@ from pairpick_index import Array, torch_search
 
 AGREEMENT = 0.97  # half precision and approximate search each cost a little
 VECTORS, WIDTH, K = 20_000, 128, 10
+# These are timed with their start, as a user meets them. The others first run once, untimed.
+WHOLE_COMMANDS = {"Training", "build-index and query", "pairs", "reconstruct"}
 # A name; the work on the CPU and on the device; and the share of their results that agree.
 Comparison = tuple[str, Callable[[], Array], Callable[[], Array], Callable[[Array, Array], float]]
 
@@ -57,14 +59,21 @@ def same_photos(a: Array, b: Array) -> float:
     return float(np.mean((cosines.argmax(1) == np.arange(len(a))) & (cosines.diagonal() > 0.9)))
 
 
+def on_both(
+    work: Callable[[str], Array], device: str
+) -> tuple[Callable[[], Array], Callable[[], Array]]:
+    """The work on the CPU and on `device`. If that is the CPU too, `timed` runs it only once."""
+    on = {own: partial(work, own) for own in ("cpu", device)}
+    return on["cpu"], on[device]
+
+
 def embedding(model: Network, output: str, photos: list[Array], device: str) -> Comparison:
     pixels = [cv2.resize(photo, (model.side,) * 2) for photo in photos]
-    return (
-        f"{model.name}: {output}",
-        lambda: runner_for(model, "cpu").run(pixels)[output],
-        lambda: runner_for(model, device).run(pixels)[output],
-        same_photos,
-    )
+
+    def outputs(on: str) -> Array:
+        return runner_for(model, on).run(pixels)[output]
+
+    return f"{model.name}: {output}", *on_both(outputs, device), same_photos
 
 
 def pair_checks(photos: list[Array], device: str) -> Comparison:
@@ -160,7 +169,7 @@ def commands(images: Path, device: str) -> Iterator[Comparison]:
         ("pairs", pairs, most_shared),
         ("reconstruct", centres, same_shape),
     ):
-        yield name, partial(work, "cpu"), partial(work, device), agreeing
+        yield name, *on_both(work, device), agreeing
 
 
 def training(model: Network, scene: Path, device: str) -> Comparison:
@@ -170,12 +179,7 @@ def training(model: Network, scene: Path, device: str) -> Comparison:
         trained = pairpick.train(scene, scene.with_name(on), options, recipe=recipe)
         return np.array([trained.history[-1]["loss"]])
 
-    return (
-        "Training",
-        lambda: loss("cpu"),
-        lambda: loss(device),
-        lambda a, b: float(abs(b / a - 1)[0] < 0.2),
-    )
+    return "Training", *on_both(loss, device), lambda a, b: float(abs(b / a - 1)[0] < 0.2)
 
 
 def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
@@ -198,8 +202,9 @@ def comparisons(scratch: Path, device: str) -> Iterator[Comparison]:
     yield from commands(images, device)
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    if not isinstance(work, partial):  # a whole command pays for its own start
+@cache
+def timed(work: Callable[[], Any], warmed: bool) -> tuple[Any, float]:
+    if warmed:
         work()  # the first call loads weights and compiles kernels
     start = time.perf_counter()
     return work(), time.perf_counter() - start
@@ -214,7 +219,8 @@ def main(scratch: Path, device: str) -> bool:
     print(f"| Path | CPU (s) | {device} (s) | Ratio | Agreeing |\n" + "|---" * 5 + "|")
     shares = []
     for name, on_cpu, on_device, agreeing in comparisons(scratch, device):
-        (expected, slow), (found, quick) = timed(on_cpu), timed(on_device)
+        warmed = name not in WHOLE_COMMANDS
+        (expected, slow), (found, quick) = timed(on_cpu, warmed), timed(on_device, warmed)
         if agreeing(expected, spoilt(found)) >= AGREEMENT:
             sys.exit(f"The check of {name} passes a wrong result, so it shows nothing.")
         shares.append(share := agreeing(expected, found))
