@@ -42,11 +42,15 @@ def pardoned(pairs: Candidates, doubted: Array, visits: Array) -> Array:
     These are each photo's best in another visit that runs alongside its own. Between two visits the
     judge has only a few weak pairs to go by, and errs along a bare corridor or a row of pillars.
     """
-    rows = np.flatnonzero((pairs.overlap >= SAME_PLACE) & (visits[pairs.a] != visits[pairs.b]))
+    rows = np.flatnonzero(~np.isnan(pairs.overlap) & (visits[pairs.a] != visits[pairs.b]))
     rows = rows[np.argsort(-pairs.overlap[rows], kind="stable")]
     ends = np.column_stack([pairs.a, pairs.b])[rows]
     link = np.unique(encode(*visits[ends.T]), return_inverse=True)[1]
-    alongside = np.bincount(link, ~doubted[rows]) >= ALONGSIDE * np.bincount(link)
+    # The likely overlaps tell whether two visits run alongside. If they do, a photo's best partner
+    # there is worth a match however low its own chance, as in `by_overlap`.
+    likely = pairs.overlap[rows] >= SAME_PLACE
+    clear = np.bincount(link, likely & ~doubted[rows])
+    alongside = (clear > 0) & (clear >= ALONGSIDE * np.bincount(link, likely))
     best = varied(ends.ravel(), visits[ends[:, ::-1]].ravel(), IN_EACH, OTHER_VISITS)
     spared = rows[best.reshape(-1, 2).any(1) & alongside[link]]
     return doubted & np.isin(np.arange(len(pairs)), spared)
