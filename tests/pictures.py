@@ -106,11 +106,15 @@ def murals():
     return np.concatenate([paint(random) for _ in range(6)])
 
 
+@cache
+def _view(way):
+    turn = Rotation.from_euler("YX", [0.785 - 0.12 * way, -0.1 + 0.08 * np.sin(2 * way)])
+    centre = np.array([1 + 0.7 * way, -1.7 + 0.3 * np.cos(2 * way), 1 - 0.7 * way])
+    camera = RenderCamera(centre, turn.as_matrix())
+    return camera, photograph(camera, murals())
+
+
 def render(count, step=0.4):
     """A walk past a corner of the demo's courtyard, in steps of so many metres; and its photos."""
-    cameras = []
-    for way in step * np.arange(count) - 2:
-        turn = Rotation.from_euler("YX", [0.785 - 0.12 * way, -0.1 + 0.08 * np.sin(2 * way)])
-        centre = np.array([1 + 0.7 * way, -1.7 + 0.3 * np.cos(2 * way), 1 - 0.7 * way])
-        cameras.append(RenderCamera(centre, turn.as_matrix()))
-    return cameras, [photograph(camera, murals()) for camera in cameras]
+    views = [_view(way) for way in step * np.arange(count) - 2]
+    return [camera for camera, _ in views], [pixels.copy() for _, pixels in views]

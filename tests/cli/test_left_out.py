@@ -150,6 +150,7 @@ def test_each_printed_command_takes_the_same_photos_and_rules(heap, command):
 
 
 @pytest.mark.parametrize("inputs", [["all/day2", "all/family"], ["all/2024/day1/[01].jpg"]])
+@pytest.mark.slow
 def test_the_page_among_the_photos_names_a_model_outside_them(heap, monkeypatch, inputs):
     given = [path for pattern in inputs for path in sorted(heap.glob(pattern))]
     monkeypatch.chdir(folder := given[0] if given[0].is_dir() else given[0].parent)

@@ -80,6 +80,7 @@ def test_the_model_has_the_true_cameras(once, name):
     assert np.linalg.norm(misses, axis=1).max() < 0.15  # metres, in a yard of 10
 
 
+@pytest.mark.slow
 def test_a_false_start_on_a_wall_is_mended(once, tmp_path, monkeypatch):
     """Rounding decides which first photos lead astray, so several are tried."""
     folder, _, _, cameras = mapped(once, "copies")
@@ -102,6 +103,7 @@ def test_a_false_start_on_a_wall_is_mended(once, tmp_path, monkeypatch):
     assert worst_miss(np.array([pose.centre for pose in result.poses])) < 0.15
 
 
+@pytest.mark.slow
 def test_one_database_always_gives_one_model(once, tmp_path):
     folder = mapped(once, "copies")[0]
     for run in "12":

@@ -51,6 +51,7 @@ def test_offline_an_index_keeps_its_patches_and_a_published_file_serves_every_co
     assert "f04.jpg  f03.jpg" in machine("query", index, pan.images / "f04.jpg").out
 
 
+@pytest.mark.slow
 def test_damaged_weights_are_named_or_fetched_again(pan, machine, tmp_path):
     repository = Path(find_network("resnet18").files[0]).parents[2]
     own = shutil.copytree(repository, tmp_path / "hub/hub" / repository.name, symlinks=True)

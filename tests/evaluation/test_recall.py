@@ -94,6 +94,7 @@ def test_an_unclear_frame_number_is_refused(queries, photos):
         frame_numbers(queries.split(), photos.split())
 
 
+@pytest.mark.slow
 def test_boxes_are_scored_without_torch(pan, tmp_path):
     (tmp_path / "truth").write_text("f00.jpg f01.jpg 50 80 0 320 240 0 0 240 240\n")
     command = "evaluate", pan.index, "--truth", tmp_path / "truth", "-o", tmp_path / "out"

@@ -71,6 +71,7 @@ def test_names_keep_their_spelling_on_disk(tmp_path):
     assert set((tmp_path / "pairs.txt").read_bytes().split()) == set(map(os.fsencode, names))
 
 
+@pytest.mark.slow
 def test_blanks_duplicates_and_a_pause_use_up_no_partners(courtyard, tmp_path):
     images = copy_of(courtyard.images, tmp_path / "images")
     random, paused = np.random.default_rng(0), np.asarray(Image.open(images / "view_001.jpg"))

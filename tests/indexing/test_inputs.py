@@ -28,6 +28,7 @@ def names_in(index):
 
 @pytest.mark.parametrize("way", ["empty", "dangling"])
 @pytest.mark.parametrize("command", ["build-index", "pairs", "match"])
+@pytest.mark.slow
 def test_an_input_that_is_not_mounted_erases_nothing(photos, tmp_path, command, way):
     index = tmp_path / "index"
     both = way == "empty" and command != "match"
@@ -119,6 +120,7 @@ def test_an_index_whose_photos_are_all_deleted_can_be_emptied(photos, tmp_path):
         "save-model INDEX -o OUT",
     ],
 )
+@pytest.mark.slow
 def test_a_remedy_that_names_a_command_mends_its_error(pan, tmp_path, words):
     places = {
         "INDEX": tmp_path / "index",

@@ -101,6 +101,7 @@ def test_the_better_copy_is_the_original_and_a_file_finds_itself_first(pan, tmp_
 
 
 @pytest.mark.parametrize("side", [8, 16, 32, 64])
+@pytest.mark.slow
 def test_unrelated_tiny_photos_are_no_burst(tmp_path, side):
     for seed in range(8):
         save(mural(seed).resize((side, side), Image.LANCZOS), tmp_path / f"in/{seed}.png")

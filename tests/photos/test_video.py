@@ -106,6 +106,7 @@ def test_untagged_video_has_the_colours_of_its_size(tmp_path, width, red):
 @pytest.mark.parametrize(
     ("transfer", "red"), [(16, (136, 83, 56)), (18, (167, 47, 24))], ids=["PQ", "HLG"]
 )
+@pytest.mark.slow
 def test_hdr_is_tone_mapped(tmp_path, transfer, red):
     """`red` is about the signal of a screen's pure red. Taken as it comes, it is brown."""
     picture = PAN[0] // 2
@@ -218,6 +219,7 @@ def frames_asked(path):
 
 
 @pytest.mark.parametrize("starts", [(0, 0), (60_000, 0), (0, 60_000)])
+@pytest.mark.slow
 def test_the_clock_goes_on_through_joined_clips(tmp_path, recwarn, starts):
     clips = (
         save_video(tmp_path / "clip.ts", PAN, times=range(start, start + 2400, 40)).read_bytes()

@@ -43,6 +43,7 @@ def test_a_released_index_opens_exports_answers_and_grows(release, tmp_path, nam
     assert pairpick.query(index, photos / "0.jpg")[0].image == "0.jpg"
 
 
+@pytest.mark.slow
 def test_a_released_label_file_is_read_whole(release, tmp_path):
     pairpick.build_index(release / "photos", release / "index", reset=["exclude"])
     metrics = pairpick.evaluate(release / "index", release / "labels.txt", tmp_path / "plots")

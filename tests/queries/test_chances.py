@@ -28,6 +28,7 @@ def with_bonnet(photo):
 
 
 @pytest.mark.parametrize("overlay", [lettered, with_bonnet])
+@pytest.mark.slow
 def test_what_all_photos_share_makes_no_stranger_known_and_joins_no_places(overlay, tmp_path):
     for place in range(10):
         wall = mural(place, 400, 240)

@@ -115,6 +115,7 @@ def test_an_open_index_narrows_each_call_by_itself(tagged):
         assert names(k=2) == ["05.jpg", "06.jpg"]
 
 
+@pytest.mark.slow
 def test_a_videos_frames_are_named_by_their_times(tagged, tmp_path):
     video = save_video(tmp_path / "walk.mp4", wall_frames(range(0, 800, 20)))
     answers = pairpick.localise(tagged, video, pairpick.QueryOptions(k=1))
@@ -171,6 +172,7 @@ def test_a_folders_videos_are_answered_and_a_damaged_one_stops_nothing(tagged, t
     assert skipped.name == "cut.mp4" and "not a video" in skipped.reason
 
 
+@pytest.mark.slow
 def test_an_index_gains_the_positions_in_its_names(tmp_path, monkeypatch):
     """The first two have the same contents, and so share a record."""
     for number, pixels in enumerate(wall_frames([0, 0, 320, 640])):

@@ -65,6 +65,7 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("pairpick.sfm.project.locating.cached_index", lambda _: tmp_path / "index")
 
 
+@pytest.mark.slow
 def test_bare_poses_in_ecef_serve_with_shrunk_photos_and_are_triangulated_once(
     small, tmp_path, own_cache
 ):

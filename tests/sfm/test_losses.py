@@ -162,6 +162,7 @@ def test_a_report_shows_the_list_that_pairs_wrote_and_its_command_writes_that(
 
 
 @pytest.mark.parametrize("file_is_kept", [True, False])
+@pytest.mark.slow
 def test_denied_pairs_stay_denied_when_a_project_gains_an_input(small, tmp_path, file_is_kept):
     out, denied = shutil.copytree(small / "out", tmp_path / "out"), tmp_path / "deny.txt"
     denied.write_text("0.jpg 1.jpg\n")

@@ -114,6 +114,7 @@ def test_a_flag_changes_just_that_setting_and_overwrite_forgets_all(project):
     assert settings() == {} and has_theirs(project)
 
 
+@pytest.mark.slow
 def test_what_is_damaged_or_replaced_is_kept_and_made_again(project):
     points = (project / "sparse/0/points3D.bin").read_bytes()[:99]
     (project / "sparse/0/points3D.bin").write_bytes(points)
@@ -133,6 +134,7 @@ def test_what_is_damaged_or_replaced_is_kept_and_made_again(project):
     assert (project / "database.kept.db").read_text() == "the user's database.db"
 
 
+@pytest.mark.slow
 def test_a_remembered_list_may_name_a_photo_that_has_gone(project):
     (project.parent / "deny.txt").write_text("0.jpg 6.jpg\n1.jpg 5.jpg\n")
     ok("reconstruct", "-o", project, "--deny", project.parent / "deny.txt")

@@ -134,6 +134,7 @@ def test_a_model_in_pieces_is_matched_across_the_cuts_and_mapped_again(tmp_path,
     assert (sizes[0], sizes[-1]) == ([6, 6], [12])
 
 
+@pytest.mark.slow
 def test_a_model_that_contradicts_its_matches_is_mapped_again(small, tmp_path, monkeypatch):
     from pairpick.sfm.mapping.scene_mapper import SceneMapper
 
@@ -179,6 +180,7 @@ def test_a_turn_on_the_spot_is_bad_and_says_so_in_its_exit_status(tmp_path):
     assert result.status != 0 and (said["verdict"], said["reasons"][0]["check"]) == ("bad", "depth")
 
 
+@pytest.mark.slow
 def test_a_tiny_budget_or_a_list_is_blamed_and_not_the_photos(small, tmp_path):
     said = attempt("reconstruct", small / "images", "-o", tmp_path / "out", "--max-pairs", 2).err
     assert "without --max-pairs" in said and "add photos" not in said.lower()

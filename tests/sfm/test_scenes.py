@@ -98,6 +98,7 @@ def test_colmaps_program_opens_a_rigs_model(rigged):
     assert "Registered images: 10" in said.stdout + said.stderr
 
 
+@pytest.mark.slow
 def test_two_walks_with_the_same_names_are_no_rig(tmp_path):
     photos = render(8)[1]
     for name, numbers in (("a", (0, 2, 4, 6)), ("b", (7, 1, 5, 3))):
@@ -125,6 +126,7 @@ def test_rig_says_when_it_finds_no_shots(tmp_path):
     assert "--rig finds no shots" in ok("pairs", images, "-o", tmp_path / "p", "--rig").err
 
 
+@pytest.mark.slow
 def test_the_scene_wins_over_a_body_that_keeps_pace(tmp_path):
     (cameras, photos), body = render(7), mural(50, 300, 200)
     for number, pixels in enumerate(photos):
@@ -174,6 +176,7 @@ def test_matching_in_batches_in_torch_equals_the_plain_one(small, monkeypatch):
     assert found[0] == found[1] and min(map(len, found[0])) > 30
 
 
+@pytest.mark.slow
 def test_a_rig_file_gives_each_camera_its_lens(rigged, tmp_path):
     focal = load_model(rigged[0] / "out/sparse/0").camera(0).focal
     lens = {"camera_model_name": "PINHOLE", "camera_params": [focal, focal, 161, 119]}

@@ -143,6 +143,7 @@ def test_deep_photos_share_one_range_of_brightness(small, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["heic", "dng"])
+@pytest.mark.slow
 def test_photos_that_colmap_cannot_read_give_coloured_points_and_pictures(tmp_path, suffix):
     (tmp_path / "in").mkdir()
     for number, pixels in enumerate(render(8)[1][:4]):

@@ -108,6 +108,7 @@ def test_a_checkpoint_keeps_the_patches_and_serves_other_places(taught, tmp_path
     assert {m.image for m in pairpick.query(tmp_path / "index", query, k=2)} == {"03.jpg", "05.jpg"}
 
 
+@pytest.mark.slow
 def test_a_scene_without_labels_gets_those_of_a_bag_of_words(pan, tmp_path):
     photos = copy_of(pan.images, tmp_path / "in")
     said = ok("train", photos, "-o", tmp_path / "fc7", "--init", "resnet18").err
@@ -133,6 +134,7 @@ def test_real_night_photos_are_found_and_labels_lose_none(data, tmp_path):
 
 
 @pytest.mark.parametrize("with_queries", [False, True])
+@pytest.mark.slow
 def test_an_interrupted_fit_goes_on_from_its_finished_work(
     pan, taught, tmp_path, monkeypatch, with_queries
 ):
