@@ -124,7 +124,7 @@ building = _all(
     click.option(
         "--reset", multiple=True, metavar="FLAG", help="Forget a remembered flag: --reset exclude."
     ),
-    flag("--overwrite", "Start afresh over a damaged, newer or other model's index."),
+    flag("--overwrite", "Start the index or project afresh, even if it is damaged or newer."),
     click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
 )
 
