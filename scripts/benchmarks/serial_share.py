@@ -1,9 +1,10 @@
 """How much of each main command more cores can't speed up, by the data's own `serial-share`.
 
-That needs py-spy on the PATH, and a machine that is otherwise idle.
+That needs a machine that is otherwise idle.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,9 @@ from scenes import DATA, mixed_folder, print_table
 
 def measure(*arguments: object) -> list[object]:
     command = [sys.executable, str(DATA / "serial-share"), *map(str, arguments)]
-    found = json.loads(subprocess.check_output(command).splitlines()[-1])
+    # That script calls py-spy, which the dev extra installs beside this Python.
+    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    found = json.loads(subprocess.check_output(command, env=os.environ | path).splitlines()[-1])
     return [arguments[0], *(found[key] for key in ("cpu", "wall", "gil", "alone", "share"))]
 
 

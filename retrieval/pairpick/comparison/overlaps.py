@@ -64,6 +64,11 @@ def estimate(slots: Array, sizes: Array) -> Estimate | None:
     return Estimate(_boxes(points, sizes), scale, float(np.angle(similarity)))
 
 
+def box_in_second(pair: tuple[Array, Array]) -> Array | None:
+    """A worker's task: given the arguments of `estimate`, returns the second photo's box."""
+    return None if (found := estimate(*pair)) is None else found.boxes[1]
+
+
 def _boxes(points: Array, sizes: Array) -> Array:
     """Returns the frames' intersection if a homography fits, or else boxes around the matches."""
     around = bounds(points / sizes[:, None]) + PADDING * np.array([-1, -1, 1, 1])

@@ -27,7 +27,7 @@ from pairpick.photos.finding import mask_of
 from pairpick.photos.query_inputs import as_photo, name_photos, sequence_of, with_frames
 from pairpick.photos.reading import Wanted, decoded_area
 from pairpick.queries.positions import Positions, position_of
-from pairpick.queries.query import Query
+from pairpick.queries.query import Query, find_boxes
 from pairpick.queries.search_area import searched
 from pairpick.queries.sequences import Follower, Route, follow
 from pairpick.ranking.query_ranker import QueryRanker, Searchable
@@ -139,7 +139,7 @@ class Answerer:
         listed = (options.min_chance or 0) if options.output else line
         answers = Answers([], list(records), skipped, self.describer.device)
         with one_thread_each():
-            asked = self.ask(photos, records, usable, options, live)
+            asked = self.ask(photos, records, usable, options, live, boxes=not options.output)
             for done, (name, query) in enumerate(zip(records, asked, strict=True), 1):
                 answers.matches.extend(own := self._matches(name, query, usable, listed, options))
                 if own and (~(query.ranked.chances < line)).any():
@@ -161,6 +161,7 @@ class Answerer:
         usable: Array,
         options: QueryOptions,
         live: bool,
+        boxes: bool = False,
     ) -> Iterator[Query]:
         """Yields a ranked `Query` for each record, in order.
 
@@ -169,7 +170,7 @@ class Answerer:
         """
         same = np.array_equal(usable, self._usable)
         targets = self._targets if same else self._one_of_each(usable)
-        queries = self.queries(list(records.values()), targets, options.k)
+        queries = self.queries(list(records.values()), targets, options.k, boxes)
         keys = [sequence_of(photos[name], options.sequence) for name in records]
         if any(keys):
             self.index.require_chances("a sequence")
@@ -186,8 +187,13 @@ class Answerer:
                 query.ranked, query.followed = found, True
             yield from frames
 
-    def queries(self, records: list[Record], usable: Array, k: int) -> Iterator[Query]:
-        """Yields a ranked `Query` for each record, in order, without regard to sequences."""
+    def queries(
+        self, records: list[Record], usable: Array, k: int, boxes: bool = False
+    ) -> Iterator[Query]:
+        """Yields a ranked `Query` for each record, in order, without regard to sequences.
+
+        With `boxes`, the answers' boxes are found ahead, on all cores.
+        """
         device = find_device(self._options.device) if len(records) >= WORTH_A_GPU else "cpu"
         with start_workers(photos=len(records)) as workers:
             checker = Checker(self.within.bank, workers, device, silent)
@@ -197,7 +203,10 @@ class Answerer:
                 if self.index.manifest.rerank:
                     ranker.run()
                 query = partial(Query, self.within, self._sketches, usable, ranker)
-                yield from self._threads.map(query, range(len(batch)))
+                ranked = list(self._threads.map(query, range(len(batch))))
+                if boxes:
+                    find_boxes(ranked, k, workers)
+                yield from ranked
 
     def _mask_for(self, file: Path) -> Path | None:
         """A query from the index's photo folder gets its mask, as it would in the index."""
@@ -241,12 +250,10 @@ class Answerer:
             return []
         kept = ~(found.chances < least) & ~(found.mirrored & bool(options.output))
         own, matches = self._by_key.get(record.facts["key"].item()), list[Match]()
-        rows = np.flatnonzero(kept)[:k]
-        boxed = [] if options.output else found.photos[rows[found.verified[rows]]].tolist()
-        boxes = dict(zip(boxed, self._threads.map(query.box_in, boxed), strict=True))
-        for row in rows.tolist():
+        for row in np.flatnonzero(kept)[:k].tolist():
             photo, chance = int(found.photos[row]), float(found.chances[row])
-            verified, box = bool(found.verified[row]), boxes.get(photo)
+            verified = bool(found.verified[row])
+            box = query.box_in(photo) if verified and not options.output else None
             copies = [n for n in self._copies.get(index.originals[photo], [photo]) if usable[n]]
             # Among copies, the very same file goes first.
             for copy in sorted(copies, key=lambda n: n != own)[: k - len(matches)]:

@@ -1,5 +1,6 @@
 """Ranks the indexed photos for one query, from the evidence that the ranker has gathered."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,17 @@ from pairpick.comparison.bank import mirror_images
 from pairpick.comparison.chances import place_chances, place_measures, scores_of
 from pairpick.comparison.duplicates import same_picture
 from pairpick.comparison.mirrors import are_flipped, strengths
-from pairpick.comparison.overlaps import estimate
+from pairpick.comparison.overlaps import box_in_second
 from pairpick.comparison.patches import carried
 from pairpick.comparison.places import are_related, levels_of, rival_levels
 from pairpick.core.edges import encode, look_up
 from pairpick.core.errors import listing
 from pairpick.core.records import BY_CHANCE, CONFIDENT, FIRM, LIKELY
-from pairpick.queries.close_ups import CloseUp, Detail, cut_from
+from pairpick.queries.close_ups import CloseUp, cut_from
 from pairpick.ranking.nominate import similarity
 from pairpick.ranking.query_ranker import QueryRanker, Searchable
 from pairpick.runtime.commands import own_command
+from pairpick.runtime.workers import Workers
 from pairpick_index import Array
 
 # A query whose best pair check reaches WELL_PLACED, or whose best chance reaches CERTAIN, needs no
@@ -70,7 +72,7 @@ class Query:
         self._in, self._sketches, self._usable, self.record = within, sketches, usable, record
         self._vector, self._slot = ranker.vectors[row : row + 1], ranker.slots[row : row + 1]
         self._patches_of = ranker.patches_of
-        self._details: dict[int, Detail] = {}
+        self.boxes: dict[int, Array | None] = {}  # by photo, those that are known so far
         self.compared = ranker.evidence.take(ranker.evidence.edges.b == ranker.asking[row])
         self._number, (ids, distances) = (
             ranker.asking[row],
@@ -87,15 +89,18 @@ class Query:
 
         Its coordinates are fractions of that photo's sides, with the photo upright.
         """
-        if photo in self._details:
-            return self._details[photo].box
+        if photo not in self.boxes:
+            self.boxes[photo] = box_in_second(self.paired_with(photo))
+        return self.boxes[photo]
+
+    def paired_with(self, photo: int) -> tuple[Array, Array]:
+        """Returns the local features of the query and of a photo, and their thumbnails' sizes."""
         own, index = self._slot, self._in.index
         if self.ranked.mirrored[self.ranked.photos == photo].any():
             own = mirror_images(own, index.projection)
             own["keypoints"][..., 0] += self.record.facts["thumbnail"][0] - 1
         sizes = self.record.facts["thumbnail"], index.photos.facts["thumbnail"][photo]
-        found = estimate(np.r_[own, self._in.bank.read(np.array([photo]))], np.array(sizes))
-        return None if found is None else found.boxes[1]
+        return np.r_[own, self._in.bank.read(np.array([photo]))], np.array(sizes)
 
     def carried_from(self, photo: int, points: Array) -> Array:
         """Where points of an indexed photo lie in the query, as in `comparison.patches.carried`."""
@@ -195,16 +200,28 @@ class Query:
                 ]
                 around = np.union1d(guides, partners)
                 details += cut_from(self.record, photos, around) + close_up.among(around)
-        self._details = {detail.photo: detail for detail in sorted(details, key=lambda d: d.fit)}
+        sources = {detail.photo: detail for detail in sorted(details, key=lambda d: d.fit)}
+        self.boxes |= {photo: detail.box for photo, detail in sources.items()}
         # The pixels of these photos align with the query's, which is as sure as a FIRM pair check.
-        rest = zip(
-            *(part[~np.isin(found.photos, list(self._details))] for part in found), strict=True
-        )
+        rest = zip(*(part[~np.isin(found.photos, list(sources))] for part in found), strict=True)
         sure = [
             (n, DETAIL + detail.fit, 0.99, FIRM, False, True, 0.99, True)
-            for n, detail in self._details.items()
+            for n, detail in sources.items()
         ]
         self.ranked = best_first(Ranked(*map(np.array, zip(*sure, *rest, strict=True))))
+
+
+def find_boxes(queries: Sequence[Query], k: int, workers: Workers) -> None:
+    """Has the workers find the boxes in the verified photos among each query's first `k`."""
+    wanted = [
+        (query, photo)
+        for query in queries
+        for photo in query.ranked.photos[:k][query.ranked.verified[:k]].tolist()
+        if photo not in query.boxes
+    ]
+    boxes = workers.map(box_in_second, (query.paired_with(photo) for query, photo in wanted))
+    for (query, photo), box in zip(wanted, boxes, strict=True):
+        query.boxes[photo] = box
 
 
 def best_first(found: Ranked) -> Ranked:
