@@ -123,6 +123,7 @@ def bands(photo):
 
 
 @pytest.mark.parametrize("frames_of", [burst, brackets, bands])
+@pytest.mark.slow
 def test_frames_from_one_spot_are_tied_with_the_fewest_pairs(pan, tmp_path, frames_of):
     for spot, path in enumerate(sorted(pan.images.iterdir())):
         for number, frame in enumerate(frames := frames_of(Image.open(path))):

@@ -56,6 +56,7 @@ def test_an_indexed_photo_as_a_query_has_its_mask(tmp_path):
 
 
 @pytest.mark.parametrize("way", ["deleted", "excluded", "killed"])
+@pytest.mark.slow
 def test_a_photo_that_is_gone_leaves_no_byte_in_the_index(pan, tmp_path, way):
     photos, index = copy_of(pan.images, tmp_path / "in"), tmp_path / "index"
     secret = save(mural(7), photos / "secret.jpg", exif=exif_with(gps=gps_tags(48.125, 11.625)))

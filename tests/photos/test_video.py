@@ -180,6 +180,7 @@ def test_each_drones_subtitles(tmp_path, line):
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+@pytest.mark.slow
 def test_a_cut_file_gets_one_line_and_keeps_its_frames(tmp_path, name):
     indexed_first = {"movflags": "faststart"} if name == "a.mp4" else {}
     video = save_video(tmp_path / name, wall_frames(range(0, 1000, 5)), **indexed_first)

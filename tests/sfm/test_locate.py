@@ -105,6 +105,7 @@ def test_a_known_lens_is_used_as_it_is(small):
     assert np.linalg.norm(in_truth(small) * pose["centre"] - render(8)[0][2].centre) < 0.15
 
 
+@pytest.mark.slow
 def test_a_tagged_panorama_is_located_as_one(small, tmp_path):
     """The sphere is black, but for what one photo saw of it."""
     cameras, photos = render(8)
@@ -134,6 +135,7 @@ def test_a_turned_photo_has_one_pose_as_a_path_an_image_or_a_video(small, tmp_pa
         assert pose.focal == upright.focal  # the model's camera serves
 
 
+@pytest.mark.slow
 def test_a_camera_model_without_figures_is_fitted(small, tmp_path):
     cameras, photos = render(8)
     offsets = np.stack(np.meshgrid(np.arange(400) - 199.5, np.arange(300) - 149.5), -1)

@@ -19,6 +19,7 @@ def mirror(path, orientation):
     save(as_stored(Image.open(path), orientation or 2), path, exif=exif_with(orientation))
 
 
+@pytest.mark.slow
 def test_mirrored_photos_are_left_out_whatever_their_tags(small, tmp_path):
     photos = copy_of(small / "more", copy_of(small / "images", tmp_path / "in"))
     mirror(photos / "2.jpg", 5), mirror(photos / "5.jpg", None)

@@ -65,6 +65,7 @@ def test_the_verdict_names_what_was_left_out_and_why(built):
     assert "cap.jpg" in (built[0] / "out" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_second_run_does_only_what_has_changed(again):
     images, out, stages = again / "images", again / "out", {}
     options = pairpick.MatchOptions(max_features=700)
@@ -169,6 +170,7 @@ def test_what_would_be_lost_or_cannot_work_gets_one_line(pan, tmp_path):
     assert result.status == 1 and "No model could be made" in result.err
 
 
+@pytest.mark.slow
 def test_a_turn_on_the_spot_is_bad_and_says_so_in_its_exit_status(tmp_path):
     for number, yaw in enumerate(np.linspace(-0.3, 0.3, 6)):
         camera = RenderCamera(

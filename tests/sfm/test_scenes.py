@@ -63,6 +63,7 @@ def test_a_rig_is_found_unasked_and_keeps_its_baseline(rigged):
     assert np.ptp(baselines) < 1e-6 and scale * baselines[0] == pytest.approx(0.3, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_rig_file_gives_the_scale_and_a_rerun_changes_nothing(rigged, tmp_path):
     root = shutil.copytree(rigged[0], tmp_path / "rig")
     turn = Rotation.from_matrix(TURN.T).as_quat(scalar_first=True).tolist()
